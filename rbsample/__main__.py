@@ -1,0 +1,5 @@
+import sys
+
+from rbsample.cli.main import main
+
+sys.exit(main())

@@ -1,0 +1,1 @@
+"""One writer a file. Each takes a profile and nothing else."""

@@ -1,0 +1,1 @@
+"""C stacks: capture, unwinding, symbols, and merging with Ruby frames."""

@@ -1,0 +1,1 @@
+"""Frames, samples, the recording file, filters and diffs. Knows no process."""

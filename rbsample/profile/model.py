@@ -1,0 +1,82 @@
+"""The profile that every format and view works from, and the batches that it grows by."""
+
+from array import array
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from rbsample.profile.frames import Frame
+from rbsample.profile.samples import Runs
+from rbsample.profile.stacks import Stacks
+
+Labels = tuple[tuple[str, str], ...]
+NO_LABELS = 0
+
+# Keys of `counters`.
+TICKS = "ticks"  # ticks taken
+LATE = "late"  # ticks that were due but not taken in time
+UNREADABLE_SAMPLES = "unreadable"  # samples whose stack is the UNREADABLE frame
+
+
+class Process(NamedTuple):
+    pid: int
+    parent_pid: int = 0
+    command: str = ""
+    ruby_version: str = ""
+    uid: int = -1  # -1 where unknown
+    gid: int = -1
+
+
+class Thread(NamedTuple):
+    process: int  # key of Profile.processes
+    tid: int = 0  # the OS thread that last ran it, 0 where unknown
+    name: str = ""
+    ractor: int = 1
+
+
+class Header(NamedTuple):
+    start_unix_ns: int = 0  # 0 where unknown
+    period_ns: int = 10_000_000  # between ticks, on average
+
+
+@dataclass
+class Batch:
+    """What a profile gains over a moment. Ids count on from the batches before it."""
+
+    header: Header | None = None  # set on the batch that begins a profile, whose ids count from the start
+    end_ns: int = 0
+    frames: list[Frame] = field(default_factory=list)
+    parents: "array[int]" = field(default_factory=lambda: array("I"))
+    leaves: "array[int]" = field(default_factory=lambda: array("I"))
+    labels: list[Labels] = field(default_factory=list)
+    processes: dict[int, Process] = field(default_factory=dict)  # new or changed
+    threads: dict[int, Thread] = field(default_factory=dict)  # new or changed
+    runs: Runs = field(default_factory=Runs)
+    counters: Counter[str] = field(default_factory=Counter)
+    notes: list[str] = field(default_factory=list)  # things that the user should be told
+
+
+@dataclass
+class Profile:
+    header: Header = field(default_factory=Header)
+    duration_ns: int = 0
+    stacks: Stacks = field(default_factory=Stacks)
+    labels: list[Labels] = field(default_factory=lambda: [()])
+    processes: dict[int, Process] = field(default_factory=dict)
+    threads: dict[int, Thread] = field(default_factory=dict)
+    runs: Runs = field(default_factory=Runs)
+    counters: Counter[str] = field(default_factory=Counter)
+    notes: list[str] = field(default_factory=list)
+    sources: dict[str, list[str]] = field(default_factory=dict)  # lines by path, for formats that show code
+
+    def add(self, batch: Batch) -> None:
+        if batch.header is not None:
+            self.header = batch.header
+        self.duration_ns = max(self.duration_ns, batch.end_ns)
+        self.stacks.extend(batch.frames, batch.parents, batch.leaves)
+        self.labels.extend(batch.labels)
+        self.processes.update(batch.processes)
+        self.threads.update(batch.threads)
+        self.runs.extend(batch.runs)
+        self.counters.update(batch.counters)
+        self.notes.extend(batch.notes)

@@ -1,0 +1,1 @@
+"""The Ruby VM in a target's memory: finding it, and reading its threads and stacks."""

@@ -1,0 +1,1 @@
+"""When and whom to sample."""

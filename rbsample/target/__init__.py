@@ -1,0 +1,1 @@
+"""A process or a core file as bytes. Knows no Ruby."""

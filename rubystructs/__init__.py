@@ -1,0 +1,1 @@
+"""What Ruby's memory looks like. Knows no process."""

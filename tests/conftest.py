@@ -1,0 +1,29 @@
+import pytest
+
+from tests.support import rubies
+
+
+@pytest.fixture(params=rubies.ALL)
+def every_ruby(request):
+    return rubies.find_ruby(request.param)
+
+
+@pytest.fixture
+def ruby():
+    """One Ruby, for tests in which the version does not matter: the latest at hand."""
+    at_hand = [name for name in rubies.CONDA if (rubies.CACHE / "rubies" / name).exists()]
+    return rubies.find_ruby(at_hand[-1] if at_hand else rubies.DEBIAN)
+
+
+@pytest.fixture
+def start():
+    """Starts a Program, and ends it after the test."""
+    started = []
+
+    def start(*command, **options):
+        started.append(rubies.Program(command, **options))
+        return started[-1]
+
+    yield start
+    for program in started:
+        program.end()

@@ -1,0 +1,67 @@
+"""The test Rubies, and programs running on them."""
+
+import select
+import subprocess
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from tests.support.tools import CACHE, ROOT, missing
+
+CONDA = (ROOT / "ci" / "rubies.txt").read_text().split()
+DEBIAN = "debian"  # /usr/bin/ruby, which is stripped
+ALL = [*CONDA, DEBIAN]
+LATEST = CONDA[-1]
+
+
+@dataclass(frozen=True)
+class Ruby:
+    name: str
+    path: Path
+    version: str
+
+    @property
+    def series(self):
+        return tuple(map(int, self.version.split(".")[:2]))
+
+    @property
+    def has_yjit(self):
+        return _prints(self.path, "--yjit", "-e", "print RubyVM::YJIT.enabled?") == "true"
+
+
+@cache
+def _prints(*command):
+    return subprocess.run(command, capture_output=True, text=True, timeout=60).stdout
+
+
+def find_ruby(name):
+    path = Path("/usr/bin/ruby") if name == DEBIAN else CACHE / "rubies" / name / "bin" / "ruby"
+    if not path.exists():
+        missing(f"Ruby {name}")
+    return Ruby(name, path, _prints(path, "--disable-gems", "-e", "print RUBY_VERSION"))
+
+
+class Program:
+    """A process that a test started. It says when it is ready, so tests need not sleep."""
+
+    def __init__(self, command, **options):
+        self.process = subprocess.Popen(
+            list(map(str, command)), stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0, **options
+        )
+        self.pid = self.process.pid
+
+    def line(self, timeout=60):
+        """The next line that it prints."""
+        assert select.select([self.process.stdout], [], [], timeout)[0], "the program printed nothing"
+        line = self.process.stdout.readline()
+        assert line, f"the program ended with status {self.process.wait()}"
+        return line.decode().rstrip("\n")
+
+    def tell(self, line=""):
+        self.process.stdin.write(f"{line}\n".encode())
+
+    def end(self):
+        self.process.kill()
+        self.process.wait()
+        self.process.stdin.close()
+        self.process.stdout.close()
