@@ -1,29 +1,117 @@
 """The entry point: picks a subcommand and turns errors into messages."""
 
 import argparse
+import os
 import sys
 from collections.abc import Sequence
+from importlib import import_module, util
+from typing import Any, NoReturn
 
 from rbsample import __version__
+from rbsample.cli.messages import warn
 from rbsample.errors import RbsampleError, UsageError
 
 # Each has add_parser(subparsers), which sets `run`, and leaves heavy imports to it so that --help is quick.
 SUBCOMMANDS = ("record", "top", "snapshot", "report", "diff", "inspect")
 
+_USAGE_STATUS = 2
+_INTERRUPTED_STATUS = 130
 
-def main(argv: Sequence[str] | None = None) -> int:
-    from importlib import import_module, util
+_EXAMPLES = """\
+examples:
+  rbsample record -- ruby script.rb      run a script and write its flamegraph
+  rbsample record -p 1234 -d 30          record a running process for 30 seconds
+  rbsample top -p 1234                   watch where its time goes
+  rbsample snapshot -p 1234              print what each of its threads is doing
 
-    parser = argparse.ArgumentParser(prog="rbsample", description="A sampling profiler for Ruby.")
-    parser.add_argument("--version", action="version", version=f"rbsample {__version__}")
-    subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
+`rbsample SUBCOMMAND --help` gives the flags of each.
+"""
+
+
+class _Parser(argparse.ArgumentParser):
+    """Keeps the layout of examples, takes no abbreviated flags, and is brief about mistakes."""
+
+    def __init__(self, **options: Any) -> None:
+        options.setdefault("formatter_class", argparse.RawDescriptionHelpFormatter)
+        super().__init__(allow_abbrev=False, **options)
+
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(message, f"See `{self.prog} --help`.")
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = _Parser(
+        prog="rbsample",
+        description="A sampling profiler for Ruby that never touches the process it reads.",
+        epilog=_EXAMPLES,
+    )
+    parser.add_argument("-V", "--version", action="version", version=f"rbsample {__version__}")
+    subparsers = parser.add_subparsers(dest="subcommand", title="subcommands", metavar="SUBCOMMAND")
     for name in SUBCOMMANDS:
         if util.find_spec(f"rbsample.cli.{name}"):
             import_module(f"rbsample.cli.{name}").add_parser(subparsers)
-    args = parser.parse_args(argv)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    _prepare_standard_streams()
     try:
-        status: int = args.run(args)
+        try:
+            return _run(argv)
+        finally:
+            sys.stdout.flush()
     except RbsampleError as error:
-        print(f"rbsample: {error}", file=sys.stderr)
-        return 2 if isinstance(error, UsageError) else 1
+        warn(error)
+        return _USAGE_STATUS if isinstance(error, UsageError) else 1
+    except KeyboardInterrupt:
+        warn("interrupted")
+        return _INTERRUPTED_STATUS
+    except Exception as error:
+        if os.environ.get("RBSAMPLE_DEBUG"):
+            raise
+        warn(_explain(error))
+        return 1
+    finally:
+        _discard_unwritable_output()
+
+
+def _run(argv: Sequence[str] | None) -> int:
+    parser = build_parser()
+    args, unknown = parser.parse_known_args(argv)
+    if unknown:
+        advice = f"See `{' '.join(filter(None, (parser.prog, args.subcommand)))} --help`."
+        if getattr(args, "command", None):
+            advice = f"If that is meant for {args.command[0]}, put -- before the command."
+        raise UsageError(f"unrecognized arguments: {' '.join(unknown)}", advice)
+    if args.subcommand is None:
+        parser.print_help(sys.stderr)
+        return _USAGE_STATUS
+    status: int = args.run(args)
     return status
+
+
+def _explain(error: Exception) -> str:
+    if isinstance(error, BrokenPipeError):
+        return "can't write standard output: the program that was reading it has closed it"
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+    if isinstance(error, MemoryError):
+        return "out of memory"
+    return f"internal error: {error!r}\nPlease report it. RBSAMPLE_DEBUG=1 shows where it happened."
+
+
+def _prepare_standard_streams() -> None:
+    for name in ("stdin", "stdout", "stderr"):
+        if getattr(sys, name) is None:  # it was closed, and a file of ours would take its descriptor
+            setattr(sys, name, os.fdopen(os.open(os.devnull, os.O_RDWR), "r" if name == "stdin" else "w"))
+    if reconfigure := getattr(sys.stdout, "reconfigure", None):
+        reconfigure(errors="backslashreplace")  # for names that the locale can't spell
+
+
+def _discard_unwritable_output() -> None:
+    """Or Python would try again as it exits, complain, and change the exit status."""
+    for stream in (sys.stdout, sys.stderr):
+        try:
+            stream.flush()
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())

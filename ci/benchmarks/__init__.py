@@ -1,0 +1,1 @@
+"""One module a topic, each with a `run()` that prints its figures. ci/bench runs them."""
