@@ -1,0 +1,55 @@
+"""What a running process and a core file have in common."""
+
+from abc import ABC, abstractmethod
+from typing import TypeVar
+
+from rbsample.target.binary import Binary
+from rbsample.target.maps import Mapping
+from rbsample.target.memory import Memory
+
+_Self = TypeVar("_Self", bound="Target")
+
+
+class Target(ABC):
+    """Paths and the command line are the target's own text: pass them through `harmless` to show them."""
+
+    pid: int
+    memory: Memory
+
+    @property
+    @abstractmethod
+    def machine(self) -> str:
+        """Such as "x86_64" or "aarch64"."""
+
+    @property
+    @abstractmethod
+    def word_size(self) -> int: ...
+
+    @property
+    @abstractmethod
+    def executable_path(self) -> str:
+        """The main program, or "" if that is not known."""
+
+    @abstractmethod
+    def mappings(self) -> list[Mapping]:
+        """In order of address."""
+
+    @abstractmethod
+    def binaries(self) -> list[Binary]:
+        """In order of address."""
+
+    @abstractmethod
+    def command_line(self) -> list[str]: ...
+
+    @abstractmethod
+    def host_tid(self, tid: int) -> int | None:
+        """Our number for the thread that the target calls `tid`, or None if that is not known."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def __enter__(self: _Self) -> _Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
