@@ -1,0 +1,77 @@
+"""The formats that a profile can be written in. Importing this loads none of them."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, BinaryIO, NamedTuple
+
+from rbsample.errors import UsageError
+from rbsample.profile.modes import Mode
+
+if TYPE_CHECKING:
+    from rbsample.profile.model import Profile
+    from rbsample.profile.selection import Selection
+
+
+class FormatOptions(NamedTuple):
+    title: str = ""  # by default, the command that was profiled
+    mode: Mode = Mode.ACTIVE
+    lines: bool = False  # a flamegraph has a box for each line, not each method
+    min_width: float = 0.1  # percent of the whole below which a flamegraph leaves a box out
+
+
+class Format(NamedTuple):
+    name: str
+    extensions: tuple[str, ...]  # the first is the one to give a new file
+    needs_times: bool = False  # else it is content with the totals of runs
+    needs_all_states: bool = False  # it takes the runs of every mode, and applies FormatOptions.mode itself
+    needs_sources: bool = False
+    binary: bool = False
+
+    @property
+    def extension(self) -> str:
+        return self.extensions[0]
+
+    def selection(self, selection: "Selection") -> "Selection":
+        """What to load in order to show `selection` in this format."""
+        from dataclasses import replace
+
+        return replace(selection, mode=Mode.WALL) if self.needs_all_states else selection
+
+    def write(self, profile: "Profile", out: BinaryIO, options: FormatOptions) -> None:
+        import_module(f"rbsample.formats.{self.name.replace('-', '_')}").write(profile, out, options)
+
+
+FORMATS = {
+    format.name: format
+    for format in (
+        Format("flamegraph", (".svg",)),
+        Format("html", (".html", ".htm"), needs_times=True, needs_all_states=True, needs_sources=True),
+        Format("summary", (".summary.txt", ".txt")),
+        Format("summary-by-line", (".summary-by-line.txt", ".summary_by_line.txt")),
+        Format("collapsed", (".collapsed.txt", ".collapsed", ".folded")),
+        Format("pprof", (".pb.gz", ".pprof", ".pprof.gz"), binary=True),
+        Format("speedscope", (".speedscope.json", ".json"), needs_times=True),
+        Format("firefox", (".firefox.json",), needs_times=True, needs_all_states=True),
+        Format("callgrind", (".callgrind", ".callgrind.txt")),
+    )
+}
+DEFAULT_FORMAT = FORMATS["flamegraph"]
+
+
+def find_format(name: str) -> Format | None:
+    return FORMATS.get(name.lower().replace("_", "-"))
+
+
+def format_named(name: str) -> Format:
+    found = find_format(name)
+    if found is None:
+        raise UsageError(f"there is no format {name!r}", f"Choose one of: {', '.join(FORMATS)}.")
+    return found
+
+
+def format_of_path(path: str) -> Format | None:
+    """The format that a file's name suggests, by the longest extension that fits."""
+    name = "." + path.lower().rpartition("/")[2]
+    if name.startswith(".callgrind.out"):
+        return FORMATS["callgrind"]
+    fits = [(len(end), f.name) for f in FORMATS.values() for end in f.extensions if name.endswith(end)]
+    return FORMATS[max(fits)[1]] if fits else None

@@ -1,0 +1,21 @@
+"""A table of methods, by the share of time that each took."""
+
+from typing import BinaryIO
+
+from rbsample.formats.registry import FormatOptions
+from rbsample.profile.model import Profile
+from rbsample.profile.names import display_name, method_of, place
+from rbsample.profile.tables import Identity, Table
+
+
+def write(profile: Profile, out: BinaryIO, options: FormatOptions) -> None:
+    write_table(profile, out, method_of)
+
+
+def write_table(profile: Profile, out: BinaryIO, identity: Identity) -> None:
+    table = Table(profile.stacks, profile.runs, identity)
+    percent = 100 / (table.total_ns or 1)
+    out.write(b"% self  % total  name\n")
+    for row in table.rows():
+        name = " - ".join(filter(None, (display_name(row.frame), place(row.frame))))
+        out.write(f"{row.self_ns * percent:6.2f} {row.total_ns * percent:8.2f}  {name}\n".encode())

@@ -1,0 +1,12 @@
+"""A table of lines, by the share of time that each took."""
+
+from typing import BinaryIO
+
+from rbsample.formats.registry import FormatOptions
+from rbsample.formats.summary import write_table
+from rbsample.profile.model import Profile
+from rbsample.profile.names import line_of
+
+
+def write(profile: Profile, out: BinaryIO, options: FormatOptions) -> None:
+    write_table(profile, out, line_of)

@@ -1,0 +1,66 @@
+"""Cutting and summing runs."""
+
+from array import array
+from collections.abc import Sequence
+from itertools import compress
+
+from rbsample.profile.samples import Runs
+
+
+def kept(runs: Runs, mask: Sequence[int]) -> Runs:
+    """A copy of those runs for which `mask` is true."""
+    result = Runs()
+    if all(mask):
+        result.extend(runs)
+    else:
+        for column, values in zip(result.columns, runs.columns, strict=True):
+            column.extend(compress(values, mask))
+    return result
+
+
+def between(runs: Runs, from_ns: int, to_ns: int | None) -> Runs:
+    """The ticks that begin in a span of time. A run's ticks are taken to be evenly spaced."""
+    if not from_ns and to_ns is None:
+        return runs
+    end_ns = 1 << 63 if to_ns is None else to_ns
+    spans = zip(runs.starts, runs.durations, strict=True)
+    result = kept(runs, [start < end_ns and start + max(length, 1) > from_ns for start, length in spans])
+    starts, durations, samples = result.starts, result.durations, result.samples
+    for index, (start, length, count) in enumerate(zip(starts, durations, samples, strict=True)):
+        if length and count and (start < from_ns or start + length > end_ns):
+            first = max(0, -((start - from_ns) * count // length))
+            last = min(count, -((start - end_ns) * count // length))
+            starts[index] = start + length * first // count
+            durations[index] = length * last // count - length * first // count
+            samples[index] = last - first
+    return kept(result, samples)
+
+
+def renumber(column: "array[int]", numbers: "Sequence[int] | dict[int, int]") -> None:
+    column[:] = array(column.typecode, map(numbers.__getitem__, column))
+
+
+class RunTotals:
+    """Keeps one run for each thread, stack, status and labels, so it does not grow with time."""
+
+    def __init__(self) -> None:
+        self.runs = Runs()
+        self._rows: dict[int, int] = {}
+
+    def extend(self, runs: Runs) -> None:
+        rows = self._rows
+        durations, counts = self.runs.durations, self.runs.samples
+        is_new = bytearray(len(runs))
+        repeats = []
+        keys = zip(runs.threads, runs.stacks, runs.statuses, runs.labels, strict=True)
+        for index, (thread, stack, status, labels) in enumerate(keys):
+            size = len(rows)
+            row = rows.setdefault(((labels << 32 | thread) << 8 | status) << 32 | stack, size)
+            if row == size:
+                is_new[index] = 1
+            else:
+                repeats.append((row, index))
+        self.runs.extend(kept(runs, is_new))
+        for row, index in repeats:
+            durations[row] += runs.durations[index]
+            counts[row] += runs.samples[index]
