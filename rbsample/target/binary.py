@@ -16,6 +16,8 @@ from rbsample.target.memory import Memory, Span
 
 MAX_BINARIES = 4096
 
+_MAX_MAPPINGS = 256  # of one binary
+
 
 class Symbol(NamedTuple):
     address: int  # in the target
@@ -136,7 +138,8 @@ def find_binaries(
         image = Image.at(memory, head.start) if head.start >= taken else None
         if image is None:
             continue
-        own = mappings[bisect_left(starts, image.start) : bisect_left(starts, image.end)]
+        first = bisect_left(starts, image.start)
+        own = mappings[first : min(bisect_left(starts, image.end), first + _MAX_MAPPINGS)]
         if _is_loaded(head, own):
             taken = image.end
             yield Binary(image, own, image.start <= program_headers < image.end, files)

@@ -98,7 +98,7 @@ def parse_segments(data: bytes, word_size: int) -> list[Segment]:
     rows = _SEGMENTS[word_size].iter_unpack(data)
     if word_size == 8:
         return list(map(Segment._make, rows))
-    return [Segment(kind, flags, *places, alignment) for kind, *places, flags, alignment in rows]
+    return [Segment._make((kind, flags, *places, alignment)) for kind, *places, flags, alignment in rows]
 
 
 def parse_symbol(data: bytes, offset: int, word_size: int) -> SymbolEntry:
