@@ -1,0 +1,106 @@
+# What ci/demo, ci/test and ci/bench install. Sourced from the root of the checkout.
+# Each function skips what is already there, and says what it has to leave out.
+
+cache=${RBSAMPLE_CI_CACHE:-$HOME/.cache/rbsample-ci}
+venv=.venv
+
+have() { command -v "$1" >/dev/null; }
+
+left_out() { echo "Left out: $*" >&2; }
+
+# quietly COMMAND...: shows its output only if it fails.
+quietly() {
+    local output
+    output=$("$@" 2>&1 </dev/null) || { echo "$output" >&2; return 1; }
+}
+
+# conda_install FOLDER PROGRAM PACKAGE: PACKAGE from conda-forge, unless FOLDER already has PROGRAM.
+conda_install() {
+    local folder=$cache/$1 program=$2 package=$3
+    [ -x "$folder/bin/$program" ] && [ ! -e "$folder.unfinished" ] && return
+    have micromamba || { left_out "$package (needs micromamba)"; return 1; }
+    echo "Installing $package"
+    mkdir -p "$(dirname "$folder")" && touch "$folder.unfinished" && rm -rf "$folder"
+    quietly micromamba create --yes --prefix "$folder" --override-channels --channel conda-forge "$package" ||
+        { rm -rf "$folder"; left_out "$package (micromamba failed)"; return 1; }
+    rm "$folder.unfinished"
+}
+
+# debian_install PACKAGE...
+debian_install() {
+    local package absent=()
+    for package; do
+        [ "$(dpkg-query --show --showformat='${db:Status-Status}' "$package" 2>/dev/null)" = installed ] ||
+            absent+=("$package")
+    done
+    [ ${#absent[@]} = 0 ] && return
+    have apt-get && [ "$(id -u)" = 0 ] ||
+        { left_out "Debian's ${absent[*]} (needs apt-get and root)"; return 1; }
+    echo "Installing ${absent[*]}"
+    quietly apt-get update &&
+        quietly env DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends "${absent[@]}" ||
+        { left_out "Debian's ${absent[*]} (apt-get failed)"; return 1; }
+}
+
+# npm_install PACKAGE@VERSION...
+npm_install() {
+    local package prefix=$cache/tools/npm PATH=$cache/tools/node/bin:$PATH
+    for package; do
+        [ -e "$prefix/lib/node_modules/${package%@*}/package.json" ] && continue
+        have npm || { left_out "$package (needs npm)"; continue; }
+        echo "Installing $package"
+        quietly npm install --global --prefix "$prefix" "$package" || left_out "$package (npm failed)"
+    done
+}
+
+# make_venv PYTHON [EXTRA]: rbsample, editable, in $venv.
+make_venv() {
+    local python=$1 extra=${2:-}
+    local stamp=$venv/installed${extra:+-$extra}.toml
+    cmp -s pyproject.toml "$stamp" && return
+    if [ ! -x "$venv/bin/pip" ]; then
+        "$python" -c 'import sys; sys.exit(sys.version_info < (3, 10))' ||
+            { echo "rbsample needs Python 3.10 or later." >&2; return 1; }
+        "$python" -c 'import ensurepip' 2>/dev/null || debian_install python3-venv
+        "$python" -m venv "$venv"
+    fi
+    echo "Installing rbsample in $venv"
+    quietly "$venv/bin/pip" install --editable ".${extra:+[$extra]}"
+    cp pyproject.toml "$stamp"
+}
+
+# install_test_needs [PYTHON]: a version such as 3.10, or "newest", from conda-forge. By default, python3.
+install_test_needs() {
+    local version python=python3
+    if [ -n "${1:-}" ]; then
+        conda_install "pythons/$1" python "$([ "$1" = newest ] && echo python || echo "python=$1")"
+        python=$cache/pythons/$1/bin/python
+        venv=.venv-$1
+    fi
+    make_venv "$python" test
+    # shellcheck disable=SC2046
+    debian_install $(grep -v '^#' ci/debian-packages.txt) || true
+    for version in $(<ci/rubies.txt); do
+        conda_install "rubies/$version" ruby "ruby=$version" || true
+    done
+    conda_install tools/rbspy rbspy rbspy=0.45.0 || true
+    conda_install tools/go go go-nocgo=1.24 || true
+    conda_install tools/node node nodejs=24 || true
+    npm_install speedscope@1.25.0 @firefox-devtools/profiler-cli@0.10.0
+}
+
+# any_ruby: sets $ruby to the one on PATH, or else gets one.
+any_ruby() {
+    local latest
+    latest=$(tail -n 1 ci/rubies.txt)
+    if have ruby; then
+        ruby=ruby
+    elif conda_install "rubies/$latest" ruby "ruby=$latest"; then
+        ruby=$cache/rubies/$latest/bin/ruby
+    elif debian_install ruby; then
+        ruby=ruby
+    else
+        echo "Found no Ruby. Install one, or micromamba, and try again." >&2
+        return 1
+    fi
+}
