@@ -81,11 +81,15 @@ class Binary:
     def symbol(self, name: str) -> Symbol | None:
         if symbol := self.exported(name):
             return symbol
-        if self._symbol_table is None:
+        if self._full_table is None:
             return None
-        table, source = self._symbol_table
+        table, source = self._full_table
         entry = table.find(name)
         return entry and Symbol(self.bias + entry.value, entry.size, source)
+
+    def symbol_table(self) -> SymbolTable | None:
+        """The fullest there is: .symtab, its own or a debug file's, or else .dynsym."""
+        return self._full_table[0] if self._full_table else self.image.exported_table()
 
     def open_elf(self) -> BinaryIO | None:
         """The very file that is mapped, never its successor on disk. The caller closes it."""
@@ -111,7 +115,7 @@ class Binary:
         return open_debug_file(self.path, self.build_id, link, self._files.debug_roots())
 
     @cached_property
-    def _symbol_table(self) -> tuple[SymbolTable, str] | None:
+    def _full_table(self) -> tuple[SymbolTable, str] | None:
         if (file := self.open_elf()) and (table := _take_symbol_table(file)):
             return table, ".symtab"
         if (found := self._open_separate_debug_file()) and (table := _take_symbol_table(found.file)):

@@ -31,17 +31,17 @@ class SymbolTable:
     """Finds a name by searching the raw tables, which is far quicker than parsing them."""
 
     def __init__(self, entries: bytes, names: bytes, word_size: int) -> None:
-        self._entries = entries
-        self._names = names
+        self.entries = entries
+        self.names = names
         self._word_size = word_size
 
     def find(self, name: str) -> elf.SymbolEntry | None:
         size = elf.SYMBOLS[self._word_size].size
         # Linkers let a name share the tail of a longer one, so any occurrence may be the one in use.
-        for name_offset in islice(_occurrences(self._names, name.encode() + b"\0"), _MAX_MATCHES):
-            for at in islice(_occurrences(self._entries, struct.pack("<I", name_offset)), _MAX_MATCHES**2):
-                if at % size == 0 and at + size <= len(self._entries):
-                    entry = elf.parse_symbol(self._entries, at, self._word_size)
+        for name_offset in islice(_occurrences(self.names, name.encode() + b"\0"), _MAX_MATCHES):
+            for at in islice(_occurrences(self.entries, struct.pack("<I", name_offset)), _MAX_MATCHES**2):
+                if at % size == 0 and at + size <= len(self.entries):
+                    entry = elf.parse_symbol(self.entries, at, self._word_size)
                     if entry.is_defined:
                         return entry
         return None

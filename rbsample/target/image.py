@@ -2,15 +2,18 @@
 
 import os
 import struct
+from array import array
 from functools import cached_property
 
 from rbsample.target import elf
 from rbsample.target.elf import ElfError
+from rbsample.target.elf_file import SymbolTable
 from rbsample.target.memory import BadMemory, Memory, Span
 
-_DT_HASH, _DT_STRTAB, _DT_SYMTAB, _DT_SONAME, _DT_GNU_HASH = 4, 5, 6, 14, 0x6FFFFEF5
+_DT_HASH, _DT_STRTAB, _DT_SYMTAB, _DT_STRSZ, _DT_SONAME, _DT_GNU_HASH = 4, 5, 6, 10, 14, 0x6FFFFEF5
 _MAX_SEGMENTS = 128
 _MAX_DYNAMIC_SIZE = 1 << 16
+_MAX_BUCKETS = 1 << 20
 _MAX_CHAIN = 1024
 _MAX_NAME = 256
 
@@ -67,15 +70,43 @@ class Image:
             pass
         return None
 
+    def exported_table(self) -> SymbolTable | None:
+        """The whole of .dynsym."""
+        word_size = self.header.word_size
+        try:
+            size = self._count_symbols() * elf.SYMBOLS[word_size].size
+            entries = self._memory.read(self._table(_DT_SYMTAB), size)
+            names = self._memory.read(self._table(_DT_STRTAB), self._dynamic.get(_DT_STRSZ, 0))
+        except BadMemory:
+            return None
+        return SymbolTable(entries, names, word_size) if entries and names else None
+
+    def _count_symbols(self) -> int:
+        if _DT_HASH in self._dynamic:
+            return self._element(self._table(_DT_HASH), 1)
+        if _DT_GNU_HASH not in self._dynamic:
+            return 0
+        # The table ends with the chain that starts last.
+        buckets, bucket_count, first = self._gnu_hash_table()
+        last = max(array("I", self._memory.read(buckets, 4 * min(bucket_count, _MAX_BUCKETS))), default=0)
+        for index in range(last, last + _MAX_CHAIN) if last >= first else ():
+            if self._element(buckets, bucket_count + index - first) & 1:
+                return index + 1
+        return first
+
+    def _gnu_hash_table(self) -> tuple[int, int, int]:
+        """The address of its buckets, their number, and the index of the first symbol that it covers."""
+        table = self._table(_DT_GNU_HASH)
+        bucket_count, first, bloom_words = struct.unpack("<III", self._memory.read(table, 12))
+        return table + 16 + bloom_words * self.header.word_size, bucket_count, first
+
     def _find_by_gnu_hash(self, name: bytes) -> elf.SymbolEntry | None:
         wanted = 5381
         for byte in name:
             wanted = (wanted * 33 + byte) & 0xFFFFFFFF
-        table = self._table(_DT_GNU_HASH)
-        bucket_count, first, bloom_words = struct.unpack("<III", self._memory.read(table, 12))
+        buckets, bucket_count, first = self._gnu_hash_table()
         if not bucket_count:
             return None
-        buckets = table + 16 + bloom_words * self.header.word_size
         start = self._element(buckets, wanted % bucket_count)
         if start < max(first, 1):
             return None
