@@ -131,9 +131,9 @@ class Binary:
 
 
 def find_binaries(
-    memory: Memory, mappings: list[Mapping], heads: list[Mapping], program_headers: int, files: BinaryFiles
+    memory: Memory, mappings: list[Mapping], heads: list[Mapping], in_executable: int, files: BinaryFiles
 ) -> Iterator[Binary]:
-    """The binaries that begin at any of `heads`. The main program is the one that holds `program_headers`."""
+    """The binaries that begin at any of `heads`. `in_executable` is an address in the main program."""
     starts = [mapping.start for mapping in mappings]
     magics = memory.read_each([(head.start, len(elf.MAGIC)) for head in heads])
     heads = [head for head, magic in zip(heads, magics, strict=True) if magic == elf.MAGIC]
@@ -146,7 +146,7 @@ def find_binaries(
         own = mappings[first : min(bisect_left(starts, image.end), first + _MAX_MAPPINGS)]
         if _is_loaded(head, own):
             taken = image.end
-            yield Binary(image, own, image.start <= program_headers < image.end, files)
+            yield Binary(image, own, image.start <= in_executable < image.end, files)
 
 
 def _is_loaded(head: Mapping, mappings: list[Mapping]) -> bool:

@@ -13,6 +13,7 @@ from rbsample.target.maps import Mapping, split_deleted
 MAX_SEGMENTS = 1 << 18
 
 _NT_PRSTATUS, _NT_PRPSINFO, _NT_AUXV, _NT_FILE = 1, 3, 6, 0x46494C45
+_AT_PHDR = 3  # in the auxiliary vector: where the main program's segment table is
 _MANY_SEGMENTS = 0xFFFF  # the true count is in the first section header
 _MAX_NOTES = 1 << 18
 _COMPRESSORS = {
@@ -63,7 +64,7 @@ def parse_core(file: BinaryIO) -> CoreContents:
         _integer(process[-112:-108]),
         frozenset(_integer(note.data[tid_at : tid_at + 4]) for note in notes if note.type == _NT_PRSTATUS),
         os.fsdecode(elf.c_string(process[-80:])).split(),
-        elf.parse_tagged_words(first.get(_NT_AUXV, b"")[:4096], word_size).get(elf.AT_PHDR, 0),
+        elf.parse_tagged_words(first.get(_NT_AUXV, b"")[:4096], word_size).get(_AT_PHDR, 0),
     )
 
 

@@ -14,7 +14,6 @@ HEADER_SIZE = 64
 ET_EXEC, ET_DYN, ET_CORE = 2, 3, 4
 PT_LOAD, PT_DYNAMIC, PT_INTERP, PT_NOTE = 1, 2, 3, 4
 PF_X, PF_W, PF_R = 1, 2, 4
-AT_PHDR = 3  # in the auxiliary vector: where the main program's segment table is
 
 _NT_GNU_BUILD_ID = 3
 _MAX_BUILD_ID_SIZE = 64

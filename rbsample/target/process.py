@@ -102,8 +102,9 @@ class LiveProcess(Target):
             and (mapping.inode or mapping.path == "[vdso]")
             and mapping.permissions[3] == "p"
         ]
-        auxv = elf.parse_tagged_words(procfs.read(f"{self._folder}/auxv"), self.word_size)
-        return list(find_binaries(self.memory, mappings, heads, auxv.get(elf.AT_PHDR, 0), self))
+        path = self.executable_path
+        executable = next((head.start for head in heads if head.path == path), 0)
+        return list(find_binaries(self.memory, mappings, heads, executable, self))
 
     def command_line(self) -> list[str]:
         text = procfs.read(f"{self._folder}/cmdline").rstrip(b"\0 ")  # a changed title is padded

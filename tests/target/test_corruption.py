@@ -1,4 +1,4 @@
-"""Damaged cores, images and ELF files end in a clean error or a partial answer, in bounded time and memory."""
+"""Damaged cores, images and ELF files give a clean error or a partial answer, in bounded time and memory."""
 
 import os
 import random
