@@ -2,24 +2,27 @@
 
 import os
 import sys
-from array import array
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import nullcontext
 from dataclasses import replace
-from typing import BinaryIO
 
-from rbsample.errors import RecordingError
+from rbsample.errors import RecordingError, UsageError
+from rbsample.profile import limits
+from rbsample.profile.foreign.collapsed import UNTIMED
+from rbsample.profile.inputs import read_batches
 from rbsample.profile.merging import Merger
 from rbsample.profile.model import Batch, Profile
-from rbsample.profile.recording import read_batches
-from rbsample.profile.runs import RunTotals, between, kept
+from rbsample.profile.runs import RunTotals, between, kept, shift
 from rbsample.profile.samples import Runs
-from rbsample.profile.selection import EVERYTHING, Selection, select
+from rbsample.profile.selection import EVERYTHING, Selection, crop, select
+from rbsample.profile.streams import CHUNK_SIZE, CutShort
 from rbsample.profile.text import harmless
 
 STANDARD_INPUT = "-"
 
 Progress = Callable[[int, int | None], None]  # bytes read, and of how many if that is known
+
+_MAX_NOTES = 100
 
 
 def load(
@@ -32,27 +35,52 @@ def load(
 
     Without `keep_times`, equal runs are summed, so that memory does not grow with the length of a recording.
     """
-    loader = _Loader(selection, keep_times)
-    for path in map(os.fspath, paths):
-        with _opened(path) as file:
-            for batch in read_batches(file):
-                loader.add(batch)
-    return select(loader.finish(), replace(selection, from_seconds=0, to_seconds=None))
+    names = list(map(os.fspath, paths))
+    if names.count(STANDARD_INPUT) > 1:
+        raise UsageError("standard input can be read only once")
+    files, loader = _Files(names, progress), _Loader(selection, keep_times)
+    notes = []
+    for path in names:
+        name = input_name(path)
+        try:
+            try:
+                for batch in read_batches(files.chunks(path)):
+                    loader.add(batch)
+            except CutShort:
+                notes.append(f"{name} is unfinished or was cut short; it was read as far as it is whole")
+            loader.end_part()
+        except OSError as error:
+            raise RecordingError(f"can't read {name}: {error.strerror}") from None
+        except RecordingError as error:
+            raise RecordingError(f"can't read {name}: {error.message}", error.advice) from None
+        except OverflowError:
+            raise RecordingError(f"can't read {name}: {limits.SAMPLES.excess}") from None
+    profile = loader.finish()
+    profile.notes += notes
+    # The loader has cut the span already, and totals have no times to cut by.
+    return crop(select(profile, replace(selection, from_seconds=0, to_seconds=None)), selection)
 
 
-@contextmanager
-def _opened(path: str) -> Iterator[BinaryIO]:
-    name = "standard input" if path == STANDARD_INPUT else harmless(path)
-    try:
-        if path == STANDARD_INPUT:
-            yield sys.stdin.buffer
-        else:
-            with open(path, "rb") as file:
-                yield file
-    except OSError as error:
-        raise RecordingError(f"can't read {name}: {error.strerror}") from None
-    except RecordingError as error:
-        raise RecordingError(f"{name}: {error.message}", error.advice) from None
+def input_name(path: str) -> str:
+    return "standard input" if path == STANDARD_INPUT else harmless(path)
+
+
+class _Files:
+    """Reads files, and tells `progress` how far it is through them all."""
+
+    def __init__(self, paths: list[str], progress: Progress | None) -> None:
+        self._progress = progress
+        self._done = 0
+        sized = all(path != STANDARD_INPUT and os.path.isfile(path) for path in paths)
+        self._total = sum(map(os.path.getsize, paths)) if sized else None
+
+    def chunks(self, path: str) -> Iterator[bytes]:
+        with nullcontext(sys.stdin.buffer) if path == STANDARD_INPUT else open(path, "rb") as file:
+            while chunk := file.read(CHUNK_SIZE // 4):
+                yield chunk
+                self._done += len(chunk)
+                if self._progress:
+                    self._progress(self._done, self._total)
 
 
 class _Loader:
@@ -65,32 +93,54 @@ class _Loader:
         self._runs = self._new_store()
         self._part: Profile | None = None
         self._part_runs = self._new_store()
+        self._total_ns = self._text_size = 0
 
     def add(self, batch: Batch) -> None:
         if batch.header is not None or self._part is None:
-            self._end_part()
+            self.end_part()
             self._part = Profile()
+        if UNTIMED in batch.counters and self._selection.span_ns != EVERYTHING.span_ns:
+            raise RecordingError("collapsed stacks have no times for --from and --to to choose by")
         runs, batch.runs = batch.runs, Runs()
-        self._part.add(batch)
+        part = self._part
+        part.add(batch)
+        part.notes = list(dict.fromkeys(part.notes))[:_MAX_NOTES]
+        self._total_ns += sum(runs.durations)
+        self._text_size += sum(len(frame.name) + len(frame.path) for frame in batch.frames)
+        self._text_size += sum(len(key) + len(value) for tags in batch.labels for key, value in tags)
+        self._check_limits(part)
         runs = kept(runs, self._selection.mode.mask(runs))
-        if offset := self._merger.profile.duration_ns:
-            runs.starts[:] = array("q", [start + offset for start in runs.starts])
+        shift(runs, self._merger.profile.duration_ns)
         self._part_runs.extend(between(runs, *self._selection.span_ns))
 
-    def finish(self) -> Profile:
-        self._end_part()
-        return replace(self._merger.profile, runs=_runs_of(self._runs))
-
-    def _end_part(self) -> None:
-        if self._part is None:
+    def end_part(self) -> None:
+        part, self._part = self._part, None
+        if part is None:
             return
-        self._part.runs = _runs_of(self._part_runs)
-        runs = self._merger.absorb(self._part)
-        if self._merger.profile is self._part:  # the first part keeps its ids, and so its index
+        part.runs = _runs_of(self._part_runs)
+        runs = self._merger.absorb(part)
+        if self._merger.profile is part:  # the first part keeps its ids
             self._runs = self._part_runs
         else:
             self._runs.extend(runs)
         self._part_runs = self._new_store()
+        self._text_size = 0
+
+    def finish(self) -> Profile:
+        profile = replace(self._merger.profile, runs=_runs_of(self._runs))
+        self._runs = self._new_store()  # frees the index of the totals
+        return profile
+
+    def _check_limits(self, part: Profile) -> None:
+        whole = self._merger.profile
+        limits.TIME.check(max(self._total_ns, whole.duration_ns + part.duration_ns))
+        limits.TEXT.check(self._text_size)
+        limits.RUNS.check(len(_runs_of(self._runs)) + len(_runs_of(self._part_runs)))
+        for profile in (whole, part):
+            limits.FRAMES.check(len(profile.stacks.frames))
+            limits.STACKS.check(len(profile.stacks))
+            tables = (profile.threads, profile.processes, profile.labels, profile.counters)
+            limits.THREADS.check(max(map(len, tables)))
 
 
 def _runs_of(store: Runs | RunTotals) -> Runs:

@@ -33,8 +33,8 @@ _SYSTEM_GEM = re.compile(r".*/(?:vendor|site)_ruby/(?:\d+\.\d+\.\d[^/]*/)?(([^/.
 _STDLIB = re.compile(
     r".*/(?:lib(?:64)?/(?:[^/]+-linux-\w+/)?ruby/\d+\.\d+\.\d[^/]*|usr/share/ruby)/(([^/.]+).*)"
 )
-_RAILS_APP = re.compile(r".*/(app/(?:\w+s|graphql|middleware|lib)/.+)")
-_PROJECT = re.compile(r".*/((?:app|bin|config|db|exe|lib|script|spec|test)/.+)")
+_RAILS_APP = re.compile(r"(?:.*/)?(app/(?:\w+s|graphql|middleware|lib)/.+)")
+_PROJECT = re.compile(r"(?:.*/)?((?:app|bin|config|db|exe|lib|script|spec|test)/.+)")
 _BUILTIN = "<internal:"
 _EVAL = "(eval at "
 
@@ -63,7 +63,7 @@ def library_frame(source: Source) -> Frame:
 
 
 def short_path(path: str) -> str:
-    """`gem-1.2/lib/x.rb` for a gem, `json/common.rb` for the standard library, `app/models/x.rb` for the app."""
+    """`gem-1.2/lib/x.rb` in a gem, `json/common.rb` in the standard library, `app/models/x.rb` in an app."""
     return source_of(path).short_path
 
 

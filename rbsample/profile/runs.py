@@ -36,6 +36,11 @@ def between(runs: Runs, from_ns: int, to_ns: int | None) -> Runs:
     return kept(result, samples)
 
 
+def shift(runs: Runs, ns: int) -> None:
+    if ns:
+        runs.starts[:] = array("q", (start + ns for start in runs.starts))
+
+
 def renumber(column: "array[int]", numbers: "Sequence[int] | dict[int, int]") -> None:
     column[:] = array(column.typecode, map(numbers.__getitem__, column))
 

@@ -11,7 +11,7 @@ from rbsample.profile.model import Labels, Profile
 from rbsample.profile.modes import Mode
 from rbsample.profile.names import process_name, thread_names
 from rbsample.profile.rewriting import Rewriter, StackPattern
-from rbsample.profile.runs import between, kept
+from rbsample.profile.runs import between, kept, shift
 from rbsample.profile.samples import Runs
 from rbsample.profile.text import harmless
 
@@ -20,7 +20,7 @@ _LONGEST_SECONDS = 1e9
 
 @dataclass(frozen=True)
 class Selection:
-    """Which samples to keep and how to show them. A sample must pass every field, by any one of its values."""
+    """Which samples to keep and how to show them. A sample must pass each field, by any of its values."""
 
     mode: Mode = Mode.ACTIVE
     thread: tuple[str, ...] = ()  # names, which may hold * and ?; OS thread ids; or values of thread_names()
@@ -65,8 +65,19 @@ EVERYTHING = Selection(mode=Mode.WALL)
 
 
 def select(profile: Profile, selection: Selection) -> Profile:
-    """The part of `profile` that `selection` keeps. Times still count from the start of the whole."""
-    return Selector(profile, selection).select()
+    """The part of `profile` that `selection` keeps. Its times count from the start of that part."""
+    return crop(Selector(profile, selection).select(), selection)
+
+
+def crop(profile: Profile, selection: Selection) -> Profile:
+    """Make `profile`, whose runs all lie in the selected span of time, begin and end with that span."""
+    from_ns, to_ns = selection.span_ns
+    end_ns = profile.duration_ns if to_ns is None else min(profile.duration_ns, to_ns)
+    profile.duration_ns = max(0, end_ns - from_ns)
+    shift(profile.runs, -from_ns)
+    if profile.header.start_unix_ns:
+        profile.header = profile.header._replace(start_unix_ns=profile.header.start_unix_ns + from_ns)
+    return profile
 
 
 class Selector:

@@ -1,0 +1,86 @@
+"""Loading files for a command: progress, notes, sources, and what to say when nothing is left."""
+
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from rbsample.cli.messages import warn
+from rbsample.errors import RecordingError, UsageError
+from rbsample.output.files import check_writable
+from rbsample.profile.loading import STANDARD_INPUT, Progress, input_name, load
+from rbsample.profile.model import Profile
+from rbsample.profile.modes import Mode
+from rbsample.profile.selection import Selection
+
+_MAX_CHOICES = 12
+
+
+@contextmanager
+def progress_bar(doing: str, wanted: bool = True) -> Iterator[Progress | None]:
+    """A bar that is drawn only on a terminal, and leaves no trace. It pulses until it is told a total."""
+    if not wanted or not sys.stderr.isatty():
+        yield None
+        return
+    from rich import progress
+    from rich.console import Console
+
+    columns = progress.TextColumn(doing), progress.BarColumn(), progress.TaskProgressColumn()
+    with progress.Progress(
+        *columns, console=Console(stderr=True), transient=True, redirect_stdout=False
+    ) as bar:
+        task = bar.add_task(doing, total=None)
+        yield lambda done, total: bar.update(task, completed=done, total=total)
+
+
+def check_output(output: str, inputs: Sequence[str]) -> None:
+    """Refuse, before any reading, an output that can't be written or that would destroy an input."""
+    if os.path.isfile(output) and any(
+        os.path.isfile(each) and os.path.samefile(each, output) for each in inputs
+    ):
+        raise UsageError(f"{output} is an input, and would be overwritten", "Give -o another file.")
+    check_writable(output)
+
+
+def load_with_progress(paths: Sequence[str], selection: Selection, keep_times: bool) -> Profile:
+    """Load `paths`, and tell the user their notes."""
+    if STANDARD_INPUT in paths and sys.stdin.isatty():
+        raise UsageError("standard input is a terminal", "Name a recording, or pipe one in.")
+    with progress_bar("Reading") as progress:
+        profile = load(paths, selection, keep_times, progress)
+    for note in profile.notes:
+        warn(note)
+    return profile
+
+
+def require_samples(profile: Profile, paths: Sequence[str], selection: Selection) -> None:
+    """Refuse a profile with nothing to show, naming what could have been chosen."""
+    names = ", ".join(map(input_name, paths))
+    if any(selection.mode.mask(profile.runs)):
+        tags = {key for labels in profile.labels for key, _ in labels}
+        for key in selection.by_tag:
+            if key not in tags:
+                warn(f"no sample has the tag {key}; record with --tag {key}")
+        return
+    if not profile.threads:
+        raise RecordingError(f"there are no samples in {names}")
+    advice = []
+    if selection.thread:
+        threads = [thread.name or str(thread.tid) for thread in profile.threads.values()]
+        advice.append(f"Its threads are: {_some(threads)}.")
+    if selection.where:
+        pairs = [f"{key}={value}" for labels in profile.labels for key, value in labels]
+        advice.append(f"Its tags are: {_some(pairs)}." if pairs else "It has no tags; record with --tag KEY.")
+    if selection.from_seconds and not profile.duration_ns:
+        advice.append(f"It ends before --from {selection.from_seconds:g}.")
+    if selection.mode in (Mode.CPU, Mode.GVL):
+        advice.append(f"--mode {selection.mode.value} leaves out waiting threads; --mode wall keeps all.")
+    if selection == Selection(mode=selection.mode) and not advice:
+        raise RecordingError(f"there are no samples in {names}")
+    raise RecordingError(f"no sample in {names} passes the filters", "\n".join(advice))
+
+
+def _some(choices: list[str]) -> str:
+    distinct = sorted(set(choices))
+    more = f" and {len(distinct) - _MAX_CHOICES} more" if len(distinct) > _MAX_CHOICES else ""
+    return ", ".join(distinct[:_MAX_CHOICES]) + more

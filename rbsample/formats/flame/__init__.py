@@ -1,0 +1,1 @@
+"""Drawing a flamegraph as SVG, for a profile or for a comparison of two."""

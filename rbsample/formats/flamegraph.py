@@ -1,0 +1,89 @@
+"""A flamegraph in SVG, with callers above what they call, coloured by whose code it is."""
+
+import zlib
+from collections import Counter
+from functools import cache
+from typing import BinaryIO
+
+from rbsample.formats.flame.drawing import Heading, Look, draw
+from rbsample.formats.palette import COLOURS, LABELS, blend
+from rbsample.formats.registry import FormatOptions
+from rbsample.formats.wording import counted, duration, has_times, percent, start_time, title_of
+from rbsample.profile.calltree import CallTree, Node
+from rbsample.profile.frames import UNREADABLE, Frame
+from rbsample.profile.model import Profile
+from rbsample.profile.names import line_of, method_of
+from rbsample.profile.origins import Origin, origin_of, source_of
+from rbsample.profile.weights import Weights
+
+_SHADES = 5
+
+
+def write(profile: Profile, out: BinaryIO, options: FormatOptions) -> None:
+    weights = Weights(profile.stacks, profile.runs)
+    whole_ns = weights.total_ns[0]
+
+    def amount(label: str, ns: int, samples: int) -> str:
+        time = f" · {duration(ns)}" if has_times(profile) else ""
+        return f"{label} {percent(ns, whole_ns)}{time} · {counted(samples, 'sample')}"
+
+    def look(node: Node) -> Look:
+        details = [amount("total", node.total_ns, node.total_samples)]
+        if node.self_samples:
+            details.append(amount("self", node.self_ns, node.self_samples))
+        return Look(_colour(node.frame), details)
+
+    tree = CallTree(weights, line_of if options.lines else method_of)
+    draw(out, tree, look, _heading(profile, weights, options), options.min_width)
+
+
+def _colour(frame: Frame) -> str:
+    """Its origin's colour, in a shade that one library keeps throughout, so that its layers stand out."""
+    origin = origin_of(frame)
+    if origin in (Origin.GC, Origin.MARKER, Origin.GROUP):
+        return COLOURS[origin]
+    return _shade(origin, zlib.crc32((source_of(frame.path).library or frame.name).encode()) % _SHADES)
+
+
+@cache
+def _shade(origin: Origin, shade: int) -> str:
+    return blend(COLOURS[origin], "#ffffff", 0.08 * shade)
+
+
+def _heading(profile: Profile, weights: Weights, options: FormatOptions) -> Heading:
+    stacks, whole_ns = profile.stacks, weights.total_ns[0]
+    by_leaf: Counter[int] = Counter()
+    for stack in set(profile.runs.stacks):
+        by_leaf[stacks.leaves[stack]] += weights.self_ns[stack]
+    by_origin: Counter[Origin] = Counter()
+    for leaf, ns in by_leaf.items():
+        by_origin[origin_of(stacks.frames[leaf])] += ns
+    unreadable_ns = sum(ns for leaf, ns in by_leaf.items() if stacks.frames[leaf] == UNREADABLE)
+    return Heading(
+        title_of(profile, options),
+        _facts(profile, weights.total_samples[0], options),
+        [
+            (COLOURS[origin], f"{LABELS[origin]} {percent(by_origin[origin], whole_ns)}")
+            for origin in Origin
+            if by_origin[origin] or origin in (Origin.APP, Origin.GEM, Origin.STDLIB, Origin.C)
+        ],
+        f"{percent(unreadable_ns, whole_ns)} unreadable" if unreadable_ns else "",
+    )
+
+
+def _facts(profile: Profile, samples: int, options: FormatOptions) -> list[str]:
+    facts = [counted(samples, "sample")]
+    if not has_times(profile):
+        return facts
+    facts[0] += f" in {duration(profile.duration_ns)} at {1e9 / profile.header.period_ns:.4g} Hz"
+    threads = set(profile.runs.threads)
+    processes = [profile.processes[key] for key in {profile.threads[thread].process for thread in threads}]
+    versions = sorted({process.ruby_version for process in processes} - {""})
+    facts += [
+        f"{options.mode.value} mode",
+        counted(len(threads), "thread") if len(threads) > 1 else "",
+        counted(len(processes), "process", "processes") if len(processes) > 1 else "",
+        f"Ruby {', '.join(versions)}" if versions else "",
+        start_time(profile),
+    ]
+    return list(filter(None, facts))

@@ -1,0 +1,41 @@
+"""Words and figures that formats share."""
+
+import time
+
+from rbsample.formats.registry import FormatOptions
+from rbsample.profile.foreign.collapsed import UNTIMED
+from rbsample.profile.model import Profile
+from rbsample.profile.text import harmless
+
+
+def title_of(profile: Profile, options: FormatOptions) -> str:
+    commands = (process.command for process in profile.processes.values())
+    return harmless(options.title) or next(filter(None, commands), "Ruby profile")
+
+
+def has_times(profile: Profile) -> bool:
+    """False if samples came from collapsed text, whose times are made up."""
+    return not profile.counters[UNTIMED]
+
+
+def counted(number: int, noun: str, plural: str = "") -> str:
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
+def percent(part: float, whole: float) -> str:
+    share = 100 * part / whole if whole else 0
+    return "<0.01%" if 0 < share < 0.01 else f"{share:.{2 if 0 < share < 1 else 1}f}%"
+
+
+def duration(ns: int) -> str:
+    seconds = ns / 1e9
+    if seconds < 1:
+        return f"{seconds * 1000:.3g} ms"
+    if seconds < 600:
+        return f"{seconds:.3g} s"
+    return f"{seconds / 60:.3g} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
+
+
+def start_time(profile: Profile) -> str:
+    start_ns = profile.header.start_unix_ns
+    return time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(start_ns // 10**9)) if start_ns else ""

@@ -1,0 +1,42 @@
+"""Values out of JSON that anyone may have written. One of the wrong kind raises ValueError."""
+
+import json
+from typing import Any, TypeVar
+
+from rbsample.profile.text import harmless
+
+_Value = TypeVar("_Value")
+
+INT32 = range(-(1 << 31), 1 << 31)
+NATURAL = range(1 << 63)
+
+
+def parsed(data: bytes) -> Any:
+    try:
+        return json.loads(data.decode("utf-8", "surrogateescape"))
+    except (ValueError, RecursionError):
+        raise ValueError("it is not JSON") from None
+
+
+def typed(value: object, kind: type[_Value], what: str) -> _Value:
+    if type(value) is not kind:
+        raise ValueError(f"{what} is missing or of the wrong type")
+    return value
+
+
+def text(value: object, what: str) -> str:
+    return harmless(typed(value, str, what))
+
+
+def integer(value: object, what: str, within: range = NATURAL) -> int:
+    number = typed(value, int, what)
+    if number not in within:
+        raise ValueError(f"{what} is out of range")
+    return number
+
+
+def items(value: object, what: str, length: int) -> list[Any]:
+    found = typed(value, list, what)
+    if len(found) != length:
+        raise ValueError(f"{what} does not have {length} parts")
+    return found
