@@ -87,6 +87,7 @@ install_test_needs() {
     conda_install tools/go go go-nocgo=1.24 || true
     conda_install tools/node node nodejs=24 || true
     npm_install speedscope@1.25.0 @firefox-devtools/profiler-cli@0.10.0
+    have apt-get && quietly ci/foreign-rubies || left_out "Debian's Ruby for arm64 and i386"
 }
 
 # any_ruby: sets $ruby to the one on PATH, or else gets one.

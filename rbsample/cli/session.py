@@ -23,7 +23,8 @@ class Session:
 
     sampler: Sampler
 
-    def __init__(self, command: Command | None) -> None:
+    def __init__(self, pid: int, command: Command | None) -> None:
+        self.pid = pid
         self.command = command
         self.stop_signal: int | None = None
         self._stopped_at = 0.0
@@ -73,10 +74,10 @@ def start_session(
     except CommandError as error:
         warn(error)
         raise SystemExit(error.status) from None
-    session = Session(command)
+    session = Session(command.pid if command else args.pid, command)
     with _handling_signals(session):
         try:
-            with Sampler(command.pid if command else args.pid, _options(args, rotate), warn) as sampler:
+            with Sampler(session.pid, _options(args, rotate), warn) as sampler:
                 session.sampler = sampler
                 if session.stop_signal:
                     sampler.stop()

@@ -35,6 +35,8 @@ _ADVICE = {
 
 def check_writable(path: PathName) -> None:
     """Raise the OutputError that writing to `path` would, without changing anything there."""
+    if not os.fspath(path):
+        raise OutputError("the name of an output file is empty")
     with _explaining(path):
         place = _follow_links(path)
         if isinstance(place, int):
@@ -83,6 +85,13 @@ def is_stream(path: PathName) -> bool:
     with _explaining(path):
         place = _follow_links(path)
         return isinstance(place, int) or not _is_replaceable(place)
+
+
+def same_place(first: PathName, second: PathName) -> bool:
+    """Whether writing to one would spoil what is written to the other."""
+    places = {_follow_links(path) for path in (first, second)}
+    resolved = {place if isinstance(place, int) else os.path.realpath(place) for place in places}
+    return len(resolved) == 1 and resolved != {os.devnull}
 
 
 def make_folder(folder: Path) -> None:
@@ -150,7 +159,7 @@ def _draft(place: str) -> Iterator[tuple[BinaryIO, str]]:
     """A new hidden file beside `place`, and its name. It is removed unless it has been renamed."""
     draft = os.path.join(os.path.dirname(place), f".rbsample-{os.urandom(6).hex()}.tmp")
     try:
-        with open(draft, "xb") as file:
+        with open(draft, "x+b") as file:
             with suppress(FileNotFoundError):
                 os.fchmod(file.fileno(), os.stat(place).st_mode & 0o777)
             _hand_over(file.fileno())

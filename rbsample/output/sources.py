@@ -1,5 +1,6 @@
 """Source code for the formats that show it, each file read with the rights of a process that ran it."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from contextlib import closing, suppress
@@ -12,10 +13,13 @@ from rbsample.target.process import LiveProcess
 FilesOf = Callable[[Process], TargetFiles | None]
 
 _MAX_HELD = 64  # each keeps two descriptors open
+_SOURCE_NAME = re.compile(
+    r"(\.(rb|rake|ru|gemspec|thor|erb|haml|slim|j?builder|[ch](c|h|pp|xx)?|inc|rs|go|zig|S)|/[A-Z][a-z]+file)$"
+)
 
 
 def add_sources(profile: Profile, files_of: FilesOf) -> None:
-    """Fill `profile.sources`. A path can be anything, so it is only ever opened as the process that gave it."""
+    """Fill `profile.sources`. A path can be anything, so it is opened only as the process that gave it."""
     views = {key: files_of(process) for key, process in profile.processes.items()}
     weights: defaultdict[TargetFiles, Counter[int]] = defaultdict(Counter)
     runs = profile.runs
@@ -24,13 +28,19 @@ def add_sources(profile: Profile, files_of: FilesOf) -> None:
             weights[files][stack] += duration
     for files, stacks in weights.items():
         paths = _paths(profile, (stack for stack, _ in stacks.most_common()))
-        profile.sources.update(read_sources((path for path in paths if path not in profile.sources), files))
+        found = read_sources((path for path in paths if path not in profile.sources), files)
+        profile.sources.update((path, lines) for path, lines in found.items() if _is_source(path, lines))
+
+
+def _is_source(path: str, lines: list[str]) -> bool:
+    """A recording from elsewhere may claim that root ran /etc/shadow."""
+    return bool(_SOURCE_NAME.search(f"/{path}") or re.match("#!.*ruby", lines[0]))
 
 
 def _paths(profile: Profile, tops: Iterable[int]) -> list[str]:
     frames, parents, leaves = profile.stacks.frames, profile.stacks.parents, profile.stacks.leaves
     seen = {0}
-    paths = {}
+    paths: dict[str, None] = {}
     for stack in tops:
         while stack not in seen:
             seen.add(stack)

@@ -1,0 +1,176 @@
+"""Takes a sampler's batches to raw files, and those to outputs and uploads."""
+
+import os
+import queue
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+
+from rbsample.errors import RbsampleError
+from rbsample.output.files import display_name, is_stream
+from rbsample.output.offload import in_own_process
+from rbsample.output.plan import Plan
+from rbsample.output.raw import RawFile
+from rbsample.output.sources import LiveFiles
+from rbsample.output.upload import Uploader
+from rbsample.profile.model import TICKS, Batch
+
+_MAX_BACKLOG = 8
+
+
+@dataclass
+class _Period:
+    raw: RawFile
+    output: str | None
+    ticks: int = 0
+
+
+class Recorder:
+    """A recording is one period, or with --rotate many. While sampling goes on, other processes render them.
+
+    Nothing is created before the first batch. Failures are told to `warn`, not raised.
+    """
+
+    def __init__(self, plan: Plan, pid: int, say: Callable[[str], None], warn: Callable[[str], None]) -> None:
+        self.uploader = Uploader(plan.server, warn) if plan.server else None
+        self.periods_written = 0
+        self.last_output: str | None = None
+        self.last_raw: str | None = None
+        self.shows_samples = True  # whether the last output does
+        self.unwritten_raw: str | None = None  # the latest raw file of which no output has been made
+        self._failed = False
+        self._plan = plan
+        self._say, self._warn = say, warn
+        self._period: _Period | None = None
+        self._files = LiveFiles()
+        self._hold_files(pid)
+        self._jobs: queue.Queue[Callable[[], None]] = queue.Queue()
+        threading.Thread(target=self._work, name="rendering", daemon=True).start()
+
+    @property
+    def must_stop(self) -> bool:
+        """Whether the raw file has failed. With --rotate the next period gets another chance instead."""
+        return bool(self._period and self._period.raw.error and not self._plan.rotate)
+
+    @property
+    def has_failed(self) -> bool:
+        return self._failed or bool(self.uploader and self.uploader.dropped and not self.uploader.sent)
+
+    def add(self, batch: Batch) -> None:
+        if batch.header is not None or self._period is None:
+            self._rotate_out()
+            self._period = self._begin(batch.header.start_unix_ns / 1e9 if batch.header else time.time())
+        self._period.raw.add(batch)
+        self._period.ticks += batch.counters[TICKS]
+        for process in batch.processes.values():
+            self._hold_files(process.pid)
+
+    def write_so_far(self) -> None:
+        """Write the unfinished period under the name that the finished one will take."""
+        period = self._period
+        if period is None or period.output is None or is_stream(period.output):
+            self._warn("SIGUSR1 needs an output that is a file: give --file")
+        elif self._jobs.qsize() < _MAX_BACKLOG:
+            self._jobs.put(partial(self._write_so_far, os.dup(period.raw.descriptor), period.output))
+
+    def finish(self) -> None:
+        """Sampling is over: write the last period, and wait for all the rest."""
+        period, self._period = self._period, None
+        self._jobs.join()
+        if period and self._plan.rotate and not period.ticks and self.periods_written:
+            self._discard_raw(period)  # the recording ended just as the period began
+            self.unwritten_raw = None
+        elif period:
+            self._end_raw(period)
+            self._complete(period, while_sampling=False)
+        if self.uploader:
+            self.uploader.close()
+
+    def _hold_files(self, pid: int) -> None:
+        if self._plan.rendering.format.needs_sources:
+            self._files.hold(pid)
+
+    def _begin(self, start: float) -> _Period:
+        outputs = self._plan.outputs
+        raw = RawFile(self._plan.raws.reserve(start))
+        self.unwritten_raw = raw.path if raw.is_on_disk else None
+        return _Period(raw, outputs.reserve(start) if outputs else None)
+
+    def _rotate_out(self) -> None:
+        if (period := self._period) is None:
+            return
+        self._end_raw(period)
+        self._files = LiveFiles()
+        if self._jobs.qsize() < _MAX_BACKLOG:
+            self._jobs.put(partial(self._complete, period, while_sampling=True))
+        else:
+            self._fail(f"periods end faster than they can be written: one is left as {period.raw.path}")
+            self._release(period)
+
+    def _end_raw(self, period: _Period) -> None:
+        period.raw.finish()
+        if period.raw.error:
+            self._fail(period.raw.error)
+        else:
+            self.last_raw = period.raw.path
+
+    def _work(self) -> None:
+        while True:
+            job = self._jobs.get()
+            try:
+                job()
+            finally:
+                self._jobs.task_done()
+
+    def _write_so_far(self, raw: int, output: str) -> None:
+        try:
+            in_own_process(partial(self._plan.rendering.write, raw, output), [raw])
+        except RbsampleError as error:
+            self._warn(str(error))
+        else:
+            self._say(f"Wrote the profile so far to {output}")
+        finally:
+            os.close(raw)
+
+    def _complete(self, period: _Period, while_sampling: bool) -> None:
+        rendering, raw = self._plan.rendering, period.raw.descriptor
+        try:
+            if self.uploader:
+                payloads = partial(rendering.payloads, raw)
+                for payload in in_own_process(payloads, [raw]) if while_sampling else payloads():
+                    self.uploader.offer(payload)
+            if period.output and while_sampling:
+                in_own_process(partial(rendering.write, raw, period.output), [raw])
+                self._say(f"Wrote {display_name(period.output)}")
+            elif period.output:
+                self.shows_samples = rendering.write(raw, period.output, self._files)
+        except RbsampleError as error:
+            self._fail(error)
+            self._release(period)
+            return
+        self.periods_written += 1
+        self.last_output = period.output
+        if self.unwritten_raw == period.raw.path:
+            self.unwritten_raw = None
+        if self._plan.keeps_raw:
+            self._release(period)
+        else:
+            self._discard_raw(period)
+
+    def _discard_raw(self, period: _Period) -> None:
+        with suppress(OSError):
+            os.unlink(period.raw.path)
+        self._release(period)
+
+    def _release(self, period: _Period) -> None:
+        period.raw.close()
+        self._plan.raws.release(period.raw.path)
+        if self._plan.outputs and period.output:
+            self._plan.outputs.release(period.output)
+
+    def _fail(self, problem: object) -> None:
+        self._failed = True
+        self._warn(str(problem))

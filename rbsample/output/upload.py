@@ -1,0 +1,89 @@
+"""Sends profiles from a thread of its own, so that a slow or dead server holds up nothing else."""
+
+import random
+import threading
+from collections import deque
+from collections.abc import Callable
+
+from rbsample.output.pyroscope import Payload, Pyroscope, SendFailed
+
+MAX_QUEUED = 60
+_FIRST_DELAY_SECONDS = 1.0
+_LONGEST_DELAY_SECONDS = 30.0
+_CLOSING_SECONDS = 5.0
+
+
+class Uploader:
+    """Retries with back-off. When the queue is full, the oldest profile in it is dropped and counted."""
+
+    def __init__(self, server: Pyroscope, warn: Callable[[str], None]) -> None:
+        self.server = server
+        self.sent = 0
+        self._offered = 0
+        self._warn = warn
+        self._last_problem = ""
+        self._queue: deque[Payload] = deque()
+        self._closing = False
+        self._changed = threading.Condition()
+        self._thread = threading.Thread(target=self._work, name="upload", daemon=True)
+        self._thread.start()
+
+    @property
+    def dropped(self) -> int:
+        """How many profiles the server never accepted. Final after `close`."""
+        return self._offered - self.sent
+
+    def offer(self, payload: Payload) -> None:
+        with self._changed:
+            self._offered += 1
+            if len(self._queue) == MAX_QUEUED:
+                self._queue.popleft()
+                self._warn(f"the upload queue is full: {self.dropped - MAX_QUEUED} profiles dropped so far")
+            self._queue.append(payload)
+            self._changed.notify()
+
+    def close(self) -> None:
+        """Give what is queued a last few seconds."""
+        with self._changed:
+            self._closing = True
+            self._changed.notify()
+        self._thread.join(_CLOSING_SECONDS)
+
+    def _work(self) -> None:
+        delay = _FIRST_DELAY_SECONDS
+        while payload := self._oldest():
+            was_closing = self._closing
+            try:
+                self.server.send(payload)
+            except SendFailed as failure:
+                self._report(failure)
+                if failure.worth_retrying:
+                    if was_closing:
+                        return
+                    with self._changed:  # random, so that a fleet does not come back all at once
+                        self._changed.wait_for(lambda: self._closing, delay * random.uniform(0.5, 1))
+                    delay = min(2 * delay, _LONGEST_DELAY_SECONDS)
+                    continue
+            else:
+                self.sent += 1
+                if self._last_problem:
+                    self._warn("uploads are getting through again")
+                self._last_problem = ""
+            delay = _FIRST_DELAY_SECONDS
+            self._remove(payload)
+
+    def _oldest(self) -> Payload | None:
+        with self._changed:
+            self._changed.wait_for(lambda: self._queue or self._closing)
+            return self._queue[0] if self._queue else None
+
+    def _remove(self, payload: Payload) -> None:
+        with self._changed:
+            if self._queue[0] is payload:  # or else a full queue has already pushed it out
+                self._queue.popleft()
+
+    def _report(self, failure: SendFailed) -> None:
+        if str(failure) != self._last_problem:
+            self._last_problem = str(failure)
+            outcome = "will retry" if failure.worth_retrying else "the profile is dropped"
+            self._warn(f"can't upload to {self.server.url}: {failure}; {outcome}")

@@ -1,0 +1,107 @@
+"""`rbsample record -- COMMAND`."""
+
+import os
+import pwd
+import re
+import signal
+
+import psutil
+import pytest
+
+from tests.support.recording import SPINNER, Recording, samples_in, until
+from tests.support.rubies import DEBIAN, find_ruby
+from tests.support.situations import NOBODY, require_root
+from tests.support.tools import rbsample
+
+NAP = "def nap() sleep 0.3 end; nap"
+
+
+@pytest.fixture
+def record(tmp_path):
+    def record(*command, flags=(), **options):
+        files = ("-f", tmp_path / "out.collapsed", "--raw-file", tmp_path / "out.raw")
+        return rbsample("record", *files, *flags, "--", *command, **options)
+
+    return record
+
+
+def test_its_input_output_arguments_and_status_are_its_own(record, ruby, tmp_path):
+    script = f"{NAP}; print $stdin.read.upcase, ARGV.inspect; warn 'aside'; exit 3"
+    done = record(ruby.path, "-e", script, "--", "-d", "--", "a b", input="typed")
+    assert (done.returncode, done.stdout) == (3, 'TYPED["-d", "--", "a b"]')
+    assert "aside\n" in done.stderr
+    assert samples_in(tmp_path / "out.collapsed", "Object#nap")
+
+
+def test_its_environment_is_unchanged(record, ruby):
+    environment = {"PATH": os.environ["PATH"], "LANG": "C", "ODD": "a=b\nc"}
+    done = record(
+        ruby.path, "--disable-gems", "-e", "print ENV.keys.sort.join(' '), ENV['ODD']", env=environment
+    )
+    assert done.stdout == "LANG ODD PATHa=b\nc"
+
+
+def test_death_by_a_signal_gives_a_shells_status(record, ruby, tmp_path):
+    done = record(ruby.path, "-e", f"{NAP}; Process.kill(:KILL, $$)")
+    assert done.returncode == 128 + signal.SIGKILL
+    assert samples_in(tmp_path / "out.collapsed", "Object#nap")
+
+
+def test_a_wrapper_may_exec_ruby_later(record, ruby, tmp_path):
+    again = 'exec RbConfig.ruby, "-e", ARGV[0]'
+    done = record("sh", "-c", 'sleep 0.2; exec "$@"', "sh", ruby.path, "-e", again, NAP)
+    assert done.returncode == 0, done.stderr
+    assert samples_in(tmp_path / "out.collapsed", "Object#nap")
+
+
+@pytest.mark.parametrize(
+    ("command", "status", "message"),
+    [
+        (["no-such-command"], 127, "no such command"),
+        (["/dev/null"], 126, "Permission denied"),
+        (["sh", "-c", "exit 5"], 5, "Ruby"),
+        (["true"], 1, "Ruby"),
+    ],
+)
+def test_a_command_that_gives_no_profile_fails(record, tmp_path, command, status, message):
+    done = record(*command)
+    assert done.returncode == status
+    assert message in done.stderr
+    assert not (tmp_path / "out.collapsed").exists()
+
+
+def test_a_duration_writes_the_output_and_then_waits_for_it(start, ruby, tmp_path):
+    recording = Recording(start, tmp_path, "-d", 1, "--", ruby.path, "--disable-gems", "-e", SPINNER)
+    until(lambda: "Waiting for the command" in recording.messages)
+    assert samples_in(recording.output)
+    recording.process.stdin.close()
+    assert recording.wait() == 7
+
+
+def test_a_signal_to_us_is_not_passed_on(start, ruby, tmp_path):
+    recording = Recording(start, tmp_path, "--", ruby.path, "--disable-gems", "-e", SPINNER)
+    recording.await_samples()
+    assert recording.stop(signal.SIGTERM) == 128 + signal.SIGTERM
+    assert samples_in(recording.output)
+    pid = int(re.search(r"still running, as pid (\d+)", recording.messages)[1])
+    assert psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+
+
+def test_ctrl_c_reaches_both_and_its_status_is_ours(start, ruby, tmp_path):
+    command = (ruby.path, "--disable-gems", "-e", f"trap(:INT) {{ exit 9 }}; {SPINNER}")
+    recording = Recording(start, tmp_path, "--", *command, start_new_session=True)
+    recording.await_samples()
+    os.killpg(recording.process.pid, signal.SIGINT)
+    assert recording.wait() == 9
+    assert samples_in(recording.output)
+
+
+@pytest.mark.parametrize("flags", [[], ["-n"]])
+def test_under_sudo_it_runs_as_the_caller_who_owns_the_output(record, tmp_path, flags):
+    require_root()
+    sudo = {**os.environ, "SUDO_UID": str(NOBODY), "SUDO_GID": str(NOBODY), "HOME": "/root"}
+    script = f"{NAP}; print [Process.uid, Process.euid, Process.gid, *Process.groups].uniq, ENV['HOME']"
+    done = record(find_ruby(DEBIAN).path, "-e", script, flags=flags, env=sudo, cwd="/")
+    assert done.stdout == ("[0]/root" if flags else f"[{NOBODY}]{pwd.getpwuid(NOBODY).pw_dir}"), done.stderr
+    assert samples_in(tmp_path / "out.collapsed", "Object#nap")
+    assert {(path.stat().st_uid, path.stat().st_gid) for path in tmp_path.glob("out.*")} == {(NOBODY, NOBODY)}

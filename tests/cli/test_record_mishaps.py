@@ -1,0 +1,113 @@
+"""Whatever goes wrong, there is a clear message and all that was recorded is kept."""
+
+import os
+import re
+import signal
+import time
+
+import pytest
+
+from rbsample.profile.loading import load
+from rbsample.profile.model import LATE
+from tests.support.recording import Recording, samples_in, spinner, until
+from tests.support.situations import after, require_root
+from tests.support.tools import WORKLOADS, rbsample, tool
+
+
+@pytest.fixture
+def target(start, ruby):
+    return spinner(start, ruby)
+
+
+def test_after_kill_9_report_reads_all_up_to_the_last_flush(start, target, tmp_path):
+    recording = Recording(start, tmp_path, "-p", target.pid)
+    seen = recording.await_samples()
+    recording.stop(signal.SIGKILL)
+    done = rbsample("report", "-i", recording.raw, "--mode", "wall", "-o", recording.output)
+    assert done.returncode == 0, done.stderr
+    assert samples_in(recording.output) >= seen
+
+
+def test_a_target_killed_in_mid_sample(start, ruby, tmp_path):
+    target = start(ruby.path, "-e", "puts; $stdout.flush; load ARGV[0]", WORKLOADS / "deep.rb")
+    target.line()
+    recording = Recording(start, tmp_path, "-p", target.pid, "-r", 10_000)  # so that one is under way
+    seen = recording.await_samples("Object#m100")
+    target.process.kill()
+    assert recording.wait() == 0
+    assert f"Process {target.pid} has exited" in recording.messages
+    assert samples_in(recording.output, "Object#m100") >= seen
+
+
+def test_the_sampler_stopped_and_continued(start, target, tmp_path):
+    recording = Recording(start, tmp_path, "-p", target.pid)
+    seen = recording.await_samples()
+    recording.process.send_signal(signal.SIGSTOP)
+    os.waitpid(recording.process.pid, os.WUNTRACED)
+    target.tell("later")
+    time.sleep(1)  # the gap
+    recording.process.send_signal(signal.SIGCONT)
+    recording.await_samples("Object#later")
+    assert recording.stop() == 0
+    late = load([recording.raw]).counters[LATE]
+    assert late >= 80
+    assert f" {late:,} late" in recording.messages
+    assert samples_in(recording.output) >= seen * 0.9
+
+
+def test_a_second_ctrl_c_gives_up_the_output_and_keeps_the_recording(start, target, tmp_path):
+    os.mkfifo(tmp_path / "out.collapsed")  # with no reader, so that writing it never ends
+    recording = Recording(start, tmp_path, "-p", target.pid)
+    seen = recording.await_samples()
+
+    def press_ctrl_c():
+        recording.process.send_signal(signal.SIGINT)
+        return "interrupted" in recording.messages
+
+    recording.process.send_signal(signal.SIGINT)
+    until(lambda: "Object#spin" in recording.messages)
+    until(press_ctrl_c)
+    assert recording.wait() in (128 + signal.SIGINT, -signal.SIGINT)
+    assert f"rbsample report -i {recording.raw}" in recording.messages
+    assert "Traceback" not in recording.messages
+    assert samples_in(recording.raw) >= seen
+
+
+@pytest.mark.parametrize(("file", "cause"), [("/dev/full", "No space left"), ("-", "has closed it")])
+def test_an_output_that_fails_leaves_the_recording(start, target, tmp_path, file, cause):
+    recording = Recording(start, tmp_path, "-p", target.pid, "-d", 0.3, "-f", file)
+    recording.process.stdout.close()
+    assert recording.wait() == 1
+    assert cause in recording.messages
+    assert "Wrote flamegraph" not in recording.messages
+    assert f"rbsample report -i {recording.raw}" in recording.messages
+    assert samples_in(recording.raw)
+
+
+def test_a_closed_pipe_under_the_recording_leaves_the_output(start, target, tmp_path):
+    recording = Recording(start, tmp_path, "-p", target.pid, "--raw-file", "-")
+    assert recording.process.stdout.read(1)
+    recording.process.stdout.close()
+    assert recording.wait() == 1
+    assert "can't write standard output: the program that was reading it has closed it" in recording.messages
+    assert samples_in(recording.output)
+
+
+def test_a_disk_that_fills_under_the_recording_leaves_the_output(start, ruby, tmp_path):
+    require_root()
+    target = start(ruby.path, "-e", "puts; $stdout.flush; load ARGV[0]", WORKLOADS / "tear.rb")
+    target.line()
+    (disk := tmp_path / "disk").mkdir()
+    small_disk = [tool("unshare"), "--mount", *after('mount -t tmpfs -o size=4k none "$1"', disk)]
+    arguments = ("-p", target.pid, "-r", 1000, "--raw-file", disk / "out.raw")
+    recording = Recording(start, tmp_path, *arguments, prefix=small_disk)
+    assert recording.wait() == 1
+    assert f"can't write {disk}/out.raw: No space left on device" in recording.messages
+    ticks = int(re.search(r"Sampled ([\d,]+) times", recording.messages)[1].replace(",", ""))
+    assert sum(load([recording.output]).runs.samples) == ticks
+
+
+def test_messages_that_cannot_be_printed_cost_nothing(start, target, tmp_path):
+    recording = Recording(start, tmp_path, "-p", target.pid, "-d", 0.3, prefix=after("exec 2>/dev/full"))
+    assert recording.wait() == 0
+    assert samples_in(recording.output)
