@@ -11,19 +11,14 @@ from rbsample.profile.weights import Weights
 
 
 def write(profile: Profile, out: BinaryIO, options: FormatOptions) -> None:
+    weights = Weights(profile.stacks, profile.runs)
+    self_samples = weights.self_samples.__getitem__
+    path: list[str] = []
     # Frames that read the same must share a line, so the tree is keyed on their text.
-    tree = CallTree(Weights(profile.stacks, profile.runs), lambda frame: Frame(frame_text(frame)))
-    line = bytearray()
-    pending = [(node, 0) for node in reversed(tree.children(tree.root()))]
-    while pending:
-        node, length = pending.pop()
-        del line[length:]
-        line += node.frame.name.encode()
-        if node.self_samples:
-            out.write(line + b" %d\n" % node.self_samples)
-        if node.total_samples > node.self_samples:
-            line += b";"
-            pending += [(child, len(line)) for child in reversed(tree.children(node))]
+    for depth, frame, stacks in CallTree(weights, lambda frame: Frame(frame_text(frame))).walk():
+        path[depth:] = (frame.name,)
+        if samples := sum(map(self_samples, stacks)):
+            out.write(f"{';'.join(path)} {samples}\n".encode())
 
 
 def frame_text(frame: Frame) -> str:

@@ -62,6 +62,7 @@ def _heading(profile: Profile, weights: Weights, options: FormatOptions) -> Head
     return Heading(
         title_of(profile, options),
         _facts(profile, weights.total_samples[0], options),
+        "Self time:",
         [
             (COLOURS[origin], f"{LABELS[origin]} {percent(by_origin[origin], whole_ns)}")
             for origin in Origin

@@ -4,7 +4,7 @@ from typing import BinaryIO
 
 from rbsample.formats.registry import FormatOptions
 from rbsample.profile.model import Profile
-from rbsample.profile.names import display_name, method_of, place
+from rbsample.profile.names import method_of, name_and_place
 from rbsample.profile.tables import Identity, Table
 
 
@@ -17,5 +17,5 @@ def write_table(profile: Profile, out: BinaryIO, identity: Identity) -> None:
     percent = 100 / (table.total_ns or 1)
     out.write(b"% self  % total  name\n")
     for row in table.rows():
-        name = " - ".join(filter(None, (display_name(row.frame), place(row.frame))))
+        name = name_and_place(row.frame)
         out.write(f"{row.self_ns * percent:6.2f} {row.total_ns * percent:8.2f}  {name}\n".encode())

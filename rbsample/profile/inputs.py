@@ -21,7 +21,7 @@ _OTHER_KINDS = (
 
 
 def read_batches(chunks: Iterable[bytes]) -> Iterator[Batch]:
-    """The batches in a file's bytes. Raises CutShort after the last whole one if the file was not finished."""
+    """The batches in a file's bytes. Raises CutShort after the last whole one of an unfinished file."""
     stream = Stream(chunks)
     if stream.peek(2) == GZIP_MAGIC:
         stream = Stream(inflate(stream))

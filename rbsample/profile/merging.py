@@ -8,6 +8,7 @@ from typing import TypeVar
 from rbsample.profile.model import Profile
 from rbsample.profile.runs import renumber
 from rbsample.profile.samples import Runs
+from rbsample.profile.stacks import EMPTY_STACK, Stacks
 
 _Entry = TypeVar("_Entry")
 
@@ -34,10 +35,7 @@ class Merger:
         whole.notes += [note for note in part.notes if note not in whole.notes]
 
         frames = list(map(whole.stacks.frame_id, part.stacks.frames))
-        stacks = array("I", [0])
-        for parent, leaf in zip(part.stacks.parents[1:], part.stacks.leaves[1:], strict=True):
-            stacks.append(whole.stacks.push(stacks[parent], frames[leaf]))
-        renumber(runs.stacks, stacks)
+        renumber(runs.stacks, copy_stacks(part.stacks, whole.stacks, frames))
 
         labels = dict(enumerate(whole.labels))
         renumber(runs.labels, _unite(labels, enumerate(part.labels)))
@@ -46,6 +44,14 @@ class Merger:
         threads = ((key, t._replace(process=processes[t.process])) for key, t in part.threads.items())
         renumber(runs.threads, _unite(whole.threads, threads))
         return runs
+
+
+def copy_stacks(source: Stacks, target: Stacks, frame_ids: list[int]) -> "array[int]":
+    """The id in `target` of each stack of `source`, given that of each frame."""
+    stacks = array("I", [EMPTY_STACK])
+    for parent, leaf in zip(source.parents[1:], source.leaves[1:], strict=True):
+        stacks.append(target.push(stacks[parent], frame_ids[leaf]))
+    return stacks
 
 
 def _unite(known: dict[int, _Entry], entries: Iterable[tuple[int, _Entry]]) -> dict[int, int]:

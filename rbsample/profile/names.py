@@ -33,6 +33,10 @@ def place(frame: Frame, short: bool = True) -> str:
     return f"{path}:{frame.line}" if path and frame.path and frame.line else path
 
 
+def name_and_place(frame: Frame) -> str:
+    return " - ".join(filter(None, (display_name(frame), place(frame))))
+
+
 def line_of(frame: Frame) -> Frame:
     """One frame for all that run the same line: native frames lose their address."""
     return frame._replace(code=frame.code._replace(offset=0, inlined=False)) if frame.code else frame
@@ -41,6 +45,11 @@ def line_of(frame: Frame) -> Frame:
 def method_of(frame: Frame) -> Frame:
     """One frame for all that run the same method. Its line is the method's first."""
     return line_of(frame)._replace(line=frame.first_line)
+
+
+def order_of(frame: Frame) -> tuple[object, ...]:
+    """A key that sorts frames, and is equal only for equal ones."""
+    return *frame[:3], frame.kind.value, frame.first_line, frame.code or ()
 
 
 def process_name(process: Process) -> str:

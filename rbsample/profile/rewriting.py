@@ -81,7 +81,7 @@ class Rewriter:
         return self.stacks.push(stack, frame)
 
     def _copy_frame(self, frame: Frame) -> int | None:
-        if self._hide.matches(frame):
+        if frame.kind is not Kind.MARKER and self._hide.matches(frame):
             return None
         origin = origin_of(frame)
         if not self._app_only or origin not in (Origin.GEM, Origin.STDLIB, Origin.C, Origin.NATIVE):

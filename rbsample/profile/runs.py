@@ -1,6 +1,7 @@
 """Cutting and summing runs."""
 
 from array import array
+from collections import defaultdict
 from collections.abc import Sequence
 from itertools import compress
 
@@ -43,6 +44,14 @@ def shift(runs: Runs, ns: int) -> None:
 
 def renumber(column: "array[int]", numbers: "Sequence[int] | dict[int, int]") -> None:
     column[:] = array(column.typecode, map(numbers.__getitem__, column))
+
+
+def by_thread(runs: Runs) -> "dict[int, array[int]]":
+    """The indexes of each thread's runs, in time order, by the thread's key in ascending order."""
+    found: defaultdict[int, array[int]] = defaultdict(lambda: array("I"))
+    for index, thread in enumerate(runs.threads):
+        found[thread].append(index)
+    return {key: array("I", sorted(found[key], key=runs.starts.__getitem__)) for key in sorted(found)}
 
 
 class RunTotals:

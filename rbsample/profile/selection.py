@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 
 from rbsample.errors import UsageError
-from rbsample.profile.frames import Frame, Kind
+from rbsample.profile.frames import UNREADABLE, Frame, Kind
 from rbsample.profile.model import Labels, Profile
 from rbsample.profile.modes import Mode
 from rbsample.profile.names import process_name, thread_names
@@ -96,6 +96,7 @@ class Selector:
     def select(self, runs: Runs | None = None) -> Profile:
         """The profile of what is kept of `runs`, which are some of the source's; by default all."""
         source, selection = self._source, self._selection
+        notes = list(source.notes)
         runs = source.runs if runs is None else runs
         runs = between(kept(runs, selection.mode.mask(runs)), *selection.span_ns)
         if selection.thread or selection.process:
@@ -106,13 +107,22 @@ class Selector:
             runs = kept(runs, [wanted[labels] for labels in runs.labels])
         if selection.focus:
             matches = self._focus.matches()
+            notes += self._unreadable_note(runs, matches)
             runs = kept(runs, [matches[stack] for stack in runs.stacks])
         if selection.ignore:
             matches = self._ignore.matches()
             runs = kept(runs, [not matches[stack] for stack in runs.stacks])
         if self._rewriter:
             runs.stacks[:] = array("I", map(self._rewriter.copy, runs.stacks, self._roots(runs)))
-        return replace(source, stacks=self.stacks, runs=runs, notes=list(source.notes))
+        return replace(source, stacks=self.stacks, runs=runs, notes=notes)
+
+    def _unreadable_note(self, runs: Runs, matches: bytearray) -> list[str]:
+        frames, leaves = self._source.stacks.frames, self._source.stacks.leaves
+        lost = {s for s in set(runs.stacks) if not matches[s] and frames[leaves[s]] == UNREADABLE}
+        samples = sum(count for stack, count in zip(runs.stacks, runs.samples, strict=True) if stack in lost)
+        return (
+            [f"--focus leaves out unreadable samples ({samples:,}), which may have matched"] if lost else []
+        )
 
     def _wanted_threads(self) -> set[int]:
         patterns, pids = self._selection.thread, self._selection.process

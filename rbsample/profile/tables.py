@@ -1,6 +1,6 @@
 """Self and total time by method or by line."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from rbsample.profile.frames import Frame
@@ -32,6 +32,21 @@ class Grouping:
         return self._by_frame
 
 
+def activations(weights: Weights, numbers: list[int]) -> Iterator[tuple[int, int, bool]]:
+    """Each sampled stack, the number of its top frame, and whether no frame beneath has that number too."""
+    leaves = weights.stacks.leaves
+    path: list[int] = []
+    entered = [0] * len(numbers)  # the depth at which each number last came into the path
+    for stack, depth in weights.walk():
+        number = numbers[leaves[stack]]
+        del path[depth:]
+        is_outermost = entered[number] >= depth or path[entered[number]] != number
+        if is_outermost:
+            entered[number] = depth
+        path.append(number)
+        yield stack, number, is_outermost
+
+
 @dataclass(slots=True)
 class Row:
     frame: Frame
@@ -56,21 +71,15 @@ class Table:
     def add(self, runs: Runs, sign: int = 1) -> None:
         """Count more runs, or with a `sign` of -1 take back some that were counted."""
         weights = Weights(self._stacks, runs)
-        numbers, leaves, rows = self._grouping.numbers(), self._stacks.leaves, self._rows
+        numbers, rows = self._grouping.numbers(), self._rows
         rows.extend(map(Row, self._grouping.frames[len(rows) :]))
         self.total_ns += sign * weights.total_ns[0]
         self.total_samples += sign * weights.total_samples[0]
-        path: list[int] = []
-        outermost = [0] * len(rows)  # the depth at which each row last entered the path
-        for stack, depth in weights.walk():
-            number = numbers[leaves[stack]]
+        for stack, number, is_outermost in activations(weights, numbers):
             row = rows[number]
-            del path[depth:]
-            if outermost[number] >= depth or path[outermost[number]] != number:
-                outermost[number] = depth
+            if is_outermost:
                 row.total_ns += sign * weights.total_ns[stack]
                 row.total_samples += sign * weights.total_samples[stack]
-            path.append(number)
             if samples := weights.self_samples[stack]:
                 row.self_ns += sign * weights.self_ns[stack]
                 row.self_samples += sign * samples

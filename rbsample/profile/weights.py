@@ -44,13 +44,15 @@ class Weights:
                 next_sibling[stack] = first_child[parent]
                 first_child[parent] = stack
 
-    def children(self, stack: int) -> Iterator[int]:
+    def children(self, stack: int) -> list[int]:
         """The sampled stacks that have one frame more than `stack`."""
+        found = []
         child = self._first_child[stack]
         while child:
             if self.total_samples[child]:
-                yield child
+                found.append(child)
             child = self._next_sibling[child]
+        return found
 
     def walk(self) -> Iterator[tuple[int, int]]:
         """Each sampled stack and the number of frames beneath its top, depth first."""

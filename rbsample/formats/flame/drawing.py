@@ -18,7 +18,6 @@ _HEADER = 84
 _ROW = 18
 _CHARACTER = 6.7  # the width of one in the boxes' monospaced font
 _PADDING = 4
-_LEGEND_CHARACTER = 6.6
 _NAMESPACES = re.compile(r"\b(?:\w+::)+(?=\w)")
 
 
@@ -30,6 +29,7 @@ class Look(NamedTuple):
 class Heading(NamedTuple):
     title: str
     facts: Sequence[str]
+    legend_title: str
     legend: Sequence[tuple[str, str]]  # colour and label
     warning: str = ""
 
@@ -82,11 +82,14 @@ def _lay_out(tree: CallTree, least_ns: float) -> tuple[list[_Box], bool]:
 
 def _box(box: _Box, whole_ns: int, look: Look) -> str:
     start, share, y = box.start_ns / whole_ns, box.node.total_ns / whole_ns, box.depth * _ROW
-    name = display_name(box.node.frame)
-    tooltip = "\n".join([name, place(box.node.frame), *look.details])
-    label = _fit(name, int((share * (_WIDTH - 2 * _MARGIN) - 1.5 * _PADDING) / _CHARACTER))
+    name, where = display_name(box.node.frame), place(box.node.frame)
+    tooltip = "\n".join([name, where, *look.details])
+    room = int((share * (_WIDTH - 2 * _MARGIN) - 1.5 * _PADDING) / _CHARACTER)
+    label = escape(_fit(name, room))
+    if where and _columns(name + where) + 2 <= room:
+        label += f'<tspan dx="{2 * _CHARACTER}">{escape(where)}</tspan>'
     x = f'x="{100 * start:.8g}%"'
-    text = f'<text {x} dx="{_PADDING}" y="{y + _ROW - 5}">{escape(label)}</text>' if label else ""
+    text = f'<text {x} dx="{_PADDING}" y="{y + _ROW - 5}">{label}</text>' if label else ""
     rect = f'<rect {x} y="{y}" width="{100 * share:.8g}%" height="{_ROW}" fill="{look.colour}"/>'
     return f"<g><title>{escape(tooltip, quote=False)}</title>{rect}{text}</g>"
 
@@ -115,10 +118,5 @@ def _header(heading: Heading) -> Iterator[str]:
     yield f'<text id="title" x="{_MARGIN}" y="26">{escape(title)}</text>'
     warning = f' · <tspan id="warning">{escape(heading.warning)}</tspan>' if heading.warning else ""
     yield f'<text id="facts" x="{_MARGIN}" y="47">{escape(" · ".join(heading.facts))}{warning}</text>'
-    yield '<g id="legend">'
-    x = float(_MARGIN)
-    for colour, label in heading.legend:
-        yield f'<rect x="{x:.0f}" y="60" width="12" height="12" rx="2" fill="{colour}"/>'
-        yield f'<text x="{x + 17:.0f}" y="70">{escape(label)}</text>'
-        x += 32 + _LEGEND_CHARACTER * len(label)
-    yield "</g></g>"
+    keys = (f'<tspan dx="12" fill="{colour}">■</tspan> {escape(label)}' for colour, label in heading.legend)
+    yield f'<text id="legend" x="{_MARGIN}" y="70">{escape(heading.legend_title)}{"".join(keys)}</text></g>'

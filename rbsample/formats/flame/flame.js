@@ -103,11 +103,14 @@
     const x = `${100 * start}%`;
     box.rect.setAttribute("x", x);
     box.rect.setAttribute("width", `${100 * share}%`);
-    const label = fit(box.lines[0], Math.floor((share * areaWidth - 1.5 * padding) / characterWidth));
+    const [name, place] = box.lines;
+    const room = Math.floor((share * areaWidth - 1.5 * padding) / characterWidth);
+    const label = fit(name, room);
     if (label) box.text ??= add(box.element, SVG, "text", { dx: padding, y: (box.depth + 1) * row - 5 });
     if (!box.text) return;
     box.text.setAttribute("x", x);
     box.text.textContent = label;
+    if (place && columns(name + place) + 2 <= room) add(box.text, SVG, "tspan", { dx: 2 * characterWidth }, place);
   }
 
   function draw() {

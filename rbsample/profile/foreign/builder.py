@@ -55,7 +55,7 @@ class Builder:
         return key
 
     def add(self, texts: list[bytes], samples: int, thread: int, status: int, start_ns: int = 0) -> None:
-        """Add samples of the frames in `texts`, outermost first, no sooner than the thread's last ones end."""
+        """Add samples of the frames in `texts`, outermost first. They begin after the thread's last."""
         start_ns, duration_ns = max(start_ns, self._ends[thread]), samples * self.header.period_ns
         self._ends[thread] = start_ns + duration_ns
         self.batch.end_ns = max(self.batch.end_ns, start_ns + duration_ns)
