@@ -1,0 +1,69 @@
+"""The columns in which the live summary and `top` show a method: its shares, name and place."""
+
+from collections.abc import Iterable
+
+from rich.cells import cell_len
+
+from rbsample.profile.frames import Frame
+from rbsample.profile.names import display_name, place
+from rbsample.profile.origins import Origin, origin_of
+from rbsample.ui.paint import Line, Span, cut_end, cut_middle
+
+SHARE_WIDTH = 8
+_GAP = "  "
+_HOT, _WARM = 20, 5  # percent
+
+ORIGIN_STYLES = {
+    Origin.APP: "bold green",
+    Origin.GEM: "",
+    Origin.STDLIB: "",
+    Origin.C: "cyan",
+    Origin.NATIVE: "magenta",
+    Origin.GC: "red",
+    Origin.MARKER: "yellow",
+    Origin.GROUP: "bold",
+}
+
+
+class Columns:
+    """Shares out `width` between names and places."""
+
+    def __init__(self, width: int, whole_ns: int, name_width: int | None = None) -> None:
+        self._whole_ns = whole_ns
+        room = max(width - 2 * SHARE_WIDTH - 2 * len(_GAP), 2)
+        self._name_width = room * 11 // 20 if name_width is None else min(name_width, room)
+        self._place_width = room - self._name_width
+
+    @classmethod
+    def uncut(cls, frames: Iterable[Frame], whole_ns: int) -> "Columns":
+        """Columns as wide as `frames` need."""
+        widths = [(cell_len(display_name(frame)), cell_len(place(frame))) for frame in frames]
+        names, places = map(max, zip((len("name"), len("place")), *widths, strict=True))
+        return cls(2 * SHARE_WIDTH + 2 * len(_GAP) + names + places, whole_ns, names)
+
+    def headings(self, first: str = "% self", second: str = "% total") -> Line:
+        shares = first.rjust(SHARE_WIDTH) + second.rjust(SHARE_WIDTH)
+        return [(shares + _GAP + cut_end("name", self._name_width) + _GAP + "place", "bold")]
+
+    def row(self, frame: Frame, self_ns: int | None, total_ns: int, indent: str = "") -> Line:
+        room = self._name_width - cell_len(indent)
+        where = place(frame)
+        if not where:
+            room += len(_GAP) + self._place_width
+        line = [
+            self._share(self_ns, warms=True),
+            self._share(total_ns, warms=False),
+            (_GAP + indent, "dim"),
+            # The ends tell most: `Active…Base#save`, `rack-2.2…/lint.rb:12`.
+            (cut_middle(display_name(frame), room, room // 4), ORIGIN_STYLES[origin_of(frame)]),
+        ]
+        if where:
+            line.append((_GAP + cut_middle(where, self._place_width, self._place_width // 3), "dim"))
+        return line
+
+    def _share(self, ns: int | None, warms: bool) -> Span:
+        if ns is None:
+            return " " * SHARE_WIDTH, ""
+        percent = 100 * ns / (self._whole_ns or 1)
+        warmth = "bold red" if percent >= _HOT else "yellow" if percent >= _WARM else ""
+        return f"{percent:{SHARE_WIDTH}.1f}", "dim" if not ns else warmth if warms else ""
