@@ -4,8 +4,7 @@ import argparse
 
 from rbsample.cli import values
 from rbsample.errors import UsageError
-
-MIN_RATE, MAX_RATE = 0.1, 10_000
+from rbsample.sampling.limits import MAX_RATE, MIN_RATE
 
 
 def add_sampling_options(parser: argparse.ArgumentParser) -> None:

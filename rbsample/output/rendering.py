@@ -9,7 +9,7 @@ from rbsample.output import pyroscope
 from rbsample.output.files import replacing
 from rbsample.output.sources import LiveFiles, add_sources
 from rbsample.profile.loading import load
-from rbsample.profile.model import Profile
+from rbsample.profile.model import Process, Profile, Thread
 from rbsample.profile.runs import kept
 from rbsample.profile.selection import Selection
 
@@ -34,6 +34,8 @@ class Rendering:
     def payloads(self, raw: int) -> list[pyroscope.Payload]:
         """The recording as pprof, in as many parts as the server's limits call for."""
         profile = _load(raw, self.selection, keep_times=False)
+        # The server makes a series of each set of labels, and pids and threads would use up its 5,000.
+        profile.processes, profile.threads = {0: Process(0)}, dict.fromkeys(profile.threads, Thread(0))
         start = profile.header.start_unix_ns
         return [pyroscope.Payload(part, start, start + profile.duration_ns) for part in self._parts(profile)]
 

@@ -1,4 +1,5 @@
 import os
+import re
 import socket
 import time
 
@@ -70,6 +71,7 @@ def test_a_profile_arrives_with_its_service_labels_and_credentials():
     assert (ingested.service, ingested.labels) == ("shop.web", {"env": "prod", "zone": "a=b & c"})
     assert ingested.samples == 1
     assert "Shop#sell" in ingested.text
+    assert re.findall(r"(\w+):\[", ingested.text) == ["state"]
 
 
 @pytest.mark.parametrize(
