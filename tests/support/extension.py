@@ -1,0 +1,36 @@
+"""The test extension of tests/native/fixtures, built for one Ruby."""
+
+import os
+import subprocess
+from functools import cache
+
+from tests.support.tools import ROOT, missing, tool
+
+FIXTURES = ROOT / "tests" / "native" / "fixtures"
+_HEADER_FOLDERS = "puts RbConfig::CONFIG.values_at('rubyhdrdir', 'rubyarchhdrdir')"
+_SHARED = ["-O2", "-g", "-shared", "-fPIC", "-Wl,--build-id"]
+# -g leaves a .debug_frame, which is never loaded. gdb goes by that, and so is a fair judge.
+_NO_TABLES = ["-fno-omit-frame-pointer", "-fno-asynchronous-unwind-tables", "-fno-unwind-tables"]
+
+
+def build_extension(ruby, folder):
+    """Leaves ext.so and libfp.so in `folder`, and returns the options that make `ruby` load them."""
+    gcc = tool("gcc")
+    tool("g++")
+    includes = _include_options(ruby.path)
+    pointers = [FIXTURES / "frame_pointers.c", "-o", folder / "libfp.so"]
+    subprocess.run([gcc, *_SHARED, *_NO_TABLES, *pointers], check=True)
+    sources = [FIXTURES / "ext.c", FIXTURES / "cxx.cc", "-o", folder / "ext.so"]
+    linking = [f"-L{folder}", "-lfp", "-Wl,-rpath,$ORIGIN"]
+    subprocess.run([gcc, *_SHARED, "-fomit-frame-pointer", *includes, *sources, *linking], check=True)
+    return ["--disable-gems", "-r", folder / "ext.so"]
+
+
+@cache
+def _include_options(ruby):
+    folders = subprocess.run(
+        [ruby, "-e", _HEADER_FOLDERS], capture_output=True, text=True
+    ).stdout.splitlines()
+    if not os.path.exists(f"{folders[0]}/ruby.h"):
+        missing("ruby-dev")
+    return [f"-I{folder}" for folder in folders]
