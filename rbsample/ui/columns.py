@@ -11,6 +11,7 @@ from rbsample.ui.paint import Line, Span, cut_end, cut_middle
 
 SHARE_WIDTH = 8
 _GAP = "  "
+_SHORTEST_GEM = 3  # letters worth showing
 _HOT, _WARM = 20, 5  # percent
 
 ORIGIN_STYLES = {
@@ -41,9 +42,9 @@ class Columns:
         names, places = map(max, zip((len("name"), len("place")), *widths, strict=True))
         return cls(2 * SHARE_WIDTH + 2 * len(_GAP) + names + places, whole_ns, names)
 
-    def headings(self, first: str = "% self", second: str = "% total") -> Line:
+    def headings(self, first: str = "% self", second: str = "% total", name: str = "name") -> Line:
         shares = first.rjust(SHARE_WIDTH) + second.rjust(SHARE_WIDTH)
-        return [(shares + _GAP + cut_end("name", self._name_width) + _GAP + "place", "bold")]
+        return [(shares + _GAP + cut_end(name, self._name_width) + _GAP + "place", "bold")]
 
     def row(self, frame: Frame, self_ns: int | None, total_ns: int, indent: str = "") -> Line:
         room = self._name_width - cell_len(indent)
@@ -54,11 +55,10 @@ class Columns:
             self._share(self_ns, warms=True),
             self._share(total_ns, warms=False),
             (_GAP + indent, "dim"),
-            # The ends tell most: `Active…Base#save`, `rack-2.2…/lint.rb:12`.
             (cut_middle(display_name(frame), room, room // 4), ORIGIN_STYLES[origin_of(frame)]),
         ]
         if where:
-            line.append((_GAP + cut_middle(where, self._place_width, self._place_width // 3), "dim"))
+            line.append((_GAP + _cut_place(where, self._place_width), "dim"))
         return line
 
     def _share(self, ns: int | None, warms: bool) -> Span:
@@ -67,3 +67,16 @@ class Columns:
         percent = 100 * ns / (self._whole_ns or 1)
         warmth = "bold red" if percent >= _HOT else "yellow" if percent >= _WARM else ""
         return f"{percent:{SHARE_WIDTH}.1f}", "dim" if not ns else warmth if warms else ""
+
+
+def _cut_place(where: str, width: int) -> str:
+    """Leaves out folders first, then the gem's name from its end, and the file's name last."""
+    first, *rest = where.split("/")
+    if cell_len(where) <= width or not rest:
+        return cut_middle(where, width, 0)
+    for skipped in range(1, len(rest)):
+        if cell_len(shorter := "/".join([first, "…", *rest[skipped:]])) <= width:
+            return cut_end(shorter, width)
+    room = width - cell_len(rest[-1]) - 1
+    shortest = f"{cut_end(first + '/…', room)}/{rest[-1]}" if room > _SHORTEST_GEM else rest[-1]
+    return cut_middle(shortest, width, 0)

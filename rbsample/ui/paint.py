@@ -30,7 +30,8 @@ class Painter:
                 width -= cell_len(text)
             if self.is_terminal and style_name:
                 style = Style.parse(style_name)
-                style = style.without_color if self._no_color else style
+                if self._no_color:
+                    style = style.without_color + Style(reverse=bool(style.bgcolor))
                 text = style.render(text, color_system=ColorSystem.STANDARD)
             painted.append(text)
         return "".join(painted)

@@ -80,5 +80,5 @@ class LiveSummary:
             heading = [(title, "")]
         else:
             columns = Columns(width, table.total_ns)
-            heading = filled([(f" rbsample: {title}", "")], width, "reverse cyan")
+            heading = filled([(f" rbsample: {title}", "")], width, "black on cyan")
         return [heading, columns.headings(), *(columns.row(r.frame, r.self_ns, r.total_ns) for r in rows)]

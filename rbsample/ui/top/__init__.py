@@ -1,0 +1,1 @@
+"""`rbsample top`: the full-screen view of a process or a recording."""

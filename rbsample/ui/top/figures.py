@@ -1,0 +1,83 @@
+"""The sums behind the screen, for one choice of samples. New samples are added, not all counted again."""
+
+from collections import Counter, deque
+from dataclasses import replace
+from typing import NamedTuple
+
+from rbsample.profile.calltree import CallTree
+from rbsample.profile.model import Profile
+from rbsample.profile.modes import Mode
+from rbsample.profile.names import line_of, method_of
+from rbsample.profile.samples import Runs
+from rbsample.profile.selection import Selection, Selector
+from rbsample.profile.tables import Grouping, Table
+from rbsample.profile.weights import Weights
+from rbsample.ui.top.history import Slice
+from rbsample.ui.top.states import Activity, activities
+
+
+class Choice(NamedTuple):
+    selection: Selection
+    by_line: bool = False
+    window_ns: int | None = None  # None for all time
+
+
+class _Counted(NamedTuple):
+    """What a slice added, kept so that just that can be taken back."""
+
+    piece: Slice
+    all_times: Counter[Activity]
+    chosen_times: Counter[Activity]
+
+
+class Figures:
+    def __init__(self, profile: Profile, choice: Choice, slices: list[Slice]) -> None:
+        self.profile = profile
+        self.choice = choice
+        selection = replace(
+            choice.selection, from_seconds=0, to_seconds=None
+        )  # the history has seen to those
+        self._selector = Selector(profile, selection)
+        self._threads = Selector(profile, Selection(Mode.WALL, selection.thread, selection.process))
+        self._window: deque[_Counted] = deque()
+
+        stacks, identity = self._selector.stacks, line_of if choice.by_line else method_of
+        self.length_ns = 0
+        self.table = Table(stacks, identity=identity)
+        self.weights = Weights(stacks)
+        self.grouping = Grouping(stacks, identity)
+        self.tree = CallTree(self.weights, identity)
+        self.all_times: Counter[Activity] = Counter()
+        self.chosen_times: Counter[Activity] = Counter()  # of the chosen threads, whatever else is chosen
+        for piece in slices:
+            self.add(piece)
+
+    def add(self, piece: Slice) -> None:
+        counted = _Counted(
+            Slice(piece.length_ns, self._selector.select(piece.runs).runs),
+            activities(self.profile, piece.runs),
+            activities(self.profile, self._threads.select(piece.runs).runs),
+        )
+        self._count(counted, 1)
+        if window_ns := self.choice.window_ns:
+            self._window.append(counted)
+            while self.length_ns - self._window[0].piece.length_ns >= window_ns:
+                self._count(self._window.popleft(), -1)
+
+    def selected(self, slices: list[Slice]) -> Profile:
+        """The profile of the chosen samples of `slices`."""
+        whole = Runs()
+        for piece in slices:
+            whole.extend(piece.runs)
+        return replace(self._selector.select(whole), duration_ns=self.length_ns)
+
+    def _count(self, counted: _Counted, sign: int) -> None:
+        self.length_ns += sign * counted.piece.length_ns
+        self.table.add(counted.piece.runs, sign)
+        self.weights.add(counted.piece.runs, sign)
+        if sign > 0:
+            self.all_times.update(counted.all_times)
+            self.chosen_times.update(counted.chosen_times)
+        else:
+            self.all_times -= counted.all_times
+            self.chosen_times -= counted.chosen_times

@@ -1,0 +1,95 @@
+"""The lines above the list: what is sampled, how well, how its threads fare, and what is chosen."""
+
+from rbsample.formats.wording import counted, has_times
+from rbsample.profile.model import LATE, TICKS, UNREADABLE_SAMPLES, Profile
+from rbsample.profile.selection import Selection
+from rbsample.profile.text import harmless
+from rbsample.ui.paint import Line, clock, cut_end, width_of
+from rbsample.ui.top.figures import Figures
+from rbsample.ui.top.states import shares
+
+_LABEL, _VALUE, _TROUBLE = "cyan", "bold", "bold red"
+
+
+def header(figures: Figures, source: str, status: str, span: str, width: int) -> list[Line]:
+    """`source` names a recording; `status` says why no samples come; `span` is the time that is shown."""
+    return [
+        _identity(figures.profile, source, status, width),
+        _health(figures),
+        _meters(figures, width),
+        _choices(figures, span),
+    ]
+
+
+def _identity(profile: Profile, source: str, status: str, width: int) -> Line:
+    processes = list(profile.processes.values())
+    versions = ", ".join(sorted({process.ruby_version for process in processes} - {""}))
+    left = [(" rbsample", "bold red"), *(_fact("Ruby", versions) if versions else [])]
+    if processes and processes[0].pid:
+        left += _fact("pid", str(processes[0].pid))
+    right = [(f" {status} ", "black on yellow")] if status else []
+    if has_times(profile):
+        right.append((f" {clock(profile.duration_ns)} ", _VALUE))
+    title = "  ".join(filter(None, (source, processes[0].command if processes else "")))
+    return [*left, (cut_end(f"  {title} ", width - width_of(left + right)), ""), *right]
+
+
+def _health(figures: Figures) -> Line:
+    profile, counters = figures.profile, figures.profile.counters
+    line: Line = []
+    if counters[TICKS] and profile.duration_ns:
+        achieved, asked = counters[TICKS] * 1e9 / profile.duration_ns, 1e9 / profile.header.period_ns
+        line += _fact("rate", f"{achieved:.{int(asked < 500)}f}/{asked:.5g} Hz")
+        for label, name in (("late", LATE), ("errors", UNREADABLE_SAMPLES)):
+            line += _fact(label, f"{counters[name]:,}", _TROUBLE if counters[name] else _VALUE)
+    line += _fact("samples", f"{figures.table.total_samples:,}")
+    threads = {activity.thread for activity in figures.all_times}
+    processes = {profile.threads[thread].process for thread in threads}
+    line += _fact("threads", f"{len(threads):,}")
+    if len(processes) > 1:
+        line.append((f" in {counted(len(processes), 'process', 'processes')}", ""))
+    return _flush_left(line)
+
+
+def _meters(figures: Figures, width: int) -> Line:
+    if figures.all_times and not figures.profile.counters[TICKS]:
+        return [(" This file does not tell GC or GVL time.", "dim")]
+    meters = (("GC", "red"), ("GVL held", "green"), ("GVL wait", "yellow"))
+    room = max(6, (width - sum(len(f" {label} [] ") for label, _ in meters)) // len(meters))
+    line: Line = []
+    for (label, colour), share in zip(meters, shares(figures.profile, figures.chosen_times), strict=True):
+        figure = f"{share:.1%}"
+        bar = ("|" * round(share * room)).ljust(room)[: room - len(figure)]
+        line += [(f" {label} ", _LABEL), ("[", _VALUE), (bar, colour), (f"{figure}] ", _VALUE)]
+    return line
+
+
+def _choices(figures: Figures, span: str) -> Line:
+    selection = figures.choice.selection
+    line = _fact("mode", selection.mode.value) + _fact("window", span)
+    line += _fact("by", "line" if figures.choice.by_line else "method")
+    for label, values in _narrowings(selection):
+        if values:
+            line += _fact(label, harmless(", ".join(values)), "bold yellow")
+    if selection.app_only:
+        line.append(("  app only", "bold yellow"))
+    return _flush_left(line)
+
+
+def _narrowings(selection: Selection) -> list[tuple[str, list[str]]]:
+    return [
+        ("process", list(map(str, selection.process))),
+        ("thread", [name.removeprefix("thread ") for name in selection.thread]),
+        ("tag", list(map("=".join, selection.where))),
+        ("focus", list(selection.focus)),
+        ("ignore", list(selection.ignore)),
+        ("hide", list(selection.hide)),
+    ]
+
+
+def _fact(label: str, value: str, style: str = _VALUE) -> Line:
+    return [(f"  {label} ", _LABEL), (value, style)]
+
+
+def _flush_left(line: Line) -> Line:
+    return [(line[0][0][1:], line[0][1]), *line[1:]]
