@@ -27,7 +27,8 @@ def diff_table(comparison: Comparison, names: tuple[str, str], rows: int) -> Ite
         return
     yield from _HEADINGS
     for method in methods[:rows]:
-        yield f"{_cells(method.own)} {_cells(method.total)} {_verdict(method):7}  {name_and_place(method.frame)}"
+        figures = f"{_cells(method.own)} {_cells(method.total)}"
+        yield f"{figures} {_verdict(method):7}  {name_and_place(method.frame)}"
     yield ""
     real = sum(method.own.is_real or method.total.is_real for method in methods)
     if real > rows:

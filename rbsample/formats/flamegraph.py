@@ -1,22 +1,18 @@
 """A flamegraph in SVG, with callers above what they call, coloured by whose code it is."""
 
-import zlib
 from collections import Counter
-from functools import cache
 from typing import BinaryIO
 
 from rbsample.formats.flame.drawing import Heading, Look, draw
-from rbsample.formats.palette import COLOURS, LABELS, blend
+from rbsample.formats.palette import COLOURS, LABELS, colour_of
 from rbsample.formats.registry import FormatOptions
 from rbsample.formats.wording import counted, duration, has_times, percent, start_time, title_of
 from rbsample.profile.calltree import CallTree, Node
-from rbsample.profile.frames import UNREADABLE, Frame
+from rbsample.profile.frames import UNREADABLE
 from rbsample.profile.model import Profile
 from rbsample.profile.names import line_of, method_of
-from rbsample.profile.origins import Origin, origin_of, source_of
+from rbsample.profile.origins import Origin, origin_of
 from rbsample.profile.weights import Weights
-
-_SHADES = 5
 
 
 def write(profile: Profile, out: BinaryIO, options: FormatOptions) -> None:
@@ -31,23 +27,10 @@ def write(profile: Profile, out: BinaryIO, options: FormatOptions) -> None:
         details = [amount("total", node.total_ns, node.total_samples)]
         if node.self_samples:
             details.append(amount("self", node.self_ns, node.self_samples))
-        return Look(_colour(node.frame), details)
+        return Look(colour_of(node.frame), details)
 
     tree = CallTree(weights, line_of if options.lines else method_of)
     draw(out, tree, look, _heading(profile, weights, options), options.min_width)
-
-
-def _colour(frame: Frame) -> str:
-    """Its origin's colour, in a shade that one library keeps throughout, so that its layers stand out."""
-    origin = origin_of(frame)
-    if origin in (Origin.GC, Origin.MARKER, Origin.GROUP):
-        return COLOURS[origin]
-    return _shade(origin, zlib.crc32((source_of(frame.path).library or frame.name).encode()) % _SHADES)
-
-
-@cache
-def _shade(origin: Origin, shade: int) -> str:
-    return blend(COLOURS[origin], "#ffffff", 0.08 * shade)
 
 
 def _heading(profile: Profile, weights: Weights, options: FormatOptions) -> Heading:

@@ -12,8 +12,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
-from rbsample.formats.flamegraph import _colour as colour_of
-from rbsample.formats.palette import COLOURS, LABELS
+from rbsample.formats.palette import COLOURS, LABELS, colour_of
 from rbsample.formats.registry import FormatOptions
 from rbsample.formats.wording import duration, has_times, start_time, title_of
 from rbsample.profile.frames import Frame, Kind

@@ -1,6 +1,12 @@
 """The colour and the label of each origin of code. Dark text is legible on all of the colours."""
 
-from rbsample.profile.origins import Origin
+import zlib
+from functools import cache
+
+from rbsample.profile.frames import Frame
+from rbsample.profile.origins import Origin, origin_of, source_of
+
+_SHADES = 5
 
 COLOURS = {
     Origin.APP: "#f9a65a",
@@ -23,6 +29,19 @@ LABELS = {
     Origin.MARKER: "unknown",
     Origin.GROUP: "group",
 }
+
+
+def colour_of(frame: Frame) -> str:
+    """Its origin's colour, in a shade that one library keeps throughout, so that its layers stand out."""
+    origin = origin_of(frame)
+    if origin in (Origin.GC, Origin.MARKER, Origin.GROUP):
+        return COLOURS[origin]
+    return _shade(origin, zlib.crc32((source_of(frame.path).library or frame.name).encode()) % _SHADES)
+
+
+@cache
+def _shade(origin: Origin, shade: int) -> str:
+    return blend(COLOURS[origin], "#ffffff", 0.08 * shade)
 
 
 def blend(colour: str, other: str, share: float) -> str:

@@ -116,8 +116,12 @@ class _Encoder:
         return tuple(sorted(pair for pair in labels.items() if pair[1]))
 
     def _encode_labels(self, labels: Labels) -> bytes:
-        strings = self._strings
-        return b"".join(sized(_SAMPLE_LABEL, numbers(strings[key], strings[value])) for key, value in labels)
+        encoded = b""
+        for key, value in labels:
+            # pprof takes `-tagfocus pid=12` for a range of numbers, and would find no such string.
+            text, amount = (0, int(value)) if key == "pid" else (self._strings[value], 0)
+            encoded += sized(_SAMPLE_LABEL, numbers(self._strings[key], text, amount))
+        return encoded
 
     def _code(self) -> Iterator[bytes]:
         """The locations, and the functions and mappings that they refer to."""

@@ -29,7 +29,7 @@ def percent(part: float, whole: float) -> str:
 
 def duration(ns: int) -> str:
     seconds = ns / 1e9
-    if seconds < 1:
+    if seconds < 0.9995:
         return f"{seconds * 1000:.3g} ms"
     if seconds < 600:
         return f"{seconds:.3g} s"

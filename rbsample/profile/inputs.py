@@ -8,7 +8,7 @@ from rbsample.profile.foreign.collapsed import read_collapsed
 from rbsample.profile.foreign.rbspy import is_rbspy, read_rbspy
 from rbsample.profile.model import Batch
 from rbsample.profile.recording import is_recording, read_recording
-from rbsample.profile.streams import GZIP_MAGIC, Stream, as_utf8, inflate
+from rbsample.profile.streams import GZIP_MAGIC, Inflater, Stream, as_utf8
 
 _READABLE = "rbsample reads its own raw recordings (record --raw-file), rbspy's, and collapsed stacks."
 _OTHER_KINDS = (
@@ -24,7 +24,7 @@ def read_batches(chunks: Iterable[bytes]) -> Iterator[Batch]:
     """The batches in a file's bytes. Raises CutShort after the last whole one of an unfinished file."""
     stream = Stream(chunks)
     if stream.peek(2) == GZIP_MAGIC:
-        stream = Stream(inflate(stream))
+        stream = Stream(Inflater(stream).all_members())
     if is_recording(stream):
         return read_recording(stream)
     stream = as_utf8(stream)

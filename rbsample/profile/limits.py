@@ -30,6 +30,6 @@ SAMPLES = Limit((1 << 32) - 1, "samples of one stack")
 TIME = Limit(1 << 61, "nanoseconds")
 DECOMPRESSED = Limit(256 << 30, "bytes when decompressed")
 
-# A profile of one unchanging stack deflates by up to 300 times; only runs of a few bytes reach 1000.
+# A profile of one unchanging stack deflates by up to 350 times; only repeats of a few bytes reach 1000.
 EXPANSION = Limit(400, "bytes decompressed for each one stored")
-EXPANSION_GRACE = 16 << 20
+EXPANSION_GRACE = 16 << 20  # bytes that may come out before that counts

@@ -35,7 +35,7 @@ def load(
 
     Without `keep_times`, equal runs are summed, so that memory does not grow with the length of a recording.
     """
-    names = list(map(os.fspath, paths))
+    names = [os.fspath(path) for path in paths]
     if names.count(STANDARD_INPUT) > 1:
         raise UsageError("standard input can be read only once")
     files, loader = _Files(names, progress), _Loader(selection, keep_times)
@@ -139,8 +139,8 @@ class _Loader:
         for profile in (whole, part):
             limits.FRAMES.check(len(profile.stacks.frames))
             limits.STACKS.check(len(profile.stacks))
-            tables = (profile.threads, profile.processes, profile.labels, profile.counters)
-            limits.THREADS.check(max(map(len, tables)))
+            for table in (profile.threads, profile.processes, profile.labels, profile.counters):
+                limits.THREADS.check(len(table))
 
 
 def _runs_of(store: Runs | RunTotals) -> Runs:

@@ -29,6 +29,7 @@ class Source(NamedTuple):
 
 _GEM = re.compile(r".*(?:^|/)gems/(([^/]+?)-(?:\d+(?:\.[^/]*)?|[0-9a-f]{12}))/(.+)")
 _EXTENSION = re.compile(r".*/extensions/[^/]+/[^/]+/(([^/]+?)-\d[^/]*)/(.+)")
+_GEMSPEC = re.compile(r".*/(specifications/(?:default/)?[^/]+\.gemspec)$")
 _SYSTEM_GEM = re.compile(r".*/(?:vendor|site)_ruby/(?:\d+\.\d+\.\d[^/]*/)?(([^/.]+).*)")
 _STDLIB = re.compile(
     r".*/(?:lib(?:64)?/(?:[^/]+-linux-\w+/)?ruby/\d+\.\d+\.\d[^/]*|usr/share/ruby)/(([^/.]+).*)"
@@ -82,6 +83,8 @@ def source_of(path: str) -> Source:
 def _source_of_file(path: str) -> Source:
     if found := _GEM.match(path) or _EXTENSION.match(path):
         return Source(Origin.GEM, found[2], f"{found[1]}/{found[3]}")
+    if found := _GEMSPEC.match(path):
+        return Source(Origin.STDLIB, "rubygems", found[1])
     if found := _SYSTEM_GEM.match(path):
         return Source(Origin.STDLIB if found[2] == "rubygems" else Origin.GEM, found[2], found[1])
     if found := _STDLIB.match(path):

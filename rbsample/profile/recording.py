@@ -11,7 +11,7 @@ from typing import BinaryIO
 from rbsample.errors import RecordingError
 from rbsample.profile.batch_coding import Decoder, encode
 from rbsample.profile.model import Batch
-from rbsample.profile.streams import GZIP_WINDOW, CutShort, Stream, damaged, inflate_member
+from rbsample.profile.streams import GZIP_WINDOW, CutShort, Inflater, Stream, damaged
 
 MAGIC = b"rbsample "
 VERSION = 1
@@ -46,9 +46,10 @@ def is_recording(stream: Stream) -> bool:
 
 def read_recording(stream: Stream) -> Iterator[Batch]:
     """The batches of a recording, or of several joined with `cat`. The first of each has a header."""
+    inflater = Inflater(stream)
     while not stream.at_end():
         _take_first_line(stream)
-        content, decoder = Stream(inflate_member(stream)), Decoder()
+        content, decoder = Stream(inflater.member()), Decoder()
         number = 0
         while not content.at_end():
             number += 1

@@ -53,33 +53,54 @@ class Stream:
             yield self.take(len(self._ahead))
 
 
-def inflate_member(stream: Stream) -> Iterator[bytes]:
-    """The content of the gzip member that comes next in `stream`."""
-    inflater = zlib.decompressobj(GZIP_WINDOW)
-    stored = made = 0
-    for chunk in stream:
-        stored += len(chunk)
-        while True:
-            try:
-                data = inflater.decompress(chunk, CHUNK_SIZE)
-            except zlib.error as error:
-                raise damaged(f"it does not decompress ({str(error).rpartition(': ')[2]})") from None
-            chunk = inflater.unconsumed_tail
-            made += len(data)
-            limits.DECOMPRESSED.check(made)
-            limits.EXPANSION.check((made - limits.EXPANSION_GRACE) // max(1, stored - len(chunk)))
-            yield data
-            if inflater.eof:
-                stream.put_back(inflater.unused_data)
-                return
-            if not chunk and len(data) < CHUNK_SIZE:
-                break
-    raise CutShort
+class Inflater:
+    """Decompresses the gzip members of one file, and refuses a bomb."""
 
+    def __init__(self, stream: Stream) -> None:
+        self._stream = stream
+        self._stored = self._made = 0
 
-def inflate(stream: Stream) -> Iterator[bytes]:
-    while not stream.at_end():
-        yield from inflate_member(stream)
+    def all_members(self) -> Iterator[bytes]:
+        while not self._stream.at_end():
+            yield from self.member()
+
+    def member(self) -> Iterator[bytes]:
+        """The content of the member that comes next."""
+        # Parsing is far slower than inflating, so what looks like a bomb is held back until we know.
+        held: list[bytes] = []
+        try:
+            for data in self._inflate():
+                held.append(data)
+                self._made += len(data)
+                limits.DECOMPRESSED.check(self._made)
+                expansion = self._made // max(1, self._stored)
+                if expansion <= limits.EXPANSION.most:
+                    yield from held
+                    held.clear()
+                elif self._made > limits.EXPANSION_GRACE:
+                    raise RecordingError(limits.EXPANSION.excess, "If you trust it, decompress it first.")
+        except CutShort:
+            yield from held
+            raise
+        yield from held
+
+    def _inflate(self) -> Iterator[bytes]:
+        inflater = zlib.decompressobj(GZIP_WINDOW)
+        for chunk in self._stream:
+            data = b""
+            while chunk or len(data) == CHUNK_SIZE:
+                try:
+                    data = inflater.decompress(chunk, CHUNK_SIZE)
+                except zlib.error as error:
+                    raise damaged(f"it does not decompress ({str(error).rpartition(': ')[2]})") from None
+                rest = inflater.unused_data if inflater.eof else inflater.unconsumed_tail
+                self._stored += len(chunk) - len(rest)
+                chunk = rest
+                yield data
+                if inflater.eof:
+                    self._stream.put_back(rest)
+                    return
+        raise CutShort
 
 
 def as_utf8(stream: Stream) -> Stream:

@@ -2,6 +2,7 @@
 
 import re
 import sys
+from codecs import BOM_UTF8
 from collections.abc import Iterator
 
 from rbsample.profile import limits
@@ -28,8 +29,8 @@ def read_collapsed(stream: Stream) -> Iterator[Batch]:
     thread = builder.thread()
 
     def read(line: bytes) -> None:
-        line = line.strip()
-        if line.startswith(b"# ") or line == b"#":
+        line = line.removeprefix(BOM_UTF8).rstrip()  # files that were joined have one each
+        if line.startswith(b"# ") or line in (b"#", b""):
             return
         stack, samples = _split(line)
         if samples:
@@ -45,7 +46,7 @@ def _split(line: bytes) -> tuple[bytes, int]:
     *before, last = line.rsplit(None, 1)
     stack = before[0].strip(b";") if before else b""
     found = _COUNT.fullmatch(last)
-    if found is None:
+    if found is None or last == line:  # rbspy does write an empty stack, but with its space
         raise ValueError(f"expected frames, a space and a whole number, but it ends in {_end_of(line)}")
     if before and len(words := stack[-_SHOWN:].split()) > 1 and _NUMBER.fullmatch(words[-1]):
         raise ValueError(f"expected one count, but it ends in two numbers: {_end_of(line)}")
