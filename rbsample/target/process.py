@@ -123,7 +123,7 @@ class LiveProcess(Target):
 
     def host_tid(self, tid: int) -> int | None:
         if self._shares_pid_namespace:
-            return tid
+            return tid if os.path.exists(f"{self._folder}/task/{tid}") else None
         known = self._inner_tids
         self._inner_tids = {task: known.get(task) or self._inner_tid(task) for task in self.task_ids()}
         return next((task for task, inner in self._inner_tids.items() if inner == tid > 0), None)
