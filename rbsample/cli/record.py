@@ -77,6 +77,6 @@ def add_parser(subparsers: Any) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from rbsample.cli.record_plan import plan_from
-    from rbsample.cli.record_run import record
+    from rbsample.cli.record_run import Recording
 
-    return record(args, plan_from(args, UPLOAD_PERIOD_SECONDS))
+    return Recording(args, plan_from(args, UPLOAD_PERIOD_SECONDS)).run()

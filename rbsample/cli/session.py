@@ -10,11 +10,12 @@ from typing import IO
 
 from rbsample.cli.messages import say, warn
 from rbsample.cli.sampling_options import check_target
-from rbsample.errors import RbsampleError
+from rbsample.errors import AttachError, RbsampleError
 from rbsample.sampling.command import SIGNAL_STATUS, Command, CommandError
 from rbsample.sampling.sampler import Sampler, SamplerOptions
 
 _ECHO_SECONDS = 0.25  # sudo and timeout can deliver one signal twice
+_MOMENT_SECONDS = 0.2
 _GRACE_SECONDS = 2.0
 
 
@@ -34,12 +35,12 @@ class Session:
         self._stop_sampler()
         if self.command is None:
             return 0
-        if (status := self.command.wait(0.2)) is not None:
+        if (status := self.command.wait(_MOMENT_SECONDS)) is not None:
             return status
         if self._command_is_ours_to_wait_for():
             say(f"Waiting for the command (pid {self.command.pid}) to end.")
         while self._command_is_ours_to_wait_for():
-            if (status := self.command.wait(0.2)) is not None:
+            if (status := self.command.wait(_MOMENT_SECONDS)) is not None:
                 return status
         if (status := self.command.wait(_GRACE_SECONDS)) is not None:
             return status
@@ -77,7 +78,7 @@ def start_session(
     session = Session(command.pid if command else args.pid, command)
     with _handling_signals(session):
         try:
-            with Sampler(session.pid, _options(args, rotate), warn) as sampler:
+            with _attach(session, _options(args, rotate)) as sampler:
                 session.sampler = sampler
                 if session.stop_signal:
                     sampler.stop()
@@ -87,6 +88,15 @@ def start_session(
                 raise
             warn(error)  # now, because the command may run on for long
             raise SystemExit(session.exit_status() or 1) from None
+
+
+def _attach(session: Session, options: SamplerOptions) -> Sampler:
+    try:
+        return Sampler(session.pid, options, warn)
+    except AttachError:
+        if session.command and session.command.wait(_MOMENT_SECONDS) is not None:
+            raise AttachError("The command ended before it was seen running Ruby.") from None
+        raise
 
 
 def _options(args: argparse.Namespace, rotate: float | None) -> SamplerOptions:

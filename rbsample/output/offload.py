@@ -10,10 +10,16 @@ from rbsample.errors import OutputError, RbsampleError
 
 Result = TypeVar("Result")
 
-# Isolated mode keeps the current folder off the import path; the child takes ours instead.
-_CHILD = (
-    f"import pickle, sys; sys.path[:] = pickle.load(sys.stdin.buffer); import {__name__} as m; m._serve()"
-)
+# It is to finish even when the whole service is told to stop. Isolated mode keeps the current folder off
+# its import path, and it takes ours instead.
+_CHILD = f"""
+import signal
+signal.pthread_sigmask(signal.SIG_BLOCK, (signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGUSR1))
+import pickle, sys
+sys.path[:] = pickle.load(sys.stdin.buffer)
+from {__name__} import _serve
+_serve()
+"""
 
 
 def in_own_process(function: Callable[[], Result], descriptors: Sequence[int] = ()) -> Result:

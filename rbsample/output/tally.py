@@ -14,15 +14,17 @@ class Tally:
         self._earlier_ns = 0
         self._period_ns = 0
 
-    def add(self, batch: Batch) -> None:
+    def add(self, batch: Batch) -> list[str]:
+        """Gives those of its notes that are new."""
         if batch.header is not None:
             self._earlier_ns += self._period_ns
             self._period_ns = 0
         self._period_ns = max(self._period_ns, batch.end_ns)
         self.counters.update(batch.counters)
-        for note in batch.notes:
-            if note not in self.notes and len(self.notes) < _MAX_NOTES:
-                self.notes.append(note)
+        new = [note for note in dict.fromkeys(batch.notes) if note not in self.notes]
+        del new[_MAX_NOTES - len(self.notes) :]
+        self.notes += new
+        return new
 
     @property
     def seconds(self) -> float:

@@ -22,12 +22,12 @@ class CommandError(RbsampleError):
 
 
 class Command:
-    """Runs with our own input and output, or else with no input and all of its output sent to `output`."""
+    """Has our input and output. Given `output`, it writes there instead and does not read the terminal."""
 
     def __init__(self, words: Sequence[str], drop_root: bool = True, output: IO[bytes] | None = None) -> None:
         options: dict[str, Any] = {"env": _original_environment(), "close_fds": False}
         if output is not None:
-            options.update(stdin=subprocess.DEVNULL, stdout=output, stderr=output)
+            options.update(stdin=subprocess.DEVNULL if os.isatty(0) else None, stdout=output, stderr=output)
         if drop_root and (user := calling_user()):
             options.update(_as_user(user, options["env"]))
         try:

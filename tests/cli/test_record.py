@@ -1,7 +1,9 @@
+import base64
 import os
 import re
 import signal
 import subprocess
+import zlib
 from xml.etree import ElementTree
 
 import pytest
@@ -73,11 +75,8 @@ def test_html_shows_the_source_of_a_command_that_has_exited(ruby, tmp_path):
     (tmp_path / "job.rb").write_text("def nap\n  sleep 0.3 # remarkable\nend\nnap\n")
     done = rbsample("record", "-f", "out.html", "--", ruby.path, "--disable-gems", "job.rb")
     assert done.returncode == 0, done.stderr
-    assert "remarkable" in page_data(tmp_path / "out.html")
-
-
-def page_data(path):
-    return path.read_text()
+    packed = re.search('<script id="profile".*?>(.*?)<', (tmp_path / "out.html").read_text())[1]
+    assert b"remarkable" in zlib.decompress(base64.b64decode(packed))
 
 
 def test_the_recording_can_be_piped_or_thrown_away(target, tmp_path):

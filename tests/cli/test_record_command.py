@@ -59,7 +59,7 @@ def test_a_wrapper_may_exec_ruby_later(record, ruby, tmp_path):
     [
         (["no-such-command"], 127, "no such command"),
         (["/dev/null"], 126, "Permission denied"),
-        (["sh", "-c", "exit 5"], 5, "Ruby"),
+        (["sh", "-c", "sleep 0.7; exit 5"], 5, "Ruby"),
         (["true"], 1, "Ruby"),
     ],
 )
@@ -67,7 +67,7 @@ def test_a_command_that_gives_no_profile_fails(record, tmp_path, command, status
     done = record(*command)
     assert done.returncode == status
     assert message in done.stderr
-    assert not (tmp_path / "out.collapsed").exists()
+    assert list(tmp_path.iterdir()) == []
 
 
 def test_a_duration_writes_the_output_and_then_waits_for_it(start, ruby, tmp_path):

@@ -1,0 +1,104 @@
+"""Reading a running process."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from dataclasses import replace
+
+from rbsample.api.recording import Recording, mode_named, samples_of
+from rbsample.api.values import Sample, Thread, public_frame
+from rbsample.errors import UsageError
+from rbsample.output.sources import LiveFiles
+from rbsample.profile.model import Batch, Profile
+from rbsample.profile.samples import Runs
+from rbsample.sampling import sampler
+from rbsample.sampling.limits import MAX_RATE, MIN_RATE
+from rbsample.sampling.snapshot import snapshot_process
+
+
+class Sampler:
+    """Samples a process from a thread of its own, inside a `with` block. It comes from `attach`."""
+
+    def __init__(self, _pid: int, _options: sampler.SamplerOptions) -> None:
+        self._sampler = sampler.Sampler(_pid, _options)
+        self._running = ExitStack()
+        self._has_started = False
+        self._profile = Profile()
+        self._files = LiveFiles()
+        self._files.hold(_pid)
+
+    def __enter__(self) -> "Sampler":
+        if self._has_started:
+            raise UsageError("this sampler has been used", "Call attach() again.")
+        self._running.enter_context(self._sampler)
+        self._has_started = True
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._running.close()
+
+    def samples(self, mode: str = "active") -> Iterator[Sample]:
+        """Samples as they come, up to a second late, until sampling ends. They are not kept."""
+        wanted = mode_named(mode)
+        for batch in self._batches():
+            self._profile.add(replace(batch, runs=Runs()))
+            yield from samples_of(self._profile, batch.runs, wanted)
+
+    def record(self) -> Recording:
+        """Wait until sampling ends, and give all that `samples` has not taken."""
+        for batch in self._batches():
+            self._profile.add(batch)
+            for process in batch.processes.values():
+                self._files.hold(process.pid)
+        return Recording(self._profile, self._files)
+
+    def stop(self) -> None:
+        """End sampling, from any thread or a signal handler. What was sampled can still be read."""
+        self._sampler.stop()
+
+    def _batches(self) -> Iterator[Batch]:
+        if not self._has_started:
+            raise UsageError("sampling has not started", "Write: with rbsample.attach(pid) as sampler:")
+        return iter(self._sampler)
+
+
+def attach(
+    pid: int,
+    *,
+    rate: float = 99,
+    duration: float | None = None,
+    subprocesses: bool = False,
+    tags: Iterable[str] = (),
+    native: bool = False,
+    force_version: str | None = None,
+) -> Sampler:
+    """Find the Ruby in process `pid`. The options are those of `rbsample record`.
+
+    Sampling begins with the `with` block. It ends with the block, `duration`, `stop` or the process.
+    """
+    if not MIN_RATE <= rate <= MAX_RATE:
+        raise UsageError(f"the rate must be from {MIN_RATE:g} to {MAX_RATE:g}, not {rate}")
+    if duration is not None and not 0 < duration < float("inf"):
+        raise UsageError(f"the duration must be a positive number of seconds, not {duration}")
+    options = sampler.SamplerOptions(
+        rate=rate,
+        duration=duration,
+        subprocesses=subprocesses,
+        tags=(tags,) if isinstance(tags, str) else tuple(tags),
+        force_version=force_version,
+        native=native,
+    )
+    return Sampler(pid, options)
+
+
+def snapshot(pid: int, *, force_version: str | None = None) -> list[Thread]:
+    """What each thread of process `pid` is doing now. The main thread is first."""
+    return [
+        Thread(
+            pid=pid,
+            tid=thread.tid,
+            name=thread.name,
+            state=thread.state.value,
+            frames=tuple(map(public_frame, reversed(thread.frames))),
+        )
+        for thread in snapshot_process(pid, force_version).threads
+    ]

@@ -1,0 +1,97 @@
+"""Samples that have been taken."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cache, lru_cache
+
+from rbsample.api.values import Frame, Sample, Thread, public_frame
+from rbsample.errors import UsageError
+from rbsample.formats.registry import DEFAULT_FORMAT, FormatOptions, format_named, format_of_path
+from rbsample.output.files import replacing
+from rbsample.output.sources import FilesOf, RecordedFiles, add_sources
+from rbsample.profile import loading
+from rbsample.profile.model import LATE, UNREADABLE_SAMPLES, Profile
+from rbsample.profile.modes import Mode
+from rbsample.profile.samples import Runs, state_of
+from rbsample.profile.selection import Selection, select
+
+
+class Recording:
+    """A profile in memory, with every thread at every tick. It comes from `load` or `Sampler.record`."""
+
+    def __init__(self, _profile: Profile, _files_of: FilesOf) -> None:
+        self._profile = _profile
+        self._files_of = _files_of
+
+    @property
+    def duration(self) -> float:
+        """Its length in seconds."""
+        return self._profile.duration_ns / 1e9
+
+    @property
+    def late(self) -> int:
+        """How many ticks were missed. The durations of the samples make up for them."""
+        return self._profile.counters[LATE]
+
+    @property
+    def unreadable(self) -> int:
+        """How many samples have the frame "(unreadable)" in place of a stack."""
+        return self._profile.counters[UNREADABLE_SAMPLES]
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What the command line would have told the user, such as that the file was cut short."""
+        return tuple(self._profile.notes)
+
+    def samples(self, mode: str = "active") -> Iterator[Sample]:
+        """Those that count in `mode`: "active", "wall", "cpu" or "gvl". Each thread's are in time order."""
+        return samples_of(self._profile, self._profile.runs, mode_named(mode))
+
+    def write(self, path: str | os.PathLike[str], format: str | None = None, mode: str = "active") -> None:
+        """Write it as `rbsample report` would: in the format that is named, or that `path` suggests."""
+        chosen = format_named(format) if format else format_of_path(os.fspath(path)) or DEFAULT_FORMAT
+        selection = Selection(mode=mode_named(mode))
+        profile = replace(select(self._profile, chosen.selection(selection)), sources={})
+        if chosen.needs_sources:
+            add_sources(profile, self._files_of)
+        with replacing(path) as out:
+            chosen.write(profile, out, FormatOptions(mode=selection.mode))
+
+
+def load(path: str | os.PathLike[str], *more: str | os.PathLike[str]) -> Recording:
+    """Read raw recordings, rbspy's raw files or collapsed stacks. Several are joined end to end."""
+    return Recording(loading.load([path, *more]), RecordedFiles())
+
+
+def mode_named(name: str) -> Mode:
+    try:
+        return Mode(name)
+    except ValueError:
+        choices = ", ".join(mode.value for mode in Mode)
+        raise UsageError(f"there is no mode {name!r}", f"Choose one of: {choices}.") from None
+
+
+def samples_of(profile: Profile, runs: Runs, mode: Mode) -> Iterator[Sample]:
+    frame_of = cache(public_frame)
+
+    @lru_cache(maxsize=4096)
+    def frames_of(stack: int) -> tuple[Frame, ...]:
+        return tuple(map(frame_of, reversed(profile.stacks.frames_of(stack))))
+
+    for run in runs:
+        if mode.admits(run.status):
+            thread = profile.threads[run.thread]
+            yield Sample(
+                thread=Thread(
+                    pid=profile.processes[thread.process].pid,
+                    tid=thread.tid,
+                    name=thread.name,
+                    state=state_of(run.status).value,
+                    frames=frames_of(run.stack),
+                ),
+                start=run.start_ns / 1e9,
+                duration=run.duration_ns / 1e9,
+                count=run.samples,
+                tags=dict(profile.labels[run.labels]),
+            )
