@@ -9,10 +9,12 @@ from rbsample.formats.registry import FormatOptions
 from rbsample.formats.wording import counted, duration, has_times, percent, start_time, title_of
 from rbsample.profile.calltree import CallTree, Node
 from rbsample.profile.frames import UNREADABLE
-from rbsample.profile.model import Profile
+from rbsample.profile.model import LATE, TICKS, Profile
 from rbsample.profile.names import line_of, method_of
 from rbsample.profile.origins import Origin, origin_of
 from rbsample.profile.weights import Weights
+
+_TOLERABLY_LATE = 0.05
 
 
 def write(profile: Profile, out: BinaryIO, options: FormatOptions) -> None:
@@ -59,7 +61,7 @@ def _facts(profile: Profile, samples: int, options: FormatOptions) -> list[str]:
     facts = [counted(samples, "sample")]
     if not has_times(profile):
         return facts
-    facts[0] += f" in {duration(profile.duration_ns)} at {1e9 / profile.header.period_ns:.4g} Hz"
+    facts[0] += f" in {duration(profile.duration_ns)} at {_rate(profile)}"
     threads = set(profile.runs.threads)
     processes = [profile.processes[key] for key in {profile.threads[thread].process for thread in threads}]
     versions = sorted({process.ruby_version for process in processes} - {""})
@@ -71,3 +73,11 @@ def _facts(profile: Profile, samples: int, options: FormatOptions) -> list[str]:
         start_time(profile),
     ]
     return list(filter(None, facts))
+
+
+def _rate(profile: Profile) -> str:
+    """The rate asked for, after the one achieved if that fell well short."""
+    asked, ticks, late = 1e9 / profile.header.period_ns, profile.counters[TICKS], profile.counters[LATE]
+    if late <= _TOLERABLY_LATE * (ticks + late):
+        return f"{asked:.5g} Hz"
+    return f"{asked * ticks / (ticks + late):.0f} Hz of {asked:.5g}"

@@ -1,12 +1,12 @@
 """The little of Protocol Buffers' encoding that pprof needs."""
 
+from functools import lru_cache
+
 _VARINT, _SIZED = 0, 2
-_ONE_BYTE = [bytes([value]) for value in range(0x80)]
 
 
+@lru_cache(maxsize=1 << 12)
 def varint(value: int) -> bytes:
-    if 0 <= value < 0x80:
-        return _ONE_BYTE[value]
     value &= (1 << 64) - 1
     encoded = bytearray()
     while value >= 0x80:

@@ -23,6 +23,8 @@ STANDARD_INPUT = "-"
 Progress = Callable[[int, int | None], None]  # bytes read, and of how many if that is known
 
 _MAX_NOTES = 100
+_RUNS_AT_ONCE = 4000
+_BATCHES_AT_ONCE = 100
 
 
 def load(
@@ -93,7 +95,7 @@ class _Loader:
         self._runs = self._new_store()
         self._part: Profile | None = None
         self._part_runs = self._new_store()
-        self._total_ns = self._text_size = 0
+        self._total_ns = self._text_size = self._unsettled = 0
 
     def add(self, batch: Batch) -> None:
         if batch.header is not None or self._part is None:
@@ -101,13 +103,21 @@ class _Loader:
             self._part = Profile()
         if UNTIMED in batch.counters and self._selection.span_ns != EVERYTHING.span_ns:
             raise RecordingError("collapsed stacks have no times for --from and --to to choose by")
-        runs, batch.runs = batch.runs, Runs()
         part = self._part
         part.add(batch)
+        if batch.frames or batch.labels:
+            self._text_size += sum(len(frame.name) + len(frame.path) for frame in batch.frames)
+            self._text_size += sum(len(key) + len(value) for tags in batch.labels for key, value in tags)
+            limits.TEXT.check(self._text_size)
+        # A batch has some dozens of runs, and they are far cheaper to deal with by the thousand.
+        self._unsettled += 1
+        if len(part.runs) >= _RUNS_AT_ONCE or self._unsettled >= _BATCHES_AT_ONCE:
+            self._settle(part)
+
+    def _settle(self, part: Profile) -> None:
+        runs, part.runs, self._unsettled = part.runs, Runs(), 0
         part.notes = list(dict.fromkeys(part.notes))[:_MAX_NOTES]
         self._total_ns += sum(runs.durations)
-        self._text_size += sum(len(frame.name) + len(frame.path) for frame in batch.frames)
-        self._text_size += sum(len(key) + len(value) for tags in batch.labels for key, value in tags)
         self._check_limits(part)
         runs = kept(runs, self._selection.mode.mask(runs))
         shift(runs, self._merger.profile.duration_ns)
@@ -117,6 +127,7 @@ class _Loader:
         part, self._part = self._part, None
         if part is None:
             return
+        self._settle(part)
         part.runs = _runs_of(self._part_runs)
         runs = self._merger.absorb(part)
         if self._merger.profile is part:  # the first part keeps its ids
@@ -134,7 +145,6 @@ class _Loader:
     def _check_limits(self, part: Profile) -> None:
         whole = self._merger.profile
         limits.TIME.check(max(self._total_ns, whole.duration_ns + part.duration_ns))
-        limits.TEXT.check(self._text_size)
         limits.RUNS.check(len(_runs_of(self._runs)) + len(_runs_of(self._part_runs)))
         for profile in (whole, part):
             limits.FRAMES.check(len(profile.stacks.frames))

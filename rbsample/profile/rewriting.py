@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from rbsample.profile.frames import Frame, Kind
+from rbsample.profile.frames import UNREADABLE, Frame, Kind
 from rbsample.profile.names import display_name, file_of
 from rbsample.profile.origins import Origin, library_frame, origin_of, source_of
 from rbsample.profile.stacks import EMPTY_STACK, Stacks
@@ -81,7 +81,7 @@ class Rewriter:
         return self.stacks.push(stack, frame)
 
     def _copy_frame(self, frame: Frame) -> int | None:
-        if frame.kind is not Kind.MARKER and self._hide.matches(frame):
+        if frame != UNREADABLE and self._hide.matches(frame):
             return None
         origin = origin_of(frame)
         if not self._app_only or origin not in (Origin.GEM, Origin.STDLIB, Origin.C, Origin.NATIVE):

@@ -13,9 +13,9 @@ def kept(runs: Runs, mask: Sequence[int]) -> Runs:
     result = Runs()
     if all(mask):
         result.extend(runs)
-    else:
+    elif any(mask):
         for column, values in zip(result.columns, runs.columns, strict=True):
-            column.extend(compress(values, mask))
+            column.fromlist(list(compress(values, mask)))
     return result
 
 
@@ -62,19 +62,21 @@ class RunTotals:
         self._rows: dict[int, int] = {}
 
     def extend(self, runs: Runs) -> None:
-        rows = self._rows
-        durations, counts = self.runs.durations, self.runs.samples
-        is_new = bytearray(len(runs))
-        repeats = []
+        rows, known = self._rows, len(self._rows)
+        find = rows.setdefault
         keys = zip(runs.threads, runs.stacks, runs.statuses, runs.labels, strict=True)
-        for index, (thread, stack, status, labels) in enumerate(keys):
-            size = len(rows)
-            row = rows.setdefault(((labels << 32 | thread) << 8 | status) << 32 | stack, size)
-            if row == size:
+        found = [
+            find(((labels << 32 | thread) << 8 | status) << 32 | stack, len(rows))
+            for thread, stack, status, labels in keys
+        ]
+        is_new = bytearray(len(runs))
+        for index, row in enumerate(found):
+            if row == known:
                 is_new[index] = 1
-            else:
-                repeats.append((row, index))
+                known += 1
         self.runs.extend(kept(runs, is_new))
-        for row, index in repeats:
-            durations[row] += runs.durations[index]
-            counts[row] += runs.samples[index]
+        durations, counts = self.runs.durations, self.runs.samples
+        for row, skip, ns, samples in zip(found, is_new, runs.durations, runs.samples, strict=True):
+            if not skip:
+                durations[row] += ns
+                counts[row] += samples

@@ -67,6 +67,12 @@ def test_the_heading_gives_counts_and_what_was_unreadable(show):
     assert "app 50.0%" in page.text_content("#legend")
 
 
+def test_a_rate_that_was_not_held_is_told():
+    profile = shop()
+    profile.counters.update(ticks=60, late=40)
+    assert b"at 60 Hz of 100 " in render(profile, "flamegraph")
+
+
 def test_each_origin_has_its_own_colour(show):
     page = show(shop())
     labels = "Order#total", "Rack::Runtime", "JSON.generate", "Array#each", "memcpy", "(garbage"
@@ -91,6 +97,9 @@ def test_hover(show):
         "total 60.0% · 600 ms · 60 samples",
         "self 30.0% · 300 ms · 30 samples",
     ]
+    assert (
+        page.eval_on_selector("#cursor", "cursor => getComputedStyle(cursor).stroke") != "rgb(255, 255, 255)"
+    )
     page.mouse.move(600, 700)
     assert page.is_hidden("#tooltip")
 

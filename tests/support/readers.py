@@ -1,4 +1,4 @@
-"""The real reader of each format. Each function gives the samples that it finds at the top of stacks, by name."""
+"""The real reader of each format, and the samples that it finds, by name."""
 
 import json
 import os

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from rbsample.profile import limits
 from rbsample.profile.foreign.builder import Builder
-from rbsample.profile.frames import FRAMES_CUT, NO_FRAMES, UNREADABLE, Frame, Kind, NativeCode
+from rbsample.profile.frames import UNREADABLE, Frame, Kind, NativeCode
 from rbsample.profile.model import UNREADABLE_SAMPLES, Batch
 from rbsample.profile.names import C_SUFFIX, NATIVE_SUFFIX, UNKNOWN_PATH
 from rbsample.profile.samples import ACTIVE, RUNNING
@@ -20,7 +20,7 @@ _COUNT = re.compile(rb"(\d{1,20})(?:\.0*)?")
 _NUMBER = re.compile(rb"[-+]?[\d.,]+")
 _LINE = re.compile("0|-?[1-9][0-9]{0,8}")
 _LIBRARY = re.compile(r"\((?:gem|stdlib) .+\)")
-_MARKERS = {frame.name: frame for frame in (UNREADABLE, FRAMES_CUT, NO_FRAMES)}
+_MARKER = re.compile(r"\([^()]+\)")
 _SHOWN = 40
 
 
@@ -79,4 +79,5 @@ def frame_from_text(text: str) -> Frame:
         return Frame(text, kind=Kind.GC)
     if _LIBRARY.fullmatch(text):
         return Frame(text, kind=Kind.GROUP)
-    return _MARKERS.get(text) or Frame(text or UNKNOWN_PATH)
+    text = text or UNKNOWN_PATH
+    return Frame(text, kind=Kind.MARKER if _MARKER.fullmatch(text) else Kind.RUBY)
