@@ -10,6 +10,7 @@ from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from itertools import compress
 from typing import Any
 
 from rbsample.formats.palette import COLOURS, LABELS, colour_of
@@ -26,6 +27,7 @@ from rbsample.profile.stacks import EMPTY_STACK
 
 _LINES_OF_CONTEXT = 8
 _LONGEST_LEAD_IN = 60  # lines from a method's first to a sampled one, beyond which they are left out
+_IDLE_SHARE = 0.01  # of the busiest thread's work
 _FINEST_UNIT_NS = 1000
 _LARGEST = 0xFFFF_FFFF
 _NONE = -1
@@ -38,7 +40,7 @@ def pack(profile: Profile, options: FormatOptions) -> bytes:
     runs = profile.runs
     end_ns = max(profile.duration_ns, max(map(int.__add__, runs.starts, runs.durations), default=0), 1)
     unit_ns = max(_FINEST_UNIT_NS, end_ns // _LARGEST + 1)
-    threads = sorted(set(runs.threads), key=lambda key: (profile.threads[key].process, key))
+    threads = _in_track_order(profile)
     tracks = {key: track for track, key in enumerate(threads)}
     forest = _Forest()
     columns = {
@@ -157,6 +159,16 @@ def _method(method: Frame, file: int) -> Json:
         "colour": colour_of(method),
         "gc": method.kind is Kind.GC,
     }
+
+
+def _in_track_order(profile: Profile) -> list[int]:
+    """Threads at work come first, since a server's idle ones would fill the timeline; then by process."""
+    runs = profile.runs
+    work_ns = dict.fromkeys(runs.threads, 0)
+    for thread, ns in compress(zip(runs.threads, runs.durations, strict=True), Mode.ACTIVE.mask(runs)):
+        work_ns[thread] += ns
+    idle_ns = _IDLE_SHARE * max(work_ns.values(), default=0)
+    return sorted(work_ns, key=lambda key: (work_ns[key] < idle_ns, profile.threads[key].process, key))
 
 
 def _threads(profile: Profile, keys: list[int]) -> list[Json]:

@@ -1,5 +1,6 @@
 """The columns in which the live summary and `top` show a method: its shares, name and place."""
 
+import re
 from collections.abc import Iterable
 
 from rich.cells import cell_len
@@ -11,6 +12,7 @@ from rbsample.ui.paint import Line, Span, cut_end, cut_middle
 
 SHARE_WIDTH = 8
 _GAP = "  "
+_MODULES = re.compile(r"\b(?:[A-Z]\w*::)+")
 _SHORTEST_GEM = 3  # letters worth showing
 _HOT, _WARM = 20, 5  # percent
 
@@ -55,7 +57,7 @@ class Columns:
             self._share(self_ns, warms=True),
             self._share(total_ns, warms=False),
             (_GAP + indent, "dim"),
-            (cut_middle(display_name(frame), room, room // 4), ORIGIN_STYLES[origin_of(frame)]),
+            (_cut_name(display_name(frame), room), ORIGIN_STYLES[origin_of(frame)]),
         ]
         if where:
             line.append((_GAP + _cut_place(where, self._place_width), "dim"))
@@ -67,6 +69,13 @@ class Columns:
         percent = 100 * ns / (self._whole_ns or 1)
         warmth = "bold red" if percent >= _HOT else "yellow" if percent >= _WARM else ""
         return f"{percent:{SHARE_WIDTH}.1f}", "dim" if not ns else warmth if warms else ""
+
+
+def _cut_name(name: str, width: int) -> str:
+    """Leaves out modules first, since the class and the method tell more."""
+    if cell_len(name) > width:
+        name = _MODULES.sub("…", name, count=1)
+    return cut_middle(name, width, width // 3)
 
 
 def _cut_place(where: str, width: int) -> str:

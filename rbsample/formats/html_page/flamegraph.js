@@ -31,6 +31,7 @@ class Flamegraph {
   }
 
   zoomTo(box) {
+    if (box instanceof Remainder) box = box.parent;
     if (!box) return;
     this.zoomPaths.set(this.boxKind, box.path);
     this.zoomed = box;
@@ -53,8 +54,7 @@ class Flamegraph {
     for (;;) {
       const row = [];
       for (let { box: parent, x } of this.rows.at(-1)) {
-        for (const box of parent.children) {
-          if (box.total * scale < NARROWEST_BOX) break;
+        for (const box of parent.childrenOfAtLeast(NARROWEST_BOX / scale)) {
           row.push({ box, x, width: box.total * scale });
           x += box.total * scale;
         }
@@ -87,12 +87,13 @@ class Flamegraph {
         context.fillRect(x, y, width - Math.min(1, width / 4), BOX_HEIGHT - 1);
         context.globalAlpha = 1;
         context.fillStyle = textColour;
-        context.fillText(fitText(this.nameOf(box), width - 6, letterWidth), x + 3, y + BOX_HEIGHT / 2);
+        context.fillText(fitName(this.nameOf(box), width - 6, letterWidth), x + 3, y + BOX_HEIGHT / 2);
       }
     }
   }
 
   nameOf(box) {
+    if (box instanceof Remainder) return `${formatCount(box.count)} narrow boxes`;
     return box.parent ? this.profile.methods[box.method].name : "all";
   }
 
@@ -107,8 +108,14 @@ class Flamegraph {
     const { totals, profile } = this;
     showTooltip(event, [
       this.nameOf(box),
-      box.parent && placeOfMethod(profile, profile.methods[box.method]),
+      box.method !== NONE && placeOfMethod(profile, profile.methods[box.method]),
       `${totals.describe(box.total)}${box.self ? `, self ${totals.describe(box.self)}` : ""}`,
     ]);
   }
+}
+
+// A long name gives up its modules first, since its class and method tell more.
+function fitName(name, width, letterWidth) {
+  const fits = name.length * letterWidth <= width;
+  return fitText(fits ? name : name.replace(/\b(?:[A-Z]\w*::)+/, "…"), width, letterWidth);
 }

@@ -81,7 +81,13 @@ function shareColumn(title, field, totals, hint) {
 }
 
 function textColumn(title, className, value, colour) {
-  const cell = (row) =>
-    element("td", { className, title: value(row) }, colour ? swatch(colour(row)) : "", value(row));
+  const cell = (row) => {
+    // A lack of room takes from the modules and folders, and spares the method and the file.
+    const text = value(row);
+    const split = Math.max(0, className === "place" ? text.lastIndexOf("/") : text.lastIndexOf("::"));
+    const parts = [text.slice(0, split), text.slice(split)].map((part) => element("span", {}, part));
+    const holder = element("div", { className: "cut" }, colour ? swatch(colour(row)) : "", ...parts);
+    return element("td", { className, title: text }, holder);
+  };
   return { title, className, value, cell };
 }

@@ -22,6 +22,13 @@ class Box {
     return this.found;
   }
 
+  // The children that have `least` time or more, and then one box for the rest if together they do.
+  childrenOfAtLeast(least) {
+    const wide = this.children.filter((child) => child.total >= least);
+    const rest = new Remainder(this, this.children.slice(wide.length));
+    return rest.total >= least ? [...wide, rest] : wide;
+  }
+
   // The methods from the root to here.
   get path() {
     const methods = [];
@@ -39,6 +46,17 @@ class Box {
     }
     return box;
   }
+}
+
+// Stands for boxes that are too narrow to draw. A gap in their place would look like self time.
+class Remainder extends Box {
+  constructor(parent, boxes) {
+    super(parent.totals, parent, NONE);
+    this.count = boxes.length;
+    this.total = boxes.reduce((sum, box) => sum + box.total, 0);
+  }
+
+  expand() {}
 }
 
 // Its children are the methods that it calls.

@@ -1,6 +1,6 @@
 """The lines above the list: what is sampled, how well, how its threads fare, and what is chosen."""
 
-from rbsample.formats.wording import counted, has_times
+from rbsample.formats.wording import has_times
 from rbsample.profile.model import LATE, TICKS, UNREADABLE_SAMPLES, Profile
 from rbsample.profile.selection import Selection
 from rbsample.profile.text import harmless
@@ -9,6 +9,7 @@ from rbsample.ui.top.figures import Figures
 from rbsample.ui.top.states import shares
 
 _LABEL, _VALUE, _TROUBLE = "cyan", "bold", "bold red"
+_TOO_LATE = 0.05  # of the ticks
 
 
 def header(figures: Figures, source: str, status: str, span: str, width: int) -> list[Line]:
@@ -40,14 +41,15 @@ def _health(figures: Figures) -> Line:
     if counters[TICKS] and profile.duration_ns:
         achieved, asked = counters[TICKS] * 1e9 / profile.duration_ns, 1e9 / profile.header.period_ns
         line += _fact("rate", f"{achieved:.{int(asked < 500)}f}/{asked:.5g} Hz")
-        for label, name in (("late", LATE), ("errors", UNREADABLE_SAMPLES)):
-            line += _fact(label, f"{counters[name]:,}", _TROUBLE if counters[name] else _VALUE)
+        late, errors = counters[LATE], counters[UNREADABLE_SAMPLES]
+        line += _fact("late", f"{late:,}", _TROUBLE if late > _TOO_LATE * counters[TICKS] else _VALUE)
+        line += _fact("errors", f"{errors:,}", _TROUBLE if errors else _VALUE)
     line += _fact("samples", f"{figures.table.total_samples:,}")
     threads = {activity.thread for activity in figures.all_times}
     processes = {profile.threads[thread].process for thread in threads}
     line += _fact("threads", f"{len(threads):,}")
     if len(processes) > 1:
-        line.append((f" in {counted(len(processes), 'process', 'processes')}", ""))
+        line += _fact("procs", f"{len(processes):,}")
     return _flush_left(line)
 
 

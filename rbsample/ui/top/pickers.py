@@ -82,7 +82,7 @@ class ThreadPicker(Picker):
         for key, name in thread_names(profile).items():
             pid = profile.processes[profile.threads[key].process].pid
             if key in times and (not pids or pid in pids):
-                label = name.removeprefix("thread ") + (f" in {pid}" if len(profile.processes) > 1 else "")
+                label = (f"{pid} " if len(profile.processes) > 1 else "") + name.removeprefix("thread ")
                 options.append(Option(key, label, times[key], {"thread": (name,)}))
         return sorted(options, key=_busiest_first)
 
