@@ -43,7 +43,7 @@ class Target(ABC):
 
     @abstractmethod
     def host_tid(self, tid: int) -> int | None:
-        """Our number for the thread that the target calls `tid`, or None if that is not known."""
+        """Our number for the thread that the target calls `tid`, or None if it has no such thread."""
 
     @abstractmethod
     def close(self) -> None: ...

@@ -35,7 +35,7 @@ class LiveProcess(Target):
         self.parent_pid = stat.parent_pid
         self._credentials = credentials
         self._shares_pid_namespace = len(status.get("NSpid", ())) <= 1
-        self._inner_tids: dict[int, int] = {}
+        self._host_tids: dict[int, int] = {}
         self._children = Children(pid)
         self._files: tuple[object, TargetFiles] | None = None
         self._liveness = Liveness(pid, stat.start_time)
@@ -124,9 +124,12 @@ class LiveProcess(Target):
     def host_tid(self, tid: int) -> int | None:
         if self._shares_pid_namespace:
             return tid if os.path.exists(f"{self._folder}/task/{tid}") else None
-        known = self._inner_tids
-        self._inner_tids = {task: known.get(task) or self._inner_tid(task) for task in self.task_ids()}
-        return next((task for task, inner in self._inner_tids.items() if inner == tid > 0), None)
+        task = self._host_tids.get(tid)
+        if task is None or self._inner_tid(task) != tid:
+            known = {host: inner for inner, host in self._host_tids.items() if host != task}
+            pairs = ((known.get(host) or self._inner_tid(host), host) for host in self.task_ids())
+            self._host_tids = {inner: host for inner, host in pairs if inner}
+        return self._host_tids.get(tid)
 
     def close(self) -> None:
         """`files` stays usable for whoever holds it."""

@@ -49,7 +49,7 @@ def test_data_spans_hold_the_variables_and_can_be_read(start):
         spans = binary.data_spans()
         for name in ("ruby_current_vm_ptr", "ruby_global_symbols"):
             assert any(0 <= binary.symbol(name).address - address < size for address, size in spans)
-        assert 50_000 < len(process.memory.read_joined(spans)) < 1_000_000
+        assert 50_000 < len(b"".join(process.memory.read_each(spans))) < 1_000_000
 
 
 @pytest.mark.parametrize("flags", [["-Wl,--hash-style=sysv"], ["-Wl,--hash-style=gnu"], ["-no-pie"]])

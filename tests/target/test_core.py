@@ -38,7 +38,7 @@ def test_a_core_holds_what_the_process_did(start, tmp_path):
             assert (dumped.bias, dumped.build_id) == (running.bias, running.build_id)
             assert dumped.data_spans() == running.data_spans()
             code = dumped.code_spans()
-            assert core.memory.read_joined(code) == live.memory.read_joined(code)
+            assert core.memory.read_each(code) == [live.memory.read(*span) for span in code]
         for address, size in ((0, 1), (-8, 8), (2**64, 8), (core.mappings()[0].start, 2**40)):
             with pytest.raises(BadMemory):
                 core.memory.read(address, size)

@@ -28,6 +28,7 @@ def test_life_cycle(start, ruby, either_kernel):
         assert (process.is_alive(), process.is_stopped()) == (True, False)
         assert (process.parent_pid, process.uid, process.gid) == (os.getpid(), os.geteuid(), os.getegid())
         assert (process.machine, process.word_size) == (os.uname().machine, 8)
+        assert (process.host_tid(program.pid), process.host_tid(os.getpid())) == (program.pid, None)
         program.process.send_signal(signal.SIGSTOP)
         wait_without_reaping(program, os.WSTOPPED)
         assert (process.is_alive(), process.is_stopped()) == (True, True)
