@@ -1,7 +1,7 @@
 """Reports of a million samples of Rails stacks, beside rbspy's
 
 Recording a million would take hours, so they are drawn from a short recording of the Rails app. That app is
-small, so each draw goes to one of ENDPOINTS copies of its code, for the variety of stacks that a large one has.
+small, so each draw goes to one of ENDPOINTS copies of its code, for the variety that a large one has.
 rbspy holds every sample in memory, about 40 kB each here, so it is compared on the first RBSPY_SAMPLES.
 """
 

@@ -80,8 +80,7 @@ def test_speedscope(profile, active):
 def test_firefox(profile, active, written):
     with readers.firefox_profiler(written("firefox")) as ask:
         own, _ = readers.firefox_counts(ask, len(set(profile.runs.threads)))
-    shortened = {"]]>&amp;<!--": "--"}  # the profiler takes it for a C++ template
-    assert own == {shortened.get(name, name): n for name, n in readers.expected(active)[0].items()}
+    assert own == readers.expected(active)[0]
 
 
 @pytest.mark.parametrize("format_name", ["summary", "summary-by-line", "collapsed", "callgrind"])

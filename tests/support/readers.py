@@ -119,6 +119,7 @@ def firefox_counts(ask, threads):
     own, total = Counter(), Counter()
     handles = ",".join(f"t-{index}" for index in range(threads))
     for function in ask("thread", "functions", "--thread", handles, "--limit", "0")["functions"]:
-        own[function["name"]] += function["selfSamples"]
-        total[function["name"]] += function["totalSamples"]
+        name = function["nameWithLibrary"]  # it takes all before a `!` in "name" for a library
+        own[name] += function["selfSamples"]
+        total[name] += function["totalSamples"]
     return +own, +total
