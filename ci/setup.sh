@@ -65,7 +65,7 @@ make_venv() {
         "$python" -m venv "$venv"
     fi
     echo "Installing rbsample in $venv"
-    quietly "$venv/bin/pip" install --editable ".${extra:+[$extra]}"
+    quietly "$venv/bin/pip" install --quiet --editable ".${extra:+[$extra]}"
     cp pyproject.toml "$stamp"
 }
 

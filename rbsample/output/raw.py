@@ -1,5 +1,6 @@
 """The raw recording as it is being written."""
 
+import ctypes
 import os
 import tempfile
 from contextlib import ExitStack, suppress
@@ -9,6 +10,8 @@ from rbsample.errors import OutputError
 from rbsample.output.files import growing, is_stream, write_error
 from rbsample.profile.model import Batch
 from rbsample.profile.recording import RecordingWriter
+
+_MFD_CLOEXEC = 1
 
 
 class RawFile:
@@ -88,4 +91,8 @@ def _unnamed_file() -> BinaryIO:
 
 
 def _memory_file() -> BinaryIO:
-    return open(os.memfd_create("rbsample"), "r+b")
+    # Pythons that were built against an old libc, as conda-forge's are, lack os.memfd_create.
+    libc = ctypes.CDLL(None, use_errno=True)
+    if (descriptor := libc.memfd_create(b"rbsample", _MFD_CLOEXEC)) < 0:
+        raise OutputError(f"can't hold the recording in memory: {os.strerror(ctypes.get_errno())}")
+    return open(descriptor, "r+b")
