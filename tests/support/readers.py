@@ -5,6 +5,7 @@ import os
 import re
 import subprocess
 import tempfile
+import time
 from collections import Counter
 from contextlib import contextmanager
 from pathlib import Path
@@ -107,11 +108,19 @@ def firefox_profiler(path):
     command = tool("node"), Path(tool("profiler-cli")).resolve()
     with tempfile.TemporaryDirectory() as sessions:  # short, since a socket lives in it
         env = {**os.environ, "PROFILER_CLI_SESSION_DIR": sessions, "PROFILER_CLI_NO_SYMBOLICATE": "1"}
+        # `load` would give its daemon only half a second to start, so we run that in the foreground.
+        session = "--session", "test"
+        daemon = subprocess.Popen([*command, "--daemon", path, *session], env=env)
         try:
-            run(*command, "load", path, env=env)
-            yield lambda *question: json.loads(run(*command, *question, "--json", env=env))
+            deadline = time.monotonic() + 60
+            while subprocess.run(
+                [*command, "status", *session], env=env, capture_output=True, timeout=60
+            ).returncode:
+                assert daemon.poll() is None and time.monotonic() < deadline, "the profile did not load"
+            yield lambda *question: json.loads(run(*command, *question, *session, "--json", env=env))
         finally:
-            subprocess.run([*command, "stop", "--all"], env=env, capture_output=True, timeout=60)
+            daemon.kill()
+            daemon.wait()
 
 
 def firefox_counts(ask, threads):
