@@ -3,6 +3,7 @@
 
 cache=${RBSAMPLE_CI_CACHE:-$HOME/.cache/rbsample-ci}
 venv=.venv
+unset PYTHONDONTWRITEBYTECODE # or each of the many starts of rbsample would compile it anew
 
 have() { command -v "$1" >/dev/null; }
 
