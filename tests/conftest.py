@@ -3,6 +3,12 @@ import pytest
 from tests.support import rubies
 
 
+@pytest.fixture(autouse=True)
+def private_cache(monkeypatch, tmp_path_factory):
+    """Recordings and derived layouts must not land in the home of whoever runs the tests."""
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+
+
 @pytest.fixture(params=rubies.ALL)
 def every_ruby(request):
     return rubies.find_ruby(request.param)

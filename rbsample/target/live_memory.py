@@ -2,19 +2,20 @@
 
 import ctypes
 import errno
+import struct
 from array import array
-from collections.abc import Callable, Sequence
-from itertools import chain
+from collections.abc import Sequence
 
-from rbsample.target.memory import MAX_READ, BadMemory, Memory, Span, TargetGone
+from rbsample.target.memory import MAX_READ, SPAN, BadMemory, Memory, Span, TargetGone, pack_spans
 
-_MAX_IOVECS = 1024
-_IOVEC_SIZE = 16
+_MAX_SPANS = 1024  # IOV_MAX
+_MAX_PACKED = _MAX_SPANS * SPAN.size
+_ONE_BYTE = array("B", [0])
 
 # PyDLL keeps the GIL: giving it up for a call of a few microseconds can cost milliseconds to get it back.
 _readv = ctypes.PyDLL(None, use_errno=True).process_vm_readv
 _readv.restype = ctypes.c_ssize_t
-_readv.argtypes = [ctypes.c_int, *[ctypes.c_size_t] * 5]
+_readv.argtypes = [ctypes.c_int, *[ctypes.c_char_p, ctypes.c_ulong] * 2, ctypes.c_ulong]
 
 
 class LiveMemory(Memory):
@@ -22,78 +23,59 @@ class LiveMemory(Memory):
         self.pid = pid
 
     def read(self, address: int, size: int) -> bytes:
-        return self.read_joined(((address, size),))
-
-    def read_joined(self, spans: Sequence[Span]) -> bytes:
-        data, size = self._read_prefix(spans)
+        try:
+            data = self._read_prefix(SPAN.pack(address, size), size)
+        except struct.error:
+            raise BadMemory("an address or size out of range") from None
         if len(data) != size:
-            raise BadMemory(f"unmapped memory at or after {spans[0][0]:#x}")
+            raise BadMemory(f"nothing is mapped at {address + len(data):#x}")
+        return data
+
+    def read_up_to(self, address: int, size: int) -> bytes:
+        """As many of the `size` bytes as come before the first that is unmapped."""
+        try:
+            return self._read_prefix(pack_spans([(address, size)]), size)
+        except BadMemory:
+            return b""
+
+    def read_packed(self, spans: bytes, size: int) -> bytes:
+        if len(spans) > _MAX_PACKED:
+            parts = [spans[at : at + _MAX_PACKED] for at in range(0, len(spans), _MAX_PACKED)]
+            return b"".join([self.read_packed(part, sum(memoryview(part).cast("Q")[1::2])) for part in parts])
+        data = self._read_prefix(spans, size)
+        if len(data) != size:
+            raise BadMemory("unmapped memory")
         return data
 
     def read_each(self, spans: Sequence[Span]) -> list[bytes | None]:
         found: list[bytes | None] = []
+        count = _MAX_SPANS
         while len(found) < len(spans):
-            batch = spans[len(found) : len(found) + _MAX_IOVECS]
+            batch = spans[len(found) : len(found) + count]
+            count = min(2 * count, _MAX_SPANS)
             try:
-                data, _ = self._read_prefix(batch)
+                data = self._read_prefix(pack_spans(batch), sum(size for _, size in batch))
             except BadMemory:
                 found.extend(super().read_each(batch))
                 continue
             end = 0
-            for _, size in batch:
+            for index, (_, size) in enumerate(batch):
                 end += size
                 if end > len(data):  # the kernel stops at the first bad span; go on after it
                     found.append(None)
+                    count = 2 * index + 1  # so that many bad spans don't cost a whole batch each
                     break
                 found.append(data[end - size : end])
         return found
 
-    def prepare(self, spans: Sequence[Span]) -> Callable[[], bytes]:
-        vectors, size = _vectors(spans)
-        buffer = array("B", bytes(size))
-        vectors[0] = buffer.buffer_info()[0]
-        if len(spans) > _MAX_IOVECS:
-            parts = [self.prepare(spans[at : at + _MAX_IOVECS]) for at in range(0, len(spans), _MAX_IOVECS)]
-            return lambda: b"".join([part() for part in parts])
-        pid, count = self.pid, len(spans)
-
-        def read() -> bytes:
-            local = vectors.buffer_info()[0]
-            copied = _readv(pid, local, 1, local + _IOVEC_SIZE, count, 0)
-            if copied != size:
-                self._check_alive(copied)
-                raise BadMemory("unmapped memory")
-            return buffer.tobytes()
-
-        return read
-
-    def _read_prefix(self, spans: Sequence[Span]) -> tuple[bytes, int]:
-        """The bytes up to the first that is unmapped, and how many were asked for."""
-        vectors, size = _vectors(spans)
-        if len(spans) > _MAX_IOVECS:
-            return self.prepare(spans)(), size
-        buffer = array("B", bytes(size))
-        vectors[0] = buffer.buffer_info()[0]
-        local = vectors.buffer_info()[0]
-        copied = _readv(self.pid, local, 1, local + _IOVEC_SIZE, len(spans), 0)
+    def _read_prefix(self, spans: bytes, size: int) -> bytes:
+        """The bytes up to the first that is unmapped."""
+        if size > MAX_READ:
+            raise BadMemory(f"a read of {size} bytes")
+        buffer = _ONE_BYTE * size
+        copied = _readv(self.pid, SPAN.pack(buffer.buffer_info()[0], size), 1, spans, len(spans) >> 4, 0)
         if copied == size:
-            return buffer.tobytes(), size
-        self._check_alive(copied)
-        return buffer[: max(copied, 0)].tobytes(), size
-
-    def _check_alive(self, copied: int) -> None:
+            return buffer.tobytes()
         if copied < 0 and (code := ctypes.get_errno()) in (errno.ESRCH, errno.EPERM, errno.ENOSYS):
             raise TargetGone(errno.errorcode[code])
-
-
-def _vectors(spans: Sequence[Span]) -> "tuple[array[int], int]":
-    """One local iovec, its address left to fill in, followed by the remote ones; and their total size."""
-    try:
-        vectors = array("Q", chain((0, 0), *spans))
-    except OverflowError:
-        raise BadMemory("an address or size out of range") from None
-    size = sum(vectors[3::2])
-    if size > MAX_READ:
-        raise BadMemory(f"a read of {size} bytes")
-    vectors[1] = size
-    return vectors, size
+        return buffer[: max(copied, 0)].tobytes()

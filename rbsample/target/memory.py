@@ -1,10 +1,12 @@
 """The one interface to a target's bytes, live or from a core file."""
 
+import struct
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Sequence
 
 Span = tuple[int, int]  # address, size
 
+SPAN = struct.Struct("<QQ")  # a struct iovec
 WORD = 8
 MAX_READ = 64 << 20
 
@@ -35,10 +37,14 @@ class Memory(ABC):
         """The bytes of each span, or None for one that can't be read."""
         return [self.try_read(address, size) for address, size in spans]
 
-    def read_joined(self, spans: Sequence[Span]) -> bytes:
-        """The bytes of all spans end to end, read in order and as close in time as can be, or BadMemory."""
-        return b"".join([self.read(address, size) for address, size in spans])
+    def read_packed(self, spans: bytes, size: int) -> bytes:
+        """The `size` bytes of packed spans end to end, read in order and as close in time as can be."""
+        return b"".join([self.read(*span) for span in SPAN.iter_unpack(spans)])
 
-    def prepare(self, spans: Sequence[Span]) -> Callable[[], bytes]:
-        """`read_joined`, set up once for spans that are read again and again."""
-        return lambda: self.read_joined(spans)
+
+def pack_spans(spans: Iterable[Span]) -> bytes:
+    """Spans as the kernel takes them. Packed spans can be joined, and kept for the next read."""
+    try:
+        return b"".join([SPAN.pack(*span) for span in spans])
+    except struct.error:
+        raise BadMemory("an address or size out of range") from None

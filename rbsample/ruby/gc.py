@@ -1,0 +1,90 @@
+"""The collector's state, found from the machine code of the exported functions that read it."""
+
+import re
+import struct
+from typing import NamedTuple
+
+from rbsample.profile.frames import Frame, Kind
+from rbsample.target.binary import Binary
+from rbsample.target.memory import WORD, BadMemory, Memory, Span
+
+# The first byte of the flags in rb_objspace, in gc.c: two bits of mode, and this.
+_DURING_GC = 1 << 5
+_MODE_MASK = 3
+_MARKING = 1
+_LEAVES = tuple(
+    Frame(f"(garbage collection{mode})", kind=Kind.GC) for mode in ("", ": marking", ": sweeping", ": compacting")
+)
+
+_CODE_BYTES = 64
+_MAX_COUNT = 1 << 40
+_X86_FLAGS = re.compile(rb"\x48\x8b[\x80-\xbf](.{4})(?:\x0f[\xb6\xb7]|\x8b)[\x40-\x7f](.)[\xc0\xc1][\xe8-\xef]\x05", re.S)
+_X86_COUNT = re.compile(rb"\x48\x8b[\x80-\xbf](.{4})(?:\x48\x83\xc4.|[\x58-\x5f\xc9])*\xf3?\xc3", re.S)
+_ARM_RETURN = 0xD65F03C0
+
+
+class GcProbe(NamedTuple):
+    flags: int  # addresses
+    count: int
+
+    @property
+    def spans(self) -> list[Span]:
+        return [(self.flags, WORD), (self.count, WORD)]
+
+
+def gc_leaf(state: bytes) -> Frame | None:
+    """The frame for what the collector is doing, given the bytes of a probe's spans."""
+    return _LEAVES[state[0] & _MODE_MASK] if state and state[0] & _DURING_GC else None
+
+
+def gc_progress(state: bytes) -> int:
+    """Grows whenever an object that was alive at the last value may since have been freed or moved.
+
+    A collection has three steps: marking; the pause that ends it, in which objects may move; and what
+    follows, when only objects that were already dead are swept.
+    """
+    if not state:
+        return 0
+    step = 0 if state[0] & _MODE_MASK == _MARKING else 1 if state[0] & _DURING_GC else 2
+    return 3 * int.from_bytes(state[WORD:], "little") + step
+
+
+def find_gc_probe(binary: Binary, memory: Memory, vm: int) -> GcProbe | None:
+    """None if the functions were compiled to something other than a few loads."""
+    decode = {"x86_64": _x86_offsets, "aarch64": _arm_offsets}.get(binary.machine)
+    during, count = binary.symbol("rb_during_gc"), binary.symbol("rb_gc_count")
+    if not (decode and during and count):
+        return None
+    try:
+        offsets = decode(memory.read(during.address, _CODE_BYTES), memory.read(count.address, _CODE_BYTES))
+        if offsets is None:
+            return None
+        objspace = memory.word(vm + offsets[0])
+        probe = GcProbe(objspace + offsets[1], objspace + offsets[2])
+        return probe if memory.word(probe.count) < _MAX_COUNT else None
+    except BadMemory:
+        return None
+
+
+def _x86_offsets(during_gc: bytes, gc_count: bytes) -> tuple[int, int, int] | None:
+    """Of the objspace in the VM, and of the flags and the count in the objspace."""
+    flags, count = _X86_FLAGS.search(during_gc), _X86_COUNT.search(gc_count)
+    if not (flags and count):
+        return None
+    return int.from_bytes(flags[1], "little"), flags[2][0], int.from_bytes(count[1], "little")
+
+
+def _arm_offsets(during_gc: bytes, gc_count: bytes) -> tuple[int, int, int] | None:
+    flags, count = _arm_loads(during_gc), _arm_loads(gc_count)
+    return (flags[-2], flags[-1], count[-1]) if len(flags) > 2 and count else None
+
+
+def _arm_loads(code: bytes) -> list[int]:
+    """The offsets of the loads before the first return, or none if there is no return."""
+    offsets: list[int] = []
+    for (instruction,) in struct.iter_unpack("<I", code):
+        if instruction == _ARM_RETURN:
+            return offsets
+        if instruction & 0x3FC00000 == 0x39400000:  # LDR, LDRH or LDRB with an unsigned offset
+            offsets.append((instruction >> 10 & 0xFFF) << (instruction >> 30))
+    return []

@@ -1,0 +1,107 @@
+"""What a control frame means: its name and line, and how Ruby's backtrace treats it."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from rbsample.profile.frames import Frame, Kind
+from rbsample.profile.stacks import Stacks
+from rbsample.ruby.facts import Facts
+from rbsample.ruby.gc import gc_progress
+from rbsample.ruby.iseqs import Iseq, Iseqs
+from rbsample.ruby.methods import Method, Methods
+from rbsample.target.memory import BadMemory
+
+# A control frame's pc, its iseq (0 for a C method) and the word that names its method (0 if none does).
+Key = tuple[int, int, int]
+HIDDEN_KEY = (0, 0, 0)
+
+# Roles. A builtin is Ruby code that passes for C and hides the C methods and builtins that it calls.
+RUBY, HANDLER, C_METHOD, BUILTIN, HIDDEN = range(5)
+
+_MAX_KEYS = 50_000
+_MAX_LEVELS_PER_ISEQ = 2000
+
+
+class Level(NamedTuple):
+    role: int
+    frame: Frame | None = None
+    pc: int = 0  # 0 if it does not point into the iseq, as when a JIT has not stored it yet
+    iseq: Iseq | None = None
+    method: Method | None = None
+
+
+Entry = tuple[int, int, Level]  # the role, the frame's id in `stacks`, and the level
+_HIDDEN_ENTRY = (HIDDEN, 0, Level(HIDDEN))
+
+
+class Levels:
+    def __init__(self, iseqs: Iseqs, methods: Methods, facts: Facts, constants: Mapping[str, int]) -> None:
+        self.methods = methods
+        self._iseqs = iseqs
+        self._facts = facts
+        self._handler_role = HANDLER if constants["RESCUE_REPLACES_PARENT"] else RUBY
+        self._builtin_role = BUILTIN if constants["INTERNAL_IS_C"] else C_METHOD
+        self.stacks = Stacks()
+        self.era = 0  # changes whenever what was looked up before may no longer be right
+        self._gc_state = b""
+        self._gc_progress = -1
+        self._entries: dict[Key, Entry] = {HIDDEN_KEY: _HIDDEN_ENTRY}
+
+    def intern_into(self, stacks: Stacks) -> None:
+        self.stacks = stacks
+        self._begin_era()
+
+    def note_gc(self, state: bytes) -> None:
+        """What was on a stack stays put until the GC moves on. If its `state` is empty, assume that it has."""
+        if state != self._gc_state or not state:
+            self._gc_state = state
+            progress = gc_progress(state)
+            if progress > self._gc_progress or not state:
+                self._gc_progress = progress
+                self._begin_era()
+
+    def look_up(self, keys: Sequence[Key]) -> list[Entry]:
+        entries = self._entries
+        try:
+            return [entries[key] for key in keys]
+        except KeyError:
+            pass
+        if len(entries) > _MAX_KEYS:
+            self._begin_era()
+        missing = {key for key in keys if key not in entries}
+        self._facts.check({("iseq", key[1]) for key in missing} | {("method", key[2]) for key in missing})
+        for key in missing:
+            level = self._level(*key)
+            entries[key] = (level.role, self.stacks.frame_id(level.frame) if level.frame else 0, level)
+        return [entries[key] for key in keys]
+
+    def _begin_era(self) -> None:
+        self.era += 1
+        self._facts.doubt()
+        self._entries.clear()
+        self._entries[HIDDEN_KEY] = _HIDDEN_ENTRY
+
+    def _level(self, pc: int, iseq_address: int, word: int) -> Level:
+        method = self.methods.behind(word) if word else None
+        if not iseq_address:
+            if method is None or not method.c_name:
+                raise BadMemory("a C frame without a C method")
+            return Level(C_METHOD, Frame(method.prefix + method.c_name, kind=Kind.C_METHOD), method=method)
+        iseq = self._iseqs.get(iseq_address)
+        if iseq.is_method and method and method.iseq not in (0, iseq_address):
+            raise BadMemory("a frame with another method's entry")
+        level: Level | None = iseq.levels.get((pc, method))
+        if level is None:
+            level = self._ruby_level(pc, iseq, method)
+            if len(iseq.levels) < _MAX_LEVELS_PER_ISEQ:
+                iseq.levels[pc, method] = level
+        return level
+
+    def _ruby_level(self, pc: int, iseq: Iseq, method: Method | None) -> Level:
+        name = iseq.name(method.prefix if method else "")
+        line = iseq.line_before(pc)
+        pc = 0 if line is None else pc
+        if iseq.passes_for_c:
+            return Level(self._builtin_role, Frame(name, kind=Kind.C_METHOD), pc, iseq, method)
+        frame = Frame(name, iseq.path, line or 0, first_line=iseq.first_line)
+        return Level(self._handler_role if iseq.is_handler else RUBY, frame, pc, iseq, method)

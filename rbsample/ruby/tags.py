@@ -1,0 +1,77 @@
+"""Values that an app has put in Thread.current[:key] or Fiber[:key]."""
+
+from collections.abc import Sequence
+
+from rbsample.profile.model import Labels
+from rbsample.ruby.facts import Facts
+from rbsample.ruby.ids import Ids
+from rbsample.ruby.objects import Objects, signed
+from rbsample.ruby.tables import Tables
+from rbsample.target.evidence import NO_EVIDENCE, Evidence
+from rbsample.target.memory import WORD, BadMemory
+
+UNREADABLE_VALUE = "(unreadable)"
+
+_MAX_VALUE_LENGTH = 256
+# A Bignum's flags, in internal/bignum.h, above FL_USHIFT. It embeds up to three words of digits.
+_BIGNUM_POSITIVE, _BIGNUM_EMBEDDED, _BIGNUM_LENGTH_SHIFT = 1 << 1, 1 << 2, 3
+_BIGNUM_DIGITS_OFFSET = 16
+
+
+class Tags:
+    def __init__(self, objects: Objects, ids: Ids, facts: Facts, keys: Sequence[str]) -> None:
+        self.keys = keys
+        self._objects = objects
+        self._ids = ids
+        self._facts = facts
+        self._tables = Tables(objects)
+        self._stores = objects.layout.unpacker("context", "locals storage")
+
+    def stores_in(self, context: bytes) -> tuple[int, ...]:
+        return self._stores.unpack(context[self._stores.start :])
+
+    def read(self, stores: Sequence[tuple[int, ...]]) -> tuple[Labels, Evidence]:
+        """`stores`: of the running fiber, then of those that resumed it, whose tags it falls back on."""
+        try:
+            return self._facts.learn(lambda _: self._labels(stores), 0)
+        except BadMemory:
+            return tuple((key, UNREADABLE_VALUE) for key in self.keys), NO_EVIDENCE
+
+    def _labels(self, stores: Sequence[tuple[int, ...]]) -> Labels:
+        found: dict[str, str] = {}
+        for table, storage in stores:
+            self._collect(found, self._locals(table))
+            if len(found) < len(self.keys):
+                pairs = self._tables.hash_pairs(storage)
+                self._collect(found, [(self._ids.symbol_name(key), value) for key, value in pairs])
+        return tuple((key, found[key]) for key in self.keys if key in found)
+
+    def _locals(self, table: int) -> list[tuple[str | None, int]]:
+        if self._objects.constants["LOCALS_IN_ID_TABLE"]:
+            return [(self._ids.name_of_serial(key), value) for key, value in self._tables.id_pairs(table)]
+        return [(self._ids.name_if_any(key), value) for key, value in self._tables.st_pairs(table)]
+
+    def _collect(self, found: dict[str, str], pairs: list[tuple[str | None, int]]) -> None:
+        for key, value in pairs:
+            if key in self.keys and key not in found and (text := self._text(value)) is not None:
+                found[key] = text[:_MAX_VALUE_LENGTH]
+
+    def _text(self, value: int) -> str | None:
+        if value & 1:
+            return str(signed(value, 64) >> 1)
+        if self._objects.is_a(value, "RUBY_T_STRING"):
+            return self._objects.string(value)
+        if self._objects.is_a(value, "RUBY_T_BIGNUM"):
+            return str(self._bignum(value))
+        return self._ids.symbol_name(value)
+
+    def _bignum(self, value: int) -> int:
+        memory = self._objects.memory
+        flags = memory.word(value) >> self._objects.constants["FL_USHIFT"]
+        digits, count = value + _BIGNUM_DIGITS_OFFSET, flags >> _BIGNUM_LENGTH_SHIFT & 7
+        if not flags & _BIGNUM_EMBEDDED:
+            count, digits = memory.word(digits), memory.word(digits + WORD)
+        if count * WORD > _MAX_VALUE_LENGTH // 3:
+            raise BadMemory("a number too long for a tag")
+        number = int.from_bytes(memory.read(digits, count * WORD), "little")
+        return number if flags & _BIGNUM_POSITIVE else -number

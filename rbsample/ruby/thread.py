@@ -1,0 +1,153 @@
+"""One Ruby thread: copying it in an instant, and reading the copy afterwards."""
+
+from typing import NamedTuple
+
+from rbsample.profile.model import Labels
+from rbsample.profile.stacks import EMPTY_STACK
+from rbsample.ruby.stack_copy import StackCopier, StackCopy
+from rbsample.ruby.tags import Tags
+from rbsample.ruby.vm import Vm
+from rbsample.ruby.walker import ControlFrame, Walker
+from rbsample.target.evidence import NO_EVIDENCE, Evidence
+from rbsample.target.memory import SPAN, WORD, BadMemory
+
+_MAX_RESUMERS = 256
+_MAX_REMEMBERED_FIBERS = 64
+_ATTEMPTS = 4
+_FIELDS = "self context serial pthread native status blocking_region awaited_mutex root_fiber name"
+
+
+class Gvl(NamedTuple):
+    """A lock that one thread at a time runs Ruby under: the VM's, or a ractor's."""
+
+    ractor: int  # its number
+    owner: int  # the address of the word that names the owner
+    is_taken: int  # and of one that is 0 while the lock is free
+
+
+class Fields(NamedTuple):
+    object: int
+    context: int
+    serial: int
+    pthread: int
+    native: int
+    status: int
+    blocking_region: int
+    awaited_mutex: int
+    root_fiber: int
+    name: int
+
+
+class Fiber(NamedTuple):
+    copier: StackCopier
+    walker: Walker
+
+
+class ThreadCopy(NamedTuple):
+    fields: Fields
+    holds_gvl: bool
+    gc_state: bytes
+    fibers: list[tuple[Fiber, StackCopy]]  # the running one, then those that resumed it
+    labels: Labels
+
+
+class RubyThread:
+    def __init__(self, vm: Vm, address: int, gvl: Gvl, tags: Tags | None = None) -> None:
+        self.address = address
+        self.gvl = gvl
+        self._vm = vm
+        self._tags = tags
+        layout = vm.layout
+        self._fields = layout.unpacker("thread", _FIELDS)
+        self._fiber_field = layout.offset("context.fiber")
+        gc_spans = vm.findings.gc.spans if vm.findings.gc else []
+        self._gc_end = (2 + len(gc_spans)) * WORD
+        fields_span = (address + self._fields.start, -(-self._fields.size // WORD) * WORD)
+        self._extra = [(gvl.owner, WORD), (gvl.is_taken, WORD), *gc_spans, fields_span]
+        self._as_owner = address.to_bytes(WORD, "little")
+        self._fibers: dict[int, Fiber] = {}
+        self._running: Fiber | None = None
+        self._field_bytes = b""
+        self._field_values = Fields(*[0] * len(Fields._fields))
+        self._labels: Labels = ()
+        self._labels_evidence = NO_EVIDENCE
+        self._stores: list[tuple[int, ...]] = []
+
+    def copy(self) -> ThreadCopy:
+        """Usually one system call. It decodes nothing that can wait."""
+        for _ in range(_ATTEMPTS):
+            fiber, self._running = self._running or self._fiber_at(self._current_context()), None
+            try:
+                copy = fiber.copier.copy()
+            except BadMemory:
+                continue
+            extra = copy.extra
+            if not extra.endswith(self._field_bytes) or not self._field_bytes:
+                self._field_bytes = extra[self._gc_end :]
+                self._field_values = Fields._make(self._fields.unpack(self._field_bytes))
+            fields = self._field_values
+            if fields.context in (0, fiber.copier.context):
+                break
+        else:
+            raise BadMemory("a thread without a stack that holds still")
+        self._running = fiber
+        fibers = [(fiber, copy)]
+        if fields.root_fiber:
+            self._add_resumers(fibers, fields.root_fiber)
+        holds_gvl = extra.startswith(self._as_owner) and any(extra[WORD : 2 * WORD])
+        labels = self._read_labels(self._tags, fibers) if self._tags else ()
+        return ThreadCopy(fields, holds_gvl, extra[2 * WORD : self._gc_end], fibers, labels)
+
+    def walk(self, copy: ThreadCopy) -> int:
+        """The copy's stack, interned. BadMemory if it makes no sense."""
+        self._vm.levels.note_gc(copy.gc_state)
+        stack = EMPTY_STACK
+        for fiber, stack_copy in reversed(copy.fibers):
+            stack = fiber.walker.walk(stack_copy, stack)
+        return stack
+
+    def control_frames(self, copy: ThreadCopy) -> list[ControlFrame]:
+        """Those of the copy that was walked last, outermost first."""
+        return [frame for fiber, _ in reversed(copy.fibers) for frame in fiber.walker.control_frames()]
+
+    def evidence(self, copy: ThreadCopy) -> Evidence:
+        """While this holds, the thread is where it was."""
+        fiber, stack = copy.fibers[0]
+        spans = SPAN.pack(fiber.copier.context, len(stack.context)) + SPAN.pack(stack.top, len(stack.frames))
+        return Evidence(spans + self._labels_evidence.spans, stack.context + stack.frames + self._labels_evidence.data)
+
+    def name(self, copy: ThreadCopy) -> str:
+        objects = self._vm.objects
+        return objects.string(copy.fields.name) if objects.is_a(copy.fields.name, "RUBY_T_STRING") else ""
+
+    def _current_context(self) -> int:
+        has_contexts = self._vm.layout.has("thread.context")
+        return self._vm.word("thread.context", self.address) if has_contexts else self.address
+
+    def _fiber_at(self, context: int) -> Fiber:
+        fiber = self._fibers.get(context)
+        if fiber is None:
+            if len(self._fibers) >= _MAX_REMEMBERED_FIBERS:
+                self._fibers.clear()
+            vm = self._vm
+            copier = StackCopier(vm.memory, vm.layout, context, self._extra)
+            fiber = self._fibers[context] = Fiber(copier, Walker(vm.memory, vm.layout, vm.levels))
+        return fiber
+
+    def _add_resumers(self, chain: list[tuple[Fiber, StackCopy]], root: int) -> None:
+        fiber, copy = chain[0]
+        address = int.from_bytes(copy.context[self._fiber_field : self._fiber_field + WORD], "little")
+        seen = {0, root}
+        while address not in seen and len(chain) <= _MAX_RESUMERS:
+            seen.add(address)
+            address = self._vm.fibers.resumer(address, fiber.copier.context)
+            if address and (address == root or address not in seen):
+                fiber = self._fiber_at(self._vm.fibers.context_of(address))
+                chain.append((fiber, fiber.copier.copy()))
+
+    def _read_labels(self, tags: Tags, fibers: list[tuple[Fiber, StackCopy]]) -> Labels:
+        stores = [tags.stores_in(copy.context) for _, copy in fibers]
+        if stores != self._stores or not self._labels_evidence.spans or not self._labels_evidence.holds(self._vm.memory):
+            self._stores = stores
+            self._labels, self._labels_evidence = tags.read(stores)
+        return self._labels

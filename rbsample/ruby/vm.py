@@ -1,0 +1,81 @@
+"""A Ruby VM that has been found and checked, with the readers of its parts."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from rbsample.ruby.calibration import Check
+from rbsample.ruby.call_sites import CallSites
+from rbsample.ruby.classes import Classes
+from rbsample.ruby.data_scan import DataScan
+from rbsample.ruby.encodings import Encodings
+from rbsample.ruby.facts import Facts
+from rbsample.ruby.fibers import Fibers
+from rbsample.ruby.gc import GcProbe
+from rbsample.ruby.ids import Ids
+from rbsample.ruby.iseqs import Iseqs
+from rbsample.ruby.levels import Levels
+from rbsample.ruby.methods import Methods
+from rbsample.ruby.objects import Objects
+from rbsample.ruby.os_threads import OsThreads
+from rbsample.ruby.tags import Tags
+from rbsample.target.base import Target
+from rbsample.target.binary import Binary
+from rbsample.target.evidence import Witness
+from rbsample.target.memory import Span
+from rubystructs.layout import Layout
+
+
+@dataclass(frozen=True)
+class Findings:
+    """All that attaching worked out. It holds for a fork of the process too."""
+
+    version: str
+    version_source: str
+    binary: Binary | None  # None in a core that has no ELF headers
+    data_spans: list[Span]
+    layout: Layout
+    layout_source: str
+    vm: int
+    vm_variable: int
+    vm_source: str
+    id_variable: int
+    id_source: str
+    gc: GcProbe | None
+    tid_offset: int | None = None
+    checks: list[Check] = field(default_factory=list)
+
+
+class Vm:
+    def __init__(self, target: Target, findings: Findings) -> None:
+        self.target = target
+        self.findings = findings
+        self.address = findings.vm
+        self.memory = memory = target.memory
+        self.layout = layout = findings.layout
+        codec_of = Encodings(memory, lambda: DataScan(target, findings.data_spans)).codec_of
+        self.objects = Objects(memory, layout, codec_of)
+        self.ids = Ids(self.objects, findings.id_variable)
+        witness = Witness(memory)
+        self.facts = Facts(witness)
+        self._witnessed = Objects(witness, layout, codec_of)
+        shapes = self.word("vm.shapes") if layout.has("vm.shapes") else 0
+        self.classes = Classes(self._witnessed, self.ids, self.facts, shapes)
+        self.iseqs = Iseqs(self._witnessed, self.facts)
+        methods = Methods(self._witnessed, self.ids, self.classes, self.facts)
+        self.levels = Levels(self.iseqs, methods, self.facts, layout.constants)
+        self.call_sites = CallSites(memory, layout, self.ids)
+        self.fibers = Fibers(self.objects)
+        self.os_threads = OsThreads(target, findings.tid_offset)
+
+    def word(self, field_name: str, struct: int | None = None) -> int:
+        """A field of the VM, or of the struct at `struct`."""
+        return self.memory.word((self.address if struct is None else struct) + self.layout.offset(field_name))
+
+    def tags(self, keys: Sequence[str]) -> Tags:
+        return Tags(self._witnessed, self.ids, self.facts, keys)
+
+    def pthread_of(self, thread: int) -> int:
+        if self.layout.has("thread.pthread"):
+            return self.word("thread.pthread", thread)
+        native = self.word("thread.native", thread)  # none for an M:N thread that is not running
+        return native and self.word("native_thread.pthread", native)

@@ -1,0 +1,112 @@
+"""Captures a thread's C stack at the moment at which its Ruby stack is copied, in the best way allowed.
+
+A blocked thread holds still, and /proc says where. A running thread holds still while we are on its CPU.
+If we may sample the kernel, a perf event has recorded the registers with which it made way for us. If not,
+a timer samples it and wakes us, which stops it at much the same place.
+"""
+
+import time
+from collections.abc import Callable
+
+from rbsample.native.blocked import blocked_registers, run_count
+from rbsample.native.capture import Capture, Timing, copy_stack
+from rbsample.native.event_pool import EventPool
+from rbsample.native.merge import IN_KERNEL, NOT_CAPTURED
+from rbsample.native.registers import RSP, Registers
+from rbsample.native.timer_event import Miss
+from rbsample.profile.frames import Frame
+from rbsample.sampling.reader import Sighting
+from rbsample.sampling.seat import Seat
+from rbsample.target.process import LiveProcess
+from rbsample.target.tasks import NOT_RUNNING
+
+_ATTEMPTS = 3
+_STEP_ASIDE_SECONDS = 30e-6
+
+Mark = tuple[object, object]  # the same for as long as a thread that is off its CPU stays off
+Captured = tuple[Capture | Frame, Mark | None]  # a marker if there is no capture; no mark if it runs on
+
+
+class Capturer:
+    def __init__(
+        self, process: LiveProcess, events: EventPool, seat: Seat, sight: Callable[[Sighting], None]
+    ) -> None:
+        """`sight` copies a thread's Ruby stack and finds its CPU."""
+        self._process = process
+        self._events = events
+        self._seat = seat
+        self._sight = sight
+
+    def mark(self, tid: int) -> Mark:
+        event = self._events.switches(tid)
+        return (event, event.head()) if event else (None, run_count(self._process.pid, tid))
+
+    def capture(self, sighting: Sighting, before: Mark | None) -> Captured:
+        """For a thread that was sighted just now, and marked before that. It may be sighted again."""
+        first = sighting.copy, sighting.cpu, sighting.status, sighting.is_exact
+        if before and (captured := self._as_switched_out(sighting, before)):
+            return captured
+        if sighting.cpu == NOT_RUNNING:
+            captured = self._as_blocked(sighting)
+        else:
+            captured = self._by_displacing(sighting) or self._by_timer(sighting)
+        if captured:
+            return captured
+        # If it has blocked meanwhile, taking that would undercount short bursts.
+        sighting.copy, sighting.cpu, sighting.status, sighting.is_exact = first
+        return NOT_CAPTURED, None
+
+    def _as_blocked(self, sighting: Sighting) -> Captured | None:
+        mark = self.mark(sighting.tid)
+        registers = blocked_registers(self._process.pid, sighting.tid)
+        self._sight(sighting)
+        return self._if_still(sighting, registers, mark) if registers else self._as_switched_out(sighting, mark)
+
+    def _by_displacing(self, sighting: Sighting) -> Captured | None:
+        event = self._events.switches(sighting.tid)
+        for _ in range(_ATTEMPTS if self._events.may_sample_kernel else 0):
+            if not (event and self._seat.take(sighting.cpu)):
+                break
+            if not event.registers(event.head()):  # it has moved on, or left before the event was open
+                time.sleep(_STEP_ASIDE_SECONDS)
+            mark = self.mark(sighting.tid)
+            self._sight(sighting)
+            if sighting.cpu == NOT_RUNNING:
+                break
+            if captured := self._as_switched_out(sighting, mark):
+                return captured
+        return None
+
+    def _as_switched_out(self, sighting: Sighting, mark: Mark) -> Captured | None:
+        event = self._events.switches(sighting.tid)
+        registers = event and event.registers(event.head())
+        if not registers or mark != self.mark(sighting.tid):
+            return None
+        if sighting.cpu == self._seat.cpu != NOT_RUNNING:
+            self._seat.take(sighting.cpu)  # or the loop would think that it is of no use
+        return self._if_still(sighting, registers, mark)
+
+    def _if_still(self, sighting: Sighting, registers: Registers, mark: Mark) -> Captured | None:
+        stack = copy_stack(self._process.memory, registers[RSP] or 0)
+        if mark != self.mark(sighting.tid):
+            return None
+        sighting.is_exact = True
+        return Capture(registers, stack, Timing.SAME_MOMENT), mark
+
+    def _by_timer(self, sighting: Sighting) -> Captured | None:
+        event = self._events.timer(sighting.tid) if sighting.cpu != NOT_RUNNING else None
+        if event is None:
+            return None
+        self._seat.take(sighting.cpu)
+        with event.firing():
+            self._sight(sighting)
+        sample = event.result()
+        self._events.lost_records += event.take_lost()
+        if isinstance(sample, Miss):
+            return (IN_KERNEL, None) if sample is Miss.IN_KERNEL and sighting.cpu != NOT_RUNNING else None
+        registers, stack = sample
+        # This also maps any untouched page, at which the kernel's copy would stop next time.
+        now = copy_stack(self._process.memory, registers[RSP] or 0)
+        if stack and now.startswith(stack):
+            return Capture(registers, now, Timing.SAME_STACK), None
+        return Capture(registers, stack, Timing.EARLIER), None

@@ -1,0 +1,138 @@
+"""The stages that follow a tick under --native, each on a thread: unwinding, then naming and bookkeeping."""
+
+import queue
+import threading
+from collections.abc import Callable
+from typing import NamedTuple
+
+from rbsample.native.catalog import Catalog
+from rbsample.native.merge import CUT, GAP, NOT_CAPTURED
+from rbsample.native.moment import Moment
+from rbsample.native.namer import Namer
+from rbsample.profile.frames import Frame
+from rbsample.profile.model import NATIVE_LOST, NATIVE_PARTIAL, Batch, Header, Labels
+from rbsample.profile.stacks import EMPTY_STACK
+from rbsample.sampling.collector import Collector
+
+_MAX_CAPTURES = 256  # waiting to be unwound; each holds a copy of a stack
+_MAX_TICKS = 20_000  # waiting in each queue
+_MARKERS = (GAP, CUT, NOT_CAPTURED)
+
+
+class Seen(NamedTuple):
+    thread: int
+    stack: Moment | list[Frame]
+    status: int
+    labels: Labels
+
+
+Step = Seen | Callable[["Bookkeeper"], None]
+
+
+class Stages:
+    """Takes steps in order, and takes them to a Bookkeeper in that order."""
+
+    def __init__(self, catalog: Catalog, emit: Callable[[Batch], None]) -> None:
+        self._bookkeeper = Bookkeeper(catalog, emit)
+        self._to_unwind: queue.Queue[list[Step] | None] = queue.Queue(_MAX_TICKS)
+        self._to_keep: queue.Queue[list[Step] | None] = queue.Queue(_MAX_TICKS)
+        self._submitted = self._unwound = 0  # captures; each has one writer
+        self._failure: BaseException | None = None
+        self._threads = [
+            threading.Thread(target=self._run, args=stage, name=f"rbsample {stage[1].__name__}", daemon=True)
+            for stage in ((self._to_unwind, self._unwind), (self._to_keep, self._keep))
+        ]
+        for thread in self._threads:
+            thread.start()
+
+    def submit(self, steps: list[Step]) -> None:
+        """If unwinding has fallen behind, samples keep their Ruby frames and lose their native ones."""
+        if self._failure:
+            raise self._failure
+        lost = 0
+        for moment in _moments(steps):
+            if moment.has_capture and not moment.is_queued:
+                moment.is_queued = True
+                if self._submitted - self._unwound < _MAX_CAPTURES:
+                    self._submitted += 1
+                else:
+                    moment.drop_capture()
+                    lost += 1
+        if lost:
+            steps.append(lambda keeper: keeper.collector.count(NATIVE_LOST, lost))
+        self._to_unwind.put(steps)
+
+    def finish(self) -> None:
+        for thread, inbox in zip(self._threads, (self._to_unwind, self._to_keep), strict=True):
+            inbox.put(None)
+            thread.join()
+        self._bookkeeper.close()
+        if self._failure:
+            raise self._failure
+
+    def _run(self, inbox: "queue.Queue[list[Step] | None]", work: Callable[[list[Step]], None]) -> None:
+        while (steps := inbox.get()) is not None:
+            try:
+                if not self._failure:
+                    work(steps)
+            except BaseException as error:  # the sampling thread raises it, and must never wait on us
+                self._failure = error
+
+    def _unwind(self, steps: list[Step]) -> None:
+        for moment in _moments(steps):
+            self._unwound += moment.has_capture
+            moment.frames()
+        self._to_keep.put(steps)
+
+    def _keep(self, steps: list[Step]) -> None:
+        for step in steps:
+            if isinstance(step, Seen):
+                self._bookkeeper.see(step)
+            else:
+                step(self._bookkeeper)
+
+
+def _moments(steps: list[Step]) -> list[Moment]:
+    return [step.stack for step in steps if isinstance(step, Seen) and isinstance(step.stack, Moment)]
+
+
+class Bookkeeper:
+    def __init__(self, catalog: Catalog, emit: Callable[[Batch], None]) -> None:
+        self._emit = emit
+        self._namer = Namer(catalog, lambda text: self.collector.note(text))
+        self.begin_profile(Header(), 0)
+
+    def begin_profile(self, header: Header, origin_ns: int) -> None:
+        self.collector = Collector(header, origin_ns)
+        self._partial: set[int] = set()  # the stacks that hold a marker
+        self._latest: dict[int, tuple[list[Frame], list[int]]] = {}  # by thread: frames, the stack at each
+
+    def see(self, seen: Seen) -> None:
+        frames = seen.stack.frames() if isinstance(seen.stack, Moment) else seen.stack
+        before, stacks = self._latest.get(seen.thread) or ([], [EMPTY_STACK])
+        same = 0
+        for old, new in zip(before, frames, strict=False):
+            if old is not new:
+                break
+            same += 1
+        del stacks[same + 1 :]
+        for frame in frames[same:]:
+            stacks.append(self.collector.stacks.intern(self._namer.expand(frame), stacks[-1]))
+            if stacks[-2] in self._partial or frame in _MARKERS:
+                self._partial.add(stacks[-1])
+        self._latest[seen.thread] = frames, stacks
+        self.collector.see(seen.thread, stacks[-1], seen.status, seen.labels)
+
+    def forget(self, thread: int) -> None:
+        self._latest.pop(thread, None)
+        self.collector.forget(thread)
+
+    def hand_on(self) -> None:
+        batch = self.collector.take_batch()
+        samples = zip(batch.runs.stacks, batch.runs.samples, strict=True)
+        if partial := sum(count for stack, count in samples if stack in self._partial):
+            batch.counters[NATIVE_PARTIAL] = partial
+        self._emit(batch)
+
+    def close(self) -> None:
+        self._namer.close()

@@ -1,0 +1,16 @@
+"""What a sampler can be asked to do."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class SamplerOptions:
+    rate: float = 99
+    duration: float | None = None
+    subprocesses: bool = False
+    tags: tuple[str, ...] = ()
+    force_version: str | None = None
+    native: bool = False
+    native_all: bool = False
+    rotate: float | None = None  # seconds after which a fresh profile begins, with no gap
+    await_ruby: bool = False  # a spawned command: it may become Ruby later, and its exit ends sampling

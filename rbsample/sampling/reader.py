@@ -1,0 +1,259 @@
+"""Reads one process at one tick: which threads to look at, from where, and what state each is in."""
+
+import time
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import count
+
+from rbsample.profile.frames import NO_FRAMES, UNREADABLE
+from rbsample.profile.model import Labels
+from rbsample.profile.samples import BLOCKED, GVL_WAIT, NATIVE, ON_CPU, RUNNING
+from rbsample.ruby.gc import gc_leaf
+from rbsample.ruby.thread import RubyThread, ThreadCopy
+from rbsample.ruby.thread_list import ThreadList
+from rbsample.ruby.vm import Vm
+from rbsample.sampling.seat import Seat
+from rbsample.target.evidence import Evidence, joined, outdated
+from rbsample.target.memory import BadMemory
+from rbsample.target.tasks import NOT_RUNNING, Tasks
+
+_ATTEMPTS = 6
+_STEP_ASIDE_SECONDS = 20e-6
+_NAME_TICKS = 100  # a name can change in place, so it is read again this often
+
+# A thread gains a point at each tick that finds it in the same method, and loses some at any other.
+_CALM, _CALMEST, _UNREST_PENALTY = 12, 32, 5
+
+_keys = count(1)
+
+
+@dataclass(eq=False, slots=True)
+class Sighting:
+    """The latest that is known of a thread."""
+
+    thread: RubyThread
+    key: int  # never shared with another thread, even one at the same address
+    copy: ThreadCopy | None = None
+    is_exact: bool = False  # it could not move while it was copied
+    tid: int = 0
+    name: str = ""
+    cpu: int = NOT_RUNNING
+    status: int = BLOCKED
+    stack: int = 0
+    labels: Labels = ()
+    is_described: bool = False  # cleared when the tid or the name changes
+    calm: int = 0
+    name_due: int = 0
+
+
+class ProcessReader:
+    """A tick is `look`, which copies and is brief, and then `interpret` for each thread that it returns."""
+
+    def __init__(self, vm: Vm, tasks: Tasks | None, seat: Seat | None, tags: Sequence[str] = ()) -> None:
+        self.vm = vm
+        self.threads = ThreadList(vm, vm.tags(tags) if tags else None)
+        self.sightings: dict[int, Sighting] = {}  # by the thread's address
+        self.departed: list[Sighting] = []  # for the caller to empty
+        self._tasks = tasks
+        self._seat = seat
+        self._tick = 0
+        self._listed: dict[int, RubyThread] = {}
+        self._queued: set[int] = set()
+        self._restless: set[Sighting] = set()  # looked at in every tick
+        self._parked: dict[Sighting, Evidence] = {}  # looked at when their evidence fails
+        self._watch: tuple[list[Sighting], list[Evidence], Evidence] | None = None
+        self._rota: deque[Sighting] = deque()
+        self._status = vm.layout.fields["thread.status"]
+
+    def look(self) -> list[Sighting]:
+        """Copies each thread that may have changed. Raises VmGone or TargetGone."""
+        self._tick += 1
+        if self.threads.poll():
+            self._follow_list()
+        if self._parked:
+            self._wake_changed()
+        due = list(self._restless)
+        for sighting in due:
+            self.sight(sighting)
+        return due
+
+    def wake_all(self) -> None:
+        for sighting in list(self._parked):
+            self._wake(sighting)
+
+    def sight(self, sighting: Sighting, insist: bool = False) -> None:
+        """Copies a thread and works out its state. Unless it is calm, it is copied from its own CPU."""
+        try:
+            copy = sighting.thread.copy()
+            if sighting.copy is None or copy.fields is not sighting.copy.fields:
+                self._identify(sighting, copy)
+        except BadMemory:
+            sighting.copy = None
+            return
+        sighting.copy = copy
+        may_run = copy.holds_gvl or (copy.fields.blocking_region and sighting.thread.address not in self._queued)
+        cpu = sighting.cpu = self._tasks.running_on(sighting.tid) if may_run and self._tasks else NOT_RUNNING
+        sighting.status = self._status_of(sighting, copy)
+        seat = self._seat
+        is_moving = copy.holds_gvl and (cpu != NOT_RUNNING or (self._tasks is not None and not sighting.tid))
+        sighting.is_exact = not is_moving or (seat is not None and seat.cpu == cpu != NOT_RUNNING)
+        if is_moving and seat and (insist or sighting.calm < _CALM) and seat.take(cpu) and not sighting.is_exact:
+            try:
+                copy = sighting.thread.copy()
+            except BadMemory:
+                return
+            if copy.holds_gvl:  # else it blocked meanwhile, and taking that would undercount short bursts
+                sighting.copy, sighting.is_exact = copy, True
+
+    def interpret(self, sighting: Sighting) -> bool:
+        """Sets the sighting's stack, name and labels. False if the thread has not begun, or has ended."""
+        stacks = self.vm.levels.stacks
+        stack = self._walk(sighting)
+        copy = sighting.copy
+        if copy and (not copy.fibers[0][1].frames or self._has_status(copy, "THREAD_KILLED")):
+            self.threads.is_stale = True
+            return False
+        if not stack:
+            stack = stacks.intern([UNREADABLE if stack is None else NO_FRAMES])
+        if copy is None:
+            self.threads.is_stale = True
+        else:
+            sighting.labels = copy.labels
+            if copy.holds_gvl:
+                leaf = gc_leaf(copy.gc_state)
+                # One ractor collects while the others wait for it.
+                if leaf and (self.threads.ractor_count == 1 or sighting.status & ON_CPU):
+                    stack = stacks.intern([leaf], stack)
+            elif sighting.cpu == NOT_RUNNING and stacks.frames[stacks.leaves[stack]] != UNREADABLE:
+                self._park(sighting, copy)
+            if self._tick >= sighting.name_due:
+                self._read_name(sighting, copy)
+        sighting.stack = stack
+        return True
+
+    def last_ran(self) -> Sighting | None:
+        """The thread of the main ractor that held the GVL last, or else the main thread."""
+        wanted = self.threads.last_ran
+        if wanted in self.sightings:
+            return self.sightings[wanted]
+        try:
+            if self.vm.layout.has("vm.ractors") and wanted:
+                wanted = self.vm.word("context.thread", wanted)
+            return self.sightings.get(wanted) or self.sightings.get(self.vm.word("vm.main_thread"))
+        except BadMemory:
+            return None
+
+    def _follow_list(self) -> None:
+        threads = self.threads
+        if threads.threads is not self._listed:
+            self._listed = threads.threads
+            for address, sighting in list(self.sightings.items()):
+                if self._listed.get(address) is not sighting.thread:
+                    self._wake(sighting)
+                    self._restless.discard(sighting)
+                    self.departed.append(self.sightings.pop(address))
+            for address, thread in self._listed.items():
+                if address not in self.sightings:
+                    self.sightings[address] = Sighting(thread, next(_keys))
+                    self._restless.add(self.sightings[address])
+        for address in threads.owners | (threads.queued ^ self._queued):
+            if address in self.sightings:
+                self._wake(self.sightings[address])
+        self._queued = threads.queued
+
+    def _wake_changed(self) -> None:
+        if self._watch is None:
+            pieces = list(self._parked.values())
+            self._watch = (list(self._parked), pieces, joined(pieces))
+        watched, pieces, whole = self._watch
+        for index in outdated(self.vm.memory, pieces, whole):
+            self._wake(watched[index])
+        # Some changes leave no mark on the evidence: a new name, or C code that starts to compute.
+        if not self._rota:
+            self._rota.extend(self._parked)
+        if self._rota and (sighting := self._rota.pop()) in self._parked:
+            self._restless.add(sighting)
+
+    def _wake(self, sighting: Sighting) -> None:
+        if self._parked.pop(sighting, None):
+            self._watch = None
+        self._restless.add(sighting)
+
+    def _park(self, sighting: Sighting, copy: ThreadCopy) -> None:
+        evidence = sighting.thread.evidence(copy)
+        if self._parked.get(sighting) != evidence:
+            self._parked[sighting] = evidence
+            self._watch = None
+        self._restless.discard(sighting)
+
+    def _identify(self, sighting: Sighting, copy: ThreadCopy) -> None:
+        old, new = sighting.copy and sighting.copy.fields, copy.fields
+        if old and (old.serial or old.object) != (new.serial or new.object):  # a new thread where one was
+            self.departed.append(Sighting(sighting.thread, sighting.key))
+            sighting.key, sighting.is_described, old = next(_keys), False, None
+        if not old or old.name != new.name:
+            sighting.name_due = 0
+        if not (old and sighting.tid) or (old.pthread, old.native) != (new.pthread, new.native):
+            tid = self.vm.os_threads.id_of(self.vm.pthread_of(sighting.thread.address))
+            if tid not in (0, sighting.tid):
+                sighting.tid, sighting.is_described = tid, False
+
+    def _read_name(self, sighting: Sighting, copy: ThreadCopy) -> None:
+        try:
+            name = sighting.thread.name(copy)
+        except BadMemory:
+            return
+        sighting.name_due = self._tick + _NAME_TICKS
+        if name != sighting.name:
+            sighting.name, sighting.is_described = name, False
+
+    def _has_status(self, copy: ThreadCopy, name: str) -> bool:
+        return self._status.extract(copy.fields.status) == self.vm.layout.constants[name]
+
+    def _status_of(self, sighting: Sighting, copy: ThreadCopy) -> int:
+        on_cpu = 0 if sighting.cpu == NOT_RUNNING else ON_CPU
+        if copy.holds_gvl:
+            return RUNNING | on_cpu
+        if on_cpu:
+            return NATIVE | on_cpu
+        threads = self.threads
+        if threads.has_queue:
+            return GVL_WAIT if sighting.thread.address in self._queued else BLOCKED
+        is_waiting = self._has_status(copy, "THREAD_RUNNABLE") or (
+            threads.unlisted_waiters
+            and self._tasks
+            and threads.is_within_gvl(self._tasks.first_argument(sighting.tid))
+        )
+        return GVL_WAIT if is_waiting else BLOCKED
+
+    def _walk(self, sighting: Sighting) -> int | None:
+        """None if no copy made sense."""
+        doubted = None
+        for attempt in range(_ATTEMPTS):
+            if attempt:
+                if sighting.is_exact:
+                    time.sleep(_STEP_ASIDE_SECONDS)  # we may have stopped it half-way through a push
+                self.sight(sighting, insist=True)
+            if (copy := sighting.copy) is None:
+                continue
+            walker = copy.fibers[0][0].walker
+            try:
+                stack = sighting.thread.walk(copy)
+                has_stayed = walker.has_stayed
+                # A stack that fails the check twice running is what the VM really made.
+                is_true = (
+                    sighting.is_exact
+                    or (has_stayed and (not attempt or stack == doubted) and sighting.calm >= _CALM)
+                    or self.vm.call_sites.agree(walker.steps)
+                    or (attempt == _ATTEMPTS - 1 and stack == doubted)
+                )
+            except BadMemory:
+                continue
+            if not attempt:
+                calm = sighting.calm
+                sighting.calm = min(calm + 1, _CALMEST) if has_stayed else max(calm - _UNREST_PENALTY, 0)
+            if is_true:
+                return stack
+            doubted = stack
+        return None

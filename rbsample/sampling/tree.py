@@ -1,0 +1,93 @@
+"""Whom to sample: a process and, if asked, all that descend from it."""
+
+from rbsample.errors import AttachError
+from rbsample.ruby.attach import has_ruby
+from rbsample.sampling.collector import Collector
+from rbsample.sampling.member import Member
+from rbsample.sampling.options import SamplerOptions
+from rbsample.sampling.seat import Seat
+from rbsample.target.memory import TargetGone
+from rbsample.target.process import LiveProcess
+
+MAX_PROCESSES = 512
+
+_POLL_NS = 20_000_000
+_FIRST_HINT_NS = 300_000_000
+_MAX_HINT_CHILDREN = 8
+
+
+class ProcessTree:
+    def __init__(self, root: Member, options: SamplerOptions, seat: Seat) -> None:
+        self.root = root
+        self.members = [root]
+        self.has_seen_ruby = False
+        self._options = options
+        self._seat = seat
+        self._unreadable: set[int] = set()
+        self._poll_at_ns = 0
+        self._hint_at_ns: int | None = _FIRST_HINT_NS
+        self._is_full = False
+
+    @property
+    def is_over(self) -> bool:
+        return not self.members or (self._options.await_ruby and self.members[0] is not self.root)
+
+    def update(self, now_ns: int, collector: Collector) -> None:
+        """Before each tick: a pid that has been given to another process must never be read."""
+        for member in self.members:
+            if not member.process.is_alive():
+                member.detach(collector)
+                member.close()
+                self.members = [other for other in self.members if other is not member]
+        if now_ns < self._poll_at_ns:
+            return
+        if self._options.subprocesses:
+            self._add_children(collector)
+        elif self._hint_at_ns is not None and now_ns >= self._hint_at_ns:
+            self._hint_at_ns = None if self._hint(collector) else 2 * now_ns
+        for member in self.members:
+            if member.reader is None:
+                member.try_attach(now_ns, self._seat, collector)
+            self.has_seen_ruby |= member.reader is not None
+        is_waiting = any(member.reader is None for member in self.members)
+        self._poll_at_ns = now_ns + (_POLL_NS // 2 if is_waiting else _POLL_NS)
+
+    def close(self) -> None:
+        for member in self.members:
+            member.close()
+
+    def _add_children(self, collector: Collector) -> None:
+        known = {member.process.pid for member in self.members}
+        unreadable = set()
+        for parent in self.members:  # which grows, so that grandchildren are found in the same pass
+            for pid in parent.process.children():
+                if pid in self._unreadable:
+                    unreadable.add(pid)
+                elif pid not in known and self._has_room(collector):
+                    try:
+                        self.members.append(Member(LiveProcess(pid), self._options, parent))
+                    except AttachError as error:
+                        unreadable.add(pid)
+                        if "permission" in error.message:
+                            collector.note(f"A subprocess is left out. {error.message}")
+        self._unreadable = unreadable
+
+    def _has_room(self, collector: Collector) -> bool:
+        if len(self.members) >= MAX_PROCESSES and not self._is_full:
+            self._is_full = True
+            collector.note(f"Only {MAX_PROCESSES} processes are followed at a time; others are left out.")
+        return len(self.members) < MAX_PROCESSES
+
+    def _hint(self, collector: Collector) -> bool:
+        for pid in self.root.process.children()[:_MAX_HINT_CHILDREN]:
+            try:
+                with LiveProcess(pid) as child:
+                    if has_ruby(child):
+                        collector.note(
+                            f"Process {self.root.process.pid} has Ruby children, such as {pid}. "
+                            "Add -s/--subprocesses to sample them too."
+                        )
+                        return True
+            except (AttachError, TargetGone):
+                continue
+        return False

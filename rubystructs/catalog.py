@@ -1,0 +1,26 @@
+"""The layouts that ship with rbsample, one generated file a series."""
+
+import re
+from pathlib import Path
+
+from rubystructs.layout import Layout
+from rubystructs.macros import Series
+
+FOLDER = Path(__file__).with_name("layouts")
+
+
+def series_of(version: str) -> Series | None:
+    """(3, 4) for "3.4", "3.4.8" or "3.4.0-preview1"; None for what is no version."""
+    match = re.fullmatch(r"(\d{1,2})\.(\d{1,2})(\.\d{1,3}([-.]?[a-z]\w{0,15})?)?", version, re.ASCII)
+    return (int(match[1]), int(match[2])) if match else None
+
+
+def known_series() -> list[Series]:
+    return sorted(series for path in FOLDER.glob("*.json") if (series := series_of(path.stem)))
+
+
+def nearest_layout(series: Series) -> Layout:
+    """The layout of `series`, or else of the last one before it, or else the oldest."""
+    known = known_series()
+    major, minor = max((candidate for candidate in known if candidate <= series), default=known[0])
+    return Layout.from_json((FOLDER / f"{major}.{minor}.json").read_text())

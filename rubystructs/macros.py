@@ -1,0 +1,47 @@
+"""What DWARF can't tell: macros, private structs and how backtraces behave."""
+
+Series = tuple[int, int]
+
+# Name -> the series from which each value holds. An enumerator in a layout's DWARF overrides these.
+_CONSTANTS: dict[str, dict[Series, int]] = {
+    # vm_core.h; enumerators from 2.4
+    "VM_FRAME_MAGIC_MASK": {(2, 3): 0xFF},
+    "VM_FRAME_MAGIC_METHOD": {(2, 3): 0x11},
+    "VM_FRAME_MAGIC_CFUNC": {(2, 3): 0x61},
+    "VM_FRAME_MAGIC_IFUNC": {(2, 3): 0x81},
+    "VM_FRAME_MAGIC_DUMMY": {(2, 3): 0xC1},
+    "VM_FRAME_FLAG_FINISH": {(2, 3): 0x200},
+    "VM_ENV_FLAG_LOCAL": {(2, 3): 0x2},
+    # internal.h, later internal/imemo.h
+    "IMEMO_MASK": {(2, 3): 0x07, (2, 5): 0x0F},
+    "FL_USHIFT": {(2, 3): 12},
+    # symbol.c, and symbol.h for the struct
+    "ID_ENTRY_UNIT": {(2, 3): 512},
+    "RSYMBOL_FSTR_OFFSET": {(2, 3): 24},
+    # internal/hash.h
+    "RHASH_ST_TABLE_FLAG": {(2, 6): 0x8000},
+    "RHASH_AR_TABLE_BOUND_SHIFT": {(2, 6): 20},
+    "RHASH_TABLE_IS_EMBEDDED": {(2, 3): False, (3, 3): True},
+    "RHASH_TABLE_OFFSET": {(2, 3): 16, (3, 3): 24},
+    # vm_callinfo.h, where a call's method id is packed into a word or kept in an object
+    "CALL_DATA_SIZE": {(3, 0): 16},
+    "CI_EMBED_ID_SHIFT": {(3, 0): 32},
+    "CALLINFO_MID_OFFSET": {(3, 0): 16},
+    # shape.h
+    "SHAPE_FLAG_SHIFT": {(3, 2): 32},
+    # Where a backtrace differs from the control frames, all in vm_backtrace.c:
+    # a rescue or ensure frame stands in for the frame that it belongs to,
+    "RESCUE_REPLACES_PARENT": {(2, 3): False, (3, 4): True},
+    # and an <internal: frame passes for a C method, hiding the C and <internal: frames that it calls.
+    "INTERNAL_IS_C": {(2, 3): False, (4, 0): True},
+    # thread.c: Thread#[] is kept in an rb_id_table instead of an st_table.
+    "LOCALS_IN_ID_TABLE": {(2, 3): False, (3, 0): True},
+}
+
+
+def macros_for(series: Series) -> dict[str, int]:
+    return {
+        name: values[max(since)]
+        for name, values in _CONSTANTS.items()
+        if (since := [start for start in values if start <= series])
+    }
