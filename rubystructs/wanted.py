@@ -54,6 +54,7 @@ STRUCTS = {
             "status": "status",
             "gvl_link": "sched.node.readyq.next native_thread_data.node.gvl.next",
             "blocking_region": "blocking_region_buffer",
+            "interrupts": "pending_interrupt_queue",
             "awaited_mutex": "locking_mutex",
             "root_fiber": "root_fiber",
             "name": "name",
@@ -120,9 +121,7 @@ STRUCTS = {
             "attached": "as.singleton_class.attached_object",
         },
     ),
-    "shape": WantedStruct(
-        "rb_shape", {"name": "edge_name", "count": "next_iv_index", "parent": "parent_id"}
-    ),
+    "shape": WantedStruct("rb_shape", {"name": "edge_name", "count": "next_iv_index", "parent": "parent_id"}),
     "string": WantedStruct(
         "RString",
         {

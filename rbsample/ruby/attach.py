@@ -103,7 +103,9 @@ def _suspects(target: Target, force_version: str | None) -> Iterator[_Suspect]:
         elif symbol and series_of(version := _c_string(target, symbol.address)):
             yield _Suspect(binary, binary.data_spans(), version, f"ruby_version in {symbol.source}")
     if force_version and not found:
-        places: list[tuple[Binary | None, list[Span]]] = [(binary, binary.data_spans()) for binary in binaries]
+        places: list[tuple[Binary | None, list[Span]]] = [
+            (binary, binary.data_spans()) for binary in binaries
+        ]
         for place, spans in places[:_MAX_BLIND_SCANS] or [(None, _small_writable_spans(target))]:
             yield _Suspect(place, spans, force_version, "--force-version")
 
@@ -175,7 +177,9 @@ def _not_ruby(target: Target) -> NotRuby:
     )
 
 
-def _refusal(target: Target, suspect: _Suspect, layout: Layout, misfit: Misfit, is_forced: bool) -> LayoutRefused:
+def _refusal(
+    target: Target, suspect: _Suspect, layout: Layout, misfit: Misfit, is_forced: bool
+) -> LayoutRefused:
     series: Series | None = series_of(suspect.version)
     if is_forced:
         advice = "Leave out --force-version, or give the version that it really runs."

@@ -42,7 +42,9 @@ class Calibration:
         self._vm = vm
         self._mutex_growth = mutex_growth
         self.require("the VM's object wraps the VM", lambda: objects.wraps(self._word(vm, "vm.self"), vm))
-        self._find("vm.main_thread", "a thread of this VM", lambda at: self._is_thread(self._memory.word(at)), vm)
+        self._find(
+            "vm.main_thread", "a thread of this VM", lambda at: self._is_thread(self._memory.word(at)), vm
+        )
         self.main_thread = self._word(vm, "vm.main_thread")
         self.require("the main thread's context has a stack and points back", self._context_is_sound)
         if self.layout.has("vm.main_ractor"):
@@ -85,7 +87,9 @@ class Calibration:
 
     def _find_ractor_fields(self, ractor: int) -> None:
         ractors = self._vm + self.layout.offset("vm.ractors")
-        self._find("ractor.link", "first in the VM's list", lambda at: self._memory.word(ractors) == at, ractor)
+        self._find(
+            "ractor.link", "first in the VM's list", lambda at: self._memory.word(ractors) == at, ractor
+        )
         distance = self._find("ractor.threads", "a list with the main thread", self._is_thread_list, ractor)
         self._shift("ractor.gvl_owner", distance + self._mutex_growth * self.layout.has("ractor.gvl_lock"))
         self._shift("ractor.gvl_queue", distance + self._mutex_growth)
@@ -94,8 +98,10 @@ class Calibration:
         self._find(
             "ractor.last_ran",
             "the word before the main thread",
-            lambda at: at > ractor + self.layout.offset("ractor.gvl_queue")
-            and self._memory.word(at + WORD) == self.main_thread,
+            lambda at: (
+                at > ractor + self.layout.offset("ractor.gvl_queue")
+                and self._memory.word(at + WORD) == self.main_thread
+            ),
             ractor,
         )
         self._require_owner(ractor, "ractor")
@@ -108,14 +114,22 @@ class Calibration:
         self.require("the GVL's owner is a thread, or none", is_sound)
 
     def _place_late_thread_fields(self) -> None:
-        """These follow a mutex and can't be told by their values, so they are dropped if they look wrong."""
-        self._shift("thread.root_fiber", self._mutex_growth)
+        """Most can't be told by their values. They move with a neighbour that can, or are dropped."""
+        distance = self._find(
+            "thread.interrupts", "the first of two arrays", self._are_arrays, self.main_thread
+        )
+        for field in ("serial", "status", "blocking_region"):
+            self._shift(f"thread.{field}", distance)
+        distance += self._mutex_growth
+        self._shift("thread.root_fiber", distance)
         nil = self._objects.constants["RUBY_Qnil"]
         for field, empty, kind in (("thread.awaited_mutex", 0, "DATA"), ("thread.name", nil, "STRING")):
-            self._shift(field, self._mutex_growth)
+            self._shift(field, distance)
             value = self._word(self.main_thread, field)
             is_sound = value == empty or _passes(self._objects.is_a, value, f"RUBY_T_{kind}")
-            self.checks.append(Check(f"{field} is empty or a T_{kind}", is_sound, "" if is_sound else "not used"))
+            self.checks.append(
+                Check(f"{field} is empty or a T_{kind}", is_sound, "" if is_sound else "not used")
+            )
             if not is_sound:
                 self.layout = self.layout.moved({field: None})
 
@@ -141,6 +155,11 @@ class Calibration:
             and context.stack_words < _MAX_STACK_WORDS
             and context.stack < context.top_frame < end
             and (end - context.top_frame) % self.layout.sizes["frame"] == 0
+        )
+
+    def _are_arrays(self, address: int) -> bool:
+        return all(
+            self._objects.is_a(value, "RUBY_T_ARRAY") for value in read_words(self._memory, address, 2)
         )
 
     def _is_list(self, head: int) -> bool:

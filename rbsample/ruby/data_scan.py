@@ -49,4 +49,6 @@ class DataScan:
             budget -= min(size, budget)
             for at in range(-(-start // WORD) * WORD, end, _CHUNK):
                 words = array("Q", self._target.memory.try_read(at, min(_CHUNK, end - at)) or b"")
-                yield from ((at + i * WORD, word) for i, word in enumerate(words) if word and is_pointer(word))
+                yield from (
+                    (at + i * WORD, word) for i, word in enumerate(words) if word and is_pointer(word)
+                )

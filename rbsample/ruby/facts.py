@@ -8,7 +8,7 @@ from rbsample.target.evidence import Evidence, Witness, joined, outdated
 T = TypeVar("T")
 Key = tuple[str, int]
 
-_MAX_FACTS = 30_000
+_MAX_FACTS = 12_000
 
 
 class Facts:
@@ -22,10 +22,18 @@ class Facts:
         self.memory = witness.memory  # what is read through this is no part of a fact's evidence
         self._known: dict[Key, tuple[Any, Evidence]] = {}
         self._trusted: dict[Key, tuple[Any, Evidence]] = {}
+        self._used: set[Key] = set()
 
     def doubt(self) -> None:
         """Check each fact again before its next use."""
+        self._used.update(self._trusted)
         self._trusted.clear()
+
+    def forget_unused(self) -> None:
+        """Drops what has not been used since the last call: code that was replaced leaves dead facts."""
+        self.doubt()
+        self._known = {key: fact for key, fact in self._known.items() if key in self._used}
+        self._used = set()
 
     def inherit(self, parent: "Facts") -> None:
         self._known = dict(parent._known)
@@ -38,8 +46,9 @@ class Facts:
             if fact is None or not fact[1].holds(self.memory):
                 fact = self.learn(decode, address)
                 if len(self._known) >= _MAX_FACTS:
-                    self._known.clear()
-                    self._trusted.clear()
+                    self.forget_unused()
+                    if len(self._known) > _MAX_FACTS // 2:
+                        self._known.clear()
                 self._known[key] = fact
             self._trusted[key] = fact
         if self._witness.seen is not None:  # the fact that is being learned rests on this one

@@ -13,12 +13,15 @@ _DURING_GC = 1 << 5
 _MODE_MASK = 3
 _MARKING = 1
 _LEAVES = tuple(
-    Frame(f"(garbage collection{mode})", kind=Kind.GC) for mode in ("", ": marking", ": sweeping", ": compacting")
+    Frame(f"(garbage collection{mode})", kind=Kind.GC)
+    for mode in ("", ": marking", ": sweeping", ": compacting")
 )
 
 _CODE_BYTES = 64
 _MAX_COUNT = 1 << 40
-_X86_FLAGS = re.compile(rb"\x48\x8b[\x80-\xbf](.{4})(?:\x0f[\xb6\xb7]|\x8b)[\x40-\x7f](.)[\xc0\xc1][\xe8-\xef]\x05", re.S)
+_X86_FLAGS = re.compile(
+    rb"\x48\x8b[\x80-\xbf](.{4})(?:\x0f[\xb6\xb7]|\x8b)[\x40-\x7f](.)[\xc0\xc1][\xe8-\xef]\x05", re.S
+)
 _X86_COUNT = re.compile(rb"\x48\x8b[\x80-\xbf](.{4})(?:\x48\x83\xc4.|[\x58-\x5f\xc9])*\xf3?\xc3", re.S)
 _ARM_RETURN = 0xD65F03C0
 

@@ -17,7 +17,11 @@ def vm_variables(binary: Binary | None, objects: Objects, scan: DataScan) -> Ite
     yield from _by_symbol(binary, "ruby_current_vm_ptr", "ruby_current_vm")
     self_index = objects.layout.offset("vm.self") // WORD
     for variable, value, pointee in scan.pointers:
-        if self_index < len(pointee) and is_pointer(pointee[self_index]) and objects.wraps(pointee[self_index], value):
+        if (
+            self_index < len(pointee)
+            and is_pointer(pointee[self_index])
+            and objects.wraps(pointee[self_index], value)
+        ):
             yield variable, _SCAN
 
 

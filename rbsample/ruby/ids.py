@@ -18,7 +18,9 @@ class Ids:
     def name(self, identifier: int) -> str:
         constants = self._objects.constants
         is_operator = identifier <= constants["tLAST_OP_ID"]
-        return self.name_of_serial(identifier if is_operator else identifier >> constants["RUBY_ID_SCOPE_SHIFT"])
+        return self.name_of_serial(
+            identifier if is_operator else identifier >> constants["RUBY_ID_SCOPE_SHIFT"]
+        )
 
     def name_of_serial(self, serial: int) -> str:
         name = self._names.get(serial)

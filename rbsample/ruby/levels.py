@@ -49,6 +49,7 @@ class Levels:
 
     def intern_into(self, stacks: Stacks) -> None:
         self.stacks = stacks
+        self._facts.forget_unused()
         self._begin_era()
 
     def note_gc(self, state: bytes) -> None:

@@ -71,7 +71,9 @@ class Objects:
         else:
             data = self.memory.read(pointer, min(length, _MAX_STRING_BYTES))
         encoding = flags >> constants["RUBY_ENCODING_SHIFT"] & _ENCODING_MASK
-        return harmless(data.decode("ascii" if data.isascii() else self._codec_of(encoding), "backslashreplace"))
+        return harmless(
+            data.decode("ascii" if data.isascii() else self._codec_of(encoding), "backslashreplace")
+        )
 
     def array_item(self, value: int, index: int) -> int:
         constants = self.constants

@@ -13,13 +13,18 @@ def prove(vm: Vm, calibration: Calibration) -> None:
     vm_class = vm.memory.word(vm.word("vm.self") + WORD)
     calibration.require("the VM's class is named RubyVM", lambda: vm.classes.prefix(vm_class) == "RubyVM#")
     calibration.require(
-        "that class has a singleton class", lambda: vm.classes.prefix(vm.memory.word(vm_class + WORD)) == "RubyVM."
+        "that class has a singleton class",
+        lambda: vm.classes.prefix(vm.memory.word(vm_class + WORD)) == "RubyVM.",
     )
     calibration.require("the main thread's stack can be walked", lambda: _walks(vm, calibration.main_thread))
     vm.os_threads.calibrate(vm.pthread_of(calibration.main_thread))
     has_ids, has_gc = vm.os_threads.offset is not None, vm.findings.gc is not None
     calibration.checks += [
-        Check("struct pthread has the thread id", has_ids, f"at {vm.os_threads.offset}" if has_ids else "not used"),
+        Check(
+            "struct pthread has the thread id",
+            has_ids,
+            f"at {vm.os_threads.offset}" if has_ids else "not used",
+        ),
         Check("rb_during_gc shows where the GC's state is", has_gc, "" if has_gc else "GC time is not shown"),
     ]
 

@@ -73,7 +73,8 @@ class StackCopier:
     def _plan(self, base: int, end: int, frame_bytes: int, value_bytes: int) -> None:
         self._base, self._end = base, end
         self._frame_bytes, self._value_bytes = (
-            min((size + size // 4 + _SPARE_BYTES) // WORD * WORD, end - base) for size in (frame_bytes, value_bytes)
+            min((size + size // 4 + _SPARE_BYTES) // WORD * WORD, end - base)
+            for size in (frame_bytes, value_bytes)
         )
         spans = [*self._head, (end - self._frame_bytes, self._frame_bytes), (base, self._value_bytes)]
         self._spans = pack_spans(spans)

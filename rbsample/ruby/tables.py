@@ -56,7 +56,9 @@ class Tables:
             return self.st_pairs(table)
         count = flags >> constants["RHASH_AR_TABLE_BOUND_SHIFT"] & 0xF
         words = read_words(self._memory, table + WORD if is_embedded else table, 2 * count)
-        return [pair for pair in zip(words[::2], words[1::2], strict=True) if pair[0] != constants["RUBY_Qundef"]]
+        return [
+            pair for pair in zip(words[::2], words[1::2], strict=True) if pair[0] != constants["RUBY_Qundef"]
+        ]
 
     def _linked_pairs(self, head: int) -> Pairs:
         pairs: Pairs = []

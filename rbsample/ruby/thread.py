@@ -114,11 +114,15 @@ class RubyThread:
         """While this holds, the thread is where it was."""
         fiber, stack = copy.fibers[0]
         spans = SPAN.pack(fiber.copier.context, len(stack.context)) + SPAN.pack(stack.top, len(stack.frames))
-        return Evidence(spans + self._labels_evidence.spans, stack.context + stack.frames + self._labels_evidence.data)
+        return Evidence(
+            spans + self._labels_evidence.spans, stack.context + stack.frames + self._labels_evidence.data
+        )
 
     def name(self, copy: ThreadCopy) -> str:
         objects = self._vm.objects
-        return objects.string(copy.fields.name) if objects.is_a(copy.fields.name, "RUBY_T_STRING") else ""
+        if objects.is_a(copy.fields.name, "RUBY_T_STRING"):
+            return objects.string(copy.fields.name)
+        return "main" if self.address == self._vm.word("vm.main_thread") else ""
 
     def _current_context(self) -> int:
         has_contexts = self._vm.layout.has("thread.context")
@@ -147,7 +151,11 @@ class RubyThread:
 
     def _read_labels(self, tags: Tags, fibers: list[tuple[Fiber, StackCopy]]) -> Labels:
         stores = [tags.stores_in(copy.context) for _, copy in fibers]
-        if stores != self._stores or not self._labels_evidence.spans or not self._labels_evidence.holds(self._vm.memory):
+        if (
+            stores != self._stores
+            or not self._labels_evidence.spans
+            or not self._labels_evidence.holds(self._vm.memory)
+        ):
             self._stores = stores
             self._labels, self._labels_evidence = tags.read(stores)
         return self._labels

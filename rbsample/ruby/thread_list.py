@@ -59,7 +59,9 @@ class ThreadList:
         self._pulse = b""
         # A list that is caught in mid-change stays as it was known, and is walked again at the next poll.
         with suppress(BadMemory):
-            if self._home == "ractor" and (self.is_stale or pulse[WORD : WORD + _LIST_HEAD] != self._ractor_heads):
+            if self._home == "ractor" and (
+                self.is_stale or pulse[WORD : WORD + _LIST_HEAD] != self._ractor_heads
+            ):
                 self._list_ractors(pulse[WORD : WORD + _LIST_HEAD])
                 pulse = self._read_pulse()
             self._note_owners(pulse)
@@ -97,7 +99,8 @@ class ThreadList:
             spans.append((vm.address + vm.layout.offset("vm.ractors"), _LIST_HEAD))
         at = sum(size for _, size in spans) - self._start
         self._groups = [
-            _Group(struct, self._gvl_of(struct), at + index * self._length) for index, struct in enumerate(structs)
+            _Group(struct, self._gvl_of(struct), at + index * self._length)
+            for index, struct in enumerate(structs)
         ]
         spans += [(struct + self._start, self._length) for struct in structs]
         self._spans, self._size = pack_spans(spans), sum(size for _, size in spans)
@@ -138,7 +141,9 @@ class ThreadList:
                 address = node - vm.layout.offset("thread.link")
                 known = self.threads.get(address)
                 is_same = known and known.gvl == group.gvl
-                listed[address] = known if known and is_same else RubyThread(vm, address, group.gvl, self._tags)
+                listed[address] = (
+                    known if known and is_same else RubyThread(vm, address, group.gvl, self._tags)
+                )
         self.threads, self._thread_heads, self.is_stale = listed, heads, False
 
     def _list_queues(self, heads: bytes) -> None:

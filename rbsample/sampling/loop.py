@@ -34,7 +34,9 @@ class Ending(Enum):
 class Loop:
     """Made and run on the sampling thread."""
 
-    def __init__(self, root: Member, vm: Vm | None, options: SamplerOptions, emit: Callable[[Batch], None]) -> None:
+    def __init__(
+        self, root: Member, vm: Vm | None, options: SamplerOptions, emit: Callable[[Batch], None]
+    ) -> None:
         self.seat = Seat()
         self.seat.ask_for_prompt_wakes()
         self.tree = ProcessTree(root, options, self.seat)

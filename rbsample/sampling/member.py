@@ -102,7 +102,9 @@ class Member:
             self.detach(collector)
             return []
 
-    def record(self, sightings: list[Sighting], collector: Collector, see: Callable[[Sighting], None]) -> None:
+    def record(
+        self, sightings: list[Sighting], collector: Collector, see: Callable[[Sighting], None]
+    ) -> None:
         """Interprets what `look` gave, and passes each thread that has a stack to `see`."""
         reader = self.reader
         if reader is None:

@@ -92,13 +92,21 @@ class ProcessReader:
             sighting.copy = None
             return
         sighting.copy = copy
-        may_run = copy.holds_gvl or (copy.fields.blocking_region and sighting.thread.address not in self._queued)
+        may_run = copy.holds_gvl or (
+            copy.fields.blocking_region and sighting.thread.address not in self._queued
+        )
         cpu = sighting.cpu = self._tasks.running_on(sighting.tid) if may_run and self._tasks else NOT_RUNNING
         sighting.status = self._status_of(sighting, copy)
         seat = self._seat
         is_moving = copy.holds_gvl and (cpu != NOT_RUNNING or (self._tasks is not None and not sighting.tid))
         sighting.is_exact = not is_moving or (seat is not None and seat.cpu == cpu != NOT_RUNNING)
-        if is_moving and seat and (insist or sighting.calm < _CALM) and seat.take(cpu) and not sighting.is_exact:
+        if (
+            is_moving
+            and seat
+            and (insist or sighting.calm < _CALM)
+            and seat.take(cpu)
+            and not sighting.is_exact
+        ):
             try:
                 copy = sighting.thread.copy()
             except BadMemory:

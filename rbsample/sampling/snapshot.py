@@ -1,15 +1,15 @@
-"""Every thread of a process at one moment."""
+"""Takes a snapshot of a process or a core file."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 
 from rbsample.errors import AttachError
-from rbsample.profile.frames import UNREADABLE, Frame
-from rbsample.profile.model import Labels
-from rbsample.profile.samples import ON_CPU, State, state_of
+from rbsample.profile.frames import UNREADABLE
+from rbsample.profile.samples import ON_CPU, state_of
+from rbsample.profile.snapshot import Snapshot, ThreadSnapshot
 from rbsample.profile.stacks import EMPTY_STACK
 from rbsample.profile.text import harmless
-from rbsample.ruby.attach import Progress
+from rbsample.ruby.attach import Progress, attach
+from rbsample.ruby.fiber_scan import find_fibers
 from rbsample.ruby.locks import mutex_owner
 from rbsample.ruby.stack_copy import StackCopier
 from rbsample.ruby.thread_list import VmGone
@@ -23,45 +23,6 @@ from rbsample.target.process import LiveProcess
 from rbsample.target.tasks import Tasks
 
 _LISTINGS = 20  # the list of threads may be caught in mid-change
-
-
-@dataclass
-class ThreadSnapshot:
-    number: int  # from 1, which is the main thread
-    tid: int
-    name: str
-    ractor: int
-    state: State
-    is_on_cpu: bool
-    frames: list[Frame]  # outermost first
-    labels: Labels = ()
-    waits_for_mutex: bool = False
-    mutex_owner: int | None = None  # a thread's number
-    parked_fibers: list[list[Frame]] = field(default_factory=list)
-
-
-@dataclass
-class Snapshot:
-    pid: int
-    command: str
-    ruby_version: str
-    threads: list[ThreadSnapshot]
-
-    def deadlocks(self) -> list[list[int]]:
-        """Cycles of thread numbers, each waiting for a Mutex that the next one holds."""
-        owners = {thread.number: thread.mutex_owner for thread in self.threads}
-        cycles = []
-        seen: set[int] = set()
-        for start in owners:
-            path: list[int] = []
-            number: int | None = start
-            while number is not None and number not in seen:
-                seen.add(number)
-                path.append(number)
-                number = owners.get(number)
-            if number in path:
-                cycles.append(path[path.index(number) :])
-        return cycles
 
 
 def snapshot_process(
@@ -79,6 +40,20 @@ def snapshot_process(
         finally:
             seat.leave()
             tasks.close()
+
+
+def snapshot_core(
+    path: str,
+    executable: str | None = None,
+    force_version: str | None = None,
+    tags: Sequence[str] = (),
+    fibers: bool = False,
+    progress: Progress = lambda _: None,
+) -> Snapshot:
+    from rbsample.target.core import CoreFile
+
+    with CoreFile(path, executable) as core:
+        return take_snapshot(ProcessReader(attach(core, force_version, progress), None, None, tags), fibers)
 
 
 def take_snapshot(reader: ProcessReader, fibers: bool = False, seat: Seat | None = None) -> Snapshot:
@@ -101,7 +76,9 @@ def take_snapshot(reader: ProcessReader, fibers: bool = False, seat: Seat | None
         if fibers:
             _add_parked_fibers(vm, sightings, dict(zip(numbers, threads, strict=True)))
     except (VmGone, TargetGone):
-        raise AttachError(f"Process {target.pid} ended, or became another program, while it was read.") from None
+        raise AttachError(
+            f"Process {target.pid} ended, or became another program, while it was read."
+        ) from None
     except BadMemory as error:
         raise AttachError(f"Process {target.pid} can't be read: {error}.") from None
     return Snapshot(target.pid, harmless(" ".join(target.command_line())), vm.findings.version, threads)
@@ -126,13 +103,15 @@ def _describe(vm: Vm, sighting: Sighting, numbers: dict[int, int]) -> ThreadSnap
 
 def _add_parked_fibers(vm: Vm, sightings: list[Sighting], threads: dict[int, ThreadSnapshot]) -> None:
     shown = {stack.base for sighting in sightings if sighting.copy for _, stack in sighting.copy.fibers}
-    for thread, context in vm.fibers.parked(vm.target.mappings(), list(threads)):
+    for thread, context in find_fibers(vm, list(threads)):
         try:
             copy = StackCopier(vm.memory, vm.layout, context).copy()
             if copy.base in shown:
                 continue
             vm.levels.note_gc(b"")  # the scan takes long enough for the GC to have run
-            frames = vm.levels.stacks.frames_of(Walker(vm.memory, vm.layout, vm.levels).walk(copy, EMPTY_STACK))
+            frames = vm.levels.stacks.frames_of(
+                Walker(vm.memory, vm.layout, vm.levels).walk(copy, EMPTY_STACK)
+            )
         except BadMemory:
             frames = [UNREADABLE]
         if frames:  # one that was never resumed has none

@@ -1,11 +1,12 @@
 """What a running process and a core file have in common."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from typing import TypeVar
 
 from rbsample.target.binary import Binary
 from rbsample.target.maps import Mapping
-from rbsample.target.memory import Memory
+from rbsample.target.memory import Memory, Span
 
 _Self = TypeVar("_Self", bound="Target")
 
@@ -44,6 +45,10 @@ class Target(ABC):
     @abstractmethod
     def host_tid(self, tid: int) -> int | None:
         """Our number for the thread that the target calls `tid`, or None if it has no such thread."""
+
+    def populated(self, mapping: Mapping) -> Iterator[Span]:
+        """The parts of a mapping that have ever been written."""
+        yield mapping.start, mapping.end - mapping.start
 
     @abstractmethod
     def close(self) -> None: ...

@@ -15,7 +15,8 @@ from rbsample.target.files import FoundFile, TargetFiles, open_regular
 from rbsample.target.live_memory import LiveMemory
 from rbsample.target.liveness import Liveness
 from rbsample.target.maps import Mapping, parse_maps, split_deleted
-from rbsample.target.memory import TargetGone
+from rbsample.target.memory import Span, TargetGone
+from rbsample.target.pages import populated_spans
 from rbsample.target.permissions import CAP_DAC_OVERRIDE, CAP_DAC_READ_SEARCH, Credentials
 
 
@@ -130,6 +131,9 @@ class LiveProcess(Target):
             pairs = ((known.get(host) or self._inner_tid(host), host) for host in self.task_ids())
             self._host_tids = {inner: host for inner, host in pairs if inner}
         return self._host_tids.get(tid)
+
+    def populated(self, mapping: Mapping) -> Iterator[Span]:
+        return populated_spans(self.pid, mapping.start, mapping.end)
 
     def close(self) -> None:
         """`files` stays usable for whoever holds it."""

@@ -1,0 +1,55 @@
+"""`rbsample snapshot`: every thread's stack, once."""
+
+import argparse
+
+from rbsample.cli import values
+from rbsample.cli.messages import warn
+from rbsample.errors import UsageError
+
+_EXAMPLES = """\
+examples:
+  rbsample snapshot -p 1234                  what every thread is doing, and any deadlock
+  rbsample snapshot -p 1234 --fibers --json  with parked fibers, for a program to read
+  rbsample snapshot --core core.1234         the same from a core dump
+"""
+
+
+def add_parser(subparsers: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
+    parser = subparsers.add_parser(
+        "snapshot",
+        help="print the stack of every thread",
+        description="Print the state and the stack of every thread of a process or a core dump.",
+        epilog=_EXAMPLES,
+    )
+    source = parser.add_mutually_exclusive_group(required=True)
+    source.add_argument("-p", "--pid", type=values.pid, help="a running Ruby process")
+    source.add_argument("--core", metavar="FILE", help="a core dump of one")
+    parser.add_argument("--exe", metavar="FILE", help="with --core: its ruby or libruby, if that has moved")
+    parser.add_argument("--json", action="store_true", help="print JSON")
+    parser.add_argument(
+        "--fibers", action="store_true", help="also parked fibers, found by scanning the heap"
+    )
+    parser.add_argument(
+        "--tag", action="append", default=[], metavar="KEY", help="show Thread.current[:KEY] or Fiber[:KEY]"
+    )
+    parser.add_argument(
+        "--force-version", type=values.ruby_version, metavar="VERSION", help="read it as this version of Ruby"
+    )
+    parser.add_argument("--nonblocking", action="store_true", help="no effect: the process is never paused")
+    parser.set_defaults(run=run)
+
+
+def run(args: argparse.Namespace) -> int:
+    from rbsample.formats.snapshot import snapshot_json, snapshot_text
+    from rbsample.output.files import replacing
+    from rbsample.sampling.snapshot import snapshot_core, snapshot_process
+
+    if args.core is not None:
+        snapshot = snapshot_core(args.core, args.exe, args.force_version, args.tag, args.fibers, warn)
+    elif args.exe is not None:
+        raise UsageError("--exe goes with --core.", "A running process needs only -p.")
+    else:
+        snapshot = snapshot_process(args.pid, args.force_version, args.tag, args.fibers, warn)
+    with replacing("-") as out:
+        out.write((snapshot_json if args.json else snapshot_text)(snapshot).encode())
+    return 0
