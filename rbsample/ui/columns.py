@@ -12,7 +12,7 @@ from rbsample.ui.paint import Line, Span, cut_end, cut_middle
 
 SHARE_WIDTH = 8
 _GAP = "  "
-_MODULES = re.compile(r"\b(?:[A-Z]\w*::)+")
+_MODULE = re.compile(r"…?\b[A-Z]\w*::")
 _SHORTEST_GEM = 3  # letters worth showing
 _HOT, _WARM = 20, 5  # percent
 
@@ -73,8 +73,8 @@ class Columns:
 
 def _cut_name(name: str, width: int) -> str:
     """Leaves out modules first, since the class and the method tell more."""
-    if cell_len(name) > width:
-        name = _MODULES.sub("…", name, count=1)
+    while cell_len(name) > width and (shorter := _MODULE.sub("…", name, count=1)) != name:
+        name = shorter
     return cut_middle(name, width, width // 3)
 
 
@@ -84,8 +84,8 @@ def _cut_place(where: str, width: int) -> str:
     if cell_len(where) <= width or not rest:
         return cut_middle(where, width, 0)
     for skipped in range(1, len(rest)):
-        if cell_len(shorter := "/".join([first, "…", *rest[skipped:]])) <= width:
+        if cell_len(shorter := "/".join([first, "…", *rest[skipped:]]).lstrip("/")) <= width:
             return cut_end(shorter, width)
     room = width - cell_len(rest[-1]) - 1
-    shortest = f"{cut_end(first + '/…', room)}/{rest[-1]}" if room > _SHORTEST_GEM else rest[-1]
+    shortest = f"{cut_end(first + '/…', room)}/{rest[-1]}" if first and room > _SHORTEST_GEM else rest[-1]
     return cut_middle(shortest, width, 0)

@@ -64,7 +64,8 @@ class LiveSummary:
         lines = self._lines(width or None, _HEADING_LINES + ROWS)
         if self._table.total_samples:
             text = "\n".join(self._painter.paint(line, width or None).rstrip() for line in lines)
-            print(text, file=self._stream, flush=True)
+            # On a terminal, the line may hold an echoed ^C or the end of a command's output.
+            print(f"\n{text}" if width else text, file=self._stream, flush=True)
 
     def _lines(self, width: int | None, height: int) -> list[Line]:
         table = self._table

@@ -1,4 +1,4 @@
-"""A shell in tmux, to type into and to read as a user would. Import the fixture `terminal` into a test module."""
+"""A shell in tmux, to type into and read as a user would. Import the fixture `terminal` to use it."""
 
 import os
 import re

@@ -75,7 +75,7 @@ def test_a_commands_output_scrolls_whole_above_the_live_summary(terminal, ruby, 
     (tmp_path / "stop").touch()
     terminal.expect("Wrote")
     text = terminal.text("-S", "-")
-    printed = text.partition(" rbsample: ")[0].splitlines()
+    printed = text.partition(" rbsample: ")[0].rstrip().splitlines()
     printed = printed[printed.index("line 1") :]
     assert printed == [f"line {n}" for n in range(1, len(printed) + 1)]
     assert text.count("% self") == 1

@@ -1,14 +1,15 @@
 # ruff: noqa: F401, F811
 """`rbsample top` in a real terminal."""
 
-import os
 import re
-import select
 import signal
+from contextlib import suppress
 
+import psutil
 import pytest
 
 from tests.support.profiles import HOSTILE_NAMES, hostile, save, shop
+from tests.support.recording import until
 from tests.support.terminal import PROMPT, terminal
 from tests.support.tools import rbsample
 
@@ -52,11 +53,11 @@ def test_a_live_process(terminal, spinner, ruby, tmp_path):
     assert f"Ruby {ruby.version}  pid {spinner.pid}" in text
     assert re.search(r"rate [\d.]+/99 Hz +late \d+ +errors \d+", text)
     assert float(re.search(r"GVL held \[[| ]*([\d.]+)%", text)[1]) > 90
-    assert "sleep" not in text
+    assert "Kernel#sleep" not in text
     terminal.press("m", "t")
     terminal.expect("idler")
     terminal.press("/", "idler", "Enter", "Enter")
-    terminal.expect(r"100\.0 +100\.0 +Kernel#sleep \[c function\]", absent="spin")
+    terminal.expect(r"100\.0 +100\.0 +Kernel#sleep \[c function\]", absent="Object#spin")
     terminal.press("Space")
     terminal.expect("PAUSED")
     assert not list(tmp_path.iterdir())
@@ -172,13 +173,12 @@ def test_it_ends_when_its_terminal_goes(terminal, recording):
     terminal.run("top", "-i", recording, before="trap '' HUP;")
     terminal.expect("q quit")
     process = top_process(terminal)
-    descriptor = os.pidfd_open(process.pid)
     terminal.tmux("kill-server")
-    has_ended = select.select([descriptor], [], [], 20)[0]
-    os.close(descriptor)
-    if not has_ended:
-        process.kill()
-    assert has_ended
+    with suppress(psutil.NoSuchProcess):
+        try:
+            until(lambda: process.status() == psutil.STATUS_ZOMBIE, timeout=20)
+        finally:
+            process.kill()
 
 
 def test_a_commands_output_is_held_back_and_its_status_is_ours(terminal, ruby, tmp_path):
@@ -193,8 +193,15 @@ def test_a_commands_output_is_held_back_and_its_status_is_ours(terminal, ruby, t
     terminal.expect("^second\nstatus=3")
 
 
-def test_a_command_that_fails_has_its_output_shown(terminal, ruby):
-    terminal.run("top", "--", ruby.path, "-e", 'sleep 0.3; abort "no" + " such table"')
+@pytest.mark.parametrize("key", ["s", "o"])
+def test_a_command_that_fails_has_its_output_shown(terminal, ruby, tmp_path, key):
+    terminal.run(
+        "top", "--", ruby.path, "-e", 'sleep 0.02 until File.exist?("go"); abort "no" + " such table"'
+    )
+    terminal.expect("Kernel#sleep")
+    terminal.press(key)
+    terminal.expect("▼% total|printed nothing")
+    (tmp_path / "go").touch()
     terminal.expect(r"EXITED 1[\s\S]*^no such table")
 
 
@@ -211,7 +218,7 @@ def test_ctrl_c_ends_a_command_too(terminal, ruby):
     ("args", "message"),
     [
         ((), "nothing to show"),
-        (("-i", "x", "-p", "1"), "can't go with -p"),
+        (("-i", "x", "--", "ruby"), "can't go with -p"),
         (("-i", "x"), "needs a terminal"),
         (("-i", "x", "--focus", "("), "not a regular expression"),
     ],

@@ -73,7 +73,7 @@ class Top:
             "t": lambda: self._toggle(ThreadPicker()),
             "p": lambda: self._toggle(ProcessPicker()),
             "g": lambda: self._toggle(TagPicker()),
-            "o": self.show_output,
+            "o": self._toggle_output,
             "w": self._switch_window,
             "[": lambda: self._move_window(-1),
             "]": lambda: self._move_window(1),
@@ -118,10 +118,8 @@ class Top:
         return overlay(lines, width, height) if self._shows_help else lines
 
     def show_output(self) -> None:
-        if self._output:
-            self._toggle(OutputView(self._output))
-        else:
-            self.message = "There is output only with a COMMAND."
+        if not isinstance(self._view, OutputView):
+            self._toggle_output()
 
     @property
     def _view(self) -> View[Any]:
@@ -214,6 +212,12 @@ class Top:
         closed = None if isinstance(self._view, FrameView) else self._views.pop()
         if type(closed) is not type(view):
             self._views.append(view)
+
+    def _toggle_output(self) -> None:
+        if self._output:
+            self._toggle(OutputView(self._output))
+        else:
+            self.message = "There is output only with a COMMAND."
 
     def _switch_view(self) -> None:
         before = self._views[0]

@@ -53,11 +53,11 @@ class Figures:
             self.add(piece)
 
     def add(self, piece: Slice) -> None:
-        counted = _Counted(
-            Slice(piece.length_ns, self._selector.select(piece.runs).runs),
-            activities(self.profile, piece.runs),
-            activities(self.profile, self._threads.select(piece.runs).runs),
-        )
+        all_times = chosen_times = activities(self.profile, piece.runs)
+        if self.choice.selection.thread or self.choice.selection.process:
+            chosen_times = activities(self.profile, self._threads.select(piece.runs).runs)
+        chosen = Slice(piece.length_ns, self._selector.select(piece.runs).runs)
+        counted = _Counted(chosen, all_times, chosen_times)
         self._count(counted, 1)
         if window_ns := self.choice.window_ns:
             self._window.append(counted)

@@ -1,5 +1,7 @@
 """The lines above the list: what is sampled, how well, how its threads fare, and what is chosen."""
 
+import re
+
 from rbsample.formats.wording import has_times
 from rbsample.profile.model import LATE, TICKS, UNREADABLE_SAMPLES, Profile
 from rbsample.profile.selection import Selection
@@ -9,6 +11,7 @@ from rbsample.ui.top.figures import Figures
 from rbsample.ui.top.states import shares
 
 _LABEL, _VALUE, _TROUBLE = "cyan", "bold", "bold red"
+_PROGRAM_FOLDER = re.compile(r"^/\S*/")
 _TOO_LATE = 0.05  # of the ticks
 
 
@@ -31,7 +34,8 @@ def _identity(profile: Profile, source: str, status: str, width: int) -> Line:
     right = [(f" {status} ", "black on yellow")] if status else []
     if has_times(profile):
         right.append((f" {clock(profile.duration_ns)} ", _VALUE))
-    title = "  ".join(filter(None, (source, processes[0].command if processes else "")))
+    command = _PROGRAM_FOLDER.sub("", processes[0].command) if processes else ""
+    title = "  ".join(filter(None, (source, command)))
     return [*left, (cut_end(f"  {title} ", width - width_of(left + right)), ""), *right]
 
 
