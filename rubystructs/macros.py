@@ -32,6 +32,8 @@ _CONSTANTS: dict[str, dict[Series, int]] = {
     # Where a backtrace differs from the control frames, all in vm_backtrace.c:
     # a rescue or ensure frame stands in for the frame that it belongs to,
     "RESCUE_REPLACES_PARENT": {(2, 3): False, (3, 4): True},
+    # an eval frame has the label of the code around it,
+    "EVAL_HAS_PARENTS_LABEL": {(2, 3): False, (3, 4): True},
     # and an <internal: frame passes for a C method, hiding the C and <internal: frames that it calls.
     "INTERNAL_IS_C": {(2, 3): False, (4, 0): True},
     # thread.c: Thread#[] is kept in an rb_id_table instead of an st_table.

@@ -91,6 +91,7 @@ STRUCTS = {
             "lines": "insns_info.body insns_info line_info_table",
             "line_count": "insns_info.size insns_info_size line_info_size",
             "line_index": "insns_info.succ_index_table",
+            "parent_iseq": "parent_iseq",
             "local_iseq": "local_iseq",
             "builtin_attrs": "builtin_attrs",
             "calls": "call_data ci_entries",
@@ -157,7 +158,7 @@ CONSTANTS = """
     RARRAY_EMBED_FLAG RARRAY_EMBED_LEN_MASK RARRAY_EMBED_LEN_SHIFT
     VM_FRAME_MAGIC_MASK VM_FRAME_MAGIC_METHOD VM_FRAME_MAGIC_CFUNC VM_FRAME_MAGIC_IFUNC
     VM_FRAME_MAGIC_DUMMY VM_FRAME_FLAG_FINISH VM_ENV_FLAG_LOCAL
-    ISEQ_TYPE_METHOD ISEQ_TYPE_RESCUE ISEQ_TYPE_ENSURE BUILTIN_ATTR_C_TRACE
+    ISEQ_TYPE_METHOD ISEQ_TYPE_RESCUE ISEQ_TYPE_ENSURE ISEQ_TYPE_EVAL BUILTIN_ATTR_C_TRACE
     VM_METHOD_TYPE_ISEQ VM_METHOD_TYPE_CFUNC THREAD_RUNNABLE THREAD_KILLED tLAST_OP_ID RUBY_ID_SCOPE_SHIFT
 """.split()  # noqa: SIM905
 

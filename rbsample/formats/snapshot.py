@@ -86,7 +86,8 @@ def _lines(snapshot: Snapshot) -> Iterator[str]:
         yield ""
         yield "Deadlock:"
         for waiter, owner in zip(cycle, [*cycle[1:], cycle[0]], strict=True):
-            yield f"  thread {_name(threads[waiter])} waits for a Mutex held by thread {_name(threads[owner])}"
+            holder = _name(threads[owner])
+            yield f"  thread {_name(threads[waiter])} waits for a Mutex held by thread {holder}"
 
 
 def _name(thread: ThreadSnapshot) -> str:

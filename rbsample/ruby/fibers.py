@@ -37,13 +37,13 @@ class Fibers:
             return
         if self._has_contexts:
             self._context_offset = context - fiber
-        else:  # the thread has taken over the stack, which the fiber's copy of the thread still names
-            stack_offset = self._layout.offset("context.stack")
+        else:  # the context is a copy of the thread, and names the same Thread object
+            self_offset = self._layout.offset("thread.self")
             head = read_words(self._memory, fiber, HEAD_WORDS)
-            stack = self._memory.word(context + stack_offset)
-            if stack not in head:
+            thread_object = self._memory.word(context + self_offset)
+            if thread_object not in head:
                 return
-            self._context_offset = head.index(stack) * WORD - stack_offset
+            self._context_offset = head.index(thread_object) * WORD - self_offset
         tail = self._context_offset + self._layout.sizes["context"]
         for offset in range(tail, tail + _TAIL_WORDS * WORD, WORD):
             with suppress(BadMemory):

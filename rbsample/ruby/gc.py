@@ -28,11 +28,11 @@ _ARM_RETURN = 0xD65F03C0
 
 class GcProbe(NamedTuple):
     flags: int  # addresses
-    count: int
+    runs: int  # how many collections have begun
 
     @property
     def spans(self) -> list[Span]:
-        return [(self.flags, WORD), (self.count, WORD)]
+        return [(self.flags, WORD), (self.runs, WORD)]
 
 
 def gc_leaf(state: bytes) -> Frame | None:
@@ -64,7 +64,7 @@ def find_gc_probe(binary: Binary, memory: Memory, vm: int) -> GcProbe | None:
             return None
         objspace = memory.word(vm + offsets[0])
         probe = GcProbe(objspace + offsets[1], objspace + offsets[2])
-        return probe if memory.word(probe.count) < _MAX_COUNT else None
+        return probe if memory.word(probe.runs) < _MAX_COUNT else None
     except BadMemory:
         return None
 

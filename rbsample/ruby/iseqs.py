@@ -9,6 +9,7 @@ from rbsample.ruby.lines import LineTable
 from rbsample.ruby.objects import Objects, read_fields, signed
 from rbsample.target.memory import WORD, BadMemory, Memory
 
+_MAX_NESTED_EVALS = 1000
 _NESTING = re.compile(r"((?:block(?: \(\d+ levels\))?|rescue|ensure) in )*")
 _HANDLER = re.compile(r"(?:rescue|ensure) in ")
 
@@ -73,6 +74,8 @@ class Iseqs:
             at = self._body_of(local, unwitnessed) + self._layout.offset("body.type")
             local_kind = unwitnessed.read(at, 1)[0]
 
+        if kind == constants["ISEQ_TYPE_EVAL"] and constants["EVAL_HAS_PARENTS_LABEL"]:
+            label = self._label_around_eval(body)
         label_text = self._objects.string(label)
         split = match.end() if (match := _NESTING.match(label_text)) else 0
         nesting = label_text[:split]
@@ -100,6 +103,16 @@ class Iseqs:
             call_count=call_count,
             keyword_call_count=keyword_call_count,
         )
+
+    def _label_around_eval(self, body: int) -> int:
+        for _ in range(_MAX_NESTED_EVALS):
+            body = self._body_of(
+                self._memory.word(body + self._layout.offset("body.parent_iseq")), self._memory
+            )
+            kind, label = read_fields(self._memory, self._layout.unpacker("body", "type label"), body)
+            if kind != self._objects.constants["ISEQ_TYPE_EVAL"]:
+                return label
+        raise BadMemory("evals without end")
 
     def _body_of(self, address: int, memory: Memory) -> int:
         flags, body = read_fields(memory, self._head, address)

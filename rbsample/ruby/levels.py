@@ -53,7 +53,7 @@ class Levels:
         self._begin_era()
 
     def note_gc(self, state: bytes) -> None:
-        """What was on a stack stays put until the GC moves on. If its `state` is empty, assume that it has."""
+        """What was on a stack stays put until the GC moves on. With no `state`, assume that it has."""
         if state != self._gc_state or not state:
             self._gc_state = state
             progress = gc_progress(state)

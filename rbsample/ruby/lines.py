@@ -10,7 +10,7 @@ from rubystructs.layout import Layout
 _MAX_ENTRIES = 1 << 20
 
 # The succinct index of iseq.c: a rank of 7 bits for each of the first positions, nine to a word,
-# then blocks of 512 positions, each with the rank so far, seven partial ranks of 9 bits, and a bit a position.
+# then blocks of 512 positions, each with the rank so far, a word of partial ranks, and a bit a position.
 _IMMEDIATE_POSITIONS = 54
 _IMMEDIATE_BYTES = _IMMEDIATE_POSITIONS // 9 * 8
 _BLOCK_POSITIONS = 512

@@ -13,9 +13,11 @@ from rbsample.target.memory import WORD, BadMemory
 UNREADABLE_VALUE = "(unreadable)"
 
 _MAX_VALUE_LENGTH = 256
-# A Bignum's flags, in internal/bignum.h, above FL_USHIFT. It embeds up to three words of digits.
+# A Bignum's flags, in internal/bignum.h, above FL_USHIFT.
 _BIGNUM_POSITIVE, _BIGNUM_EMBEDDED, _BIGNUM_LENGTH_SHIFT = 1 << 1, 1 << 2, 3
+_BIGNUM_LENGTH_MASK = 0x1FF
 _BIGNUM_DIGITS_OFFSET = 16
+_DIGIT_SIZE = 4
 
 
 class Tags:
@@ -53,7 +55,7 @@ class Tags:
 
     def _collect(self, found: dict[str, str], pairs: list[tuple[str | None, int]]) -> None:
         for key, value in pairs:
-            if key in self.keys and key not in found and (text := self._text(value)) is not None:
+            if key and key in self.keys and key not in found and (text := self._text(value)) is not None:
                 found[key] = text[:_MAX_VALUE_LENGTH]
 
     def _text(self, value: int) -> str | None:
@@ -68,10 +70,10 @@ class Tags:
     def _bignum(self, value: int) -> int:
         memory = self._objects.memory
         flags = memory.word(value) >> self._objects.constants["FL_USHIFT"]
-        digits, count = value + _BIGNUM_DIGITS_OFFSET, flags >> _BIGNUM_LENGTH_SHIFT & 7
+        digits, count = value + _BIGNUM_DIGITS_OFFSET, flags >> _BIGNUM_LENGTH_SHIFT & _BIGNUM_LENGTH_MASK
         if not flags & _BIGNUM_EMBEDDED:
             count, digits = memory.word(digits), memory.word(digits + WORD)
-        if count * WORD > _MAX_VALUE_LENGTH // 3:
+        if count * _DIGIT_SIZE > _MAX_VALUE_LENGTH // 3:
             raise BadMemory("a number too long for a tag")
-        number = int.from_bytes(memory.read(digits, count * WORD), "little")
+        number = int.from_bytes(memory.read(digits, count * _DIGIT_SIZE), "little")
         return number if flags & _BIGNUM_POSITIVE else -number

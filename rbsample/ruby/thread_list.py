@@ -25,7 +25,7 @@ class _Group(NamedTuple):
 
 
 class ThreadList:
-    """`poll` reads the heads of the VM's lists in one call, and walks a list only when its head has changed."""
+    """`poll` reads the heads of the VM's lists in one call, and walks only those that have changed."""
 
     def __init__(self, vm: Vm, tags: Tags | None = None) -> None:
         self.threads: dict[int, RubyThread] = {}

@@ -37,7 +37,7 @@ class Seat:
         self._slow_wakes = 0.0
 
     def ask_for_prompt_wakes(self) -> None:
-        """Since Linux 6.12 a thread with a short time slice runs as soon as it wakes. This needs no rights."""
+        """Since Linux 6.12 a thread with a short time slice runs as soon as it wakes. Anyone may ask."""
         libc = ctypes.CDLL(None)
         libc.prctl(_PR_SET_TIMERSLACK, ctypes.c_ulong(1000), 0, 0, 0)
         number = _SCHED_SETATTR.get(os.uname().machine)

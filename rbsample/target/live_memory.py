@@ -15,7 +15,14 @@ _ONE_BYTE = array("B", [0])
 # PyDLL keeps the GIL: giving it up for a call of a few microseconds can cost milliseconds to get it back.
 _readv = ctypes.PyDLL(None, use_errno=True).process_vm_readv
 _readv.restype = ctypes.c_ssize_t
-_readv.argtypes = [ctypes.c_int, *[ctypes.c_char_p, ctypes.c_ulong] * 2, ctypes.c_ulong]
+_readv.argtypes = [
+    ctypes.c_int,
+    ctypes.c_char_p,
+    ctypes.c_ulong,
+    ctypes.c_char_p,
+    ctypes.c_ulong,
+    ctypes.c_ulong,
+]
 
 
 class LiveMemory(Memory):

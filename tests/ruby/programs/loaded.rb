@@ -1,0 +1,2 @@
+# Parks at the top level of a loaded file.
+park
