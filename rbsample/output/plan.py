@@ -44,6 +44,10 @@ def plan_rotation(
     server: Pyroscope | None,
     wants_files: bool,
 ) -> Plan:
+    if file == os.devnull:
+        file, wants_files = None, False
+    if raw_file == os.devnull:
+        raw_file = None
     for path in filter(None, (file, raw_file)):
         if is_stream(path):
             raise UsageError(

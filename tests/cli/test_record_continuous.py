@@ -55,6 +55,13 @@ def test_keep_leaves_the_newest_and_no_litter(target, tmp_path):
     assert sorted(left) == sorted(written[1:])
 
 
+@pytest.mark.parametrize(("file", "raw_file"), [("kept", os.devnull), (os.devnull, "kept")])
+def test_either_kind_of_file_can_be_done_without(target, tmp_path, file, raw_file):
+    done = rbsample("record", "-p", target.pid, "--rotate", 1, "-d", 0.2, "-f", file, "--raw-file", raw_file)
+    assert done.returncode == 0, done.stderr
+    assert [path.name[:5] for path in tmp_path.rglob("*") if path.is_file()] == ["kept-"]
+
+
 def test_a_period_that_cannot_be_written_does_not_end_the_recording(start, target, tmp_path):
     (folder := tmp_path / "profiles").mkdir()
     recording = Recording(start, tmp_path, "-p", target.pid, "--rotate", 1, "-f", folder / "app.collapsed")
