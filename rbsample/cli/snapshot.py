@@ -29,6 +29,10 @@ def add_parser(subparsers: "argparse._SubParsersAction[argparse.ArgumentParser]"
     parser.add_argument(
         "--fibers", action="store_true", help="also parked fibers, found by scanning the heap"
     )
+    parser.add_argument("--native", action="store_true", help="also frames of C extensions and libraries")
+    parser.add_argument(
+        "--native-all", action="store_true", help="--native, with the interpreter's own frames"
+    )
     parser.add_argument(
         "--tag", action="append", default=[], metavar="KEY", help="show Thread.current[:KEY] or Fiber[:KEY]"
     )
@@ -44,12 +48,17 @@ def run(args: argparse.Namespace) -> int:
     from rbsample.output.files import replacing
     from rbsample.sampling.snapshot import snapshot_core, snapshot_process
 
+    native = args.native or args.native_all
+    if args.core is not None and native:
+        raise UsageError("--native needs a running process.", "For the C stacks of a core dump, use gdb.")
     if args.core is not None:
         snapshot = snapshot_core(args.core, args.exe, args.force_version, args.tag, args.fibers, warn)
     elif args.exe is not None:
         raise UsageError("--exe goes with --core.", "A running process needs only -p.")
     else:
-        snapshot = snapshot_process(args.pid, args.force_version, args.tag, args.fibers, warn)
+        snapshot = snapshot_process(
+            args.pid, args.force_version, args.tag, args.fibers, warn, native, args.native_all
+        )
     with replacing("-") as out:
         out.write((snapshot_json if args.json else snapshot_text)(snapshot).encode())
     return 0

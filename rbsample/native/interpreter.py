@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable
-from enum import IntEnum
 
 from rbsample.native import instructions
 from rbsample.native.regions import Library, Regions, Site
@@ -19,26 +18,25 @@ _DISPATCH = re.compile(
     r"|send_internal|rb_f_(?:public_)?send$"
 )
 
-
-class Role(IntEnum):
-    ENTRY = 0  # rb_vm_exec: C code enters here to run Ruby code
-    CORE = 1  # vm_exec_core, which runs the instructions
-    JIT = 2
-    DISPATCH = 3  # or any function of the interpreter's that has no symbol
-    RUNTIME = 4  # the rest of the interpreter: strings, regular expressions, the collector
-    FOREIGN = 5
+# The role of a frame is a byte, so that those of a stack can be searched as a string.
+ENTRY = 0  # rb_vm_exec: C code enters here to run Ruby code
+CORE = 1  # vm_exec_core, which runs the instructions
+JIT = 2
+DISPATCH = 3  # or any function of the interpreter's that has no symbol
+RUNTIME = 4  # the rest of the interpreter: strings, regular expressions, the collector
+FOREIGN = 5
 
 
 class Interpreter:
     def __init__(self, regions: Regions) -> None:
         self._regions = regions
         self._library: Library | None = None
-        self._functions: dict[int | None, Role] = {}
-        self._roles: dict[Site, Role] = {}
+        self._functions: dict[int | None, int] = {}
+        self._roles: dict[Site, int] = {}
         self._tries = 0
 
     def locate(self, pcs: Iterable[int]) -> bool:
-        """Whether it is found, by now, from the pcs of Ruby frames.
+        """Whether it has been found, by now, from the pcs of Ruby frames.
 
         Ruby's instructions are stored as the addresses of labels in vm_exec_core; rb_vm_exec is its caller.
         """
@@ -52,31 +50,35 @@ class Interpreter:
                 self._try(site.library, site.address)
         return self._library is not None
 
-    def roles(self, sites: list[Site]) -> list[Role]:
-        known = self._roles
-        if len(known) > _MAX_ROLES:
-            known.clear()
-        return [known[site] if site in known else known.setdefault(site, self._role(site)) for site in sites]
+    def roles(self, sites: list[Site]) -> bytes:
+        try:
+            return bytes(map(self._roles.__getitem__, sites))
+        except KeyError:
+            if len(self._roles) > _MAX_ROLES:
+                self._roles.clear()
+            self._roles.update((site, self._role(site)) for site in sites if site not in self._roles)
+            return self.roles(sites)
 
     def _try(self, library: Library, label: int) -> None:
         core = library.extent(label)
         if not core or core.stop - core.start < _MIN_CORE_SIZE or core.start in self._functions:
             return
-        self._functions[core.start] = Role.CORE  # or its cold part, which has no callers
+        self._functions[core.start] = CORE  # or its cold part, which has no callers
         for start, size in library.binary.code_spans():
             code = self._regions.memory.try_read(start, size) or b""
             for call in instructions.calls_to(code, start, core.start):
                 if caller := library.extent(call):
-                    self._functions[caller.start] = Role.ENTRY
+                    self._functions[caller.start] = ENTRY
                     self._library = library
+        self._roles.clear()
 
-    def _role(self, site: Site) -> Role:
+    def _role(self, site: Site) -> int:
         if site.library is None:
-            return Role.JIT
+            return JIT
         if site.library is not self._library:
-            return Role.FOREIGN
+            return FOREIGN
         if site.function in self._functions:
             return self._functions[site.function]
         if site.symbol in ("rb_vm_exec", "vm_exec"):  # its cold part, or a build that inlined less
-            return Role.ENTRY
-        return Role.DISPATCH if not site.symbol or _DISPATCH.match(site.symbol) else Role.RUNTIME
+            return ENTRY
+        return DISPATCH if not site.symbol or _DISPATCH.match(site.symbol) else RUNTIME

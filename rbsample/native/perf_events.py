@@ -9,7 +9,7 @@ from rbsample.native import registers as r
 
 TASK_CLOCK, CONTEXT_SWITCHES = 1, 3
 # Bits of perf_event_attr's flags.
-DISABLED, EXCLUDE_KERNEL, EXCLUDE_HYPERVISOR = 1 << 0, 1 << 5, 1 << 6
+DISABLED, USER_ONLY = 1 << 0, 1 << 5 | 1 << 6
 RECORD_SWITCHES, WRITE_BACKWARD = 1 << 26, 1 << 27
 # Types of records.
 LOST, SAMPLE, SWITCH = 2, 9, 14

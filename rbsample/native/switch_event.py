@@ -1,4 +1,4 @@
-"""The registers with which a thread last left its CPU. This takes the right to sample the kernel."""
+"""Whether a thread has run, and the registers with which it last left its CPU."""
 
 import mmap
 
@@ -9,10 +9,14 @@ _SWITCHED_OUT = 1 << 13
 
 
 class SwitchEvent(perf.Event):
-    """Each switch writes a sample, then a record of its direction. The ring is written backward."""
+    """`head()` moves whenever the thread gets or leaves a CPU. Reading it takes no system call.
 
-    def __init__(self, tid: int) -> None:
-        flags = perf.RECORD_SWITCHES | perf.WRITE_BACKWARD
+    A switch writes a record of its direction, and before that, if we may sample the kernel, a sample.
+    The ring is written backward, so that the latest record is at the head.
+    """
+
+    def __init__(self, tid: int, may_sample_kernel: bool) -> None:
+        flags = perf.RECORD_SWITCHES | perf.WRITE_BACKWARD | (0 if may_sample_kernel else perf.USER_ONLY)
         super().__init__(tid, perf.CONTEXT_SWITCHES, 1, flags, mmap.PAGESIZE)
 
     def registers(self, head: int) -> Registers | None:

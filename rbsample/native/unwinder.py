@@ -1,12 +1,13 @@
 """From a capture to its C frames. The code at each frame decides how to get to its caller."""
 
+from bisect import bisect_right
 from typing import NamedTuple
 
 from rbsample.native import frame_pointers, jit
 from rbsample.native.capture import Capture, StackMemory
 from rbsample.native.cursor import BadUnwindTable
 from rbsample.native.regions import Regions, Site
-from rbsample.native.registers import R13, R15, RBP, RIP, RSP, Registers
+from rbsample.native.registers import RBP, RIP, RSP, Registers
 from rbsample.native.walk import Walk
 from rbsample.target.memory import BadMemory, TargetGone
 
@@ -17,8 +18,9 @@ class NativeStack(NamedTuple):
     """Outermost first."""
 
     sites: list[Site]
-    registers: list[Registers]  # r13, r14 and r15 of each frame, in which Ruby keeps its place
+    registers: list[Registers]  # of each frame
     is_whole: bool  # reaches the root of its thread or fiber
+    uncopied: int  # the outer frames that were read from the process, which may have moved on by then
 
 
 def unwind(capture: Capture, regions: Regions) -> NativeStack:
@@ -29,7 +31,8 @@ def unwind(capture: Capture, regions: Regions) -> NativeStack:
         is_whole = _unwind(walk, capture.registers.copy(), sites, kept)
     except (BadMemory, BadUnwindTable, TargetGone):
         is_whole = False
-    return NativeStack(sites[::-1], kept[::-1], is_whole)
+    copied = bisect_right(kept, walk.stack.end, key=lambda registers: registers[RSP] or 0)
+    return NativeStack(sites[::-1], kept[::-1], is_whole, len(sites) - copied)
 
 
 def _unwind(walk: Walk, registers: Registers, sites: list[Site], kept: list[Registers]) -> bool:
@@ -41,7 +44,7 @@ def _unwind(walk: Walk, registers: Registers, sites: list[Site], kept: list[Regi
         if site is None or len(sites) == MAX_FRAMES:
             return False
         sites.append(site)
-        kept.append(registers[R13 : R15 + 1])
+        kept.append(registers.copy())
         rule, sp = site.rule, registers[RSP] or 0
         if not (rule and rule.apply(registers, stack)):
             if _is_root(walk, site, registers):

@@ -7,7 +7,7 @@ from rbsample.profile.stacks import EMPTY_STACK
 from rbsample.ruby.stack_copy import StackCopier, StackCopy
 from rbsample.ruby.tags import Tags
 from rbsample.ruby.vm import Vm
-from rbsample.ruby.walker import ControlFrame, Walker
+from rbsample.ruby.walker import Walker
 from rbsample.target.evidence import NO_EVIDENCE, Evidence
 from rbsample.target.memory import SPAN, WORD, BadMemory
 
@@ -105,10 +105,6 @@ class RubyThread:
         for fiber, stack_copy in reversed(copy.fibers):
             stack = fiber.walker.walk(stack_copy, stack)
         return stack
-
-    def control_frames(self, copy: ThreadCopy) -> list[ControlFrame]:
-        """Those of the copy that was walked last, outermost first."""
-        return [frame for fiber, _ in reversed(copy.fibers) for frame in fiber.walker.control_frames()]
 
     def evidence(self, copy: ThreadCopy) -> Evidence:
         """While this holds, the thread is where it was."""

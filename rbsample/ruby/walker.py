@@ -3,7 +3,7 @@
 from bisect import bisect_left
 from typing import NamedTuple
 
-from rbsample.profile.frames import FRAMES_CUT, Frame
+from rbsample.profile.frames import FRAMES_CUT
 from rbsample.ruby.levels import BUILTIN, HANDLER, HIDDEN, HIDDEN_KEY, RUBY, Key, Level, Levels
 from rbsample.ruby.objects import read_words
 from rbsample.ruby.stack_copy import StackCopy
@@ -25,13 +25,15 @@ class Step(NamedTuple):
     is_within_builtin: bool
 
 
-class ControlFrame(NamedTuple):
-    address: int
-    pc: int  # 0 if it has none
-    is_entry: bool  # the first that a call of the interpreter runs (FINISH)
-    starts_fiber: bool
-    function: int  # of a C method
-    frame: Frame | None  # None if the backtrace hides it
+class Walk(NamedTuple):
+    """What a walk of one fiber found, for another thread to go through while the walker moves on."""
+
+    steps: list[Step]
+    below: int
+    top: int  # the address of the innermost control frame
+    cut: int  # control frames left out of the middle
+    frame_size: int
+    finish_flag: int
 
 
 class Walker:
@@ -75,21 +77,9 @@ class Walker:
         self._frames, self._setting = frames, setting
         return self.steps[-1].stack if self.steps else below
 
-    def control_frames(self) -> list[ControlFrame]:
-        """Those of the last walk, outermost first."""
-        found: list[ControlFrame] = []
-        address = self._top + (len(self.steps) + self._cut) * self._frame_size
-        stack = self._setting[1]
-        for depth, (level, flags, after, _) in enumerate(self.steps):
-            address -= self._frame_size * (1 + self._cut * (depth == MAX_DEPTH // 2))
-            if level.role == HANDLER and found:
-                found[-1] = found[-1]._replace(frame=None)
-            function = level.method.function if level.method and not level.iseq else 0
-            is_entry = bool(flags & self._constants["VM_FRAME_FLAG_FINISH"])
-            frame = level.frame if after != stack or level.role == HANDLER else None
-            found.append(ControlFrame(address, level.pc, is_entry, depth == 0, function, frame))
-            stack = after
-        return found
+    def last_walk(self) -> Walk:
+        finish = self._constants["VM_FRAME_FLAG_FINISH"]
+        return Walk(self.steps.copy(), self._setting[1], self._top, self._cut, self._frame_size, finish)
 
     def _unchanged(self, frames: bytes, copy: StackCopy) -> int:
         """How many of the outermost frames are as they were."""

@@ -10,7 +10,6 @@ from rbsample.sampling.clock import Clock, Tick
 from rbsample.sampling.collector import Collector
 from rbsample.sampling.member import Member
 from rbsample.sampling.options import SamplerOptions
-from rbsample.sampling.reader import Sighting
 from rbsample.sampling.seat import NOWHERE, Seat
 from rbsample.sampling.tree import ProcessTree
 
@@ -45,7 +44,7 @@ class Loop:
         self._clock = Clock(round(1e9 / options.rate))
         self._start_unix_ns = time.time_ns()
         self._start_ns = time.monotonic_ns()
-        self.collector = Collector(Header(self._start_unix_ns, self._clock.period_ns))
+        self.collector = self.new_collector(Header(self._start_unix_ns, self._clock.period_ns), 0)
         self._batches = 0
         self._work_ns = 0.0  # of a tick, on average, without the copying
         if vm:
@@ -67,21 +66,22 @@ class Loop:
             seat.leave()
         started = time.thread_time_ns() if seat.is_wanted else 0
         for member, sightings in looks:
-            member.record(sightings, collector, self.see)
+            member.record(sightings, collector)
         collector.tick(tick)
         if started:
             self._work_ns += (time.thread_time_ns() - started - self._work_ns) / 16
         if seat.cpu != NOWHERE and not self._is_worth_staying():
             seat.leave()
 
-    def see(self, sighting: Sighting) -> None:
-        self.collector.see(sighting.key, sighting.stack, sighting.status, sighting.labels)
+    def new_collector(self, header: Header, origin_ns: int) -> Collector:
+        return Collector(header, origin_ns)
 
     def hand_on(self) -> None:
         self._emit(self.collector.take_batch())
 
     def begin_profile(self, origin_ns: int) -> None:
-        self.collector = Collector(Header(self._start_unix_ns + origin_ns, self._clock.period_ns), origin_ns)
+        header = Header(self._start_unix_ns + origin_ns, self._clock.period_ns)
+        self.collector = self.new_collector(header, origin_ns)
         for member in self.tree.members:
             member.report_to(self.collector)
 

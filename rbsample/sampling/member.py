@@ -1,6 +1,6 @@
 """One process of those being recorded, through its life: not yet Ruby, Ruby, another program, gone."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import count
 
 from rbsample.errors import AttachError
@@ -25,6 +25,8 @@ _MAX_COMMAND_LENGTH = 500
 
 _keys = count(1)
 
+MakeReader = Callable[[Vm, Tasks, Seat, Sequence[str]], ProcessReader]
+
 
 class Member:
     def __init__(self, process: LiveProcess, options: SamplerOptions, parent: "Member | None" = None) -> None:
@@ -33,8 +35,11 @@ class Member:
         self.refusal: AttachError | None = None  # why the last try at attaching failed
         self.is_refused = False  # it runs a Ruby that no layout fits
         self.key = 0
+        self.make_reader: MakeReader = parent.make_reader if parent else ProcessReader
         self._options = options
-        self._relative = parent and (parent.reader.vm if parent.reader else parent._relative)
+        self._relative: Vm | None = None  # the nearest Ruby among its ancestors
+        if parent:
+            self._relative = parent.reader.vm if parent.reader else parent._relative
         self._tasks = Tasks(process.pid)
         self._program = b""
         self._retry_at_ns = self._retry_gap_ns = 0
@@ -42,7 +47,7 @@ class Member:
         self._last_ran = -1
 
     def adopt(self, vm: Vm, seat: Seat, collector: Collector) -> None:
-        self.reader = ProcessReader(vm, self._tasks, seat, self._options.tags)
+        self.reader = self.make_reader(vm, self._tasks, seat, self._options.tags)
         self.refusal = self._relative = None
         self.key = next(_keys)
         self.report_to(collector)
@@ -83,7 +88,8 @@ class Member:
             if self._relative and is_fork_of(self.process, self._relative):
                 vm = attach_to_fork(self.process, self._relative)
             else:
-                vm = attach(self.process, self._options.force_version)
+                may_be_booting = gap <= _BOOTING_GAP_NS
+                vm = attach(self.process, self._options.force_version, collector.note, may_be_booting)
         except TargetGone:
             return
         except AttachError as error:
@@ -102,10 +108,8 @@ class Member:
             self.detach(collector)
             return []
 
-    def record(
-        self, sightings: list[Sighting], collector: Collector, see: Callable[[Sighting], None]
-    ) -> None:
-        """Interprets what `look` gave, and passes each thread that has a stack to `see`."""
+    def record(self, sightings: list[Sighting], collector: Collector) -> None:
+        """Interprets what `look` gave, and passes each thread that has a stack to the collector."""
         reader = self.reader
         if reader is None:
             return
@@ -118,11 +122,11 @@ class Member:
                     sighting.is_described = True
                     thread = Thread(self.key, sighting.tid, sighting.name, sighting.thread.gvl.ractor)
                     collector.describe_thread(sighting.key, thread)
-                see(sighting)
+                collector.see(sighting.key, sighting.stack, sighting.status, sighting.labels)
             if reader.departed or reader.threads.last_ran != self._last_ran:
                 self._last_ran = reader.threads.last_ran
                 last = reader.last_ran()
-                collector.see_last_ran(self.key, last and last.key)
+                collector.see_last_ran(self.key, last.key if last else None)
                 while reader.departed:
                     collector.forget(reader.departed.pop().key)
         except TargetGone:

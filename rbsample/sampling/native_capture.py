@@ -41,8 +41,14 @@ class Capturer:
         event = self._events.switches(tid)
         return (event, event.head()) if event else (None, run_count(self._process.pid, tid))
 
+    def approach(self, sighting: Sighting) -> Mark:
+        """Before a thread is sighted. One that ran last time likely runs still, and in the same place."""
+        if sighting.cpu != NOT_RUNNING and self._events.may_sample_kernel and self._seat.moves_promptly:
+            self._seat.take(sighting.cpu)
+        return self.mark(sighting.tid)
+
     def capture(self, sighting: Sighting, before: Mark | None) -> Captured:
-        """For a thread that was sighted just now, and marked before that. It may be sighted again."""
+        """For a thread that was sighted just now, and approached before that. It may be sighted again."""
         first = sighting.copy, sighting.cpu, sighting.status, sighting.is_exact
         if before and (captured := self._as_switched_out(sighting, before)):
             return captured
@@ -60,7 +66,9 @@ class Capturer:
         mark = self.mark(sighting.tid)
         registers = blocked_registers(self._process.pid, sighting.tid)
         self._sight(sighting)
-        return self._if_still(sighting, registers, mark) if registers else self._as_switched_out(sighting, mark)
+        return (
+            self._if_still(sighting, registers, mark) if registers else self._as_switched_out(sighting, mark)
+        )
 
     def _by_displacing(self, sighting: Sighting) -> Captured | None:
         event = self._events.switches(sighting.tid)
@@ -82,8 +90,6 @@ class Capturer:
         registers = event and event.registers(event.head())
         if not registers or mark != self.mark(sighting.tid):
             return None
-        if sighting.cpu == self._seat.cpu != NOT_RUNNING:
-            self._seat.take(sighting.cpu)  # or the loop would think that it is of no use
         return self._if_still(sighting, registers, mark)
 
     def _if_still(self, sighting: Sighting, registers: Registers, mark: Mark) -> Captured | None:

@@ -60,7 +60,7 @@ class NativeReader(ProcessReader):
 
     def sight(self, sighting: Sighting, insist: bool = False) -> None:
         tid = sighting.tid
-        before = self._capturer.mark(tid) if tid else None
+        before = self._capturer.approach(sighting) if tid else None
         super().sight(sighting, insist)
         known = self._known.get(sighting)
         if not self._has_own_stack(sighting):
@@ -80,8 +80,8 @@ class NativeReader(ProcessReader):
         ruby_leaf = stacks.frames[stacks.leaves[stacks.parents[sighting.stack]]] if gc_leaf else leaf
         if sighting.copy and ruby_leaf != UNREADABLE:
             if known.moment is None:
-                ruby = sighting.thread.control_frames(sighting.copy)
-                known.moment, known.native = Moment(self._program, ruby, known.native, gc_leaf), NOT_CAPTURED
+                walks = [fiber.walker.last_walk() for fiber, _ in sighting.copy.fibers]
+                known.moment, known.native = Moment(self._program, walks, known.native, gc_leaf), NOT_CAPTURED
             self._shared.moments[sighting.key] = known.moment
         return True
 

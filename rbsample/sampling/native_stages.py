@@ -2,6 +2,7 @@
 
 import queue
 import threading
+import time
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -10,12 +11,19 @@ from rbsample.native.merge import CUT, GAP, NOT_CAPTURED
 from rbsample.native.moment import Moment
 from rbsample.native.namer import Namer
 from rbsample.profile.frames import Frame
-from rbsample.profile.model import NATIVE_LOST, NATIVE_PARTIAL, Batch, Header, Labels
+from rbsample.profile.model import Batch, Header, Labels
 from rbsample.profile.stacks import EMPTY_STACK
 from rbsample.sampling.collector import Collector
 
+# Keys of a batch's `counters`.
+PARTIAL = "samples with native frames missing"
+LOST = "native captures lost"
+
+# Unwinding a few ticks' worth at a time, with warm caches, takes a third of the CPU.
+_BURST_SECONDS = 0.1
+_BURST_CAPTURES = 16
 _MAX_CAPTURES = 256  # waiting to be unwound; each holds a copy of a stack
-_MAX_TICKS = 20_000  # waiting in each queue
+_MAX_BURSTS = 2000  # waiting in each queue
 _MARKERS = (GAP, CUT, NOT_CAPTURED)
 
 
@@ -34,9 +42,12 @@ class Stages:
 
     def __init__(self, catalog: Catalog, emit: Callable[[Batch], None]) -> None:
         self._bookkeeper = Bookkeeper(catalog, emit)
-        self._to_unwind: queue.Queue[list[Step] | None] = queue.Queue(_MAX_TICKS)
-        self._to_keep: queue.Queue[list[Step] | None] = queue.Queue(_MAX_TICKS)
+        self._to_unwind: queue.Queue[list[Step] | None] = queue.Queue(_MAX_BURSTS)
+        self._to_keep: queue.Queue[list[Step] | None] = queue.Queue(_MAX_BURSTS)
         self._submitted = self._unwound = 0  # captures; each has one writer
+        self._burst: list[Step] = []
+        self._burst_captures = 0
+        self._burst_due = 0.0
         self._failure: BaseException | None = None
         self._threads = [
             threading.Thread(target=self._run, args=stage, name=f"rbsample {stage[1].__name__}", daemon=True)
@@ -45,22 +56,34 @@ class Stages:
         for thread in self._threads:
             thread.start()
 
-    def submit(self, steps: list[Step]) -> None:
-        """If unwinding has fallen behind, samples keep their Ruby frames and lose their native ones."""
+    def add(self, step: Step) -> None:
+        self._burst.append(step)
+
+    def add_sample(self, seen: Seen) -> None:
+        """If unwinding has fallen behind, the sample keeps its Ruby frames and loses its native ones."""
+        self._burst.append(seen)
+        moment = seen.stack
+        if not isinstance(moment, Moment) or moment.is_queued or not moment.has_capture:
+            return
+        moment.is_queued = True
+        if self._submitted - self._unwound >= _MAX_CAPTURES:
+            moment.drop_capture()
+            self.add(lambda keeper: keeper.count_lost(1))
+            return
+        self._submitted += 1
+        self._burst_captures += 1
+        if moment.program.is_new or self._burst_captures >= _BURST_CAPTURES:  # a fork may be gone in a moment
+            moment.program.is_new, self._burst_due = False, 0.0
+
+    def submit_if_due(self) -> None:
+        if time.monotonic() >= self._burst_due:
+            self.submit()
+
+    def submit(self) -> None:
         if self._failure:
             raise self._failure
-        lost = 0
-        for moment in _moments(steps):
-            if moment.has_capture and not moment.is_queued:
-                moment.is_queued = True
-                if self._submitted - self._unwound < _MAX_CAPTURES:
-                    self._submitted += 1
-                else:
-                    moment.drop_capture()
-                    lost += 1
-        if lost:
-            steps.append(lambda keeper: keeper.collector.count(NATIVE_LOST, lost))
-        self._to_unwind.put(steps)
+        self._to_unwind.put(self._burst)
+        self._burst, self._burst_captures, self._burst_due = [], 0, time.monotonic() + _BURST_SECONDS
 
     def finish(self) -> None:
         for thread, inbox in zip(self._threads, (self._to_unwind, self._to_keep), strict=True):
@@ -79,9 +102,10 @@ class Stages:
                 self._failure = error
 
     def _unwind(self, steps: list[Step]) -> None:
-        for moment in _moments(steps):
-            self._unwound += moment.has_capture
-            moment.frames()
+        for step in steps:
+            if isinstance(step, Seen) and isinstance(step.stack, Moment):
+                self._unwound += step.stack.has_capture
+                step.stack.frames()
         self._to_keep.put(steps)
 
     def _keep(self, steps: list[Step]) -> None:
@@ -92,14 +116,11 @@ class Stages:
                 step(self._bookkeeper)
 
 
-def _moments(steps: list[Step]) -> list[Moment]:
-    return [step.stack for step in steps if isinstance(step, Seen) and isinstance(step.stack, Moment)]
-
-
 class Bookkeeper:
     def __init__(self, catalog: Catalog, emit: Callable[[Batch], None]) -> None:
         self._emit = emit
         self._namer = Namer(catalog, lambda text: self.collector.note(text))
+        self._has_lost = False
         self.begin_profile(Header(), 0)
 
     def begin_profile(self, header: Header, origin_ns: int) -> None:
@@ -123,6 +144,12 @@ class Bookkeeper:
         self._latest[seen.thread] = frames, stacks
         self.collector.see(seen.thread, stacks[-1], seen.status, seen.labels)
 
+    def count_lost(self, captures: int) -> None:
+        if not self._has_lost:
+            self._has_lost = True
+            self.collector.note("Unwinding can't keep up, so some samples lack native frames. Lower --rate.")
+        self.collector.count(LOST, captures)
+
     def forget(self, thread: int) -> None:
         self._latest.pop(thread, None)
         self.collector.forget(thread)
@@ -131,7 +158,7 @@ class Bookkeeper:
         batch = self.collector.take_batch()
         samples = zip(batch.runs.stacks, batch.runs.samples, strict=True)
         if partial := sum(count for stack, count in samples if stack in self._partial):
-            batch.counters[NATIVE_PARTIAL] = partial
+            batch.counters[PARTIAL] = partial
         self._emit(batch)
 
     def close(self) -> None:

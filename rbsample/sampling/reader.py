@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import count
 
-from rbsample.profile.frames import NO_FRAMES, UNREADABLE
+from rbsample.profile.frames import NO_FRAMES, UNREADABLE, Frame
 from rbsample.profile.model import Labels
 from rbsample.profile.samples import BLOCKED, GVL_WAIT, NATIVE, ON_CPU, RUNNING
 from rbsample.ruby.gc import gc_leaf
@@ -139,6 +139,10 @@ class ProcessReader:
                 self._read_name(sighting, copy)
         sighting.stack = stack
         return True
+
+    def frames_of(self, sighting: Sighting) -> list[Frame]:
+        """Of a thread that has been interpreted."""
+        return self.vm.levels.stacks.frames_of(sighting.stack)
 
     def last_ran(self) -> Sighting | None:
         """The thread of the main ractor that held the GVL last, or else the main thread."""

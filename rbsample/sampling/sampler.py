@@ -33,6 +33,7 @@ class Sampler:
         self._thread = threading.Thread(target=self._sample, name="rbsample", daemon=True)
         self._switch_interval = sys.getswitchinterval()
         self._vm: Vm | None = None
+        self._loop = _native_loop() if options.native else Loop
         self.process = LiveProcess(pid)
         if not options.await_ruby:
             try:
@@ -76,7 +77,7 @@ class Sampler:
         outcome: BaseException | None = None
         try:
             root = Member(self.process, self._options)
-            loop = Loop(root, self._vm, self._options, self._batches.put)
+            loop = self._loop(root, self._vm, self._options, self._batches.put)
             self.ending = loop.run(lambda: self._should_stop)
             if self._vm is None and not loop.tree.has_seen_ruby:
                 outcome = self._never_ruby(root)
@@ -92,8 +93,17 @@ class Sampler:
             return AttachError(f"No Ruby was seen in process {self.process.pid} or in any that it started.")
         return AttachError(
             "The command was never seen running Ruby.",
-            "If it starts Ruby as a child process, add -s/--subprocesses. A Ruby that ends at once can't be sampled.",
+            "If it starts Ruby as a child process, add -s/--subprocesses. "
+            "A Ruby that ends at once can't be sampled.",
         )
+
+
+def _native_loop() -> type[Loop]:
+    from rbsample.native.machines import require_supported
+    from rbsample.sampling.native_loop import NativeLoop
+
+    require_supported()
+    return NativeLoop
 
 
 def _too_brief() -> AttachError:

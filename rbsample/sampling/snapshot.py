@@ -31,11 +31,18 @@ def snapshot_process(
     tags: Sequence[str] = (),
     fibers: bool = False,
     progress: Progress = lambda _: None,
+    native: bool = False,
+    native_all: bool = False,
 ) -> Snapshot:
     with LiveProcess(pid) as process:
         vm = attach_patiently(process, force_version, progress)
         tasks, seat = Tasks(pid), Seat()
         try:
+            if native:
+                from rbsample.sampling.native_snapshot import native_reading
+
+                with native_reading(vm, tasks, seat, tags, native_all, progress) as reader:
+                    return take_snapshot(reader, fibers, seat)
             return take_snapshot(ProcessReader(vm, tasks, seat, tags), fibers, seat)
         finally:
             seat.leave()
@@ -72,7 +79,7 @@ def take_snapshot(reader: ProcessReader, fibers: bool = False, seat: Seat | None
         sightings.sort(key=lambda sighting: (sighting.thread.address != main, order[sighting.thread.address]))
         sightings = [sighting for sighting in sightings if reader.interpret(sighting)]
         numbers = {sighting.thread.address: number for number, sighting in enumerate(sightings, 1)}
-        threads = [_describe(vm, sighting, numbers) for sighting in sightings]
+        threads = [_describe(reader, sighting, numbers) for sighting in sightings]
         if fibers:
             _add_parked_fibers(vm, sightings, dict(zip(numbers, threads, strict=True)))
     except (VmGone, TargetGone):
@@ -84,9 +91,9 @@ def take_snapshot(reader: ProcessReader, fibers: bool = False, seat: Seat | None
     return Snapshot(target.pid, harmless(" ".join(target.command_line())), vm.findings.version, threads)
 
 
-def _describe(vm: Vm, sighting: Sighting, numbers: dict[int, int]) -> ThreadSnapshot:
+def _describe(reader: ProcessReader, sighting: Sighting, numbers: dict[int, int]) -> ThreadSnapshot:
     mutex = sighting.copy.fields.awaited_mutex if sighting.copy else 0
-    owner = mutex_owner(vm, mutex, numbers) if mutex else None
+    owner = mutex_owner(reader.vm, mutex, numbers) if mutex else None
     return ThreadSnapshot(
         number=numbers[sighting.thread.address],
         tid=sighting.tid,
@@ -94,7 +101,7 @@ def _describe(vm: Vm, sighting: Sighting, numbers: dict[int, int]) -> ThreadSnap
         ractor=sighting.thread.gvl.ractor,
         state=state_of(sighting.status),
         is_on_cpu=bool(sighting.status & ON_CPU),
-        frames=vm.levels.stacks.frames_of(sighting.stack),
+        frames=reader.frames_of(sighting),
         labels=sighting.labels,
         waits_for_mutex=bool(mutex),
         mutex_owner=numbers.get(owner or 0),
