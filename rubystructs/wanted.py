@@ -92,7 +92,6 @@ STRUCTS = {
             "line_count": "insns_info.size insns_info_size line_info_size",
             "line_index": "insns_info.succ_index_table",
             "parent_iseq": "parent_iseq",
-            "local_iseq": "local_iseq",
             "builtin_attrs": "builtin_attrs",
             "calls": "call_data ci_entries",
             "call_count": "ci_size",

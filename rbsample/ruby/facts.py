@@ -1,6 +1,7 @@
 """A cache keyed on addresses that notices when the GC has freed, reused or moved what was there."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from rbsample.target.evidence import Evidence, Witness, joined, outdated
@@ -11,23 +12,33 @@ Key = tuple[str, int]
 _MAX_FACTS = 12_000
 
 
+@dataclass(eq=False, slots=True)
+class _Fact:
+    value: Any
+    evidence: Evidence
+    premises: list["_Fact"]  # the facts that it was decoded with, such as its class's name
+
+
 class Facts:
-    """Each fact keeps every byte that it was decoded from, names and line tables too.
+    """Each fact keeps the bytes that it was decoded from, down to those of its names.
 
     Addresses alone would not do: reloaded code often lands exactly where the old code was.
     """
 
     def __init__(self, witness: Witness) -> None:
-        self._witness = witness
         self.memory = witness.memory  # what is read through this is no part of a fact's evidence
-        self._known: dict[Key, tuple[Any, Evidence]] = {}
-        self._trusted: dict[Key, tuple[Any, Evidence]] = {}
+        self._witness = witness
+        self._known: dict[Key, _Fact] = {}
+        self._trusted: dict[Key, _Fact] = {}
+        self._sound: set[_Fact] = set()  # whose own evidence has held since the last doubt
         self._used: set[Key] = set()
+        self._premises: list[_Fact] = []
 
     def doubt(self) -> None:
         """Check each fact again before its next use."""
         self._used.update(self._trusted)
         self._trusted.clear()
+        self._sound.clear()
 
     def forget_unused(self) -> None:
         """Drops what has not been used since the last call: code that was replaced leaves dead facts."""
@@ -40,43 +51,51 @@ class Facts:
 
     def get(self, kind: str, address: int, decode: Callable[[int], T]) -> T:
         key = (kind, address)
-        fact = self._trusted.get(key)
-        if fact is None:
-            fact = self._known.get(key)
-            if fact is None or not fact[1].holds(self.memory):
-                fact = self.learn(decode, address)
-                if len(self._known) >= _MAX_FACTS:
-                    self.forget_unused()
-                    if len(self._known) > _MAX_FACTS // 2:
-                        self._known.clear()
-                self._known[key] = fact
-            self._trusted[key] = fact
-        if self._witness.seen is not None:  # the fact that is being learned rests on this one
-            self._witness.seen.append(fact[1])
-        value: T = fact[0]
+        if key not in self._trusted and key in self._known:
+            self.check((key,))
+        fact = self._trusted.get(key) or self._learn(key, decode)
+        if self._witness.seen is not None:
+            self._premises += (fact, *fact.premises)
+        value: T = fact.value
         return value
 
-    def knows(self, kind: str, address: int) -> bool:
-        """Whether there is such a fact that needs no checking."""
-        return (kind, address) in self._trusted
-
     def check(self, keys: Iterable[Key]) -> None:
-        """Does for many facts, in one read, what `get` would do for each."""
-        known, trusted = self._known, self._trusted
-        doubted = [key for key in keys if key not in trusted and key in known]
-        if len(doubted) > 1:
-            facts = [known[key] for key in doubted]
-            changed = outdated(self.memory, [fact[1] for fact in facts])
-            trusted.update(zip(doubted, facts, strict=True))
-            for index in changed:
-                del known[doubted[index]], trusted[doubted[index]]
+        """Trusts those of the facts that still hold and drops the others, in one read."""
+        known, trusted, sound = self._known, self._trusted, self._sound
+        doubted = {key: known[key] for key in keys if key not in trusted and key in known}
+        if not doubted:
+            return
+        due = list({each for fact in doubted.values() for each in (fact, *fact.premises)} - sound)
+        failed = {due[index] for index in outdated(self.memory, [fact.evidence for fact in due])}
+        sound.update(due)
+        if failed:
+            sound -= failed
+            for key, fact in list(doubted.items()):
+                if fact in failed or not failed.isdisjoint(fact.premises):
+                    del known[key], doubted[key]
+        trusted.update(doubted)
 
-    def learn(self, decode: Callable[[int], T], address: int) -> tuple[T, Evidence]:
+    def witnessed(self, decode: Callable[[], T]) -> tuple[T, Evidence]:
+        """What `decode` gives, and all that it read."""
         witness = self._witness
         outer = witness.seen
         seen: list[Any] = []
         witness.seen = seen
         try:
-            return decode(address), joined(seen)
+            return decode(), joined(seen)
         finally:
             witness.seen = outer
+
+    def _learn(self, key: Key, decode: Callable[[int], object]) -> _Fact:
+        outer, self._premises = self._premises, []
+        try:
+            fact = _Fact(*self.witnessed(lambda: decode(key[1])), self._premises)
+        finally:
+            self._premises = outer
+        if len(self._known) >= _MAX_FACTS:
+            self.forget_unused()
+            if len(self._known) > _MAX_FACTS // 2:
+                self._known.clear()
+        self._known[key] = self._trusted[key] = fact
+        self._sound.add(fact)
+        return fact

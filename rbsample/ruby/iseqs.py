@@ -7,10 +7,11 @@ from typing import Any
 from rbsample.ruby.facts import Facts
 from rbsample.ruby.lines import LineTable
 from rbsample.ruby.objects import Objects, read_fields, signed
-from rbsample.target.memory import WORD, BadMemory, Memory
+from rbsample.target.memory import WORD, BadMemory
 
 _MAX_NESTED_EVALS = 1000
 _NESTING = re.compile(r"((?:block(?: \(\d+ levels\))?|rescue|ensure) in )*")
+_NOT_A_METHOD = re.compile(r"<[a-z].*>|singleton class|")  # as <main> and <class:Foo> are not
 _HANDLER = re.compile(r"(?:rescue|ensure) in ")
 
 
@@ -52,9 +53,9 @@ class Iseqs:
         self._head = layout.unpacker("iseq", "flags body")
         self._body = layout.unpacker(
             "body",
-            "type code_words code path absolute_path label first_line lines line_count line_index local_iseq",
+            "type code_words code path absolute_path label first_line lines line_count line_index "
+            "calls call_count keyword_call_count builtin_attrs",
         )
-        self._extras = layout.unpacker("body", "calls call_count keyword_call_count builtin_attrs")
         self._first_line_is_fixnum = layout.fields["body.first_line"].size == WORD
 
     def get(self, address: int) -> Iseq:
@@ -62,18 +63,10 @@ class Iseqs:
 
     def _decode(self, address: int) -> Iseq:
         constants = self._objects.constants
-        body = self._body_of(address, self._memory)
-        kind, words, code, path, absolute_path, label, first_line, lines, line_count, line_index, local = (
-            read_fields(self._memory, self._body, body)
-        )
-        # These, and the kind of the enclosing code, can't change unless what is witnessed does.
-        unwitnessed = self._facts.memory
-        calls, call_count, keyword_call_count, attributes = read_fields(unwitnessed, self._extras, body)
-        local_kind = kind
-        if local != address:
-            at = self._body_of(local, unwitnessed) + self._layout.offset("body.type")
-            local_kind = unwitnessed.read(at, 1)[0]
-
+        body = self._body_of(address)
+        fields = read_fields(self._memory, self._body, body)
+        kind, words, code, path, absolute_path, label, first_line, lines, line_count, line_index = fields[:10]
+        calls, call_count, keyword_call_count, attributes = fields[10:]
         if kind == constants["ISEQ_TYPE_EVAL"] and constants["EVAL_HAS_PARENTS_LABEL"]:
             label = self._label_around_eval(body)
         label_text = self._objects.string(label)
@@ -88,7 +81,7 @@ class Iseqs:
             nesting=nesting,
             base_label=label_text[split:],
             is_method=kind == constants["ISEQ_TYPE_METHOD"],
-            is_in_method=local_kind == constants["ISEQ_TYPE_METHOD"],
+            is_in_method=not _NOT_A_METHOD.fullmatch(label_text, split),
             is_handler=kind in (constants["ISEQ_TYPE_RESCUE"], constants["ISEQ_TYPE_ENSURE"]),
             passes_for_c=bool(
                 (is_internal and constants["INTERNAL_IS_C"])
@@ -98,7 +91,8 @@ class Iseqs:
             first_line=signed(first_line, 64) >> 1 if self._first_line_is_fixnum else signed(first_line, 32),
             code=code,
             code_end=code + words * WORD,
-            lines=LineTable(self._memory, self._layout, lines, line_count, line_index, words),
+            # The body, which says where in the file the code starts and ends, is evidence enough for it.
+            lines=LineTable(self._facts.memory, self._layout, lines, line_count, line_index, words),
             calls=calls,
             call_count=call_count,
             keyword_call_count=keyword_call_count,
@@ -106,16 +100,14 @@ class Iseqs:
 
     def _label_around_eval(self, body: int) -> int:
         for _ in range(_MAX_NESTED_EVALS):
-            body = self._body_of(
-                self._memory.word(body + self._layout.offset("body.parent_iseq")), self._memory
-            )
+            body = self._body_of(self._memory.word(body + self._layout.offset("body.parent_iseq")))
             kind, label = read_fields(self._memory, self._layout.unpacker("body", "type label"), body)
             if kind != self._objects.constants["ISEQ_TYPE_EVAL"]:
                 return label
         raise BadMemory("evals without end")
 
-    def _body_of(self, address: int, memory: Memory) -> int:
-        flags, body = read_fields(memory, self._head, address)
+    def _body_of(self, address: int) -> int:
+        flags, body = read_fields(self._memory, self._head, address)
         if self._objects.memo_type(flags) != self._objects.constants["imemo_iseq"]:
             raise BadMemory(f"{address:#x} is not an iseq")
         return body

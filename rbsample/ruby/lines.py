@@ -4,7 +4,7 @@ import struct
 from array import array
 from bisect import bisect_right
 
-from rbsample.target.memory import BadMemory, Memory
+from rbsample.target.memory import BadMemory, Memory, pack_spans
 from rubystructs.layout import Layout
 
 _MAX_ENTRIES = 1 << 20
@@ -24,14 +24,14 @@ class LineTable:
         if count > _MAX_ENTRIES:
             raise BadMemory(f"a line table of {count} entries")
         stride = layout.sizes["line"] // 4
-        numbers = array("i", memory.read(entries, count * stride * 4))
+        size = count * stride * 4
+        has_positions = layout.has("line.position")
+        index_size = 0 if has_positions or count <= 1 else _index_size(code_words)
+        data = memory.read_packed(pack_spans([(entries, size), (index, index_size)]), size + index_size)
+        numbers = array("i", data[:size])
         self._lines = numbers[layout.offset("line.line") // 4 :: stride]
-        self._positions = None
-        self._index = b""
-        if layout.has("line.position"):
-            self._positions = numbers[layout.offset("line.position") // 4 :: stride]
-        elif count > 1:
-            self._index = memory.read(index, _index_size(code_words))
+        self._positions = numbers[layout.offset("line.position") // 4 :: stride] if has_positions else None
+        self._index = data[size:]
 
     def line_at(self, position: int) -> int:
         if len(self._lines) <= 1:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from rbsample.ruby.classes import Classes
 from rbsample.ruby.facts import Facts
 from rbsample.ruby.ids import Ids
-from rbsample.ruby.objects import Objects, read_fields
+from rbsample.ruby.objects import SLOT_SIZE, Objects, read_fields
 from rbsample.target.memory import BadMemory
 
 
@@ -15,6 +15,10 @@ class Method(NamedTuple):
     c_name: str = ""
     function: int = 0  # of a C method
     iseq: int = 0  # of a method that was defined with def
+
+
+class _NotAMethod(Exception):
+    """A scope, or the holder of $~ and $_, which wraps the word that it displaced. Neither is worth caching."""
 
 
 class Methods:
@@ -30,21 +34,25 @@ class Methods:
 
     def behind(self, word: int) -> Method | None:
         """The method that an environment's word names, or None if it holds a lexical scope instead."""
-        if not self._facts.knows("method", word):
-            # A frame that has set $~ or $_ keeps its method in a fresh object, which is not worth caching.
-            constants = self._objects.constants
-            flags, inner = read_fields(self._facts.memory, self._variables, word)
-            if self._objects.memo_type(flags) == constants["imemo_svar"]:
-                word = inner
-                flags = self._facts.memory.word(word) if word else 0
-            if not word or self._objects.memo_type(flags) == constants["imemo_cref"]:
-                return None
-        return self._facts.get("method", word, self._decode)
+        try:
+            return self._facts.get("method", word, self._decode)
+        except _NotAMethod as other:
+            inner = other.args[0]
+        try:
+            return self._facts.get("method", inner, self._decode) if inner else None
+        except _NotAMethod:
+            return None
 
     def _decode(self, address: int) -> Method:
         constants = self._objects.constants
-        flags, definition, called_id, owner = read_fields(self._objects.memory, self._entry, address)
-        if self._objects.memo_type(flags) != constants["imemo_ment"]:
+        slot = self._objects.memory.read(address, SLOT_SIZE)
+        flags, definition, called_id, owner = self._entry.unpack(slot)
+        memo_type = self._objects.memo_type(flags)
+        if memo_type == constants["imemo_svar"]:
+            raise _NotAMethod(self._variables.unpack(slot)[1])
+        if memo_type == constants["imemo_cref"]:
+            raise _NotAMethod(0)
+        if memo_type != constants["imemo_ment"]:
             raise BadMemory(f"{address:#x} is not a method entry")
         kind, code, identifier = read_fields(self._objects.memory, self._definition, definition)
         kind = self._layout.fields["definition.type"].extract(kind)

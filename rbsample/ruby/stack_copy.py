@@ -50,7 +50,7 @@ class StackCopier:
             base, words, top = self._place.unpack(context[self._place.start :])
             end = base + words * WORD
             used = end - top
-            if not (base and top):
+            if not (base and top and used):
                 return StackCopy(data[: self._context_start], context, b"", 0, (), 0)
             if top <= base or not 0 <= used <= MAX_FRAME_BYTES or used % self._frame_size:
                 raise BadMemory("a frame pointer outside its stack")

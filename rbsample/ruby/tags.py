@@ -35,7 +35,7 @@ class Tags:
     def read(self, stores: Sequence[tuple[int, ...]]) -> tuple[Labels, Evidence]:
         """`stores`: of the running fiber, then of those that resumed it, whose tags it falls back on."""
         try:
-            return self._facts.learn(lambda _: self._labels(stores), 0)
+            return self._facts.witnessed(lambda: self._labels(stores))
         except BadMemory:
             return tuple((key, UNREADABLE_VALUE) for key in self.keys), NO_EVIDENCE
 

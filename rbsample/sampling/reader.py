@@ -20,6 +20,8 @@ from rbsample.target.tasks import NOT_RUNNING, Tasks
 
 _ATTEMPTS = 6
 _STEP_ASIDE_SECONDS = 20e-6
+_FEW_THREADS = 8
+_ROTA_TICKS, _IDLE_ROTA_TICKS = 2, 16
 _NAME_TICKS = 100  # a name can change in place, so it is read again this often
 
 # A thread gains a point at each tick that finds it in the same method, and loses some at any other.
@@ -175,17 +177,24 @@ class ProcessReader:
         self._queued = threads.queued
 
     def _wake_changed(self) -> None:
-        if self._watch is None:
-            pieces = list(self._parked.values())
-            self._watch = (list(self._parked), pieces, joined(pieces))
-        watched, pieces, whole = self._watch
-        for index in outdated(self.vm.memory, pieces, whole):
-            self._wake(watched[index])
+        # Asking the kernel whether any of them has run is cheaper than reading more than a few.
+        is_worth_asking = len(self._parked) > _FEW_THREADS * len(self._restless)
+        may_have_run = not (self._tasks and is_worth_asking) or self._tasks.others_have_run(
+            [sighting.tid for sighting in self._restless if sighting not in self._parked]
+        )
+        if may_have_run:
+            if self._watch is None:
+                pieces = list(self._parked.values())
+                self._watch = (list(self._parked), pieces, joined(pieces))
+            watched, pieces, whole = self._watch
+            for index in outdated(self.vm.memory, pieces, whole):
+                self._wake(watched[index])
         # Some changes leave no mark on the evidence: a new name, or C code that starts to compute.
-        if not self._rota:
-            self._rota.extend(self._parked)
-        if self._rota and (sighting := self._rota.pop()) in self._parked:
-            self._restless.add(sighting)
+        if self._tick % (_ROTA_TICKS if may_have_run else _IDLE_ROTA_TICKS) == 0:
+            if not self._rota:
+                self._rota.extend(self._parked)
+            if self._rota and (sighting := self._rota.pop()) in self._parked:
+                self._restless.add(sighting)
 
     def _wake(self, sighting: Sighting) -> None:
         if self._parked.pop(sighting, None):

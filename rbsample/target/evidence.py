@@ -27,6 +27,8 @@ def joined(pieces: Sequence[Evidence]) -> Evidence:
 def outdated(memory: Memory, pieces: Sequence[Evidence], whole: Evidence | None = None) -> list[int]:
     """The indexes of the pieces that no longer hold. `whole` saves joining them again."""
     spans, expected = whole or joined(pieces)
+    if not spans:
+        return []
     try:
         data = memory.read_packed(spans, len(expected))
     except BadMemory:

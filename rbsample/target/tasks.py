@@ -1,11 +1,14 @@
 """What the kernel's scheduler says of a process's threads."""
 
 import os
+import time
+from collections.abc import Iterable
 
 from rbsample.target import procfs
 
 NOT_RUNNING = -1
 
+_CPUCLOCK_SCHED = 2
 _MAX_OPEN_FILES = 16
 _FIELDS_AFTER_CPU = 13
 
@@ -13,18 +16,31 @@ _FIELDS_AFTER_CPU = 13
 class Tasks:
     def __init__(self, pid: int) -> None:
         self._folder = f"/proc/{pid}/task"
-        self._files: dict[int, int] = {}  # opening one costs more than reading it
+        self._files: dict[tuple[int, str], int] = {}  # opening one costs more than reading it
+        self._cpu_clock = ~pid << 3 | _CPUCLOCK_SCHED
+        self._run_times: dict[int, int] = {}
+        self._total_run_time = 0
 
     def running_on(self, tid: int) -> int:
         """The CPU that the thread is on or is queued for, or else NOT_RUNNING."""
-        try:
-            stat = os.pread(self._files.get(tid) or self._open(tid), 1024, 0)
-            if stat[stat.rindex(b")") + 2] != ord("R"):
-                return NOT_RUNNING
-            return int(stat.rsplit(None, _FIELDS_AFTER_CPU + 1)[1])
-        except (OSError, ValueError, IndexError):
-            self._forget(tid)
+        stat = self._read(tid, "stat")
+        if not stat.startswith(b") R", stat.rfind(b")")):
             return NOT_RUNNING
+        return int(stat.rsplit(None, _FIELDS_AFTER_CPU + 1)[1])
+
+    def others_have_run(self, tids: Iterable[int]) -> bool:
+        """Whether, since the last call, any thread but these may have been on a CPU.
+
+        The process's CPU time is the sum of its threads', to the nanosecond.
+        """
+        before, total_before = self._run_times, self._total_run_time
+        try:
+            self._total_run_time = time.clock_gettime_ns(self._cpu_clock)
+            self._run_times = {tid: int(self._read(tid, "schedstat").partition(b" ")[0]) for tid in tids}
+            explained = sum(run_time - before[tid] for tid, run_time in self._run_times.items())
+        except (OSError, ValueError, KeyError):
+            return True
+        return self._total_run_time - total_before != explained
 
     def first_argument(self, tid: int) -> int:
         """Of the system call that the thread is blocked in, or 0."""
@@ -32,15 +48,19 @@ class Tasks:
         return int(fields[1], 16) if len(fields) > 3 else 0
 
     def close(self) -> None:
-        for tid in list(self._files):
-            self._forget(tid)
+        while self._files:
+            os.close(self._files.popitem()[1])
 
-    def _open(self, tid: int) -> int:
-        if len(self._files) >= _MAX_OPEN_FILES:
-            self._forget(next(iter(self._files)))
-        file = self._files[tid] = os.open(f"{self._folder}/{tid}/stat", os.O_RDONLY)
-        return file
-
-    def _forget(self, tid: int) -> None:
-        if tid in self._files:
-            os.close(self._files.pop(tid))
+    def _read(self, tid: int, name: str) -> bytes:
+        """Empty if the thread has gone."""
+        files, key = self._files, (tid, name)
+        try:
+            if key not in files:
+                if len(files) >= _MAX_OPEN_FILES:
+                    os.close(files.pop(next(iter(files))))
+                files[key] = os.open(f"{self._folder}/{tid}/{name}", os.O_RDONLY)
+            return os.pread(files[key], 1024, 0)
+        except OSError:
+            if key in files:
+                os.close(files.pop(key))
+            return b""
