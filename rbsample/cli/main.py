@@ -4,7 +4,7 @@ import argparse
 import os
 import sys
 from collections.abc import Sequence
-from importlib import import_module, util
+from importlib import import_module
 from typing import Any, NoReturn
 
 from rbsample import __version__
@@ -48,8 +48,7 @@ def build_parser() -> argparse.ArgumentParser:
     parser.add_argument("-V", "--version", action="version", version=f"rbsample {__version__}")
     subparsers = parser.add_subparsers(dest="subcommand", title="subcommands", metavar="SUBCOMMAND")
     for name in SUBCOMMANDS:
-        if util.find_spec(f"rbsample.cli.{name}"):
-            import_module(f"rbsample.cli.{name}").add_parser(subparsers)
+        import_module(f"rbsample.cli.{name}").add_parser(subparsers)
     return parser
 
 

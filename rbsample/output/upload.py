@@ -2,6 +2,7 @@
 
 import random
 import threading
+import time
 from collections import deque
 from collections.abc import Callable
 
@@ -10,7 +11,11 @@ from rbsample.output.pyroscope import Payload, Pyroscope, SendFailed
 MAX_QUEUED = 60
 _FIRST_DELAY_SECONDS = 1.0
 _LONGEST_DELAY_SECONDS = 30.0
+
+# At the end there is little time left.
 _CLOSING_SECONDS = 5.0
+_LAST_TRIES = 3
+_LAST_DELAY_SECONDS = 0.5
 
 
 class Uploader:
@@ -51,17 +56,15 @@ class Uploader:
 
     def _work(self) -> None:
         delay = _FIRST_DELAY_SECONDS
-        while payload := self._oldest():
-            was_closing = self._closing
+        last_tries = _LAST_TRIES
+        while last_tries and (payload := self._oldest()):
             try:
                 self.server.send(payload)
             except SendFailed as failure:
                 self._report(failure)
                 if failure.worth_retrying:
-                    if was_closing:
-                        return
-                    with self._changed:  # random, so that a fleet does not come back all at once
-                        self._changed.wait_for(lambda: self._closing, delay * random.uniform(0.5, 1))
+                    last_tries -= self._closing
+                    self._pause(delay if last_tries else 0)
                     delay = min(2 * delay, _LONGEST_DELAY_SECONDS)
                     continue
             else:
@@ -71,6 +74,13 @@ class Uploader:
                 self._last_problem = ""
             delay = _FIRST_DELAY_SECONDS
             self._remove(payload)
+
+    def _pause(self, seconds: float) -> None:
+        if self._closing:
+            time.sleep(min(seconds, _LAST_DELAY_SECONDS))
+            return
+        with self._changed:  # random, so that a fleet does not come back all at once
+            self._changed.wait_for(lambda: self._closing, seconds * random.uniform(0.5, 1))
 
     def _oldest(self) -> Payload | None:
         with self._changed:

@@ -144,6 +144,14 @@ def test_a_dead_server_is_given_up_on_at_the_end():
     assert "Connection refused; will retry" in warnings[0]
 
 
+def test_a_passing_failure_at_the_very_end_is_retried_too():
+    with PyroscopeServer(failures=[503, 503]) as server:
+        uploader, _ = uploader_to(server.url)
+        uploader.offer(payload())
+        uploader.close()
+        assert server.ingested.get(timeout=100).samples == 1
+
+
 def test_a_silent_server_times_out(monkeypatch):
     monkeypatch.setattr(pyroscope, "_TIMEOUT_SECONDS", 0.1)
     with PyroscopeServer() as server:
