@@ -52,7 +52,7 @@ class Session:
         return self.stop_signal is None or (self.stop_signal == signal.SIGINT and _in_foreground())
 
     def _stop_sampler(self) -> None:
-        if hasattr(self, "sampler"):
+        if hasattr(self, "sampler"):  # a signal may come while we attach
             self.sampler.stop()
 
     def _on_signal(self, number: int, _frame: object) -> None:
