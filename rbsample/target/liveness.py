@@ -4,11 +4,16 @@ import ctypes
 import os
 import select
 import struct
-from contextlib import suppress
 
 from rbsample.target import procfs
 
-_poll = ctypes.PyDLL(None).poll  # keeps the GIL, unlike select.poll
+_SYS_PIDFD_OPEN = 434  # on every processor; some builds of Python lack os.pidfd_open
+
+_libc = ctypes.PyDLL(None)  # keeps the GIL, unlike select.poll
+
+
+def _open_pidfd(pid: int) -> int:
+    return int(_libc.syscall(*map(ctypes.c_long, (_SYS_PIDFD_OPEN, pid, 0))))
 
 
 class Liveness:
@@ -18,8 +23,8 @@ class Liveness:
         self._pid = pid
         self._start_time = start_time
         self._descriptor: int | None = None
-        with suppress(OSError, AttributeError):
-            self._descriptor = os.pidfd_open(pid)
+        if (descriptor := _open_pidfd(pid)) >= 0:
+            self._descriptor = descriptor
             self._request = ctypes.create_string_buffer(
                 struct.pack("ihh", self._descriptor, select.POLLIN, 0)
             )
@@ -27,7 +32,7 @@ class Liveness:
             self.close()
 
     def is_alive(self) -> bool:
-        if self._descriptor is not None and (ready := _poll(self._request, 1, 0)) >= 0:
+        if self._descriptor is not None and (ready := _libc.poll(self._request, 1, 0)) >= 0:
             return not ready
         return self._has_same_start()
 

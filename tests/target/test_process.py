@@ -7,6 +7,7 @@ import psutil
 import pytest
 
 from rbsample.errors import AttachError
+from rbsample.target import liveness
 from rbsample.target.process import LiveProcess
 from tests.support.situations import contained_pid, container, evaluate, park
 from tests.support.tools import ROOT
@@ -15,7 +16,7 @@ from tests.support.tools import ROOT
 @pytest.fixture(params=["pidfd", "start time"])
 def either_kernel(request, monkeypatch):
     if request.param == "start time":
-        monkeypatch.delattr(os, "pidfd_open", raising=False)
+        monkeypatch.setattr(liveness, "_open_pidfd", lambda _: -1)
 
 
 def wait_without_reaping(program, event):
@@ -42,10 +43,11 @@ def test_life_cycle(start, ruby, either_kernel):
 
 
 REUSE = """
-import os, subprocess, sys, time
+import subprocess, sys, time
+from rbsample.target import liveness
 from rbsample.target.process import LiveProcess
 if sys.argv[1] == "start time":
-    del os.pidfd_open
+    liveness._open_pidfd = lambda _: -1
 first = subprocess.Popen(["sleep", "60"])
 process = LiveProcess(first.pid)
 time.sleep(0.02)  # start times are counted in hundredths of a second
