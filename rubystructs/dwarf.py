@@ -1,5 +1,6 @@
 """Derives a layout from the DWARF in an ELF file."""
 
+import time
 from collections.abc import Iterator
 from itertools import islice
 from typing import Any, BinaryIO
@@ -14,6 +15,8 @@ _ESSENTIAL = ("vm", "thread", "context", "frame", "iseq", "body", "method", "str
 _AGGREGATES = ("DW_TAG_structure_type", "DW_TAG_union_type")
 _ALIASES = ("DW_TAG_typedef", "DW_TAG_const_type", "DW_TAG_volatile_type", "DW_TAG_atomic_type")
 _MAX_UNITS = 5000
+_MAX_SIZE = 1 << 30
+_MAX_SECONDS = 120
 _MAX_NESTING = 16
 _POINTER_SIZE = 8
 
@@ -36,12 +39,11 @@ def derive_layout(file: BinaryIO, series: Series) -> Layout:
 def _derive(file: BinaryIO, series: Series) -> Layout:
     definitions: dict[str, Die] = {}
     enumerators: dict[str, int] = {}
-    for unit in _units(file):
-        for die in unit.iter_children():
-            if die.tag == "DW_TAG_structure_type" and "DW_AT_byte_size" in die.attributes:
-                definitions.setdefault(_name(die), die)
-            elif die.tag == "DW_TAG_enumeration_type":
-                enumerators.update(_enumerators(die))
+    for die in _top_level(_units(file)):
+        if die.tag == "DW_TAG_structure_type" and "DW_AT_byte_size" in die.attributes:
+            definitions.setdefault(_name(die), die)
+        elif die.tag == "DW_TAG_enumeration_type":
+            enumerators.update(_enumerators(die))
 
     fields, sizes = {}, {}
     for name, wanted in STRUCTS.items():
@@ -66,8 +68,26 @@ def _units(file: BinaryIO) -> list[Die]:
     elf = ELFFile(file)
     if not elf.get_section_by_name(".debug_info") and not elf.get_section_by_name(".zdebug_info"):
         raise NoLayout("it has no DWARF")
+    if sum(section.data_size for section in elf.iter_sections() if "debug" in section.name) > _MAX_SIZE:
+        raise NoLayout(f"its DWARF exceeds the limit of {_MAX_SIZE >> 20} MB")
     units = [unit.get_top_DIE() for unit in islice(elf.get_dwarf_info().iter_CUs(), _MAX_UNITS)]
-    return [unit for unit in units if _name(unit).rpartition("/")[2] in SOURCE_FILES] or units[:8]
+    in_c = [unit for unit in units if _name(unit).endswith((".c", ".h"))]  # YJIT's, in Rust, are huge
+    return [unit for unit in in_c if _name(unit).rpartition("/")[2] in SOURCE_FILES] or in_c[:8]
+
+
+def _top_level(units: list[Die]) -> Iterator[Die]:
+    """dwz, which distributions run, moves what units have in common into units that they import."""
+    deadline = time.monotonic() + _MAX_SECONDS
+    seen = {unit.offset for unit in units}
+    for unit in units:  # which grows
+        for die in unit.iter_children():
+            if time.monotonic() > deadline:
+                raise NoLayout(f"reading its DWARF takes more than {_MAX_SECONDS} seconds")
+            if die.tag != "DW_TAG_imported_unit":
+                yield die
+            elif (imported := die.get_DIE_from_attribute("DW_AT_import")).offset not in seen:
+                seen.add(imported.offset)
+                units.append(imported)
 
 
 def _name(die: Die) -> str:

@@ -39,7 +39,7 @@ class Calibration:
         self.checks: list[Check] = []
         self._objects = objects
         self._memory = objects.memory
-        self._vm = vm
+        self.vm = vm
         self._mutex_growth = mutex_growth
         self.require("the VM's object wraps the VM", lambda: objects.wraps(self._word(vm, "vm.self"), vm))
         self._find(
@@ -60,6 +60,12 @@ class Calibration:
         if not self.checks[-1].passed:
             raise Misfit(self.checks)
 
+    def require_all(self) -> None:
+        """Also those whose failure would only have dropped a field."""
+        for index, check in enumerate(self.checks):
+            if not check.passed:
+                raise Misfit([*self.checks[:index], check._replace(detail="")])
+
     def _find(self, field: str, what: str, test: Callable[[int], bool], struct: int) -> int:
         """Moves `field` to where `test` passes, and gives how far that was."""
         expected = self.layout.offset(field)
@@ -76,17 +82,17 @@ class Calibration:
             self.layout = self.layout.moved({field: self.layout.offset(field) + distance})
 
     def _find_vm_fields(self) -> None:
-        self._find("vm.threads", "a list with the main thread", self._is_thread_list, self._vm)
+        self._find("vm.threads", "a list with the main thread", self._is_thread_list, self.vm)
         self.layout = self.layout.moved({"vm.last_ran": self.layout.offset("vm.main_thread") + WORD})
         if self.layout.has("vm.gvl_queue"):
-            self._find("vm.gvl_queue", "a list", self._is_list, self._vm)
+            self._find("vm.gvl_queue", "a list", self._is_list, self.vm)
         else:
             self.layout = self.layout.moved({"vm.gvl_owner": self.layout.offset("vm.last_ran")})
             self._shift("vm.gvl_waiting", self._mutex_growth)
-        self._require_owner(self._vm, "vm")
+        self._require_owner(self.vm, "vm")
 
     def _find_ractor_fields(self, ractor: int) -> None:
-        ractors = self._vm + self.layout.offset("vm.ractors")
+        ractors = self.vm + self.layout.offset("vm.ractors")
         self._find(
             "ractor.link", "first in the VM's list", lambda at: self._memory.word(ractors) == at, ractor
         )
@@ -118,8 +124,12 @@ class Calibration:
         distance = self._find(
             "thread.interrupts", "the first of two arrays", self._are_arrays, self.main_thread
         )
-        for field in ("serial", "status", "blocking_region"):
-            self._shift(f"thread.{field}", distance)
+        self._shift("thread.blocking_region", distance)
+        # A thread that holds its pthread_t has its status next to that, ahead of the condition variables
+        # whose number depends on the libc.
+        if not self.layout.has("thread.pthread"):
+            self._shift("thread.serial", distance)
+            self._shift("thread.status", distance)
         distance += self._mutex_growth
         self._shift("thread.root_fiber", distance)
         nil = self._objects.constants["RUBY_Qnil"]
@@ -142,7 +152,7 @@ class Calibration:
     def _is_thread(self, address: int) -> bool:
         return (
             is_pointer(address)
-            and self._word(address, "thread.vm") == self._vm
+            and self._word(address, "thread.vm") == self.vm
             and self._objects.wraps(self._word(address, "thread.self"), address)
         )
 

@@ -3,6 +3,8 @@
 import os
 import time
 
+import construct  # noqa: F401  # else the first attach imports it, while a command is already running
+
 from rbsample.errors import AttachError
 from rbsample.ruby.attach import LayoutRefused, NotRuby, Progress, attach
 from rbsample.ruby.vm import Vm
@@ -17,25 +19,17 @@ _RETRY_SECONDS = 0.02
 
 def attach_patiently(process: LiveProcess, force_version: str | None, progress: Progress) -> Vm:
     started = time.monotonic()
-    told: set[str] = set()
-
-    def tell_once(text: str) -> None:
-        if text not in told:
-            told.add(text)
-            progress(text)
-
     while True:
+        may_be_booting = time.monotonic() - started < _BOOTING_SECONDS
+        is_newborn = _age(process.pid) < _NEWBORN_SECONDS
         try:
-            return attach(process, force_version, tell_once)
+            return attach(process, force_version, progress, may_be_booting)
         except TargetGone:
             raise AttachError(f"Process {process.pid} has just exited.") from None
         except (NotRuby, LayoutRefused) as error:
             if not process.is_alive():
                 raise AttachError(f"Process {process.pid} has just exited.") from None
-            if isinstance(error, NotRuby):
-                is_worth_waiting = _age(process.pid) < _NEWBORN_SECONDS
-            else:
-                is_worth_waiting = time.monotonic() - started < _BOOTING_SECONDS
+            is_worth_waiting = is_newborn if isinstance(error, NotRuby) else may_be_booting
             if not is_worth_waiting:
                 raise
         time.sleep(_RETRY_SECONDS)

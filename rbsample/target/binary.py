@@ -58,6 +58,12 @@ class Binary:
     def build_id(self) -> str:
         return self.image.build_id
 
+    @property
+    def identity(self) -> object:
+        """Equal for two loads of one file, so it can key a cache."""
+        head = self.mappings[0]
+        return self.build_id, head.device, head.inode, head.path, tuple(self.image.segments)
+
     @cached_property
     def origin(self) -> str:
         if found := self._files.open_mapped(self):

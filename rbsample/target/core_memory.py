@@ -9,6 +9,10 @@ from rbsample.target import elf
 from rbsample.target.memory import MAX_READ, BadMemory, Memory
 
 
+class NotDumped(BadMemory):
+    """The core file lacks that memory, and no binary at hand supplies it."""
+
+
 class CoreMemory(Memory):
     def __init__(
         self, file: BinaryIO, loads: list[elf.Segment], omitted: Callable[[int, int], bytes] | None = None
@@ -26,7 +30,7 @@ class CoreMemory(Memory):
         while size:
             part = self.read_some(address, size)
             if not part:
-                raise BadMemory(f"the core file lacks the memory at {address:#x}")
+                raise NotDumped(f"the core file lacks the memory at {address:#x}")
             parts.append(part)
             address += len(part)
             size -= len(part)
