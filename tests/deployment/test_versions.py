@@ -1,0 +1,120 @@
+"""Versions that rbsample has never seen, and layouts that are wrong."""
+
+from contextlib import suppress
+
+import pytest
+
+from rbsample.errors import AttachError
+from rbsample.ruby import layouts
+from rbsample.ruby.attach import LayoutRefused, attach
+from rbsample.target.process import LiveProcess
+from rubystructs.catalog import known_series, nearest_layout
+from tests.support.rubies import LATEST, find_ruby
+from tests.support.sightings import read_parked
+from tests.support.situations import Copy, park, run
+from tests.support.tools import rbsample
+
+
+def test_a_new_patch_release(start, every_ruby, tmp_path):
+    version = "{}.{}.9".format(*every_ruby.series)
+    copy = Copy(every_ruby, tmp_path).strip().claim_version(version)
+    findings = read_parked(park(start, *copy.command).pid)
+    assert (findings.version, findings.layout.series) == (version, every_ruby.series)
+
+
+@pytest.mark.parametrize("distance", [-24, 8, 64])
+def test_deep_offsets_that_have_moved_are_found(start, every_ruby, monkeypatch, distance):
+    pid = park(start, every_ruby.path).pid
+    truth = read_parked(pid).layout
+    owner = "ractor" if truth.has("vm.main_ractor") else "vm"
+    deep = [f"{owner}.{name}" for name in ("threads", "last_ran")]
+    if owner == "ractor":
+        deep += ["ractor.gvl_owner", "ractor.gvl_queue"]
+    table = nearest_layout(every_ruby.series)
+    moved = table.moved({name: table.offset(name) + distance for name in deep if table.has(name)})
+    monkeypatch.setattr(layouts, "nearest_layout", lambda _: moved)
+    assert read_parked(pid).layout.fields == truth.fields
+
+
+@pytest.mark.parametrize("version", ["2.7.2", "3.1.2"])
+def test_the_thread_of_another_libc(start, monkeypatch, version):
+    """With musl a thread has one more condition variable, between its status and these fields."""
+    ruby = find_ruby(version)
+    pid = park(start, ruby.path).pid
+    truth, table = read_parked(pid).layout, nearest_layout(ruby.series)
+    late = [
+        f"thread.{name}" for name in ("blocking_region", "interrupts", "awaited_mutex", "root_fiber", "name")
+    ]
+    moved = table.moved({name: table.offset(name) - 48 for name in late})
+    monkeypatch.setattr(layouts, "nearest_layout", lambda _: moved)
+    assert read_parked(pid).layout.fields == truth.fields
+
+
+def test_a_new_series_that_the_nearest_layout_fits(start, tmp_path):
+    copy = Copy(find_ruby(LATEST), tmp_path).strip().claim_version("4.9.0")
+    findings = read_parked(park(start, *copy.command).pid)
+    assert (findings.version, findings.layout.series) == ("4.9.0", known_series()[-1])
+    assert "nearest" in findings.layout_source
+
+
+def test_a_new_series_that_no_layout_fits(start, tmp_path):
+    copy = Copy(find_ruby("3.1.2"), tmp_path).strip().claim_version("4.9.0")
+    done = rbsample("snapshot", "-p", park(start, *copy.command).pid)
+    assert (done.returncode, done.stdout) == (1, "")
+    assert "can't be read as Ruby 4.9.0" in done.stderr
+    assert "debug info" in done.stderr
+
+
+def test_an_unknown_series_with_dwarf(start, tmp_path):
+    """2.3.3 is the one test Ruby that has DWARF, and 2.2 has no layout."""
+    copy = Copy(find_ruby("2.3.3"), tmp_path).claim_version("2.2.9")
+    pid = park(start, *copy.split_debug_file(tmp_path / "lib" / "ruby.debug").command).pid
+    first = rbsample("snapshot", "-p", pid)
+    assert "Deriving" in first.stderr
+    assert "Kernel#sleep [c function]" in first.stdout
+    (tmp_path / "lib" / "ruby.debug").unlink()
+    assert "cached" in read_parked(pid).layout_source
+
+
+def test_a_custom_build_with_dwarf(start, tmp_path, monkeypatch):
+    """The table is altered instead of the build, which comes to the same."""
+    copy = Copy(find_ruby("2.3.3"), tmp_path)
+    run("objcopy", "--compress-debug-sections", copy.library)
+    table = nearest_layout((2, 3))
+    other = table.moved({name: table.offset(name) + 8 for name in table.fields if name.startswith("body.")})
+    monkeypatch.setattr(layouts, "nearest_layout", lambda _: other)
+    with LiveProcess(park(start, *copy.command).pid) as process:
+        with pytest.raises(LayoutRefused):
+            attach(process, may_be_booting=True)
+        assert read_parked(process).layout_source == "DWARF"
+
+
+def test_useless_dwarf_is_read_once(start, tmp_path):
+    """The only DWARF in this Ruby is that of its JIT."""
+    copy = Copy(find_ruby(LATEST), tmp_path).claim_version("4.9.0")
+    progress = []
+    with LiveProcess(park(start, *copy.command).pid) as process:
+        sources = [attach(process, progress=progress.append).findings.layout_source for _ in range(2)]
+    assert all("nearest" in source for source in sources)
+    assert [line.split()[0] for line in progress] == ["Deriving", "No"]
+
+
+def test_a_forced_version_gives_the_truth_or_a_refusal(start, every_ruby, tmp_path):
+    pids = [
+        park(start, *command).pid
+        for command in ([every_ruby.path], Copy(every_ruby, tmp_path).strip().command)
+    ]
+    for pid in pids:
+        accepted = []
+        for series in known_series():
+            with suppress(LayoutRefused):
+                read_parked(pid, "{}.{}.0".format(*series))
+                accepted.append(series)
+        assert accepted == [every_ruby.series]
+
+
+def test_a_forced_version_does_not_make_a_ruby(start):
+    program = start("sh", "-c", "echo ready; read line")
+    program.line()
+    with pytest.raises(AttachError, match="is not a Ruby"):
+        read_parked(program.pid, "3.4.8")
