@@ -4,12 +4,13 @@ import argparse
 
 from rbsample.cli import values
 from rbsample.cli.messages import warn
-from rbsample.errors import UsageError
+from rbsample.errors import AttachError, UsageError
 
 _EXAMPLES = """\
 examples:
-  rbsample inspect -p 1234            what to put in a bug report
-  rbsample inspect --core core.1234   the same from a core dump
+  rbsample inspect -p 1234                what to put in a bug report
+  rbsample inspect --core core.1234       the same from a core dump
+  rbsample inspect -- ruby -e 'sleep 1'   the same for a Ruby that it starts
 """
 
 
@@ -20,9 +21,9 @@ def add_parser(subparsers: "argparse._SubParsersAction[argparse.ArgumentParser]"
         description="Print a Ruby's version, binary and layout, how each address was found, and every check.",
         epilog=_EXAMPLES,
     )
-    source = parser.add_mutually_exclusive_group(required=True)
-    source.add_argument("-p", "--pid", type=values.pid, help="a running Ruby process")
-    source.add_argument("--core", metavar="FILE", help="a core dump of one")
+    parser.add_argument("-p", "--pid", type=values.pid, help="a running Ruby process")
+    parser.add_argument("--core", metavar="FILE", help="a core dump of one")
+    parser.add_argument("command", nargs="*", metavar="COMMAND", help="a command to run; put -- before it")
     parser.add_argument("--exe", metavar="FILE", help="with --core: its ruby or libruby, if that has moved")
     parser.add_argument(
         "--force-version", type=values.ruby_version, metavar="VERSION", help="read it as this version of Ruby"
@@ -31,23 +32,42 @@ def add_parser(subparsers: "argparse._SubParsersAction[argparse.ArgumentParser]"
 
 
 def run(args: argparse.Namespace) -> int:
+    from rbsample.sampling.command import Command, CommandError
+
+    if [args.pid is not None, args.core is not None, bool(args.command)].count(True) != 1:
+        raise UsageError("inspect takes one target", "Give -p PID, --core FILE, or a command after --.")
+    if args.core is None and args.exe is not None:
+        raise UsageError("--exe goes with --core.", "A running process needs only -p.")
+    if not args.command:
+        _inspect(args, args.pid)
+        return 0
+    try:
+        command = Command(args.command)
+    except CommandError as error:
+        warn(error)
+        return error.status
+    try:
+        _inspect(args, command.pid)
+    except AttachError as error:
+        warn(error)  # now, because the command may run on for long
+        return command.wait() or 1
+    return command.wait() or 0
+
+
+def _inspect(args: argparse.Namespace, pid: int) -> None:
     from rbsample.ruby.attach import LayoutRefused, attach
     from rbsample.ruby.description import describe_findings, describe_refusal, describe_target
     from rbsample.sampling.attaching import attach_patiently
     from rbsample.target.core import CoreFile
     from rbsample.target.process import LiveProcess
 
-    if args.core is None and args.exe is not None:
-        raise UsageError("--exe goes with --core.", "A running process needs only -p.")
-    with LiveProcess(args.pid) if args.core is None else CoreFile(args.core, args.exe) as target:
-        print(describe_target(target), flush=True)
+    with LiveProcess(pid) if args.core is None else CoreFile(args.core, args.exe) as target:
         try:
             if isinstance(target, LiveProcess):
-                vm = attach_patiently(target, args.force_version, warn)
+                vm = attach_patiently(target, args.force_version, warn, await_ruby=bool(args.command))
             else:
                 vm = attach(target, args.force_version, warn)
         except LayoutRefused as refusal:
-            print(describe_refusal(refusal.closest), flush=True)
+            print(describe_target(target), describe_refusal(refusal.closest), sep="\n", flush=True)
             raise
-        print(describe_findings(vm.findings))
-    return 0
+        print(describe_target(target), describe_findings(vm.findings), sep="\n", flush=True)

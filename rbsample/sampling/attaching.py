@@ -1,5 +1,6 @@
 """Attaching to a live process, with patience for one that is still starting."""
 
+import math
 import os
 import time
 
@@ -17,22 +18,29 @@ _BOOTING_SECONDS = 1.0
 _RETRY_SECONDS = 0.02
 
 
-def attach_patiently(process: LiveProcess, force_version: str | None, progress: Progress) -> Vm:
-    started = time.monotonic()
+def attach_patiently(
+    process: LiveProcess, force_version: str | None, progress: Progress, await_ruby: bool = False
+) -> Vm:
+    """`await_ruby`: it may become a Ruby at any time before it exits."""
+    booted_by = math.inf
     while True:
-        may_be_booting = time.monotonic() - started < _BOOTING_SECONDS
-        is_newborn = _age(process.pid) < _NEWBORN_SECONDS
+        may_become_ruby = await_ruby or _age(process.pid) < _NEWBORN_SECONDS
+        may_be_booting = time.monotonic() < booted_by
         try:
             return attach(process, force_version, progress, may_be_booting)
         except TargetGone:
-            raise AttachError(f"Process {process.pid} has just exited.") from None
-        except (NotRuby, LayoutRefused) as error:
-            if not process.is_alive():
-                raise AttachError(f"Process {process.pid} has just exited.") from None
-            is_worth_waiting = is_newborn if isinstance(error, NotRuby) else may_be_booting
-            if not is_worth_waiting:
+            break
+        except NotRuby:
+            if not may_become_ruby and process.is_alive():
                 raise
+        except LayoutRefused:
+            if not may_be_booting and process.is_alive():
+                raise
+            booted_by = min(booted_by, time.monotonic() + _BOOTING_SECONDS)
+        if not process.is_alive():
+            break
         time.sleep(_RETRY_SECONDS)
+    raise AttachError(f"Process {process.pid} exited before a Ruby could be read in it.")
 
 
 def _age(pid: int) -> float:

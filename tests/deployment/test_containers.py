@@ -72,7 +72,7 @@ def test_a_chroot(start, ruby, tmp_path):
 def test_an_overlay(start, tmp_path):
     require_root()
     copy = Copy(find_ruby("3.4.8"), tmp_path / "lower")
-    script = 'cd "$1"; mkdir upper merged; mount -t tmpfs none upper; mount -t overlay -o lowerdir=upper:lower x merged'
+    script = 'cd "$1"; mkdir top merged; mount -t tmpfs x top; mount -t overlay -olowerdir=top:lower x merged'
     command = [*container(), *after(script, tmp_path), *unprivileged(), *copy.command_in(tmp_path / "merged")]
     assert "ruby_current_vm_ptr in .symtab" in as_owner("inspect", "-p", contained_pid(park(start, *command)))
 

@@ -34,3 +34,15 @@ def test_a_refusal_lists_the_checks_up_to_the_one_that_failed(start):
     assert ("layout", "3.1 (built in): refused") in said
     assert [label for label, _ in said[-2:]] == ["ok", "FAILED"]
     assert said[-1][1] in done.stderr
+
+
+def test_a_command(ruby):
+    done = rbsample("inspect", "--", "sh", "-c", 'sleep 0.6; exec "$0" -e "sleep 1; exit 3"', ruby.path)
+    assert done.returncode == 3
+    assert dict(rows(done.stdout))["version"].startswith(ruby.version)
+
+
+def test_a_command_that_is_never_ruby():
+    done = rbsample("inspect", "--", "sleep", "0.5")
+    assert (done.returncode, done.stdout) == (1, "")
+    assert "exited" in done.stderr

@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 import pytest
 
 from rbsample.errors import AttachError
+from rbsample.ruby.attach import LayoutRefused, attach
 from rbsample.target.core import CoreFile
 from rbsample.target.elf_file import ElfFile, try_elf_file
 from tests.support.rubies import find_ruby
@@ -83,18 +84,45 @@ def test_core_headers_and_notes(core):
     assert outcomes(core, regions, examine_core, 200) >= {None, "found"}
 
 
+def regions_of(core, spans):
+    with open(core, "rb") as file:
+        loads = ElfFile(file).segments
+    return [
+        (load.offset + address - load.address, size)
+        for address, size in spans
+        for load in loads
+        if load.address <= address < load.address + load.file_size
+    ]
+
+
+def examine_vm(path):
+    try:
+        with CoreFile(path) as core:
+            return attach(core).findings.version
+    except AttachError as error:
+        return type(error)
+
+
+@pytest.mark.parametrize("version", ["2.5.7", "3.2.2"])
+def test_the_structs_that_attaching_checks(start, tmp_path, version):
+    core = gcore(park(start, find_ruby(version).path).pid, tmp_path / "core")
+    with CoreFile(core) as intact:
+        vm = attach(intact)
+        structs = [
+            vm.address,
+            *(vm.word(f) for f in ("vm.main_thread", "vm.main_ractor") if vm.layout.has(f)),
+        ]
+    regions = regions_of(core, [(address, size) for address in structs for size in (64, 640)])
+    assert outcomes(core, regions, examine_vm, 40) == {version, LayoutRefused}
+
+
 def test_mapped_images(core):
-    with CoreFile(core) as intact, open(core, "rb") as file:
+    with CoreFile(core) as intact:
         (binary,) = [binary for binary in intact.binaries() if "libruby" in binary.path]
         dynamic = next(
             binary.bias + segment.address for segment in binary.image.segments if segment.type == 2
         )
-        regions = [
-            (load.offset + address - load.address, size)
-            for address, size in ((binary.image.start, 1024), (binary.image.start, 16384), (dynamic, 512))
-            for load in ElfFile(file).segments
-            if load.address <= address < load.address + load.file_size
-        ]
+    regions = regions_of(core, [(binary.image.start, 1024), (binary.image.start, 16384), (dynamic, 512)])
     assert outcomes(core, regions, examine_core, 150) >= {"none", "unreadable", "found"}
 
 
