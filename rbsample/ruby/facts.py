@@ -19,6 +19,10 @@ class _Fact:
     premises: list["_Fact"]  # the facts that it was decoded with, such as its class's name
 
 
+def _with_premises(facts: Iterable[_Fact]) -> set[_Fact]:
+    return {each for fact in facts for each in (fact, *fact.premises)}
+
+
 class Facts:
     """Each fact keeps the bytes that it was decoded from, down to those of its names.
 
@@ -65,7 +69,7 @@ class Facts:
         doubted = {key: known[key] for key in keys if key not in trusted and key in known}
         if not doubted:
             return
-        due = list({each for fact in doubted.values() for each in (fact, *fact.premises)} - sound)
+        due = list(_with_premises(doubted.values()) - sound)
         failed = {due[index] for index in outdated(self.memory, [fact.evidence for fact in due])}
         sound.update(due)
         if failed:
@@ -74,6 +78,10 @@ class Facts:
                 if fact in failed or not failed.isdisjoint(fact.premises):
                     del known[key], doubted[key]
         trusted.update(doubted)
+
+    def evidence_of(self, keys: Iterable[Key]) -> Evidence:
+        facts = [self._trusted[key] for key in keys if key in self._trusted]
+        return joined([each.evidence for each in _with_premises(facts)])
 
     def witnessed(self, decode: Callable[[], T]) -> tuple[T, Evidence]:
         """What `decode` gives, and all that it read."""

@@ -37,7 +37,7 @@ class FrameKeys:
         self._ignored = [at for at in range(index["iseq"], stride) if at not in self._indexes]
         self._frames = b""
         # The frames don't say whose method they run, so the word of each on the value stack is compared too.
-        self._slots: list[int] = []
+        self.slots: list[int] = []
         self._words: list[int] = []
         self._escaped: dict[int, Sequence[int]] = {}
 
@@ -53,7 +53,7 @@ class FrameKeys:
         if is_fresh or len(self._escaped) > _MAX_ESCAPED:
             self._escaped.clear()
         kept = 0 if is_fresh else self._unchanged(frames, before, copy)
-        del self._slots[kept:], self._words[kept:]
+        del self.slots[kept:], self._words[kept:]
         return kept, *self._keys(words, kept, copy)
 
     def _unchanged(self, frames: bytes, before: bytes, copy: StackCopy) -> int:
@@ -68,7 +68,7 @@ class FrameKeys:
             else:
                 high = middle - 1
         try:
-            words = list(map(copy.values.__getitem__, self._slots[:low]))
+            words = list(map(copy.values.__getitem__, self.slots[:low]))
         except IndexError:
             return 0
         return low if words == self._words[:low] else list(map(eq, words, self._words)).index(False)
@@ -77,7 +77,7 @@ class FrameKeys:
         mask, c_magic, ifunc_magic, method_magic = self._magics
         pc_index, iseq_index, ep_index = self._indexes
         local, flags_index, method_slot = self._local, self._flags_index, self._method_slot
-        values, base, slots, slot_words = copy.values, copy.base, self._slots, self._words
+        values, base, slots, slot_words = copy.values, copy.base, self.slots, self._words
         limit = len(values)
         places = range(len(words) - (depth + 1) * self._stride, -1, -self._stride)
         keys, all_flags = [], []
@@ -132,7 +132,7 @@ class FrameKeys:
         raise BadMemory("environments without end")
 
     def _fetch(self, eps: Sequence[int], copy: StackCopy) -> None:
-        """Reads at once the environments that closures have moved to the heap, where they stay as they are."""
+        """Reads at once the environments that closures have moved to the heap, where they stay put."""
         on_stack = range(copy.base + _LAST * WORD, copy.base + len(copy.values) * WORD)
         eps = [ep for ep in eps if ep not in on_stack and ep not in self._escaped]
         spans = pack_spans([(ep - _LAST * WORD, _ENV_SIZE) for ep in eps])

@@ -1,6 +1,6 @@
 """What a control frame means: its name and line, and how Ruby's backtrace treats it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from rbsample.profile.frames import Frame, Kind
@@ -9,6 +9,7 @@ from rbsample.ruby.facts import Facts
 from rbsample.ruby.gc import gc_progress
 from rbsample.ruby.iseqs import Iseq, Iseqs
 from rbsample.ruby.methods import Method, Methods
+from rbsample.target.evidence import Evidence
 from rbsample.target.memory import BadMemory
 
 # A control frame's pc, its iseq (0 for a C method) and the word that names its method (0 if none does).
@@ -32,6 +33,10 @@ class Level(NamedTuple):
 
 Entry = tuple[int, int, Level]  # the role, the frame's id in `stacks`, and the level
 _HIDDEN_ENTRY = (HIDDEN, 0, Level(HIDDEN))
+
+
+def _fact_keys(keys: Collection[Key]) -> list[tuple[str, int]]:
+    return [("iseq", key[1]) for key in keys] + [("method", key[2]) for key in keys]
 
 
 class Levels:
@@ -70,11 +75,15 @@ class Levels:
         if len(entries) > _MAX_KEYS:
             self._begin_era()
         missing = {key for key in keys if key not in entries}
-        self._facts.check({("iseq", key[1]) for key in missing} | {("method", key[2]) for key in missing})
+        self._facts.check(_fact_keys(missing))
         for key in missing:
             level = self._level(*key)
             entries[key] = (level.role, self.stacks.frame_id(level.frame) if level.frame else 0, level)
         return [entries[key] for key in keys]
+
+    def evidence_of(self, keys: Sequence[Key]) -> Evidence:
+        """Of keys that have been looked up in this era."""
+        return self._facts.evidence_of(_fact_keys(keys))
 
     def _begin_era(self) -> None:
         self.era += 1

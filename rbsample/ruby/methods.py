@@ -18,7 +18,7 @@ class Method(NamedTuple):
 
 
 class _NotAMethod(Exception):
-    """A scope, or the holder of $~ and $_, which wraps the word that it displaced. Neither is worth caching."""
+    """A scope, or the holder of $~ and $_ with the word that it displaced. Neither is worth caching."""
 
 
 class Methods:

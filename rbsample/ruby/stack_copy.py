@@ -15,6 +15,7 @@ _ATTEMPTS = 4
 
 
 class StackCopy(NamedTuple):
+    raw: bytes  # all that was read
     extra: bytes  # of the spans that were to be read at the same instant
     context: bytes  # the execution context
     frames: bytes  # innermost first; empty if the fiber has no stack yet, or any more
@@ -28,6 +29,7 @@ class StackCopier:
 
     def __init__(self, memory: Memory, layout: Layout, context: int, extra: Sequence[Span] = ()) -> None:
         self.context = context
+        self.prefetched = b""  # `spans`, read by another, for the next copy
         self._memory = memory
         self._frame_size = layout.sizes["frame"]
         self._sp_offset = layout.offset("frame.sp")
@@ -39,8 +41,9 @@ class StackCopier:
 
     def copy(self) -> StackCopy:
         for _ in range(_ATTEMPTS):
+            data, self.prefetched = self.prefetched, b""
             try:
-                data = self._memory.read_packed(self._spans, self._size)
+                data = data or self._memory.read_packed(self.spans, self.size)
             except BadMemory:
                 if not self._base:
                     raise
@@ -51,23 +54,23 @@ class StackCopier:
             end = base + words * WORD
             used = end - top
             if not (base and top and used):
-                return StackCopy(data[: self._context_start], context, b"", 0, (), 0)
+                return StackCopy(data, data[: self._context_start], context, b"", 0, (), 0)
             if top <= base or not 0 <= used <= MAX_FRAME_BYTES or used % self._frame_size:
                 raise BadMemory("a frame pointer outside its stack")
             if base != self._base or end != self._end or used > self._frame_bytes:
                 self._plan(base, end, used, max(used, self._value_bytes // 2))
                 continue
-            values_at = self._context_end + self._frame_bytes
+            values_at = self.values_start
             frames = data[values_at - used : values_at]
             sp = int.from_bytes(frames[self._sp_offset : self._sp_offset + WORD], "little")
             needed = min(sp - base, _MAX_VALUE_BYTES) if base < sp < top else 0
             if needed > self._value_bytes:
                 self._plan(base, end, used, needed)
                 continue
-            if self._size > _SHRINK_ABOVE + 4 * (used + needed):
+            if self.size > _SHRINK_ABOVE + 4 * (used + needed):
                 self._plan(base, end, used, needed)
             values = memoryview(data)[values_at:].cast("Q")
-            return StackCopy(data[: self._context_start], context, frames, top, values, base)
+            return StackCopy(data, data[: self._context_start], context, frames, top, values, base)
         raise BadMemory("a stack that outgrew every read")
 
     def _plan(self, base: int, end: int, frame_bytes: int, value_bytes: int) -> None:
@@ -77,5 +80,6 @@ class StackCopier:
             for size in (frame_bytes, value_bytes)
         )
         spans = [*self._head, (end - self._frame_bytes, self._frame_bytes), (base, self._value_bytes)]
-        self._spans = pack_spans(spans)
-        self._size = sum(size for _, size in spans)
+        self.values_start = self._context_end + self._frame_bytes
+        self.spans = pack_spans(spans)
+        self.size = sum(size for _, size in spans)

@@ -11,6 +11,8 @@ from rbsample.ruby.walker import Walker
 from rbsample.target.evidence import NO_EVIDENCE, Evidence
 from rbsample.target.memory import SPAN, WORD, BadMemory
 
+GC_STATE_START = 2 * WORD  # in the extra bytes of a copy, after the words of the GVL
+
 _MAX_RESUMERS = 256
 _MAX_REMEMBERED_FIBERS = 64
 _ATTEMPTS = 4
@@ -61,16 +63,18 @@ class RubyThread:
         self._fields = layout.unpacker("thread", _FIELDS)
         self._fiber_field = layout.offset("context.fiber")
         gc_spans = vm.findings.gc.spans if vm.findings.gc else []
-        self._gc_end = (2 + len(gc_spans)) * WORD
+        self._gc_end = GC_STATE_START + len(gc_spans) * WORD
         fields_span = (address + self._fields.start, -(-self._fields.size // WORD) * WORD)
         self._extra = [(gvl.owner, WORD), (gvl.is_taken, WORD), *gc_spans, fields_span]
+        identity = layout.offset("thread.context" if layout.has("thread.context") else "thread.self")
+        self.context_index = (self._gc_end + identity - self._fields.start) // WORD  # in a copy's words
         self._as_owner = address.to_bytes(WORD, "little")
         self._fibers: dict[int, Fiber] = {}
         self._running: Fiber | None = None
         self._field_bytes = b""
         self._field_values = Fields(*[0] * len(Fields._fields))
         self._labels: Labels = ()
-        self._labels_evidence = NO_EVIDENCE
+        self.labels_evidence = NO_EVIDENCE
         self._stores: list[tuple[int, ...]] = []
 
     def copy(self) -> ThreadCopy:
@@ -94,9 +98,9 @@ class RubyThread:
         fibers = [(fiber, copy)]
         if fields.root_fiber:
             self._add_resumers(fibers, fields.root_fiber)
-        holds_gvl = extra.startswith(self._as_owner) and any(extra[WORD : 2 * WORD])
+        holds_gvl = extra.startswith(self._as_owner) and any(extra[WORD:GC_STATE_START])
         labels = self._read_labels(self._tags, fibers) if self._tags else ()
-        return ThreadCopy(fields, holds_gvl, extra[2 * WORD : self._gc_end], fibers, labels)
+        return ThreadCopy(fields, holds_gvl, extra[GC_STATE_START : self._gc_end], fibers, labels)
 
     def walk(self, copy: ThreadCopy) -> int:
         """The copy's stack, interned. BadMemory if it makes no sense."""
@@ -111,7 +115,7 @@ class RubyThread:
         fiber, stack = copy.fibers[0]
         spans = SPAN.pack(fiber.copier.context, len(stack.context)) + SPAN.pack(stack.top, len(stack.frames))
         return Evidence(
-            spans + self._labels_evidence.spans, stack.context + stack.frames + self._labels_evidence.data
+            spans + self.labels_evidence.spans, stack.context + stack.frames + self.labels_evidence.data
         )
 
     def name(self, copy: ThreadCopy) -> str:
@@ -149,9 +153,9 @@ class RubyThread:
         stores = [tags.stores_in(copy.context) for _, copy in fibers]
         if (
             stores != self._stores
-            or not self._labels_evidence.spans
-            or not self._labels_evidence.holds(self._vm.memory)
+            or not self.labels_evidence.spans
+            or not self.labels_evidence.holds(self._vm.memory)
         ):
             self._stores = stores
-            self._labels, self._labels_evidence = tags.read(stores)
+            self._labels, self.labels_evidence = tags.read(stores)
         return self._labels

@@ -7,6 +7,7 @@ from rbsample.ruby.lists import list_nodes
 from rbsample.ruby.tags import Tags
 from rbsample.ruby.thread import Gvl, RubyThread
 from rbsample.ruby.vm import Vm
+from rbsample.target.evidence import Evidence
 from rbsample.target.memory import WORD, BadMemory, Span, pack_spans
 
 _LIST_HEAD = 2 * WORD
@@ -70,6 +71,11 @@ class ThreadList:
                 self._list_queues(self._parts(pulse, "gvl_queue", _LIST_HEAD))
             self._pulse = pulse
         return True
+
+    @property
+    def evidence(self) -> Evidence | None:
+        """While this holds, `poll` would find nothing new."""
+        return Evidence(self._spans, self._pulse) if self._pulse and not self.is_stale else None
 
     @property
     def ractor_count(self) -> int:

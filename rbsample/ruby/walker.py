@@ -37,7 +37,7 @@ class Walker:
         self._reader = FrameKeys(memory, layout, levels.methods)
         self._finish_flag = layout.constants["VM_FRAME_FLAG_FINISH"]
         self._frame_size = layout.sizes["frame"]
-        self._keys: list[Key] = []
+        self.keys: list[Key] = []
         self._setting = (0, 0, False)
         self._top = self._cut = 0
 
@@ -55,13 +55,17 @@ class Walker:
         self.has_stayed = reader.has_stayed
         if len(keys) > 1 and not is_fresh:
             # Closures move to another address at each call, yet are the same frames.
-            same = [*map(eq, keys[:-1], self._keys[kept:-1]), False].index(False)
+            same = [*map(eq, keys[:-1], self.keys[kept:-1]), False].index(False)
             kept, keys, flags = kept + same, keys[same:], flags[same:]
-        self._keys[kept:] = keys
+        self.keys[kept:] = keys
         del self.steps[kept:]
         stack = self._extend(keys, flags, below)
         self._setting = setting
         return stack
+
+    @property
+    def method_slots(self) -> list[int]:
+        return self._reader.slots
 
     def last_walk(self) -> Walk:
         return Walk(

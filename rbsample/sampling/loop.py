@@ -110,9 +110,10 @@ class Loop:
                     time.sleep((wake_ns - now) / 1e9)
                     now = self._now()
                     self.seat.note_wake(now - wake_ns)
-                tree.update(now, self.collector)
-                if tree.is_over:
-                    return Ending.TARGET_EXITED
+                if now >= tree.due_ns:
+                    tree.update(now, self.collector)
+                    if tree.is_over:
+                        return Ending.TARGET_EXITED
                 if now >= due_ns:
                     break
             if is_last:

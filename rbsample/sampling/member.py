@@ -11,8 +11,9 @@ from rbsample.ruby.thread_list import VmGone
 from rbsample.ruby.vm import Vm
 from rbsample.sampling.collector import Collector
 from rbsample.sampling.options import SamplerOptions
-from rbsample.sampling.reader import ProcessReader, Sighting
+from rbsample.sampling.reader import ProcessReader
 from rbsample.sampling.seat import Seat
+from rbsample.sampling.sighting import Sighting
 from rbsample.target import procfs
 from rbsample.target.memory import TargetGone
 from rbsample.target.process import LiveProcess

@@ -9,14 +9,14 @@ import time
 from collections.abc import Callable
 
 from rbsample.native.blocked import blocked_registers, run_count
-from rbsample.native.capture import Capture, Timing, copy_stack
+from rbsample.native.capture import Capture, CStackCopier, Timing
 from rbsample.native.event_pool import EventPool
 from rbsample.native.merge import IN_KERNEL, NOT_CAPTURED
 from rbsample.native.registers import RSP, Registers
 from rbsample.native.timer_event import Miss
 from rbsample.profile.frames import Frame
-from rbsample.sampling.reader import Sighting
 from rbsample.sampling.seat import Seat
+from rbsample.sampling.sighting import Sighting
 from rbsample.target.process import LiveProcess
 from rbsample.target.tasks import NOT_RUNNING
 
@@ -33,6 +33,7 @@ class Capturer:
     ) -> None:
         """`sight` copies a thread's Ruby stack and finds its CPU."""
         self._process = process
+        self._copier = CStackCopier(process.memory)
         self._events = events
         self._seat = seat
         self._sight = sight
@@ -93,7 +94,7 @@ class Capturer:
         return self._if_still(sighting, registers, mark)
 
     def _if_still(self, sighting: Sighting, registers: Registers, mark: Mark) -> Captured | None:
-        stack = copy_stack(self._process.memory, registers[RSP] or 0)
+        stack = self._copier.copy(registers[RSP] or 0)
         if mark != self.mark(sighting.tid):
             return None
         sighting.is_exact = True
@@ -112,7 +113,7 @@ class Capturer:
             return (IN_KERNEL, None) if sample is Miss.IN_KERNEL and sighting.cpu != NOT_RUNNING else None
         registers, stack = sample
         # This also maps any untouched page, at which the kernel's copy would stop next time.
-        now = copy_stack(self._process.memory, registers[RSP] or 0)
-        if stack and now.startswith(stack):
+        now = self._copier.copy(registers[RSP] or 0)
+        if sighting.cpu == self._seat.cpu and stack and now.startswith(stack):
             return Capture(registers, now, Timing.SAME_STACK), None
         return Capture(registers, stack, Timing.EARLIER), None

@@ -11,8 +11,9 @@ from rbsample.native.moment import Moment, Program
 from rbsample.profile.frames import UNREADABLE, Frame, Kind
 from rbsample.ruby.vm import Vm
 from rbsample.sampling.native_capture import Capturer, Mark
-from rbsample.sampling.reader import ProcessReader, Sighting
+from rbsample.sampling.reader import ProcessReader
 from rbsample.sampling.seat import Seat
+from rbsample.sampling.sighting import Sighting
 from rbsample.target.process import LiveProcess
 from rbsample.target.tasks import Tasks
 
@@ -38,6 +39,8 @@ class _Known:
 
 
 class NativeReader(ProcessReader):
+    may_skip_walks = False
+
     def __init__(self, shared: Shared, vm: Vm, tasks: Tasks, seat: Seat, tags: Sequence[str]) -> None:
         assert isinstance(vm.target, LiveProcess)
         super().__init__(vm, tasks, seat, tags)
@@ -55,7 +58,7 @@ class NativeReader(ProcessReader):
             if self.sightings.get(sighting.thread.address) is not sighting:
                 del self._known[sighting]
             elif known.tid and (known.mark is None or (known.mark[0] and not self._holds(known))):
-                self._wake(sighting)
+                self.roster.wake(sighting)
         return super().look()
 
     def sight(self, sighting: Sighting, insist: bool = False) -> None:

@@ -11,8 +11,9 @@ from rbsample.profile.frames import Frame
 from rbsample.ruby.attach import Progress
 from rbsample.ruby.vm import Vm
 from rbsample.sampling.native_reader import NativeReader, Shared
-from rbsample.sampling.reader import ProcessReader, Sighting
+from rbsample.sampling.reader import ProcessReader
 from rbsample.sampling.seat import Seat
+from rbsample.sampling.sighting import Sighting
 from rbsample.target.tasks import Tasks
 
 

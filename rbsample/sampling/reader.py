@@ -1,56 +1,44 @@
 """Reads one process at one tick: which threads to look at, from where, and what state each is in."""
 
 import time
-from collections import deque
 from collections.abc import Sequence
-from dataclasses import dataclass
-from itertools import count
+from typing import NamedTuple
 
 from rbsample.profile.frames import NO_FRAMES, UNREADABLE, Frame
-from rbsample.profile.model import Labels
 from rbsample.profile.samples import BLOCKED, GVL_WAIT, NATIVE, ON_CPU, RUNNING
 from rbsample.ruby.gc import gc_leaf
+from rbsample.ruby.steady import SteadyStack
 from rbsample.ruby.thread import RubyThread, ThreadCopy
 from rbsample.ruby.thread_list import ThreadList
 from rbsample.ruby.vm import Vm
+from rbsample.sampling.roster import Roster
 from rbsample.sampling.seat import Seat
-from rbsample.target.evidence import Evidence, joined, outdated
-from rbsample.target.memory import BadMemory
+from rbsample.sampling.sighting import Sighting, next_key
+from rbsample.target.evidence import Evidence
+from rbsample.target.memory import BadMemory, TargetGone
+from rbsample.target.process import LiveProcess
 from rbsample.target.tasks import NOT_RUNNING, Tasks
 
 _ATTEMPTS = 6
 _STEP_ASIDE_SECONDS = 20e-6
-_FEW_THREADS = 8
-_ROTA_TICKS, _IDLE_ROTA_TICKS = 2, 16
+_MAX_MISSES = 3
 _NAME_TICKS = 100  # a name can change in place, so it is read again this often
 
-# A thread gains a point at each tick that finds it in the same method, and loses some at any other.
-_CALM, _CALMEST, _UNREST_PENALTY = 12, 32, 5
 
-_keys = count(1)
+class _Steady(NamedTuple):
+    """The one thread that runs, and the stack that it is nearly always found with."""
 
-
-@dataclass(eq=False, slots=True)
-class Sighting:
-    """The latest that is known of a thread."""
-
-    thread: RubyThread
-    key: int  # never shared with another thread, even one at the same address
-    copy: ThreadCopy | None = None
-    is_exact: bool = False  # it could not move while it was copied
-    tid: int = 0
-    name: str = ""
-    cpu: int = NOT_RUNNING
-    status: int = BLOCKED
-    stack: int = 0
-    labels: Labels = ()
-    is_described: bool = False  # cleared when the tid or the name changes
-    calm: int = 0
-    name_due: int = 0
+    sighting: Sighting
+    copy: ThreadCopy
+    stack: int
+    pulse: Evidence
+    bytes: SteadyStack
 
 
 class ProcessReader:
     """A tick is `look`, which copies and is brief, and then `interpret` for each thread that it returns."""
+
+    may_skip_walks = True
 
     def __init__(self, vm: Vm, tasks: Tasks | None, seat: Seat | None, tags: Sequence[str] = ()) -> None:
         self.vm = vm
@@ -59,30 +47,45 @@ class ProcessReader:
         self.departed: list[Sighting] = []  # for the caller to empty
         self._tasks = tasks
         self._seat = seat
+        self._is_alive = vm.target.is_alive if isinstance(vm.target, LiveProcess) else lambda: True
         self._tick = 0
         self._listed: dict[int, RubyThread] = {}
         self._queued: set[int] = set()
-        self._restless: set[Sighting] = set()  # looked at in every tick
-        self._parked: dict[Sighting, Evidence] = {}  # looked at when their evidence fails
-        self._watch: tuple[list[Sighting], list[Evidence], Evidence] | None = None
-        self._rota: deque[Sighting] = deque()
+        self.roster = Roster(vm.memory, tasks)
         self._status = vm.layout.fields["thread.status"]
+        self._steady: _Steady | None = None
+        self._stays = self._misses = 0  # ticks in a row at which the steady stack was found, or was not
 
     def look(self) -> list[Sighting]:
         """Copies each thread that may have changed. Raises VmGone or TargetGone."""
         self._tick += 1
+        roster = self.roster
+        if roster.parked:
+            roster.wake_changed()
+        steady = self._steady
+        if steady and self._is_steady(steady):
+            runner = steady.sighting
+            due = [sighting for sighting in roster.due if sighting is not runner]
+            for sighting in due:
+                self.sight(sighting)
+            if runner.copy is not steady.copy:  # it is back from an excursion
+                runner.copy, runner.stack, runner.labels = steady.copy, steady.stack, steady.copy.labels
+                runner.status = RUNNING | ON_CPU
+                due.append(runner)
+            return due
+        if not self._is_alive():  # its pid may be another's by now
+            raise TargetGone
         if self.threads.poll():
             self._follow_list()
-        if self._parked:
-            self._wake_changed()
-        due = list(self._restless)
+        due = list(roster.due)
         for sighting in due:
             self.sight(sighting)
         return due
 
     def wake_all(self) -> None:
-        for sighting in list(self._parked):
-            self._wake(sighting)
+        self._steady = None
+        for sighting in list(self.roster.parked):
+            self.roster.wake(sighting)
 
     def sight(self, sighting: Sighting, insist: bool = False) -> None:
         """Copies a thread and works out its state. Unless it is calm, it is copied from its own CPU."""
@@ -105,7 +108,7 @@ class ProcessReader:
         if (
             is_moving
             and seat
-            and (insist or sighting.calm < _CALM)
+            and (insist or not sighting.is_calm)
             and seat.take(cpu)
             and not sighting.is_exact
         ):
@@ -118,8 +121,11 @@ class ProcessReader:
 
     def interpret(self, sighting: Sighting) -> bool:
         """Sets the sighting's stack, name and labels. False if the thread has not begun, or has ended."""
+        if self._steady and sighting.copy is self._steady.copy:
+            return True
         stacks = self.vm.levels.stacks
         stack = self._walk(sighting)
+        is_steady = stack == sighting.stack and sighting.is_calm and sighting.status == RUNNING | ON_CPU
         copy = sighting.copy
         if copy and (not copy.fibers[0][1].frames or self._has_status(copy, "THREAD_KILLED")):
             self.threads.is_stale = True
@@ -136,9 +142,11 @@ class ProcessReader:
                 if leaf and (self.threads.ractor_count == 1 or sighting.status & ON_CPU):
                     stack = stacks.intern([leaf], stack)
             elif sighting.cpu == NOT_RUNNING and stacks.frames[stacks.leaves[stack]] != UNREADABLE:
-                self._park(sighting, copy)
+                self.roster.park(sighting, sighting.thread.evidence(copy))
             if self._tick >= sighting.name_due:
                 self._read_name(sighting, copy)
+            if is_steady and stack == sighting.stack and self.may_skip_walks and not self._steady:
+                self._note_steady(sighting, copy)
         sighting.stack = stack
         return True
 
@@ -164,55 +172,51 @@ class ProcessReader:
             self._listed = threads.threads
             for address, sighting in list(self.sightings.items()):
                 if self._listed.get(address) is not sighting.thread:
-                    self._wake(sighting)
-                    self._restless.discard(sighting)
+                    self.roster.remove(sighting)
                     self.departed.append(self.sightings.pop(address))
             for address, thread in self._listed.items():
                 if address not in self.sightings:
-                    self.sightings[address] = Sighting(thread, next(_keys))
-                    self._restless.add(self.sightings[address])
+                    self.sightings[address] = Sighting(thread)
+                    self.roster.wake(self.sightings[address])
         for address in threads.owners | (threads.queued ^ self._queued):
             if address in self.sightings:
-                self._wake(self.sightings[address])
+                self.roster.wake(self.sightings[address])
         self._queued = threads.queued
 
-    def _wake_changed(self) -> None:
-        # Asking the kernel whether any of them has run is cheaper than reading more than a few.
-        is_worth_asking = len(self._parked) > _FEW_THREADS * len(self._restless)
-        may_have_run = not (self._tasks and is_worth_asking) or self._tasks.others_have_run(
-            [sighting.tid for sighting in self._restless if sighting not in self._parked]
-        )
-        if may_have_run:
-            if self._watch is None:
-                pieces = list(self._parked.values())
-                self._watch = (list(self._parked), pieces, joined(pieces))
-            watched, pieces, whole = self._watch
-            for index in outdated(self.vm.memory, pieces, whole):
-                self._wake(watched[index])
-        # Some changes leave no mark on the evidence: a new name, or C code that starts to compute.
-        if self._tick % (_ROTA_TICKS if may_have_run else _IDLE_ROTA_TICKS) == 0:
-            if not self._rota:
-                self._rota.extend(self._parked)
-            if self._rota and (sighting := self._rota.pop()) in self._parked:
-                self._restless.add(sighting)
+    def _is_steady(self, steady: "_Steady") -> bool:
+        runner = steady.sighting
+        if (
+            not self.threads.is_stale
+            and steady.bytes.holds()
+            and (
+                steady.bytes.has_moved or (self._tasks and self._tasks.running_on(runner.tid) != NOT_RUNNING)
+            )
+        ):
+            self._stays += 1
+            self._misses = 0
+            return True
+        runner.note_stays(self._stays)
+        self._stays, self._misses = 0, self._misses + 1
+        if self._misses > _MAX_MISSES or not runner.is_calm or self.threads.evidence != steady.pulse:
+            self._steady = None
+        return False
 
-    def _wake(self, sighting: Sighting) -> None:
-        if self._parked.pop(sighting, None):
-            self._watch = None
-        self._restless.add(sighting)
-
-    def _park(self, sighting: Sighting, copy: ThreadCopy) -> None:
-        evidence = sighting.thread.evidence(copy)
-        if self._parked.get(sighting) != evidence:
-            self._parked[sighting] = evidence
-            self._watch = None
-        self._restless.discard(sighting)
+    def _note_steady(self, sighting: Sighting, copy: ThreadCopy) -> None:
+        pulse = self.threads.evidence
+        if (
+            pulse
+            and copy.gc_state
+            and len(copy.fibers) == 1
+            and self.threads.owners == {sighting.thread.address}
+        ):
+            recogniser = SteadyStack(self.vm, sighting.thread, copy, pulse)
+            self._steady, self._misses = _Steady(sighting, copy, sighting.stack, pulse, recogniser), 0
 
     def _identify(self, sighting: Sighting, copy: ThreadCopy) -> None:
         old, new = sighting.copy and sighting.copy.fields, copy.fields
         if old and (old.serial or old.object) != (new.serial or new.object):  # a new thread where one was
             self.departed.append(Sighting(sighting.thread, sighting.key))
-            sighting.key, sighting.is_described, old = next(_keys), False, None
+            sighting.key, sighting.is_described, old = next_key(), False, None
         if not old or old.name != new.name:
             sighting.name_due = 0
         if not (old and sighting.tid) or (old.pthread, old.native) != (new.pthread, new.native):
@@ -265,15 +269,16 @@ class ProcessReader:
                 # A stack that fails the check twice running is what the VM really made.
                 is_true = (
                     sighting.is_exact
-                    or (has_stayed and (not attempt or stack == doubted) and sighting.calm >= _CALM)
+                    or (has_stayed and (not attempt or stack == doubted) and sighting.is_calm)
                     or self.vm.call_sites.agree(walker.steps)
                     or (attempt == _ATTEMPTS - 1 and stack == doubted)
                 )
             except BadMemory:
                 continue
-            if not attempt:
-                calm = sighting.calm
-                sighting.calm = min(calm + 1, _CALMEST) if has_stayed else max(calm - _UNREST_PENALTY, 0)
+            if not attempt and has_stayed:
+                sighting.note_stays(1)
+            elif not attempt:
+                sighting.note_move()
             if is_true:
                 return stack
             doubted = stack

@@ -16,8 +16,9 @@ from rbsample.ruby.thread_list import VmGone
 from rbsample.ruby.vm import Vm
 from rbsample.ruby.walker import Walker
 from rbsample.sampling.attaching import attach_patiently
-from rbsample.sampling.reader import ProcessReader, Sighting
+from rbsample.sampling.reader import ProcessReader
 from rbsample.sampling.seat import Seat
+from rbsample.sampling.sighting import Sighting
 from rbsample.target.memory import BadMemory, TargetGone
 from rbsample.target.process import LiveProcess
 from rbsample.target.tasks import Tasks

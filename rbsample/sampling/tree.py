@@ -11,7 +11,7 @@ from rbsample.target.process import LiveProcess
 
 MAX_PROCESSES = 512
 
-_POLL_NS = 20_000_000
+_WAITING_NS, _FOLLOWING_NS, _IDLE_NS = 10_000_000, 20_000_000, 100_000_000  # between updates
 _FIRST_HINT_NS = 300_000_000
 _MAX_HINT_CHILDREN = 8
 
@@ -24,7 +24,7 @@ class ProcessTree:
         self._options = options
         self._seat = seat
         self._unreadable: set[int] = set()
-        self._poll_at_ns = 0
+        self.due_ns = 0
         self._hint_at_ns: int | None = _FIRST_HINT_NS
         self._is_full = False
 
@@ -33,14 +33,12 @@ class ProcessTree:
         return not self.members or (self._options.await_ruby and self.members[0] is not self.root)
 
     def update(self, now_ns: int, collector: Collector) -> None:
-        """Before each tick: a pid that has been given to another process must never be read."""
+        """Notices exits, births and processes that have become Ruby. Due again at `due_ns`."""
         for member in self.members:
             if not member.process.is_alive():
                 member.detach(collector)
                 member.close()
                 self.members = [other for other in self.members if other is not member]
-        if now_ns < self._poll_at_ns:
-            return
         if self._options.subprocesses:
             self._add_children(collector)
         elif self._hint_at_ns is not None and now_ns >= self._hint_at_ns:
@@ -50,7 +48,9 @@ class ProcessTree:
                 member.try_attach(now_ns, self._seat, collector)
             self.has_seen_ruby |= member.reader is not None
         is_waiting = any(member.reader is None for member in self.members)
-        self._poll_at_ns = now_ns + (_POLL_NS // 2 if is_waiting else _POLL_NS)
+        self.due_ns = now_ns + (
+            _WAITING_NS if is_waiting else _FOLLOWING_NS if self._options.subprocesses else _IDLE_NS
+        )
 
     def close(self) -> None:
         for member in self.members:

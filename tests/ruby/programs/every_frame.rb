@@ -147,6 +147,7 @@ end
 
 Outer::Assigned = Class.new { def call() park end }
 TopAssigned = Class.new { def call() park end }
+[Outer::Assigned, TopAssigned].each(&:name) if RUBY_VERSION < "2.4" # which leaves such a class unnamed until it is asked
 
 module Refining
   refine(Integer) { def refined() park end }

@@ -1,0 +1,63 @@
+"""Sampling in this process, and the shares that tests and benchmarks judge it by."""
+
+import re
+from collections import Counter
+from contextlib import contextmanager
+
+from rbsample.profile.model import Profile
+from rbsample.profile.samples import ACTIVE
+from rbsample.sampling.sampler import Sampler, SamplerOptions
+
+
+def sample(pid, seconds, rate=500, **options):
+    with sampling(pid, duration=seconds, rate=rate, **options) as (profile, until):
+        until(lambda: False, must=False)
+    return profile
+
+
+@contextmanager
+def sampling(pid, **options):
+    """A profile, and a function that lets it grow until a condition holds."""
+    profile = Profile()
+    with Sampler(pid, SamplerOptions(**{"duration": 30, **options})) as sampler:
+
+        def until(condition, must=True):
+            for batch in sampler:
+                profile.add(batch)
+                if condition():
+                    return
+            assert not must, "the condition never held"
+
+        yield profile, until
+
+
+def stack_times(profile, keep=lambda run: run.status & ACTIVE):
+    """Nanoseconds by the tuple of a stack's names."""
+    times = Counter()
+    for run in profile.runs:
+        if keep(run):
+            times[tuple(frame.name for frame in profile.stacks.frames_of(run.stack))] += run.duration_ns
+    return times
+
+
+def share(times, test):
+    """The percentage that the stacks which pass `test` have."""
+    return 100 * sum(time for stack, time in times.items() if test(stack)) / times.total()
+
+
+def is_torn(stack):
+    """For tear.rb, where every true stack ends in the start of a1;a2;a3;a4 or of b1;b2;b3;b4."""
+    calls = [name[-2:] for name in stack if re.search(r"(^|#)[ab]\d$", name)]
+    return calls != [f"{calls[0][0]}{depth}" for depth in range(1, len(calls) + 1)] if calls else False
+
+
+def leaf_shares(times):
+    leaves = Counter()
+    for stack, time in times.items():
+        leaves[stack[-1].rpartition("#")[2]] += 100 * time / times.total()
+    return leaves
+
+
+def distance(one, other):
+    """The total variation between two distributions, in points."""
+    return sum(abs(one[key] - other[key]) for key in one.keys() | other.keys()) / 2
