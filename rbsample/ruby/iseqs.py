@@ -10,6 +10,7 @@ from rbsample.ruby.objects import Objects, read_fields, signed
 from rbsample.target.memory import WORD, BadMemory
 
 _MAX_NESTED_EVALS = 1000
+_OWN_LABELS = ("<main>", "<compiled>", "singleton class", "<top (required)>")
 _NESTING = re.compile(r"((?:block(?: \(\d+ levels\))?|rescue|ensure) in )*")
 _NOT_A_METHOD = re.compile(r"<[a-z].*>|singleton class|")  # as <main> and <class:Foo> are not
 _HANDLER = re.compile(r"(?:rescue|ensure) in ")
@@ -69,7 +70,7 @@ class Iseqs:
         calls, call_count, keyword_call_count, attributes = fields[10:]
         if kind == constants["ISEQ_TYPE_EVAL"] and constants["EVAL_HAS_PARENTS_LABEL"]:
             label = self._label_around_eval(body)
-        label_text = self._objects.string(label)
+        label_text = self._objects.string(label, () if kind == constants["ISEQ_TYPE_METHOD"] else _OWN_LABELS)
         split = match.end() if (match := _NESTING.match(label_text)) else 0
         nesting = label_text[:split]
         if constants["RESCUE_REPLACES_PARENT"]:

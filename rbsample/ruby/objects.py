@@ -1,9 +1,10 @@
 """Ruby's basic objects: strings, arrays and wrapped C data."""
 
 from array import array
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from rbsample.profile.text import MAX_TEXT_LENGTH, harmless
+from rbsample.target.core_memory import NotDumped
 from rbsample.target.memory import WORD, BadMemory, Memory
 from rubystructs.layout import Layout, Unpacker
 
@@ -58,7 +59,8 @@ class Objects:
             raise BadMemory("not one of the VM's objects")
         return flags >> constants["FL_USHIFT"] & constants["IMEMO_MASK"]
 
-    def string(self, value: int) -> str:
+    def string(self, value: int, literals: Sequence[str] = ()) -> str:
+        """Ruby's own literals stay in its binary. In a core without it, `literals` are told by length."""
         constants = self.constants
         slot = self._slot(value, "RUBY_T_STRING")
         flags, length, pointer = self._string(slot)
@@ -69,7 +71,10 @@ class Objects:
         if value <= pointer <= value + SLOT_SIZE - length:
             data = slot[pointer - value :][:length]
         else:
-            data = self.memory.read(pointer, min(length, _MAX_STRING_BYTES))
+            try:
+                data = self.memory.read(pointer, min(length, _MAX_STRING_BYTES))
+            except NotDumped:
+                return next((text for text in literals if len(text) == length), "(not in the core file)")
         encoding = flags >> constants["RUBY_ENCODING_SHIFT"] & _ENCODING_MASK
         return harmless(
             data.decode("ascii" if data.isascii() else self._codec_of(encoding), "backslashreplace")
