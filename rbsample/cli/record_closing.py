@@ -1,10 +1,12 @@
 """What `rbsample record` says at the end."""
 
+import shlex
 from collections.abc import Iterator
 
 from rbsample.formats.wording import counted, duration, percent
 from rbsample.output.files import display_name
 from rbsample.output.plan import Plan
+from rbsample.output.raw import RawFile
 from rbsample.output.recorder import Recorder
 from rbsample.output.tally import Tally
 from rbsample.profile.model import LATE, TICKS, UNREADABLE_SAMPLES
@@ -41,3 +43,8 @@ def written_lines(plan: Plan, recorder: Recorder, tally: Tally) -> Iterator[str]
     if uploader := recorder.uploader:
         sent = counted(uploader.sent, "profile")
         yield f"Uploaded {sent} to {uploader.server.url}; {uploader.dropped:,} dropped."
+
+
+def recovery_line(raw: RawFile) -> str:
+    what = "The first part of the recording" if raw.error else "The recording"
+    return f"{what} is kept. To write it: rbsample report -i {shlex.quote(raw.path)} -o FILE"

@@ -1,14 +1,13 @@
 """`rbsample record` at work: passes batches on to the recorder and the summary."""
 
 import argparse
-import shlex
 import signal
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
 
 from rbsample.cli.messages import say, warn
-from rbsample.cli.record_closing import rate_lines, written_lines
+from rbsample.cli.record_closing import rate_lines, recovery_line, written_lines
 from rbsample.cli.session import Session, start_session
 from rbsample.formats.wording import duration
 from rbsample.output.plan import Plan
@@ -39,9 +38,8 @@ class Recording:
                 warn("interrupted")
                 return SIGNAL_STATUS + signal.SIGINT
             finally:
-                if recorder.unwritten_raw:
-                    raw = shlex.quote(recorder.unwritten_raw)
-                    say(f"What was recorded is kept. To write it: rbsample report -i {raw} -o FILE")
+                if (raw := recorder.unwritten_raw) and raw.is_kept:
+                    say(recovery_line(raw))
             return session.exit_status() or int(recorder.has_failed)
 
     def _record(self, session: Session, recorder: Recorder) -> None:

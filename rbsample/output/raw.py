@@ -23,6 +23,7 @@ class RawFile:
     def __init__(self, path: str) -> None:
         self.path = path
         self.error: OutputError | None = None
+        self.is_kept = False  # whether `path` is a file with at least one batch in it
         self._files = ExitStack()
         self._size = 0
         self._file: int | None = None
@@ -33,7 +34,7 @@ class RawFile:
             self._file = self._files.enter_context(growing(path)).fileno()
         except OutputError as error:
             self._go_on_in_memory(error)
-        self.is_on_disk = self._copy is None
+        self._is_on_disk = self._copy is None
         self._writer = RecordingWriter(cast(BinaryIO, self))
 
     @property
@@ -44,6 +45,7 @@ class RawFile:
 
     def add(self, batch: Batch) -> None:
         self._writer.write(batch)
+        self.is_kept |= self._is_on_disk and not self.error
 
     def finish(self) -> None:
         self._writer.finish()
@@ -51,6 +53,13 @@ class RawFile:
     def close(self) -> None:
         with suppress(OutputError):  # whatever went wrong with it is in `error` already
             self._files.close()
+        if self._is_on_disk and not self.is_kept:
+            self.delete()
+
+    def delete(self) -> None:
+        self.is_kept = False
+        with suppress(OSError):
+            os.unlink(self.path)
 
     def write(self, data: bytes) -> None:
         try:

@@ -5,7 +5,6 @@ import queue
 import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
@@ -40,7 +39,7 @@ class Recorder:
         self.last_output: str | None = None
         self.last_raw: str | None = None
         self.shows_samples = True  # whether the last output does
-        self.unwritten_raw: str | None = None  # the latest raw file of which no output has been made
+        self.unwritten_raw: RawFile | None = None  # the latest, if no output has been made of it
         self._failed = False
         self._plan = plan
         self._say, self._warn = say, warn
@@ -82,7 +81,6 @@ class Recorder:
         self._jobs.join()
         if period and self._plan.rotate and not period.ticks and self.periods_written:
             self._discard_raw(period)  # the recording ended just as the period began
-            self.unwritten_raw = None
         elif period:
             self._end_raw(period)
             self._complete(period, while_sampling=False)
@@ -96,7 +94,7 @@ class Recorder:
     def _begin(self, start: float) -> _Period:
         outputs = self._plan.outputs
         raw = RawFile(self._plan.raws.reserve(start))
-        self.unwritten_raw = raw.path if raw.is_on_disk else None
+        self.unwritten_raw = raw
         return _Period(raw, outputs.reserve(start) if outputs else None)
 
     def _rotate_out(self) -> None:
@@ -153,7 +151,7 @@ class Recorder:
             return
         self.periods_written += 1
         self.last_output = period.output
-        if self.unwritten_raw == period.raw.path:
+        if self.unwritten_raw is period.raw:
             self.unwritten_raw = None
         if self._plan.keeps_raw:
             self._release(period)
@@ -161,8 +159,7 @@ class Recorder:
             self._discard_raw(period)
 
     def _discard_raw(self, period: _Period) -> None:
-        with suppress(OSError):
-            os.unlink(period.raw.path)
+        period.raw.delete()
         self._release(period)
 
     def _release(self, period: _Period) -> None:

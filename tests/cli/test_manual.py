@@ -23,7 +23,7 @@ def flags_in_the_reference(title):
     reference = (ROOT / "docs" / "commands.md").read_text()
     section = re.search(rf"^## {title}\n(.*?)^## ", reference, re.DOTALL | re.MULTILINE)[1]
     first_columns = " ".join(re.findall(r"^\|(.*?)\|", section, re.MULTILINE))
-    flags = set(re.findall(r"`(--?[\w-]+)", first_columns))
+    flags = set(re.findall(r"`(--?\w[\w-]*)", first_columns))
     for shared in re.findall(r"\(#(\w+)-flags\)", section):
         flags |= flags_in_the_reference(f"{shared.capitalize()} flags")
     return flags

@@ -93,18 +93,32 @@ def test_a_closed_pipe_under_the_recording_leaves_the_output(start, target, tmp_
     assert samples_in(recording.output)
 
 
-def test_a_disk_that_fills_under_the_recording_leaves_the_output(start, ruby, tmp_path):
+def with_a_small_disk(folder, script="true"):
     require_root()
+    folder.mkdir()
+    return [tool("unshare"), "--mount", *after(f'mount -t tmpfs -o size=4k none "$1"; {script}', folder)]
+
+
+def test_a_disk_that_fills_under_the_recording_leaves_the_output(start, ruby, tmp_path):
     target = start(ruby.path, "-e", "puts; $stdout.flush; load ARGV[0]", WORKLOADS / "tear.rb")
     target.line()
-    (disk := tmp_path / "disk").mkdir()
-    small_disk = [tool("unshare"), "--mount", *after('mount -t tmpfs -o size=4k none "$1"', disk)]
+    disk = tmp_path / "disk"
     arguments = ("-p", target.pid, "-r", 1000, "--raw-file", disk / "out.raw")
-    recording = Recording(start, tmp_path, *arguments, prefix=small_disk)
+    recording = Recording(start, tmp_path, *arguments, prefix=with_a_small_disk(disk))
     assert recording.wait() == 1
     assert f"can't write {disk}/out.raw: No space left on device" in recording.messages
     ticks = int(re.search(r"Sampled ([\d,]+) times", recording.messages)[1].replace(",", ""))
     assert sum(load([recording.output]).runs.samples) == ticks
+
+
+def test_nothing_is_said_to_be_kept_on_a_disk_that_was_full_all_along(start, target, tmp_path):
+    disk = tmp_path / "disk"
+    files = ("-f", disk / "out.svg", "--raw-file", disk / "out.raw")
+    full_disk = with_a_small_disk(disk, 'echo filler >"$1/filler"')
+    recording = Recording(start, tmp_path, "-p", target.pid, *files, prefix=full_disk)
+    assert recording.wait() == 1
+    assert recording.messages.count("No space left on device") == 2
+    assert not re.search("Wrote|kept", recording.messages)
 
 
 def test_messages_that_cannot_be_printed_cost_nothing(start, target, tmp_path):
