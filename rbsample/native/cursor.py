@@ -39,12 +39,18 @@ class Cursor:
         return bytes(iter(self.byte, 0))
 
     def byte(self) -> int:
-        return self.take(1)[0]
+        self._at += 1
+        try:
+            return self._data[self._at - 1]
+        except IndexError:
+            raise BadUnwindTable("an entry ends too early") from None
 
     def integer(self, size: int, signed: bool = False) -> int:
         return int.from_bytes(self.take(size), "little", signed=signed)
 
     def uleb(self) -> int:
+        if self._at < len(self._data) and self._data[self._at] < 0x80:
+            return self.byte()
         return self._leb()[0]
 
     def sleb(self) -> int:

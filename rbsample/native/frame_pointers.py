@@ -57,7 +57,9 @@ def recover(walk: Walk, site: Site, registers: Registers) -> bool:
 def _has_frame(walk: Walk, site: Site, is_innermost: bool) -> bool:
     if is_innermost and walk.memory.read(site.address, 1) == instructions.RETURN:
         return False
-    return site.function is None or instructions.SET_FRAME_POINTER in _prologue(walk, site)
+    if site.has_frame is None:
+        site.has_frame = site.function is None or instructions.SET_FRAME_POINTER in _prologue(walk, site)
+    return site.has_frame
 
 
 def _prologue(walk: Walk, site: Site) -> bytes:

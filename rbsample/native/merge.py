@@ -2,9 +2,8 @@
 
 from itertools import groupby
 
-from rbsample.native.capture import Timing
 from rbsample.native.interpreter import CORE, DISPATCH, FOREIGN, RUNTIME
-from rbsample.native.pairing import Run, pair
+from rbsample.native.pairing import Pairing, Run
 from rbsample.native.ruby_levels import Level, frames_of
 from rbsample.native.unwinder import NativeStack
 from rbsample.profile.frames import Frame, Kind
@@ -15,14 +14,10 @@ NOT_CAPTURED = Frame("(native frames not captured)", kind=Kind.MARKER)
 IN_KERNEL = Frame("(in the kernel)", kind=Kind.MARKER)
 
 
-def merge(
-    levels: list[Level], native: NativeStack, roles: bytes, timing: Timing, keep_all: bool
-) -> list[Frame]:
+def merge(levels: list[Level], native: NativeStack, pairing: Pairing, keep_all: bool) -> list[Frame]:
     """Outermost first. `keep_all` keeps the interpreter's frames as well."""
-    if not native.sites:
-        return [*frames_of(levels), CUT]
-    first, runs = pair(levels, native, roles, timing)
-    merger = _Merger(frames_of(levels[:first]), native, roles, keep_all)
+    (first, runs), roles = pairing, native.roles
+    merger = _Merger(frames_of(levels[:first]), native, keep_all)
     for depth, run in enumerate(runs, first):
         level, is_innermost = levels[depth], depth == len(levels) - 1
         if depth == first and not native.is_whole:
@@ -38,10 +33,10 @@ def merge(
 
 
 class _Merger:
-    def __init__(self, frames: list[Frame], native: NativeStack, roles: bytes, keep_all: bool) -> None:
+    def __init__(self, frames: list[Frame], native: NativeStack, keep_all: bool) -> None:
         self.frames = frames
         self._sites = native.sites
-        self._roles = roles
+        self._roles = native.roles
         self._keep_all = keep_all
 
     def add_unverified(self, frames: list[Frame]) -> None:
@@ -51,7 +46,7 @@ class _Merger:
 
     def add_cut(self, level: Level, run: Run, is_innermost: bool) -> None:
         """The level in which unwinding ended. Its outer native frames are missing."""
-        start, end, engine = run
+        start, end, engine, _ = run
         if engine is not None:
             self.frames.append(CUT)
             self.add(level, run, is_innermost, is_root=False)
@@ -64,7 +59,7 @@ class _Merger:
 
     def add(self, level: Level, run: Run, is_innermost: bool, is_root: bool) -> None:
         """In the root level, the frames that start the thread give way to the first Ruby frame."""
-        start, end, engine = run
+        start, end, engine, _ = run
         start = start if is_root else min((start if engine is None else engine) + 1, end)
         if self._keep_all:
             self._add_natives(run.start, start, is_innermost=False, is_called=False)

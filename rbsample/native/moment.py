@@ -7,7 +7,8 @@ from functools import cached_property
 from rbsample.native.capture import Capture
 from rbsample.native.catalog import Catalog
 from rbsample.native.interpreter import Interpreter
-from rbsample.native.merge import NOT_CAPTURED, merge
+from rbsample.native.merge import CUT, NOT_CAPTURED, merge
+from rbsample.native.pairing import Pairer
 from rbsample.native.regions import Regions
 from rbsample.native.ruby_levels import Level, frames_of, ruby_levels
 from rbsample.native.unwinder import unwind
@@ -25,12 +26,20 @@ class Program:
         self._process = process
         self._catalog = catalog
         self._keep_all = keep_all
+        self._pairer = Pairer()
 
     def merged(self, levels: list[Level], capture: Capture) -> list[Frame]:
         self._regions.reread_if_old()
         self._interpreter.locate(level.pc for level in levels if level.pc)
         stack = unwind(capture, self._regions)
-        return merge(levels, stack, self._interpreter.roles(stack.sites), capture.timing, self._keep_all)
+        if not stack.sites:
+            return [*frames_of(levels), CUT]
+        stack = stack._replace(roles=self._interpreter.roles(stack.sites))
+        first, runs = pairing = self._pairer.pair(levels, stack, capture.timing)
+        if stack.uncopied and first + len(runs) < len(levels):  # the process may have moved on out there
+            stack = stack.copied_part()
+            pairing = self._pairer.pair(levels, stack, capture.timing)
+        return merge(levels, stack, pairing, self._keep_all)
 
     @cached_property
     def _regions(self) -> Regions:

@@ -33,6 +33,9 @@ class Site:
     function: int | None  # where its function starts
     symbol: str
     frame: Frame
+    # Of a binary's code, which does not change, once it has been looked at.
+    call_target: int | None = None
+    has_frame: bool | None = None
 
 
 def unwind_index(binary: Binary) -> int | None:
@@ -46,6 +49,7 @@ class Library:
 
     def __init__(self, binary: Binary, process: LiveProcess, catalog: Catalog) -> None:
         self.binary = binary
+        self._path = harmless(binary.path)
         self._catalog = catalog
         index = unwind_index(binary)
         self._eh_frame = EhFrame(process.memory, index) if index else None
@@ -53,6 +57,9 @@ class Library:
     @cached_property
     def _symbols(self) -> Symbols:
         return self._catalog.symbols(self.binary)
+
+    def __contains__(self, address: int) -> bool:
+        return self.binary.image.start <= address < self.binary.image.end
 
     def extent(self, address: int) -> range | None:
         """The function that holds `address`."""
@@ -63,7 +70,7 @@ class Library:
         return function and range(bias + function.start, bias + function.start + function.size)
 
     def site(self, address: int) -> Site:
-        bias, path = self.binary.bias, harmless(self.binary.path)
+        bias, path = self.binary.bias, self._path
         entry = self._eh_frame and self._eh_frame.find(address)
         function = self._symbols.find(address - bias, entry.start - bias if entry else None)
         start = bias + function.start if function else entry.start if entry else None

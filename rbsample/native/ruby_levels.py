@@ -15,6 +15,7 @@ class Level:
     methods: list[tuple[Frame, int]] = field(default_factory=list)  # each with the address of its function
     cfp: int = 0  # the innermost control frame of `code`
     pc: int = 0
+    method_cfp: int = 0  # the control frame after it
     is_sound: bool = True  # only rb_vm_exec runs Ruby code for a C method
 
     @property
@@ -42,7 +43,7 @@ def ruby_levels(walk: Walk) -> list[Level]:
                 level.code.pop()
             if frame and (after != stack or role == HANDLER):
                 level.code.append(frame)
-            level.cfp, level.pc = address, pc
+            level.cfp, level.pc, level.method_cfp = address, pc, address - size
         elif frame and method and after != stack:
             level.methods.append((frame, method.function))
         stack = after

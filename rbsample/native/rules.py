@@ -1,5 +1,6 @@
 """Call frame instructions, run as far as one address: the rule that gives the caller's registers there."""
 
+from dataclasses import dataclass
 from enum import Enum, auto
 from typing import NamedTuple
 
@@ -7,6 +8,7 @@ from rbsample.native.capture import StackMemory
 from rbsample.native.cursor import BadUnwindTable, Cursor
 from rbsample.native.expressions import evaluate
 from rbsample.native.registers import REGISTER_COUNT, RIP, RSP, Registers
+from rbsample.target.memory import WORD
 
 _MAX_EXPRESSION = 256
 _MAX_REMEMBERED = 64
@@ -28,7 +30,8 @@ class Recovery(NamedTuple):
     expression: bytes = b""
 
 
-class Rule(NamedTuple):
+@dataclass(slots=True)
+class Rule:
     """The CFA, or canonical frame address, is the stack pointer from before the call."""
 
     cfa_register: int
@@ -37,6 +40,15 @@ class Rule(NamedTuple):
     saved: tuple[tuple[int, int], ...]  # registers, and their slots' offsets from the CFA
     recovered: tuple[tuple[int, Recovery], ...]
     is_signal_frame: bool
+    # For the usual rule, `saved` with offsets in words, and how far below the CFA they reach.
+    slots: tuple[tuple[int, int], ...] = ()
+    reach: int = 0
+
+    def __post_init__(self) -> None:
+        is_usual = all(offset < 0 and not offset % WORD for _, offset in self.saved)
+        if is_usual and self.saved and not (self.cfa_expression or self.recovered):
+            self.slots = tuple((register, offset // WORD) for register, offset in self.saved)
+            self.reach = -min(offset for _, offset in self.saved)
 
     def apply(self, registers: Registers, memory: StackMemory) -> bool:
         """Makes `registers` the caller's. False, and no change, if that takes one that is not known."""
@@ -47,6 +59,12 @@ class Rule(NamedTuple):
             cfa = None if base is None else base + self.cfa_offset
         if cfa is None:
             return False
+        if self.slots and memory.start + self.reach <= cfa <= memory.end and not (cfa - memory.start) & 7:
+            words, at = memory.words, (cfa - memory.start) >> 3
+            for register, slot in self.slots:
+                registers[register] = words[at + slot]
+            registers[RSP] = cfa
+            return True
         others = (
             [(n, _recover(way, cfa, registers, memory)) for n, way in self.recovered]
             if self.recovered

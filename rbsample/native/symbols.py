@@ -31,6 +31,7 @@ class Symbols:
         layout = elf.SYMBOLS[8]
         entries = table.entries[: len(table.entries) // layout.size * layout.size] if table else b""
         self._names = table.names if table else b""
+        self._found: dict[int, Function | None] = {}
         functions = sorted(
             (start, size, name, info >> 4)
             for name, info, section, start, size in layout.iter_unpack(entries)
@@ -48,9 +49,11 @@ class Symbols:
         start, size = self._starts[end - 1], self._sizes[end - 1]
         if address >= start + size and (size or start != known_start):
             return None
-        aliases = range(bisect_left(self._starts, start), end)[-_MAX_ALIASES:]
-        name = min(self._ranked_name(alias) for alias in aliases if self._sizes[alias] == size)[-1]
-        return Function(name, start, size) if name else None
+        if end not in self._found:
+            aliases = range(bisect_left(self._starts, start), end)[-_MAX_ALIASES:]
+            name = min(self._ranked_name(alias) for alias in aliases if self._sizes[alias] == size)[-1]
+            self._found[end] = Function(name, start, size) if name else None
+        return self._found[end]
 
     def _ranked_name(self, number: int) -> tuple[int, bool, int, str]:
         """Of aliases, the public one sorts first: `malloc` before `__libc_malloc`."""

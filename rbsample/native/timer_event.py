@@ -21,6 +21,7 @@ _DELAY_NS = (150_000, 450_000)
 # If the timer finds the thread in the kernel, only our own timeout wakes us. The sooner after, the likelier
 # that the Ruby stack is still that of the system call. So it is kept just long enough for most samples.
 _FIRST_PATIENCE_NS, _MAX_PATIENCE_NS, _LESS_PATIENCE_NS, _MORE_PATIENCE_NS = 30_000, 100_000, 100, 8_000
+_SWITCH_NS = 12_000  # if we wake too early, the timer may fire while the thread is making way for us
 
 
 class Miss(Enum):
@@ -63,7 +64,7 @@ class TimerEvent(perf.Event):
             self._patience_ns = max(self._patience_ns - _LESS_PATIENCE_NS, 0)
             return sample
         ran_ns = int.from_bytes(os.read(self.descriptor, 8), "little")
-        if ran_ns >= self._delay_ns:
+        if ran_ns >= self._delay_ns + _SWITCH_NS:
             return Miss.IN_KERNEL
         if ran_ns > self._delay_ns - _MAX_PATIENCE_NS:
             self._patience_ns = min(self._patience_ns + _MORE_PATIENCE_NS, _MAX_PATIENCE_NS)

@@ -21,6 +21,11 @@ class NativeStack(NamedTuple):
     registers: list[Registers]  # of each frame
     is_whole: bool  # reaches the root of its thread or fiber
     uncopied: int  # the outer frames that were read from the process, which may have moved on by then
+    roles: bytes = b""  # of each frame, once the interpreter has been asked
+
+    def copied_part(self) -> "NativeStack":
+        start = self.uncopied
+        return NativeStack(self.sites[start:], self.registers[start:], False, 0, self.roles[start:])
 
 
 def unwind(capture: Capture, regions: Regions) -> NativeStack:

@@ -32,8 +32,11 @@ class Walk:
     def call_returning_to(self, address: int) -> tuple[Site, int] | None:
         """The call that would return to `address`, and its target."""
         site = self.regions.site(address - 1)
-        target = site and call_before(self.memory, address)
-        return (site, target) if site and target else None
+        if site is None:
+            return None
+        target = site.call_target or call_before(self.memory, address)
+        site.call_target = target if site.library else None
+        return (site, target) if target else None
 
     def search(self, start: int, end: int) -> Iterator[tuple[int, Site, int]]:
         """The slots that hold a return address, each with its call and that call's target."""

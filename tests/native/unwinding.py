@@ -4,7 +4,7 @@ import subprocess
 import time
 
 from rbsample.native.blocked import blocked_registers
-from rbsample.native.capture import Capture, Timing, copy_stack
+from rbsample.native.capture import Capture, CStackCopier, Timing
 from rbsample.native.catalog import Catalog
 from rbsample.native.regions import Regions
 from rbsample.native.registers import RSP
@@ -26,7 +26,7 @@ class Resting:
         deadline = time.monotonic() + 30
         while not (registers := blocked_registers(self.process.pid, tid or self.process.pid)):
             assert time.monotonic() < deadline, "the thread never blocked"
-        return Capture(registers, copy_stack(self.process.memory, registers[RSP]), Timing.SAME_MOMENT)
+        return Capture(registers, CStackCopier(self.process.memory).copy(registers[RSP]), Timing.SAME_MOMENT)
 
     def stack(self, tid=None):
         return unwind(self.capture(tid), self.regions)

@@ -7,6 +7,21 @@ from functools import cache
 from tests.support.tools import ROOT, missing, tool
 
 FIXTURES = ROOT / "tests" / "native" / "fixtures"
+# From Ruby to C and back, across the library that has no tables, and down to an inlined function.
+WORKLOAD = """
+def a() Ext.outer { b } end
+def b() Ext.crossing { Ext.inner(200_000) } end
+300.times { a }
+$stdout.sync = true
+puts :ready
+a while true
+"""
+WORKLOAD_STACK = [
+    *("<main>", "Object#a", "Ext.outer", "ext_outer", "yield_to_ruby", "block in Object#a", "Object#b"),
+    *("Ext.crossing", "ext_crossing", "fp_outer", "fp_inner", "yield_to_ruby", "block in Object#b"),
+    *("Ext.inner", "ext_inner", "hot_caller", "hot_middle", "hot_leaf"),
+]
+
 _HEADER_FOLDERS = "puts RbConfig::CONFIG.values_at('rubyhdrdir', 'rubyarchhdrdir')"
 _SHARED = ["-O2", "-g", "-shared", "-fPIC", "-Wl,--build-id"]
 # -g leaves a .debug_frame, which is never loaded. gdb goes by that, and so is a fair judge.

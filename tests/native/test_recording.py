@@ -1,0 +1,298 @@
+"""--native on running programs."""
+
+import os
+import re
+import subprocess
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+from rbsample.native.merge import CUT, GAP, IN_KERNEL, NOT_CAPTURED
+from rbsample.profile.frames import FRAMES_CUT, Kind
+from rbsample.profile.model import TICKS, Profile
+from rbsample.profile.samples import BLOCKED, NATIVE, STATE_MASK
+from rbsample.sampling import native_stages
+from rbsample.sampling.sampler import Sampler, SamplerOptions
+from tests.native.unwinding import holds_in_a_row
+from tests.support.extension import WORKLOAD, WORKLOAD_STACK
+from tests.support.rubies import DEBIAN, LATEST, find_ruby
+from tests.support.situations import Copy
+from tests.support.tools import missing
+
+READY = "$stdout.sync = true; puts :ready"
+MARKERS = {frame.name for frame in (CUT, GAP, IN_KERNEL, NOT_CAPTURED)}
+
+
+def batches(program, duration=0.8, **options):
+    assert program.line() == "ready"
+    options = SamplerOptions(**{"rate": 200, "duration": duration, "native": True, **options})
+    with Sampler(program.pid, options) as sampler:
+        return list(sampler)
+
+
+def record(program, duration=0.8, **options):
+    profile = Profile()
+    for batch in batches(program, duration, **options):
+        profile.add(batch)
+    return profile
+
+
+def stacks(profile, wanted=lambda run: True):
+    """Samples by the names of their frames."""
+    counts = Counter()
+    for run in filter(wanted, profile.runs):
+        counts[tuple(frame.name for frame in profile.stacks.frames_of(run.stack))] += run.samples
+    assert counts
+    return counts
+
+
+def share(counts, condition):
+    return sum(count for names, count in counts.items() if condition(list(names))) / counts.total()
+
+
+@pytest.fixture
+def privileged():
+    paranoid = Path("/proc/sys/kernel/perf_event_paranoid")
+    if not paranoid.exists() or (os.geteuid() != 0 and int(paranoid.read_text()) > 1):
+        pytest.skip("needs the right to sample the kernel")
+
+
+@pytest.fixture
+def unprivileged(monkeypatch):
+    """The kernel's answer to a user without CAP_PERFMON. test_commands.py asks the kernel itself."""
+    from rbsample.native.event_pool import SwitchEvent
+
+    def user_only(tid, may_sample_kernel):
+        if may_sample_kernel:
+            raise PermissionError(13, "Permission denied")
+        return SwitchEvent(tid, False)
+
+    monkeypatch.setattr("rbsample.native.event_pool.SwitchEvent", user_only)
+
+
+@pytest.fixture(params=["privileged", "unprivileged"])
+def either_way(request):
+    request.getfixturevalue(request.param)
+    return request.param
+
+
+@pytest.mark.parametrize(
+    ("name", "flag"),
+    [
+        *((name, flag) for name in (DEBIAN, "3.4.8", LATEST) for flag in ("-W0", "--yjit")),
+        (LATEST, "--zjit"),
+        *((name, "-W0") for name in ("2.3.3", "2.5.7", "2.7.2", "3.3.6")),
+    ],
+)
+def test_stacks_through_the_extension_are_whole_and_in_order(name, flag, privileged, extension, start):
+    counts = stacks(record(start(*extension(find_ruby(name)), flag, "-e", WORKLOAD)))
+    assert share(counts, lambda names: names == WORKLOAD_STACK) >= 0.95, counts
+
+
+def test_a_stripped_interpreter_gives_way(privileged, extension, start, tmp_path):
+    ruby = find_ruby(LATEST)
+    command = [*Copy(ruby, tmp_path).strip().command, *extension(ruby)[1:]]
+    counts = stacks(record(start(*command, "--yjit", "-e", WORKLOAD)))
+    assert share(counts, lambda names: names == WORKLOAD_STACK) >= 0.95, counts
+
+
+def test_the_timer_gives_the_same_stacks(unprivileged, ruby, extension, start):
+    counts = stacks(record(start(*extension(ruby), "-e", WORKLOAD)))
+    unmarked = Counter({names: n for names, n in counts.items() if not MARKERS.intersection(names)})
+    assert unmarked.total() >= 10  # on a busy machine, the thread often has no CPU to be sampled on
+    assert share(unmarked, lambda names: names == WORKLOAD_STACK) >= 0.9, counts
+
+
+def test_native_all_keeps_the_interpreter(privileged, extension, start):
+    counts = stacks(record(start(*extension(find_ruby("3.4.8")), "-e", WORKLOAD), native_all=True))
+    names = list(counts.most_common(1)[0][0])
+    assert names[0] == "_start"
+    assert holds_in_a_row(
+        names, ["yield_to_ruby", "rb_yield", "rb_vm_exec", "vm_exec_core", "block in Object#a"]
+    )
+    assert [name for name in names if name in WORKLOAD_STACK] == WORKLOAD_STACK
+
+
+FRANTIC = f"""
+def left() Ext.outer {{ Ext.left(30) }} end
+def right() Ext.crossing {{ Ext.right(30) }} end
+{READY}
+while true do left; right end
+"""
+LEFT = ["<main>", "Object#left", "Ext.outer", "ext_outer", "yield_to_ruby", "block in Object#left"]
+LEFT += ["Ext.left", "ext_left", "spin_left", "hot_leaf"]
+RIGHT = ["<main>", "Object#right", "Ext.crossing", "ext_crossing", "fp_outer", "fp_inner", "yield_to_ruby"]
+RIGHT += ["block in Object#right", "Ext.right", "ext_right", "spin_right", "hot_leaf"]
+
+
+@pytest.mark.parametrize("flag", ["-W0", "--yjit"])
+@pytest.mark.parametrize("shares_cpu", [True, False])
+def test_no_c_frame_is_under_a_caller_that_it_did_not_have(
+    shares_cpu, flag, either_way, extension, start, monkeypatch
+):
+    if not shares_cpu:  # the two stacks are then hardly ever of the same moment
+        monkeypatch.setattr("rbsample.sampling.seat.Seat.take", lambda *_: False)
+    counts = stacks(record(start(*extension(find_ruby("3.4.8")), flag, "-e", FRANTIC), rate=500))
+    for names in counts:
+        for side, other in ((LEFT, RIGHT), (RIGHT, LEFT)):
+            for native in (set(side) - set(other)).intersection(names):
+                if re.match("ext_|fp_|spin_", native):
+                    caller = next(
+                        name for name in names[names.index(native) :: -1] if re.search("[.#<]", name)
+                    )
+                    assert caller in side[1 : side.index(native)], names
+    if shares_cpu and either_way == "privileged":
+        assert share(counts, MARKERS.isdisjoint) > 0.9, counts
+
+
+@pytest.mark.parametrize(
+    ("call", "frames"),
+    [
+        ("Ext.tail(10**6)", ["Ext.tail", "tail_called", "hot_caller"]),
+        ("Ext.call(:inner, 10**6)", ["Ext.call", "ext_send", "Ext.inner", "ext_inner", "hot_caller"]),
+        ("Ext.call(:tail, 10**6)", ["Ext.call", "ext_send", "Ext.tail", "tail_called", "hot_caller"]),
+        ("Ext.cxx(10**6)", ["ext_cxx", "cxx_spin", "shapes::Spinner<long>::spin(long)"]),
+        ("Enumerator.new { Ext.inner(10**6); _1 << 1 }.next", ["Ext.inner", "ext_inner", "hot_caller"]),
+        ("begin; raise; rescue; Ext.inner(10**7); end", ["Ext.inner", "ext_inner", "hot_caller"]),
+    ],
+)
+def test_c_methods_stand_where_they_were_called(call, frames, privileged, ruby, extension, start):
+    counts = stacks(record(start(*extension(ruby), "-e", f"{READY}; while true do {call} end"), 0.4))
+    assert share(counts, lambda names: names[0] == "<main>" and holds_in_a_row(names, frames)) > 0.7, counts
+    assert share(counts, MARKERS.isdisjoint) > 0.9, counts
+
+
+def test_libxml2_is_under_the_nokogiri_method_that_called_it(privileged, start):
+    ruby = find_ruby(DEBIAN)
+    if subprocess.run([ruby.path, "-rnokogiri", "-e", ""], capture_output=True).returncode:
+        missing("ruby-nokogiri")
+    script = f"""
+    xml = "<a>#{{"<b c='d'>e</b>" * 3000}}</a>"
+    {READY}
+    loop {{ Nokogiri::XML(xml).xpath("count(//b[@c = 'd' and contains(., 'e')])") }}
+    """
+    counts = stacks(record(start(ruby.path, "-rnokogiri", "-e", script), 1))
+    for function, method in (
+        ("xmlXPathEval", "Nokogiri::XML::XPathContext#evaluate"),
+        ("xmlParseDocument", "Nokogiri::XML::Document.read_memory"),
+    ):
+        callers = {
+            next(n for n in reversed(s[: s.index(function)]) if "::" in n) for s in counts if function in s
+        }
+        assert callers == {method}
+
+
+def test_time_in_the_kernel_is_kept(either_way, ruby, extension, start):
+    counts = stacks(record(start(*extension(ruby), "-e", f"{READY}; Ext.read_zeros while true")))
+    assert share(counts, lambda names: "Ext.read_zeros" in names) > 0.9, counts
+    if either_way == "privileged":
+        assert share(counts, lambda names: "ext_read_zeros" in names and "read" in names) > 0.9, counts
+    else:
+        assert counts["<main>", "Ext.read_zeros", IN_KERNEL.name] >= 10, counts
+
+
+def test_states_tags_and_new_threads(privileged, ruby, extension, start):
+    script = f"""
+    {READY}
+    sleep 0.2
+    Thread.new {{ Thread.current[:job] = "spin"; loop {{ Ext.without_gvl(10**7) }} }}
+    Ext.outer {{ sleep }}
+    """
+    profile = record(start(*extension(ruby), "-e", script), 1.5, tags=("job",))
+    spinning = stacks(profile, lambda run: profile.labels[run.labels] and run.status & STATE_MASK == NATIVE)
+    assert share(spinning, lambda names: holds_in_a_row(names, ["spin_freely", "hot_caller"])) > 0.9, spinning
+    (names, _), *_ = stacks(profile, lambda run: run.status & STATE_MASK == BLOCKED).most_common()
+    assert names[:6] == (
+        "<main>",
+        "Ext.outer",
+        "ext_outer",
+        "yield_to_ruby",
+        "block in <main>",
+        "Kernel#sleep",
+    )
+    assert names[6] == "rb_f_sleep"
+    main = [
+        run
+        for run in profile.runs
+        if profile.threads[run.thread].tid == next(iter(profile.processes.values())).pid
+    ]
+    assert sum(run.samples for run in main) == profile.counters[TICKS]
+
+
+def test_c_code_that_moves_on_under_the_same_ruby_frames_is_followed(either_way, ruby, extension, start):
+    script = f"100.times {{ Thread.new {{ sleep }} }}; Thread.pass; {READY}; Ext.naps"
+    counts = stacks(record(start(*extension(ruby), "-e", script), 1.5, rate=50))
+    napping = Counter({names: count for names, count in counts.items() if "Ext.naps" in names})
+    assert 0.55 < share(napping, lambda names: "long_nap" in names) < 0.92, napping
+
+
+def test_the_collector_stays_the_leaf(privileged, ruby, start):
+    profile = record(start(ruby.path, "-e", f"{READY}; loop {{ GC.start }}"), 0.5)
+    leaves = Counter(
+        tuple(frame.kind for frame in profile.stacks.frames_of(run.stack)[-2:]) for run in profile.runs
+    )
+    assert leaves.most_common(1)[0][0] == (Kind.NATIVE, Kind.GC)
+
+
+def test_forks_are_followed_and_each_period_stands_alone(privileged, ruby, extension, start):
+    script = f"""
+    {READY}
+    sleep 0.2
+    parent = $$
+    fork {{ Ext.inner(10**6) while Process.ppid == parent }}
+    sleep
+    """
+    periods = []
+    for batch in batches(start(*extension(ruby), "-e", script), 1.5, subprocesses=True, rotate=0.5):
+        periods += [Profile()] * (batch.header is not None)
+        periods[-1].add(batch)
+    assert len(periods) == 3
+    for profile in periods[1:]:
+        counts = stacks(profile)
+        assert share(counts, lambda names: names[-1] == "hot_leaf") > 0.4, counts
+        assert share(counts, lambda names: "rb_f_sleep" in names) > 0.4, counts
+
+
+@pytest.mark.parametrize("step", ["down(n - 1)", "Ext.outer { down(n - 1) }"])
+def test_very_deep_stacks_keep_their_ruby_frames(step, ruby, extension, start):
+    script = f"def down(n) n == 0 ? Ext.rest : {step} end; down({1500 if 'Ext' in step else 5000})"
+    (names, _), *_ = stacks(record(start(*extension(ruby), "-e", script), 0.3, rate=20)).most_common()
+    assert names[0] == "<main>"
+    assert FRAMES_CUT.name in names
+    assert (CUT.name in names) == ("Ext" in step)
+    assert holds_in_a_row(list(names), ["Object#down", "Ext.rest", "ext_rest"])
+
+
+def test_parked_mn_threads_borrow_no_c_stack(extension, start):
+    script = f"""
+    3.times {{ Thread.new {{ sleep }} }}
+    Thread.new {{ sleep 0.01; {READY}; loop {{ Ext.inner(10**6) }} }}.join
+    """
+    environment = {**os.environ, "RUBY_MN_THREADS": "1"}
+    counts = stacks(record(start(*extension(find_ruby(LATEST)), "-e", script, env=environment), 0.5))
+    assert {names for names in counts if "Kernel#sleep" in names} == {
+        ("block (2 levels) in <main>", "Kernel#sleep", NOT_CAPTURED.name)
+    }
+    assert any("hot_leaf" in names for names in counts)
+
+
+def test_captures_that_do_not_fit_the_queue_are_counted(privileged, ruby, extension, start, monkeypatch):
+    monkeypatch.setattr(native_stages, "_MAX_CAPTURES", 1)
+    profile = record(start(*extension(ruby), "-e", WORKLOAD), 0.5)
+    counts = stacks(profile)
+    marked = sum(count for names, count in counts.items() if MARKERS.intersection(names))
+    assert 0 < profile.counters[native_stages.LOST] <= marked == profile.counters[native_stages.PARTIAL]
+    assert counts.total() == profile.counters[TICKS]
+    assert share(counts, lambda names: "Ext.inner" in names) > 0.9
+    assert len(profile.notes) == 1
+
+
+def test_nothing_is_left_open(ruby, extension, start):
+    program = start(*extension(ruby), "-e", f"{READY}; loop {{ Thread.new {{ Ext.inner(10**6) }}.join }}")
+    before = set(os.listdir("/proc/self/fd"))
+    record(program, 0.7)
+    opened = [Path("/proc/self/fd", name) for name in set(os.listdir("/proc/self/fd")) - before]
+    assert not [
+        path for path in opened if path.exists() and re.search(r"perf|socket|\.so|debug", os.readlink(path))
+    ]
