@@ -76,9 +76,8 @@ class Objects:
             except NotDumped:
                 return next((text for text in literals if len(text) == length), "(not in the core file)")
         encoding = flags >> constants["RUBY_ENCODING_SHIFT"] & _ENCODING_MASK
-        return harmless(
-            data.decode("ascii" if data.isascii() else self._codec_of(encoding), "backslashreplace")
-        )
+        is_ascii = data.isascii() and 0 not in data  # as UTF-16 is not
+        return harmless(data.decode("ascii" if is_ascii else self._codec_of(encoding), "backslashreplace"))
 
     def array_item(self, value: int, index: int) -> int:
         constants = self.constants

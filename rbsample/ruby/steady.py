@@ -4,15 +4,17 @@ After a sleep the CPU's caches are cold and every step costs tens of microsecond
 """
 
 from array import array
+from collections.abc import Callable
 from operator import itemgetter
 
 from rbsample.ruby.gc import gc_leaf, gc_progress
 from rbsample.ruby.thread import GC_STATE_START, RubyThread, ThreadCopy
 from rbsample.ruby.vm import Vm
-from rbsample.target.evidence import Evidence, joined
-from rbsample.target.memory import WORD, BadMemory
+from rbsample.target.evidence import Evidence, compiled, joined
+from rbsample.target.memory import WORD, BadMemory, pack_spans
 
 _MAX_PCS = 256
+_CONTEXT_FIELDS = ("context.top_frame", "context.fiber", "context.locals", "context.storage")
 
 
 class SteadyStack:
@@ -22,58 +24,58 @@ class SteadyStack:
         self.has_moved = False  # the innermost pc is not where it last was, so the thread is running
         (fiber, stack), layout = copy.fibers[0], vm.layout
         self._memory = vm.memory
-        self._copier = fiber.copier
-        self._plan = fiber.copier.spans
-        head = joined([pulse, thread.labels_evidence])
-        self._spans, self._size = head.spans + self._plan, len(head.data) + fiber.copier.size
-        self._head_size = len(head.data)
-        self._prefix = head.data + stack.extra[:GC_STATE_START]
-        self._gc = slice(len(self._prefix), len(self._prefix) + len(copy.gc_state))
-        self._gc_state = copy.gc_state
+        self._thread, self._fiber = thread, fiber
+        self._copier = copier = fiber.copier
+        self._plan = copier.spans
+        # The copier's words come first, so that they can be handed to it as they are.
+        tail = joined([pulse, thread.labels_evidence])
+        padding = (vm.address, -len(tail.data) % WORD)  # a tag's text can end anywhere in a word
+        words = self._words = array("Q", stack.raw + tail.data + vm.memory.read(*padding))
+        self._fill = vm.memory.filler(self._plan + tail.spans + pack_spans([padding]), words)
+        self._gc = slice(GC_STATE_START // WORD, (GC_STATE_START + len(copy.gc_state)) // WORD)
+        self._gc_state = words[self._gc]
         self._gc_progress = gc_progress(copy.gc_state)
         self._facts = vm.levels.evidence_of(fiber.walker.keys)
+        self._facts_hold: Callable[[], bool] | None = None
 
-        context = len(stack.extra) // WORD
-        values = fiber.copier.values_start // WORD
+        context, values = len(stack.extra) // WORD, copier.values_start // WORD
         top, stride = values - len(stack.frames) // WORD, layout.sizes["frame"] // WORD
         pc, iseq, ep = (top + layout.offset(f"frame.{name}") // WORD for name in ("pc", "iseq", "ep"))
         self._pc_index = pc
-        self._pcs, self._eps = slice(pc + stride, values, stride), slice(ep, values, stride)
         self._pick = itemgetter(
+            slice(GC_STATE_START // WORD),
             thread.context_index,
-            *(
-                context + layout.offset(f"context.{name}") // WORD
-                for name in ("top_frame", "fiber", "locals")
-            ),
+            *(context + layout.offset(field) // WORD for field in _CONTEXT_FIELDS if layout.has(field)),
             iseq,
+            slice(pc + stride, values, stride),
+            slice(ep, values, stride),
             *(values + slot for slot in fiber.walker.method_slots),
+            slice(len(stack.raw) // WORD, None),
         )
-        words = array("Q", stack.raw)
-        self._expected = (words[self._pcs], words[self._eps], self._pick(words))
+        self._raw_words = len(stack.raw) // WORD
+        self._expected = self._pick(words)
         self._last_pc = words[pc]
         self._same_line = {self._last_pc}
         self._top = fiber.walker.steps[-1][0]
 
     def holds(self) -> bool:
         """If not, the thread's next copy is of this same instant: a later one would miss brief excursions."""
-        if self._copier.spans is not self._plan:
+        if self._thread.running is not self._fiber or self._copier.spans is not self._plan:
             return False
+        words = self._words
         try:
-            data = self._memory.read_packed(self._spans, self._size)
-            raw = data[self._head_size :]
-            words = array("Q", raw)
+            self._fill()
             pc = words[self._pc_index]
             if (
-                data.startswith(self._prefix)
-                and (words[self._pcs], words[self._eps], self._pick(words)) == self._expected
+                self._pick(words) == self._expected
                 and (pc in self._same_line or self._is_on_same_line(pc))
-                and (data[self._gc] == self._gc_state or self._has_outlived_gc(data[self._gc]))
+                and (words[self._gc] == self._gc_state or self._has_outlived_gc())
             ):
                 self.has_moved, self._last_pc = pc != self._last_pc, pc
                 return True
         except BadMemory:
             return False
-        self._copier.prefetched = raw
+        self._copier.prefetched = words[: self._raw_words].tobytes()
         return False
 
     def _is_on_same_line(self, pc: int) -> bool:
@@ -84,9 +86,14 @@ class SteadyStack:
             self._same_line.add(pc)
         return True
 
-    def _has_outlived_gc(self, state: bytes) -> bool:
-        progress = gc_progress(state)
-        if gc_leaf(state) or (progress > self._gc_progress and not self._facts.holds(self._memory)):
+    def _has_outlived_gc(self) -> bool:
+        state = self._words[self._gc]
+        progress = gc_progress(state.tobytes())
+        if gc_leaf(state.tobytes()):
             return False
+        if progress > self._gc_progress:
+            self._facts_hold = self._facts_hold or compiled(self._memory, self._facts)
+            if not self._facts_hold():
+                return False
         self._gc_state, self._gc_progress = state, progress
         return True

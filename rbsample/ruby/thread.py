@@ -70,7 +70,7 @@ class RubyThread:
         self.context_index = (self._gc_end + identity - self._fields.start) // WORD  # in a copy's words
         self._as_owner = address.to_bytes(WORD, "little")
         self._fibers: dict[int, Fiber] = {}
-        self._running: Fiber | None = None
+        self.running: Fiber | None = None
         self._field_bytes = b""
         self._field_values = Fields(*[0] * len(Fields._fields))
         self._labels: Labels = ()
@@ -80,7 +80,7 @@ class RubyThread:
     def copy(self) -> ThreadCopy:
         """Usually one system call. It decodes nothing that can wait."""
         for _ in range(_ATTEMPTS):
-            fiber, self._running = self._running or self._fiber_at(self._current_context()), None
+            fiber, self.running = self.running or self._fiber_at(self._current_context()), None
             try:
                 copy = fiber.copier.copy()
             except BadMemory:
@@ -94,7 +94,7 @@ class RubyThread:
                 break
         else:
             raise BadMemory("a thread without a stack that holds still")
-        self._running = fiber
+        self.running = fiber
         fibers = [(fiber, copy)]
         if fields.root_fiber:
             self._add_resumers(fibers, fields.root_fiber)

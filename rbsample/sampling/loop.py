@@ -11,10 +11,12 @@ from rbsample.sampling.collector import Collector
 from rbsample.sampling.member import Member
 from rbsample.sampling.options import SamplerOptions
 from rbsample.sampling.seat import NOWHERE, Seat
+from rbsample.sampling.sighting import Sighting
 from rbsample.sampling.tree import ProcessTree
 
 _BATCH_NS = 500_000_000
-_LONGEST_SLEEP_NS = 50_000_000
+_CHORE_SLACK_NS = 12_000_000  # a chore waits this long for a tick, instead of waking us for itself
+_NEVER = 1 << 62
 _DESCRIBE_EVERY = 4  # batches
 
 # Staying on a thread's CPU between ticks saves moving there and back, but the thread then waits for all of
@@ -45,14 +47,17 @@ class Loop:
         self._start_unix_ns = time.time_ns()
         self._start_ns = time.monotonic_ns()
         self.collector = self.new_collector(Header(self._start_unix_ns, self._clock.period_ns), 0)
-        self._batches = 0
+        self._batches = self._chores_at_ns = 0
+        self._batch_at_ns = _BATCH_NS
+        self._should_stop: Callable[[], bool] = lambda: False
         self._work_ns = 0.0  # of a tick, on average, without the copying
         if vm:
             root.adopt(vm, self.seat, self.collector)
 
     def run(self, should_stop: Callable[[], bool]) -> Ending:
+        self._should_stop = should_stop
         try:
-            return self._run(should_stop)
+            return self._run()
         finally:
             self.seat.leave()
             self.hand_on()
@@ -61,17 +66,13 @@ class Loop:
     def take_tick(self, tick: Tick) -> None:
         collector, seat = self.collector, self.seat
         seat.is_wanted = False
-        looks = [(member, member.look(collector)) for member in self.tree.members]
-        if seat.cpu != NOWHERE and not self._is_worth_staying():
-            seat.leave()
-        started = time.thread_time_ns() if seat.is_wanted else 0
-        for member, sightings in looks:
-            member.record(sightings, collector)
+        looks = []
+        for member in self.tree.members:
+            if sightings := member.look(collector):
+                looks.append((member, sightings))
+        if looks or seat.cpu != NOWHERE:
+            self._record(looks)
         collector.tick(tick)
-        if started:
-            self._work_ns += (time.thread_time_ns() - started - self._work_ns) / 16
-        if seat.cpu != NOWHERE and not self._is_worth_staying():
-            seat.leave()
 
     def new_collector(self, header: Header, origin_ns: int) -> Collector:
         return Collector(header, origin_ns)
@@ -85,58 +86,77 @@ class Loop:
         for member in self.tree.members:
             member.report_to(self.collector)
 
-    def _run(self, should_stop: Callable[[], bool]) -> Ending:
-        options, tree = self._options, self.tree
-        end_ns = None if options.duration is None else round(options.duration * 1e9)
-        rotate_ns = round(options.rotate * 1e9) if options.rotate else 0
-        batch_at = _BATCH_NS
-        profile_number = covered_ns = 0
+    def _run(self) -> Ending:
+        options, clock = self._options, self._clock
+        period_ns = clock.period_ns
+        end_ns = _NEVER if options.duration is None else max(round(options.duration * 1e9), period_ns)
+        rotate_ns = round(options.rotate * 1e9) if options.rotate else _NEVER
+        rotate_at_ns, covered_ns = rotate_ns, 0
         while True:
-            tick = self._clock.next_tick(self._now())
-            slot_ns = tick.end_ns - self._clock.period_ns
-            is_last = end_ns is not None and slot_ns >= end_ns - self._clock.period_ns // 2 and covered_ns > 0
-            if is_last and tick.missed:
-                self._count_missed_to(end_ns, covered_ns)
-            now = self._now()
-            due_ns = (end_ns or 0) if is_last else tick.due_ns
-            while True:
-                if should_stop():
-                    return Ending.STOPPED
-                if now >= batch_at:
-                    batch_at = now + _BATCH_NS
-                    self._finish_batch()
-                if now < due_ns:
-                    wake_ns = min(due_ns, now + _LONGEST_SLEEP_NS)
-                    time.sleep((wake_ns - now) / 1e9)
-                    now = self._now()
-                    self.seat.note_wake(now - wake_ns)
-                if now >= tree.due_ns:
-                    tree.update(now, self.collector)
-                    if tree.is_over:
-                        return Ending.TARGET_EXITED
-                if now >= due_ns:
-                    break
-            if is_last:
-                return Ending.DURATION
-            if rotate_ns and slot_ns // rotate_ns > profile_number:
-                profile_number = slot_ns // rotate_ns
+            now_ns = time.monotonic_ns() - self._start_ns
+            tick = clock.next_tick(now_ns)
+            if tick.end_ns - period_ns // 2 > end_ns:
+                if (missed := (end_ns - covered_ns) // period_ns) > 0:
+                    self.collector.count(LATE, missed)
+                return self._wait(now_ns, end_ns) or Ending.DURATION
+            if ending := self._wait(now_ns, tick.due_ns):
+                return ending
+            if tick.end_ns - period_ns >= rotate_at_ns:
+                rotate_at_ns = ((tick.end_ns - period_ns) // rotate_ns + 1) * rotate_ns
                 self.hand_on()
                 self.begin_profile(max(covered_ns, tick.start_ns))
             self.take_tick(tick)
             covered_ns = tick.end_ns
 
-    def _count_missed_to(self, end_ns: int | None, covered_ns: int) -> None:
-        self.collector.count(LATE, max((end_ns or 0) - covered_ns, 0) // self._clock.period_ns)
+    def _wait(self, now_ns: int, until_ns: int) -> Ending | None:
+        """Chores come before the sleep, where they are on a warm CPU and make no tick late."""
+        while True:
+            if now_ns >= self._chores_at_ns:
+                if ending := self._do_chores(now_ns):
+                    return ending
+                now_ns = time.monotonic_ns() - self._start_ns
+            if now_ns >= until_ns:
+                return None
+            wake_ns = min(until_ns, self._chores_at_ns + _CHORE_SLACK_NS)
+            time.sleep(max(wake_ns - now_ns, 0) / 1e9)
+            now_ns = time.monotonic_ns() - self._start_ns
+            if self.seat.cpu != NOWHERE:
+                self.seat.note_wake(now_ns - wake_ns)
+            if wake_ns == until_ns:
+                return None
+
+    def _do_chores(self, now_ns: int) -> Ending | None:
+        if self._should_stop():
+            return Ending.STOPPED
+        self.tree.update(now_ns, self.collector)
+        if self.tree.is_over:
+            return Ending.TARGET_EXITED
+        if now_ns >= self._batch_at_ns:
+            self._batch_at_ns = now_ns + _BATCH_NS
+            self._finish_batch()
+        self._chores_at_ns = self.tree.due_ns
+        return None
+
+    def _record(self, looks: list[tuple[Member, list[Sighting]]]) -> None:
+        self._leave_unless_worth_staying()
+        started = time.thread_time_ns() if self.seat.is_wanted else 0
+        for member, sightings in looks:
+            member.record(sightings, self.collector)
+        if started:
+            self._work_ns += (time.thread_time_ns() - started - self._work_ns) / 16
+        self._leave_unless_worth_staying()
+
+    def _leave_unless_worth_staying(self) -> None:
+        if self.seat.cpu != NOWHERE and not self._is_worth_staying():
+            self.seat.leave()
 
     def _finish_batch(self) -> None:
         self._batches += 1
+        self.seat.forgive()
         if self._batches % _DESCRIBE_EVERY == 1:
             for member in self.tree.members:
                 member.describe(self.collector)
         self.hand_on()
-
-    def _now(self) -> int:
-        return time.monotonic_ns() - self._start_ns
 
     def _is_worth_staying(self) -> bool:
         seat = self.seat

@@ -104,7 +104,12 @@ class Member:
 
     def look(self, collector: Collector) -> list[Sighting]:
         try:
-            return self.reader.look() if self.reader else []
+            if (reader := self.reader) is None:
+                return []
+            sightings = reader.look()
+            if not sightings and (reader.departed or reader.threads.last_ran != self._last_ran):
+                self.record(sightings, collector)
+            return sightings
         except (VmGone, TargetGone):
             self.detach(collector)
             return []

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from rbsample.profile.frames import NO_FRAMES, UNREADABLE, Frame
@@ -65,6 +66,8 @@ class ProcessReader:
         steady = self._steady
         if steady and self._is_steady(steady):
             runner = steady.sighting
+            if runner.copy is steady.copy and len(roster.due) == 1:
+                return []
             due = [sighting for sighting in roster.due if sighting is not runner]
             for sighting in due:
                 self.sight(sighting)
@@ -143,6 +146,8 @@ class ProcessReader:
                     stack = stacks.intern([leaf], stack)
             elif sighting.cpu == NOT_RUNNING and stacks.frames[stacks.leaves[stack]] != UNREADABLE:
                 self.roster.park(sighting, sighting.thread.evidence(copy))
+                if self._steady and self._steady.sighting is sighting:
+                    self._steady = None
             if self._tick >= sighting.name_due:
                 self._read_name(sighting, copy)
             if is_steady and stack == sighting.stack and self.may_skip_walks and not self._steady:
@@ -209,8 +214,9 @@ class ProcessReader:
             and len(copy.fibers) == 1
             and self.threads.owners == {sighting.thread.address}
         ):
-            recogniser = SteadyStack(self.vm, sighting.thread, copy, pulse)
-            self._steady, self._misses = _Steady(sighting, copy, sighting.stack, pulse, recogniser), 0
+            with suppress(BadMemory):
+                recogniser = SteadyStack(self.vm, sighting.thread, copy, pulse)
+                self._steady, self._misses = _Steady(sighting, copy, sighting.stack, pulse, recogniser), 0
 
     def _identify(self, sighting: Sighting, copy: ThreadCopy) -> None:
         old, new = sighting.copy and sighting.copy.fields, copy.fields

@@ -1,5 +1,6 @@
 """Sampling on a thread of its own, so that writing and drawing never delay a tick."""
 
+import gc
 import queue
 import signal
 import sys
@@ -18,6 +19,7 @@ from rbsample.target.process import LiveProcess
 
 __all__ = ["Ending", "Sampler", "SamplerOptions"]
 
+_ALLOCATIONS_BETWEEN_COLLECTIONS = 20_000  # Python's own GC would go over our caches for nothing
 _GIL_WAIT_SECONDS = 0.0005  # how long another thread may keep a tick waiting
 
 
@@ -32,6 +34,7 @@ class Sampler:
         self._should_stop = False
         self._thread = threading.Thread(target=self._sample, name="rbsample", daemon=True)
         self._switch_interval = sys.getswitchinterval()
+        self._gc_thresholds = gc.get_threshold()
         self._vm: Vm | None = None
         self._loop = _native_loop() if options.native else Loop
         self.process = LiveProcess(pid)
@@ -45,6 +48,7 @@ class Sampler:
 
     def __enter__(self) -> "Sampler":
         sys.setswitchinterval(_GIL_WAIT_SECONDS)
+        gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
         self._thread.start()
         return self
 
@@ -52,6 +56,7 @@ class Sampler:
         self.stop()
         self._thread.join()
         sys.setswitchinterval(self._switch_interval)
+        gc.set_threshold(*self._gc_thresholds)
 
     def __iter__(self) -> Iterator[Batch]:
         while (batch := self.next_batch()) is not None:

@@ -56,8 +56,11 @@ class Seat:
         return self._slow_wakes < _SLOW_WAKES_TO_GIVE_UP
 
     def note_wake(self, lateness_ns: int) -> None:
-        is_slow = self.cpu != NOWHERE and lateness_ns > _SLOW_WAIT_NS
-        self._slow_wakes = self._slow_wakes * (0.995 if self.cpu == NOWHERE else 0.95) + is_slow
+        self._slow_wakes = self._slow_wakes * 0.95 + (lateness_ns > _SLOW_WAIT_NS)
+
+    def forgive(self) -> None:
+        """Called now and then, so that staying is tried again."""
+        self._slow_wakes *= 0.98
 
     def take(self, cpu: int) -> bool:
         """False if that CPU is not ours to use, or if moving has lately meant too much waiting."""

@@ -4,7 +4,7 @@ import ctypes
 import errno
 import struct
 from array import array
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from rbsample.target.memory import MAX_READ, SPAN, BadMemory, Memory, Span, TargetGone, pack_spans
 
@@ -53,6 +53,18 @@ class LiveMemory(Memory):
         if len(data) != size:
             raise BadMemory("unmapped memory")
         return data
+
+    def filler(self, spans: bytes, words: "array[int]") -> Callable[[], None]:
+        size = len(words) * words.itemsize
+        pinned = memoryview(words)  # while this lives, the array can't be resized and so can't move
+        arguments = (self.pid, SPAN.pack(words.buffer_info()[0], size), 1, spans, len(spans) // SPAN.size, 0)
+        slowly = super().filler(spans, words)
+
+        def fill() -> None:
+            if _readv(*arguments) != pinned.nbytes:
+                slowly()  # which says what is wrong
+
+        return fill
 
     def read_each(self, spans: Sequence[Span]) -> list[bytes | None]:
         found: list[bytes | None] = []

@@ -2,7 +2,8 @@
 
 import struct
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from array import array
+from collections.abc import Callable, Iterable, Sequence
 
 Span = tuple[int, int]  # address, size
 
@@ -40,6 +41,14 @@ class Memory(ABC):
     def read_packed(self, spans: bytes, size: int) -> bytes:
         """The `size` bytes of packed spans end to end, read in order and as close in time as can be."""
         return b"".join([self.read(*span) for span in SPAN.iter_unpack(spans)])
+
+    def filler(self, spans: bytes, words: "array[int]") -> Callable[[], None]:
+        """`read_packed` into `words`, set up once for spans that are read at every tick."""
+
+        def fill() -> None:
+            words[:] = array("Q", self.read_packed(spans, len(words) * WORD))
+
+        return fill
 
 
 def pack_spans(spans: Iterable[Span]) -> bytes:
