@@ -42,7 +42,7 @@ class SteadyStack:
         top, stride = values - len(stack.frames) // WORD, layout.sizes["frame"] // WORD
         pc, iseq, ep = (top + layout.offset(f"frame.{name}") // WORD for name in ("pc", "iseq", "ep"))
         self._pc_index = pc
-        self._pick = itemgetter(
+        watched: list[int | slice] = [
             slice(GC_STATE_START // WORD),
             thread.context_index,
             *(context + layout.offset(field) // WORD for field in _CONTEXT_FIELDS if layout.has(field)),
@@ -51,7 +51,8 @@ class SteadyStack:
             slice(ep, values, stride),
             *(values + slot for slot in fiber.walker.method_slots),
             slice(len(stack.raw) // WORD, None),
-        )
+        ]
+        self._pick = itemgetter(*watched)
         self._raw_words = len(stack.raw) // WORD
         self._expected = self._pick(words)
         self._last_pc = words[pc]
