@@ -1,5 +1,6 @@
 """What frames, threads and processes are called, and which frames count as the same."""
 
+import re
 from collections import Counter
 from posixpath import basename
 
@@ -11,6 +12,8 @@ C_SUFFIX = " [c function]"
 NATIVE_SUFFIX = " [native]"
 UNKNOWN_PATH = "(unknown)"
 
+# Each process compiles a Rails template under a name of its own, which ends in a hash and an object id.
+_TEMPLATE_ID = re.compile(r"(?<=[a-z])___?\d{6,20}_\d{1,20}$")
 _SUFFIXES = {Kind.C_METHOD: C_SUFFIX, Kind.NATIVE: NATIVE_SUFFIX}
 
 
@@ -44,7 +47,7 @@ def line_of(frame: Frame) -> Frame:
 
 def method_of(frame: Frame) -> Frame:
     """One frame for all that run the same method. Its line is the method's first."""
-    return line_of(frame)._replace(line=frame.first_line)
+    return line_of(frame)._replace(name=_TEMPLATE_ID.sub("", frame.name), line=frame.first_line)
 
 
 def order_of(frame: Frame) -> tuple[object, ...]:

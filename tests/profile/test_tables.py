@@ -7,6 +7,7 @@ import pytest
 
 from rbsample.profile.calltree import CallTree
 from rbsample.profile.frames import Frame
+from rbsample.profile.names import method_of
 from rbsample.profile.samples import Runs
 from rbsample.profile.tables import Table
 from rbsample.profile.weights import Weights
@@ -58,3 +59,12 @@ def test_call_tree(profile):
             found[path] = node.self_samples
     assert found == counts(profile)
     assert len(list(tree.walk())) == len(pending)
+
+
+def test_a_rails_template_is_one_method_in_every_worker():
+    names = (
+        "_app_views_a_html_erb__371171088403401045_8860",
+        "_app_views_a_html_erb___2002467637013866447_9",
+    )
+    methods = {method_of(Frame(name, "a.html.erb", 3)) for name in names}
+    assert [method.name for method in methods] == ["_app_views_a_html_erb"]
