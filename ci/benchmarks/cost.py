@@ -8,7 +8,7 @@ RUBY = "3.4.8"  # the newest test Ruby that rbspy 0.45 can read
 
 
 def per_sample(profiler, pid, rate):
-    """Microseconds of CPU, samples a second and peak memory. A short run is subtracted, and start-up with it."""
+    """Microseconds of CPU, samples a second, and peak memory. A short run is subtracted as start-up."""
     runs = []
     for seconds in (SHORT, LONG):
         with scratch() as folder:

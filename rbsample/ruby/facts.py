@@ -63,6 +63,11 @@ class Facts:
         value: T = fact.value
         return value
 
+    def trusted(self, kind: str, address: int) -> object:
+        """The value of a fact that needs no checking, or None."""
+        fact = self._trusted.get((kind, address))
+        return fact and fact.value
+
     def check(self, keys: Iterable[Key]) -> None:
         """Trusts those of the facts that still hold and drops the others, in one read."""
         known, trusted, sound = self._known, self._trusted, self._sound

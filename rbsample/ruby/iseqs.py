@@ -2,8 +2,8 @@
 
 import re
 from dataclasses import dataclass, field
-from typing import Any
 
+from rbsample.profile.text import harmless
 from rbsample.ruby.facts import Facts
 from rbsample.ruby.lines import LineTable
 from rbsample.ruby.objects import Objects, read_fields, signed
@@ -33,10 +33,9 @@ class Iseq:
     call_count: int
     keyword_call_count: int  # where these are counted apart, they follow the others and are larger
     call_names: dict[int, int] = field(default_factory=dict)  # for CallSites
-    levels: dict[Any, Any] = field(default_factory=dict)  # for Levels, whose entries die with the iseq
 
     def name(self, prefix: str) -> str:
-        return self.nesting + (prefix if self.is_in_method else "") + self.base_label
+        return harmless(self.nesting + (prefix if self.is_in_method else "") + self.base_label)
 
     def line_before(self, pc: int) -> int | None:
         """The line being run, `pc` having moved past the instruction. None if `pc` is not in this code."""

@@ -19,8 +19,7 @@ HIDDEN_KEY = (0, 0, 0)
 # Roles. A builtin is Ruby code that passes for C and hides the C methods and builtins that it calls.
 RUBY, HANDLER, C_METHOD, BUILTIN, HIDDEN = range(5)
 
-_MAX_KEYS = 50_000
-_MAX_LEVELS_PER_ISEQ = 2000
+_MAX_KEYS = 20_000
 
 
 class Level(NamedTuple):
@@ -50,10 +49,12 @@ class Levels:
         self.era = 0  # changes whenever what was looked up before may no longer be right
         self._gc_state = b""
         self._gc_progress = -1
-        self._entries: dict[Key, Entry] = {HIDDEN_KEY: _HIDDEN_ENTRY}
+        self._entries: dict[Key, Entry] = {HIDDEN_KEY: _HIDDEN_ENTRY}  # of this era
+        self._earlier: dict[Key, Entry] = {}  # good again if the facts that they were made from still hold
 
     def intern_into(self, stacks: Stacks) -> None:
         self.stacks = stacks
+        self._earlier.clear()
         self._facts.forget_unused()
         self._begin_era()
 
@@ -74,11 +75,18 @@ class Levels:
             pass
         if len(entries) > _MAX_KEYS:
             self._begin_era()
+        if len(self._earlier) > _MAX_KEYS:
+            self._earlier.clear()
         missing = {key for key in keys if key not in entries}
         self._facts.check(_fact_keys(missing))
         for key in missing:
-            level = self._level(*key)
-            entries[key] = (level.role, self.stacks.frame_id(level.frame) if level.frame else 0, level)
+            entry = self._earlier.get(key)
+            if entry is None or not self._is_current(key, entry[2]):
+                level = self._level(*key)
+                entry = (level.role, self.stacks.frame_id(level.frame) if level.frame else 0, level)
+                if self._is_current(key, level):
+                    self._earlier[key] = entry
+            entries[key] = entry
         return [entries[key] for key in keys]
 
     def evidence_of(self, keys: Sequence[Key]) -> Evidence:
@@ -91,6 +99,12 @@ class Levels:
         self._entries.clear()
         self._entries[HIDDEN_KEY] = _HIDDEN_ENTRY
 
+    def _is_current(self, key: Key, level: Level) -> bool:
+        _, iseq, word = key
+        trusted = self._facts.trusted
+        is_same_method = not word or (level.method is not None and trusted("method", word) is level.method)
+        return is_same_method and (not iseq or trusted("iseq", iseq) is level.iseq)
+
     def _level(self, pc: int, iseq_address: int, word: int) -> Level:
         method = self.methods.behind(word) if word else None
         if not iseq_address:
@@ -100,12 +114,7 @@ class Levels:
         iseq = self._iseqs.get(iseq_address)
         if iseq.is_method and method and method.iseq not in (0, iseq_address):
             raise BadMemory("a frame with another method's entry")
-        level: Level | None = iseq.levels.get((pc, method))
-        if level is None:
-            level = self._ruby_level(pc, iseq, method)
-            if len(iseq.levels) < _MAX_LEVELS_PER_ISEQ:
-                iseq.levels[pc, method] = level
-        return level
+        return self._ruby_level(pc, iseq, method)
 
     def _ruby_level(self, pc: int, iseq: Iseq, method: Method | None) -> Level:
         name = iseq.name(method.prefix if method else "")
