@@ -1,0 +1,85 @@
+"""Either profiler's `record` command, run for a set time or beside a block of code."""
+
+import signal
+import subprocess
+import time
+from contextlib import contextmanager
+
+from ci.benchmarks.harness import measure, running, scratch
+from ci.benchmarks.programs import collapsed_counts, record_command
+from rbsample.profile.loading import load
+
+RBSPY_RUBY = "3.4.8"  # the newest test Ruby that rbspy 0.45 can read
+_START_UP_SECONDS = 1
+_PROCESS_CPU_CLOCK = 2
+
+
+def record(pid, seconds, *options, prefix=()):
+    """rbsample's profile. `prefix` may make it another user."""
+    with scratch() as folder:
+        folder.chmod(0o777)
+        measure(*prefix, *record_command("rbsample", pid, folder, "--duration", seconds, *options))
+        return load([folder / "raw"])
+
+
+def record_with_rbspy(pid, seconds, *options):
+    """Its samples by the tuple of a stack's names."""
+    with scratch() as folder:
+        measure(*record_command("rbspy", pid, folder, "--duration", seconds, *options))
+        return collapsed_counts(folder)
+
+
+class Recorder:
+    """A profiler that is past its start-up. When it has ended, rbsample's has a `profile`."""
+
+    def __init__(self, process):
+        self.process = process
+        self.profile = None
+        self._began_ns = time.time_ns()
+
+    def core_share(self, seconds):
+        """The percentage of a core that all its threads use over the coming seconds."""
+        clock = ~self.process.pid << 3 | _PROCESS_CPU_CLOCK  # as clock_getcpuclockid(3) gives it
+        began, used = time.monotonic(), time.clock_gettime(clock)
+        time.sleep(seconds)
+        return 100 * (time.clock_gettime(clock) - used) / (time.monotonic() - began)
+
+    def achieved_rate(self):
+        """Ticks a second, once it was past its start-up."""
+        since_ns = self._began_ns - self.profile.header.start_unix_ns
+        runs = [run for run in self.profile.runs if run.start_ns >= since_ns]
+        return 1e9 * sum(run.samples for run in runs) / sum(run.duration_ns for run in runs)
+
+
+@contextmanager
+def recording(pid, *options, profiler="rbsample"):
+    with (
+        scratch() as folder,
+        running(*record_command(profiler, pid, folder, *options), stderr=subprocess.PIPE) as program,
+    ):
+        if profiler == "rbsample":
+            _await_first_batch(program.process, folder / "raw")
+        else:
+            time.sleep(_START_UP_SECONDS)
+        recorder = Recorder(program.process)
+        yield recorder
+        program.process.send_signal(signal.SIGINT)
+        _, messages = program.process.communicate(timeout=60)
+        if program.process.returncode:
+            raise RuntimeError(f"{profiler} failed:\n{messages.decode()}")
+        if profiler == "rbsample":
+            recorder.profile = load([folder / "raw"])
+
+
+def _await_first_batch(process, raw):
+    deadline = time.monotonic() + 30
+    while process.poll() is None and not (raw.exists() and raw.stat().st_size):
+        if time.monotonic() > deadline:
+            raise RuntimeError("rbsample recorded nothing")
+        time.sleep(0.05)
+
+
+def span_of(profile):
+    """When it began and ended, as time.time() counts."""
+    start_ns = profile.header.start_unix_ns
+    return start_ns / 1e9, (start_ns + profile.duration_ns) / 1e9

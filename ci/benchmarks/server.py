@@ -1,0 +1,72 @@
+"""A Rails app on `puma -w 2 -t 5:5` under wrk"""
+
+import time
+from contextlib import ExitStack, contextmanager
+
+from ci.benchmarks.harness import figure, running
+from ci.benchmarks.rails import ARTICLE, ARTICLES, NAP, rails_server
+from ci.benchmarks.recordings import record_with_rbspy, recording, span_of
+from rbsample.profile.frames import Kind
+from rbsample.profile.model import UNREADABLE_SAMPLES
+from tests.support.sampling import share, stack_times
+from tests.support.tools import tool
+
+WORKERS, THREADS = 2, 5
+CONNECTIONS = {ARTICLES: 2, ARTICLE: 2, NAP: 3}
+RATE = 99
+SECONDS, RBSPY_SECONDS = 20, 8
+
+
+def run():
+    with rails_server(WORKERS, THREADS) as server, under_load(server):
+        with_rbsample(server)
+        with_rbspy(server)
+
+
+@contextmanager
+def under_load(server):
+    with ExitStack() as stack:
+        for page, connections in CONNECTIONS.items():
+            stack.enter_context(running(tool("wrk"), "-t1", f"-c{connections}", "-d90", server.url(page)))
+        yield
+
+
+def with_rbsample(server):
+    with recording(server.pid, "--subprocesses") as recorder:
+        core_share = recorder.core_share(SECONDS)
+    profile = recorder.profile
+    figure("processes seen", len(profile.processes), at_least=WORKERS + 1)
+    figure("threads seen", len(profile.threads))
+    figure("rate achieved", recorder.achieved_rate(), "Hz")
+    figure("the sampler's share of a core", core_share, "%", at_most=10)
+    figure("distinct frames", len(profile.stacks.frames))
+    figure("unnamed frames", sum(map(is_unnamed, profile.stacks.frames)), at_most=0)
+    figure("samples", sum(profile.runs.samples))
+    figure("unreadable samples", profile.counters[UNREADABLE_SAMPLES], at_most=0)
+
+    begin, end = (moment - time.time() + time.monotonic() for moment in span_of(profile))
+    true_share = 100 * server.seconds_asleep(begin, end) / (WORKERS * THREADS * (end - begin))
+    serving = stack_times(profile, lambda run: " tp " in profile.threads[run.thread].name)
+    seen_share = share(serving, lambda stack: stack[-2:] == ("NapsController#show", "Kernel#sleep"))
+    figure("`sleep`, share of the request threads' time: by the app", true_share, "%")
+    figure("`sleep`, share of the request threads' time: by rbsample", seen_share, "%")
+    figure("`sleep`, seen over true", 100 * seen_share / true_share, "%", at_least=97, at_most=103)
+
+
+def is_unnamed(frame):
+    return frame.kind is not Kind.MARKER and (not frame.name or "(unknown" in frame.name)
+
+
+def with_rbspy(server):
+    counts = record_with_rbspy(server.pid, RBSPY_SECONDS, "--subprocesses")
+    end = time.monotonic()
+    due = RATE * server.seconds_asleep(end - RBSPY_SECONDS, end)
+    seen = sum(count for stack, count in counts.items() if is_rbspy_nap(stack))
+    figure("rbspy: samples", counts.total())
+    figure("rbspy: samples that the `sleep` was due", round(due))
+    figure("rbspy: samples in the `sleep`", seen)
+    figure("rbspy: `sleep`, seen over true", 100 * seen / due, "%")
+
+
+def is_rbspy_nap(stack):
+    return len(stack) > 1 and stack[-2].endswith("show") and "sleep" in stack[-1]
