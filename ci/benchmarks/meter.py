@@ -10,8 +10,11 @@ from tests.support.tools import WORKLOADS
 
 
 class Pace(NamedTuple):
-    rounds: float  # in a second
+    """In one second."""
+
+    rounds: float
     gc_seconds: float
+    cpu_seconds: float
 
 
 class Meter:
@@ -20,7 +23,7 @@ class Meter:
         self._log = log
 
     def paces(self, spans):
-        """Over each span of time.time(), between the last reading before its start and that before its end."""
+        """Over each span of time.time(), going by the last reading before either end."""
         lines = self._log.read_text().split("\n")[:-1]
         readings = [tuple(map(float, line.split())) for line in lines]
         for span in spans:

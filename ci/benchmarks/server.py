@@ -16,6 +16,9 @@ CONNECTIONS = {ARTICLES: 2, ARTICLE: 2, NAP: 3}
 RATE = 99
 SECONDS, RBSPY_SECONDS = 20, 8
 
+_RBSPY_UNNAMED = "(unknown) [c function]"  # every C function of a stripped Ruby
+_RBSPY_NAPS = (("show", _RBSPY_UNNAMED), ("show", "sleep [c function]"))
+
 
 def run():
     with rails_server(WORKERS, THREADS) as server, under_load(server):
@@ -54,19 +57,17 @@ def with_rbsample(server):
 
 
 def is_unnamed(frame):
-    return frame.kind is not Kind.MARKER and (not frame.name or "(unknown" in frame.name)
+    lacks_method = not frame.name or frame.name.endswith(("#", ".", " in "))
+    return lacks_method or (frame.kind is Kind.RUBY and not frame.path)
 
 
 def with_rbspy(server):
     counts = record_with_rbspy(server.pid, RBSPY_SECONDS, "--subprocesses")
     end = time.monotonic()
     due = RATE * server.seconds_asleep(end - RBSPY_SECONDS, end)
-    seen = sum(count for stack, count in counts.items() if is_rbspy_nap(stack))
+    seen = sum(count for stack, count in counts.items() if stack[-2:] in _RBSPY_NAPS)
     figure("rbspy: samples", counts.total())
+    figure("rbspy: samples with an unnamed frame", share(counts, lambda stack: _RBSPY_UNNAMED in stack), "%")
     figure("rbspy: samples that the `sleep` was due", round(due))
     figure("rbspy: samples in the `sleep`", seen)
     figure("rbspy: `sleep`, seen over true", 100 * seen / due, "%")
-
-
-def is_rbspy_nap(stack):
-    return len(stack) > 1 and stack[-2].endswith("show") and "sleep" in stack[-1]

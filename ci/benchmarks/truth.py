@@ -13,6 +13,7 @@ from ci.benchmarks.programs import debian_program
 from ci.benchmarks.recordings import RBSPY_RUBY, record, record_with_rbspy, recording, span_of
 from rbsample.profile.frames import UNREADABLE, Kind
 from rbsample.profile.model import LATE, TICKS, UNREADABLE_SAMPLES
+from rbsample.profile.samples import ACTIVE
 from tests.support.rubies import DEBIAN, LATEST, find_ruby
 from tests.support.sampling import distance, is_torn, leaf_shares, share, stack_times
 from tests.support.situations import unprivileged
@@ -109,10 +110,9 @@ def gc_shares():
             profile = record(meter.pid, 1.5, "--rate", RATE)
             (pace,) = meter.paces([span_of(profile)])
         seen = share(stack_times(profile), lambda stack: method_name(stack[-1]) == _GC)
-        figure(f"GC on {ruby}: by GC.total_time", 100 * pace.gc_seconds, "%")
-        figure(
-            f"GC on {ruby}: ours less that", seen - 100 * pace.gc_seconds, "points", at_least=-5, at_most=5
-        )
+        true = 100 * pace.gc_seconds / pace.cpu_seconds  # GC.total_time is CPU time
+        figure(f"GC on {ruby}: by GC.total_time", true, "%")
+        figure(f"GC on {ruby}: ours less that", seen - true, "points", at_least=-5, at_most=5)
 
 
 def stale_names():
@@ -142,20 +142,20 @@ def generations_in(frames):
 
 
 def beside_stackprof():
-    ours, theirs = self_shares_on_rubocop()
-    for name, _ in (ours + theirs).most_common(TOP_METHODS):
-        print(f"{name[-64:]:<64} {ours[name]:>10.2f} %      stackprof: {theirs[name]:.2f} %")
-    figure("rubocop: self times of all methods, from stackprof's", distance(ours, theirs), "points")
-
-
-def self_shares_on_rubocop():
     """Both profilers watch the same run."""
     with scratch() as folder, debian_program("lint", folder / "stackprof.json") as program:
         profile = record(program.pid, STACKPROF_SECONDS, "--rate", RATE)
         program.process.stdin.close()
         program.process.wait(30)
-        theirs = json.loads((folder / "stackprof.json").read_text())
-    return by_method([(stack[-1], ns) for stack, ns in stack_times(profile).items()]), by_method(theirs)
+        theirs = by_method(json.loads((folder / "stackprof.json").read_text()))
+    active = (each for each in profile.runs if each.status & ACTIVE)
+    leaves = [(profile.stacks.frames_of(each.stack)[-1].name, each.duration_ns) for each in active]
+    ours = by_method(leaves)
+    for name, _ in (ours + theirs).most_common(TOP_METHODS):
+        print(f"{name[-64:]:<64} {ours[name]:>10.2f} %      stackprof: {theirs[name]:.2f} %")
+    figure("rubocop: self times of all methods, from stackprof's", distance(ours, theirs), "points")
+    by_chance = distance(by_method(leaves[::2]), by_method(leaves[1::2])) / 2**0.5
+    figure("rubocop: the same by chance, going by our odd and even samples", by_chance, "points")
 
 
 def by_method(weights):

@@ -1,5 +1,5 @@
 # Runs the script ARGV[1], whose work is in a `loop`. Every few milliseconds it adds a line to the file
-# ARGV[0]: the time, the rounds of that loop so far, and the seconds spent in the collector.
+# ARGV[0]: the time, the rounds of that loop so far, and the seconds of CPU in the collector and in all.
 METER = File.open(ARGV.shift, "w")
 
 def loop
@@ -13,7 +13,7 @@ def loop
     next if now < due
 
     due = now + 0.01
-    METER.syswrite("#{now} #{rounds} #{GC.total_time / 1e9}\n")
+    METER.syswrite("#{now} #{rounds} #{GC.total_time / 1e9} #{Process.clock_gettime(Process::CLOCK_PROCESS_CPUTIME_ID)}\n")
   end
 end
 
