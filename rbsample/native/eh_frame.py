@@ -25,12 +25,18 @@ class Entry(NamedTuple):
     end: int
     preamble: Preamble
     instructions: bytes
+    rows: list[tuple[range, Rule]]  # those that have been worked out
 
     def rule(self, address: int) -> Rule | None:
+        offset = address - self.start
+        for offsets, rule in self.rows:
+            if offset in offsets:
+                return rule
         try:
-            return rule_at(address - self.start, self.preamble, self.instructions)
+            self.rows.append(rule_at(offset, self.preamble, self.instructions))
         except BadUnwindTable:
             return None
+        return self.rows[-1][1]
 
 
 class EhFrame:
@@ -80,7 +86,7 @@ class EhFrame:
         size = cursor.number(preamble.pointer_encoding)
         if preamble.has_augmentation:
             cursor.block()
-        return Entry(start, start + size, preamble, cursor.rest())
+        return Entry(start, start + size, preamble, cursor.rest(), [])
 
     def _read_record(self, address: int) -> Cursor:
         size = int.from_bytes(self._memory.read(address, 4), "little")

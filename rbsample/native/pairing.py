@@ -15,6 +15,7 @@ from rbsample.native.ruby_levels import Level
 from rbsample.native.unwinder import NativeStack
 
 _NEARBY = 32 << 10  # the control frames of two fibers are further apart
+_INSTRUCTION_SIZE = 32
 _ENTRIES = re.compile(b"%c+" % ENTRY)
 # The last frame of vm_exec_core or of a JIT's code, before any other code has been called.
 _UP_TO_ENGINE = re.compile(b"[%c-%c]*[%c%c]" % (ENTRY, DISPATCH, CORE, JIT))
@@ -77,15 +78,15 @@ class Pairer:
 
     def _weigh(self, level: Level, run: Run, native: NativeStack, timing: Timing) -> _Evidence:
         evidence = self._compare(level, run, native)
-        callee = native.roles.find(FOREIGN, run.start, run.end)
-        if timing is Timing.SAME_MOMENT or evidence is _Evidence.SAME_CALL or callee < 0 or not level.cfp:
+        if timing is Timing.SAME_MOMENT or evidence is _Evidence.SAME_CALL or not level.cfp:
+            return evidence
+        if max(native.roles[run.start : run.end], default=ENTRY) <= DISPATCH:
             return evidence
         # The depth alone does not show whose callees these are, and frames that have returned leave their
-        # bytes. But a JIT has no pc to go by, so there it has to do, unless a C method says otherwise.
+        # bytes. But a JIT keeps no pc, so for the interpreter's functions that it calls, that has to do.
         if timing is Timing.SAME_STACK and run.engine is not None and native.roles[run.engine] == JIT:
-            library = native.sites[callee].library
-            if callee > run.engine + 1 or (level.methods and library and level.methods[0][1] in library):
-                return evidence
+            is_helper = not level.methods and native.roles.find(FOREIGN, run.engine) != run.engine + 1
+            return evidence if is_helper else _Evidence.AGAINST
         return _Evidence.AGAINST
 
     def _compare(self, level: Level, run: Run, native: NativeStack) -> _Evidence:
@@ -103,8 +104,9 @@ class Pairer:
         found = [function in functions for _, function in level.methods]
         if is_jit:
             return _Evidence.SAME_CALL if found and all(found) else _Evidence.SAME_DEPTH
-        is_same_pc = native.registers[run.engine][R14] == level.pc
-        self._keeps_cfp |= is_same_pc
+        distance = abs((native.registers[run.engine][R14] or 0) - level.pc)
+        self._keeps_cfp |= not distance
+        is_same_pc = distance <= (0 if level.methods else _INSTRUCTION_SIZE)  # it is stored only for calls
         return _Evidence.SAME_CALL if is_same_pc and all(found[1:]) else _Evidence.SAME_DEPTH
 
 

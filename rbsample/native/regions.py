@@ -58,9 +58,6 @@ class Library:
     def _symbols(self) -> Symbols:
         return self._catalog.symbols(self.binary)
 
-    def __contains__(self, address: int) -> bool:
-        return self.binary.image.start <= address < self.binary.image.end
-
     def extent(self, address: int) -> range | None:
         """The function that holds `address`."""
         if entry := self._eh_frame and self._eh_frame.find(address):

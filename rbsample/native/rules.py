@@ -12,6 +12,7 @@ from rbsample.target.memory import WORD
 
 _MAX_EXPRESSION = 256
 _MAX_REMEMBERED = 64
+_NO_END = 1 << 32
 
 
 class How(Enum):
@@ -102,13 +103,12 @@ class Preamble(NamedTuple):
     instructions: bytes
 
 
-def rule_at(offset: int, preamble: Preamble, instructions: bytes) -> Rule:
-    """The rule that holds `offset` bytes into a function."""
+def rule_at(offset: int, preamble: Preamble, instructions: bytes) -> tuple[range, Rule]:
+    """The rule that holds `offset` bytes into a function, and all the offsets at which it does."""
     machine = _Machine(preamble)
     machine.run(preamble.instructions, offset)
     machine.initial = dict(machine.registers)
-    machine.run(instructions, offset)
-    return machine.rule()
+    return machine.run(instructions, offset), machine.rule()
 
 
 _ADVANCE, _OFFSET, _RESTORE = 1, 2, 3  # in the top two bits
@@ -138,9 +138,10 @@ class _Machine:
         self._cfa: _Cfa = (RSP, 0, b"")
         self._remembered: list[tuple[_Cfa, _Saves]] = []
 
-    def run(self, instructions: bytes, offset: int) -> None:
-        cursor, location = Cursor(instructions), 0
+    def run(self, instructions: bytes, offset: int) -> range:
+        cursor, location, row = Cursor(instructions), 0, 0
         while cursor and location <= offset:
+            row = location
             op = cursor.byte()
             group, operand = divmod(op, 64)
             if group == _ADVANCE:
@@ -162,6 +163,7 @@ class _Machine:
             elif op != _NOP:
                 register = cursor.uleb()
                 self._set(register, self._new_save(op, register, cursor))
+        return range(row, location) if location > offset else range(location, _NO_END)
 
     def rule(self) -> Rule:
         if self._cfa[0] >= REGISTER_COUNT or RIP not in self.registers:

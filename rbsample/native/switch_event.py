@@ -5,7 +5,7 @@ import mmap
 from rbsample.native import perf_events as perf
 from rbsample.native.registers import Registers
 
-_SWITCHED_OUT = 1 << 13
+_SWITCHED_OUT, _PREEMPTED = 1 << 13, 1 << 14
 
 
 class SwitchEvent(perf.Event):
@@ -18,6 +18,11 @@ class SwitchEvent(perf.Event):
     def __init__(self, tid: int, may_sample_kernel: bool) -> None:
         flags = perf.RECORD_SWITCHES | perf.WRITE_BACKWARD | (0 if may_sample_kernel else perf.USER_ONLY)
         super().__init__(tid, perf.CONTEXT_SWITCHES, 1, flags, mmap.PAGESIZE)
+
+    def is_preempted(self, head: int) -> bool:
+        """Whether the thread is off its CPU but wants it back."""
+        kind, flags, _ = self.header(head)
+        return kind == perf.SWITCH and bool(flags & _PREEMPTED)
 
     def registers(self, head: int) -> Registers | None:
         """None if the thread is on a CPU. They hold for as long as `head()` stays at `head`."""

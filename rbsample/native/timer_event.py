@@ -5,6 +5,7 @@ import os
 import random
 import select
 import struct
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import Enum, auto
@@ -21,6 +22,7 @@ _DELAY_NS = (150_000, 450_000)
 # If the timer finds the thread in the kernel, only our own timeout wakes us. The sooner after, the likelier
 # that the Ruby stack is still that of the system call. So it is kept just long enough for most samples.
 _FIRST_PATIENCE_NS, _MAX_PATIENCE_NS, _LESS_PATIENCE_NS, _MORE_PATIENCE_NS = 30_000, 100_000, 100, 8_000
+_PROMPT_NS = 150_000
 _SWITCH_NS = 12_000  # if we wake too early, the timer may fire while the thread is making way for us
 
 
@@ -41,8 +43,8 @@ class TimerEvent(perf.Event):
         self._is_loaded = False
 
     @contextmanager
-    def firing(self) -> Iterator[None]:
-        """Begins when the timer has fired, or should have. On the thread's CPU, that stops the thread."""
+    def firing(self) -> Iterator[bool]:
+        """Begins when the timer has fired, or should have, and tells whether we woke in time for that."""
         self._delay_ns = random.randrange(*_DELAY_NS)
         timeout = struct.pack("<qq", 0, self._delay_ns + self._patience_ns)
         self._control(_SET_PERIOD, struct.pack("<Q", self._delay_ns))
@@ -52,8 +54,9 @@ class TimerEvent(perf.Event):
         self._control(_ENABLE if self._is_loaded else _REFRESH, 1)
         self._is_loaded = True
         try:
+            due_ns = time.monotonic_ns() + self._delay_ns
             perf.libc.ppoll(self._poll, 1, timeout, None)
-            yield
+            yield time.monotonic_ns() < due_ns + _PROMPT_NS
         finally:
             self._control(_DISABLE)
 

@@ -13,23 +13,29 @@ from rbsample.native.capture import Capture, CStackCopier, Timing
 from rbsample.native.event_pool import EventPool
 from rbsample.native.merge import IN_KERNEL, NOT_CAPTURED
 from rbsample.native.registers import RSP, Registers
+from rbsample.native.switch_event import SwitchEvent
 from rbsample.native.timer_event import Miss
 from rbsample.profile.frames import Frame
-from rbsample.sampling.seat import Seat
+from rbsample.sampling.seat import NOWHERE, Seat
 from rbsample.sampling.sighting import Sighting
 from rbsample.target.process import LiveProcess
-from rbsample.target.tasks import NOT_RUNNING
+from rbsample.target.tasks import NOT_RUNNING, Tasks
 
 _ATTEMPTS = 3
 _STEP_ASIDE_SECONDS = 30e-6
 
-Mark = tuple[object, object]  # the same for as long as a thread that is off its CPU stays off
+Mark = tuple[SwitchEvent | None, object]  # the same for as long as a thread that is off its CPU stays off
 Captured = tuple[Capture | Frame, Mark | None]  # a marker if there is no capture; no mark if it runs on
 
 
 class Capturer:
     def __init__(
-        self, process: LiveProcess, events: EventPool, seat: Seat, sight: Callable[[Sighting], None]
+        self,
+        process: LiveProcess,
+        tasks: Tasks,
+        events: EventPool,
+        seat: Seat,
+        sight: Callable[[Sighting], None],
     ) -> None:
         """`sight` copies a thread's Ruby stack and finds its CPU."""
         self._process = process
@@ -37,6 +43,8 @@ class Capturer:
         self._events = events
         self._seat = seat
         self._sight = sight
+        self._tasks = tasks
+        self._displaced: tuple[int, SwitchEvent, int] | None = None  # a tid, its event and the head of that
 
     def mark(self, tid: int) -> Mark:
         event = self._events.switches(tid)
@@ -44,9 +52,24 @@ class Capturer:
 
     def approach(self, sighting: Sighting) -> Mark:
         """Before a thread is sighted. One that ran last time likely runs still, and in the same place."""
-        if sighting.cpu != NOT_RUNNING and self._events.may_sample_kernel and self._seat.moves_promptly:
-            self._seat.take(sighting.cpu)
-        return self.mark(sighting.tid)
+        self._displaced = None
+        event = self._events.switches(sighting.tid)
+        may_move = (
+            sighting.cpu != NOT_RUNNING and self._events.may_sample_kernel and self._seat.moves_promptly
+        )
+        if not (event and may_move and self._seat.take(sighting.cpu)):
+            return self.mark(sighting.tid)
+        if event.is_preempted(head := event.head()):
+            self._displaced = sighting.tid, event, head
+        return event, head
+
+    def running_on(self, tid: int) -> int:
+        """Asking /proc would keep a thread that we have displaced waiting for longer."""
+        if self._displaced and self._seat.cpu != NOWHERE:
+            displaced, event, head = self._displaced
+            if tid == displaced and event.head() == head:
+                return self._seat.cpu
+        return self._tasks.running_on(tid)
 
     def capture(self, sighting: Sighting, before: Mark | None) -> Captured:
         """For a thread that was sighted just now, and approached before that. It may be sighted again."""
@@ -87,11 +110,9 @@ class Capturer:
         return None
 
     def _as_switched_out(self, sighting: Sighting, mark: Mark) -> Captured | None:
-        event = self._events.switches(sighting.tid)
-        registers = event and event.registers(event.head())
-        if not registers or mark != self.mark(sighting.tid):
-            return None
-        return self._if_still(sighting, registers, mark)
+        event, head = mark
+        registers = event.registers(head) if event and isinstance(head, int) else None
+        return self._if_still(sighting, registers, mark) if registers else None
 
     def _if_still(self, sighting: Sighting, registers: Registers, mark: Mark) -> Captured | None:
         stack = self._copier.copy(registers[RSP] or 0)
@@ -105,7 +126,7 @@ class Capturer:
         if event is None:
             return None
         self._seat.take(sighting.cpu)
-        with event.firing():
+        with event.firing() as is_prompt:
             self._sight(sighting)
         sample = event.result()
         self._events.lost_records += event.take_lost()
@@ -114,6 +135,6 @@ class Capturer:
         registers, stack = sample
         # This also maps any untouched page, at which the kernel's copy would stop next time.
         now = self._copier.copy(registers[RSP] or 0)
-        if sighting.cpu == self._seat.cpu and stack and now.startswith(stack):
+        if is_prompt and sighting.cpu == self._seat.cpu and stack and now.startswith(stack):
             return Capture(registers, now, Timing.SAME_STACK), None
         return Capture(registers, stack, Timing.EARLIER), None

@@ -45,7 +45,8 @@ class NativeReader(ProcessReader):
         assert isinstance(vm.target, LiveProcess)
         super().__init__(vm, tasks, seat, tags)
         self._shared = shared
-        self._capturer = Capturer(vm.target, shared.events, seat, super().sight)
+        self._capturer = Capturer(vm.target, tasks, shared.events, seat, super().sight)
+        self._running_on = self._capturer.running_on
         self._program = Program(vm.target, shared.catalog, shared.keep_all)
         self._known: dict[Sighting, _Known] = {}
 

@@ -1,9 +1,11 @@
 """The stages that follow a tick under --native, each on a thread: unwinding, then naming and bookkeeping."""
 
+import os
 import queue
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import NamedTuple
 
 from rbsample.native.catalog import Catalog
@@ -94,6 +96,10 @@ class Stages:
             raise self._failure
 
     def _run(self, inbox: "queue.Queue[list[Step] | None]", work: Callable[[list[Step]], None]) -> None:
+        with suppress(
+            OSError
+        ):  # so that waking never takes a CPU from the target or from the sampling thread
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
         while (steps := inbox.get()) is not None:
             try:
                 if not self._failure:

@@ -1,7 +1,7 @@
 """Reads one process at one tick: which threads to look at, from where, and what state each is in."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -20,7 +20,8 @@ from rbsample.target.memory import BadMemory, TargetGone
 from rbsample.target.process import LiveProcess
 from rbsample.target.tasks import NOT_RUNNING, Tasks
 
-_ATTEMPTS = 6
+_ATTEMPTS = 12
+_REPEATS = 4
 _STEP_ASIDE_SECONDS = 20e-6
 _MAX_MISSES = 3
 _NAME_TICKS = 100  # a name can change in place, so it is read again this often
@@ -47,6 +48,7 @@ class ProcessReader:
         self.sightings: dict[int, Sighting] = {}  # by the thread's address
         self.departed: list[Sighting] = []  # for the caller to empty
         self._tasks = tasks
+        self._running_on: Callable[[int], int] = tasks.running_on if tasks else lambda _: NOT_RUNNING
         self._seat = seat
         self._is_alive = vm.target.is_alive if isinstance(vm.target, LiveProcess) else lambda: True
         self._tick = 0
@@ -103,7 +105,7 @@ class ProcessReader:
         may_run = copy.holds_gvl or (
             copy.fields.blocking_region and sighting.thread.address not in self._queued
         )
-        cpu = sighting.cpu = self._tasks.running_on(sighting.tid) if may_run and self._tasks else NOT_RUNNING
+        cpu = sighting.cpu = self._running_on(sighting.tid) if may_run else NOT_RUNNING
         sighting.status = self._status_of(sighting, copy)
         seat = self._seat
         is_moving = copy.holds_gvl and (cpu != NOT_RUNNING or (self._tasks is not None and not sighting.tid))
@@ -260,7 +262,7 @@ class ProcessReader:
 
     def _walk(self, sighting: Sighting) -> int | None:
         """None if no copy made sense."""
-        doubted = None
+        doubted: list[int] = []
         for attempt in range(_ATTEMPTS):
             if attempt:
                 if sighting.is_exact:
@@ -271,21 +273,16 @@ class ProcessReader:
             walker = copy.fibers[0][0].walker
             try:
                 stack = sighting.thread.walk(copy)
-                has_stayed = walker.has_stayed
-                # A stack that fails the check twice running is what the VM really made.
-                is_true = (
-                    sighting.is_exact
-                    or (has_stayed and (not attempt or stack == doubted) and sighting.is_calm)
-                    or self.vm.call_sites.agree(walker.steps)
-                    or (attempt == _ATTEMPTS - 1 and stack == doubted)
-                )
+                is_true = sighting.is_exact or self.vm.call_sites.agree(walker.steps)
             except BadMemory:
+                doubted.clear()
                 continue
-            if not attempt and has_stayed:
+            if not attempt and walker.has_stayed:
                 sighting.note_stays(1)
             elif not attempt:
                 sighting.note_move()
-            if is_true:
+            doubted.append(stack)
+            # A stack that fails the check every time is what the VM really made.
+            if is_true or doubted[-_REPEATS:] == [stack] * _REPEATS:
                 return stack
-            doubted = stack
         return None
