@@ -15,6 +15,8 @@ _CONSTANTS: dict[str, dict[Series, int]] = {
     # internal.h, later internal/imemo.h
     "IMEMO_MASK": {(2, 3): 0x07, (2, 5): 0x0F},
     "FL_USHIFT": {(2, 3): 12},
+    # ruby.h, later fl_type.h: the flags of an object in the old generation
+    "FL_PROMOTED": {(2, 3): 0x60, (3, 3): 0x20},
     # symbol.c, and symbol.h for the struct
     "ID_ENTRY_UNIT": {(2, 3): 512},
     "RSYMBOL_FSTR_OFFSET": {(2, 3): 24},

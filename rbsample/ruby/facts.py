@@ -13,13 +13,14 @@ _MAX_FACTS = 12_000
 
 
 @dataclass(eq=False, slots=True)
-class _Fact:
+class Fact:
     value: Any
     evidence: Evidence
-    premises: list["_Fact"]  # the facts that it was decoded with, such as its class's name
+    is_old: bool  # its object is in the old generation, which a minor collection leaves alone
+    premises: list["Fact"]  # the facts that it was decoded with, such as its class's name
 
 
-def _with_premises(facts: Iterable[_Fact]) -> set[_Fact]:
+def _with_premises(facts: Iterable[Fact]) -> set[Fact]:
     return {each for fact in facts for each in (fact, *fact.premises)}
 
 
@@ -29,20 +30,32 @@ class Facts:
     Addresses alone would not do: reloaded code often lands exactly where the old code was.
     """
 
-    def __init__(self, witness: Witness) -> None:
+    def __init__(self, witness: Witness, promoted_flags: int) -> None:
         self.memory = witness.memory  # what is read through this is no part of a fact's evidence
         self._witness = witness
-        self._known: dict[Key, _Fact] = {}
-        self._trusted: dict[Key, _Fact] = {}
-        self._sound: set[_Fact] = set()  # whose own evidence has held since the last doubt
+        self._promoted = promoted_flags
+        self._young: list[Key] = []  # among the trusted
+        self._known: dict[Key, Fact] = {}
+        self._trusted: dict[Key, Fact] = {}
+        self._sound: set[Fact] = set()  # whose own evidence has held since the last doubt
         self._used: set[Key] = set()
-        self._premises: list[_Fact] = []
+        self._premises: list[Fact] = []
 
     def doubt(self) -> None:
         """Check each fact again before its next use."""
         self._used.update(self._trusted)
         self._trusted.clear()
         self._sound.clear()
+        self._young.clear()
+
+    def doubt_young(self) -> bool:
+        """As `doubt`, for the facts that a minor collection could have ended. False if there are none."""
+        young, self._young = self._young, []
+        self._used.update(young)
+        self._sound.clear()
+        for key in young:
+            self._trusted.pop(key, None)
+        return bool(young)
 
     def forget_unused(self) -> None:
         """Drops what has not been used since the last call: code that was replaced leaves dead facts."""
@@ -63,10 +76,8 @@ class Facts:
         value: T = fact.value
         return value
 
-    def trusted(self, kind: str, address: int) -> object:
-        """The value of a fact that needs no checking, or None."""
-        fact = self._trusted.get((kind, address))
-        return fact and fact.value
+    def trusted(self, kind: str, address: int) -> Fact | None:
+        return self._trusted.get((kind, address))
 
     def check(self, keys: Iterable[Key]) -> None:
         """Trusts those of the facts that still hold and drops the others, in one read."""
@@ -83,6 +94,7 @@ class Facts:
                 if fact in failed or not failed.isdisjoint(fact.premises):
                     del known[key], doubted[key]
         trusted.update(doubted)
+        self._young += [key for key, fact in doubted.items() if not fact.is_old]
 
     def evidence_of(self, keys: Iterable[Key]) -> Evidence:
         facts = [self._trusted[key] for key in keys if key in self._trusted]
@@ -99,16 +111,21 @@ class Facts:
         finally:
             witness.seen = outer
 
-    def _learn(self, key: Key, decode: Callable[[int], object]) -> _Fact:
+    def _learn(self, key: Key, decode: Callable[[int], object]) -> Fact:
         outer, self._premises = self._premises, []
         try:
-            fact = _Fact(*self.witnessed(lambda: decode(key[1])), self._premises)
+            value, evidence = self.witnessed(lambda: decode(key[1]))
+            flags = evidence.data[0] if evidence.data else 0  # every decoder starts at its object's flags
+            fact = Fact(value, evidence, flags & self._promoted == self._promoted, self._premises)
         finally:
             self._premises = outer
         if len(self._known) >= _MAX_FACTS:
             self.forget_unused()
+            self._young.append(key)  # whatever was young is no longer listed, so the next doubt must count
             if len(self._known) > _MAX_FACTS // 2:
                 self._known.clear()
         self._known[key] = self._trusted[key] = fact
         self._sound.add(fact)
+        if not fact.is_old:
+            self._young.append(key)
         return fact

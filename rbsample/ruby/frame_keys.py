@@ -50,11 +50,14 @@ class FrameKeys:
         frames, before = masked.tobytes(), self._frames
         self._frames = frames
         self.has_stayed = len(frames) == len(before) and frames.endswith(before[self._moving :])
-        if is_fresh or len(self._escaped) > _MAX_ESCAPED:
+        if len(self._escaped) > _MAX_ESCAPED:
             self._escaped.clear()
         kept = 0 if is_fresh else self._unchanged(frames, before, copy)
         del self.slots[kept:], self._words[kept:]
         return kept, *self._keys(words, kept, copy)
+
+    def forget_environments(self) -> None:
+        self._escaped.clear()
 
     def _unchanged(self, frames: bytes, before: bytes, copy: StackCopy) -> int:
         """Never the innermost of either copy, for which other rules hold."""

@@ -2,6 +2,7 @@
 
 import re
 import struct
+from itertools import pairwise
 from typing import NamedTuple
 
 from rbsample.profile.frames import Frame, Kind
@@ -17,6 +18,7 @@ _LEAVES = tuple(
     for mode in ("", ": marking", ": sweeping", ": compacting")
 )
 
+_COUNTERS = 10  # words before the count of all collections, among which are those of minor and major ones
 _CODE_BYTES = 64
 _MAX_COUNT = 1 << 40
 _X86_FLAGS = re.compile(
@@ -32,7 +34,7 @@ class GcProbe(NamedTuple):
 
     @property
     def spans(self) -> list[Span]:
-        return [(self.flags, WORD), (self.runs, WORD)]
+        return [(self.flags, WORD), (self.runs - _COUNTERS * WORD, (_COUNTERS + 1) * WORD)]
 
 
 def gc_leaf(state: bytes) -> Frame | None:
@@ -49,7 +51,18 @@ def gc_progress(state: bytes) -> int:
     if not state:
         return 0
     step = 0 if state[0] & _MODE_MASK == _MARKING else 1 if state[0] & _DURING_GC else 2
-    return 3 * int.from_bytes(state[WORD:], "little") + step
+    return 3 * int.from_bytes(state[-WORD:], "little") + step
+
+
+def is_settled(progress: int) -> bool:
+    return progress % 3 == 2
+
+
+def major_collections(state: bytes) -> int | None:
+    """Their count follows that of minor ones, and the two are told by adding up to the count of all."""
+    *counters, runs = memoryview(state[WORD:] or bytes(WORD)).cast("Q")
+    found = [major for minor, major in pairwise(counters) if minor and major and minor + major == runs]
+    return found[0] if len(found) == 1 else None
 
 
 def find_gc_probe(binary: Binary, memory: Memory, vm: int) -> GcProbe | None:

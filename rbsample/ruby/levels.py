@@ -6,7 +6,7 @@ from typing import NamedTuple
 from rbsample.profile.frames import Frame, Kind
 from rbsample.profile.stacks import Stacks
 from rbsample.ruby.facts import Facts
-from rbsample.ruby.gc import gc_progress
+from rbsample.ruby.gc import gc_progress, is_settled, major_collections
 from rbsample.ruby.iseqs import Iseq, Iseqs
 from rbsample.ruby.methods import Method, Methods
 from rbsample.target.evidence import Evidence
@@ -19,6 +19,7 @@ HIDDEN_KEY = (0, 0, 0)
 # Roles. A builtin is Ruby code that passes for C and hides the C methods and builtins that it calls.
 RUBY, HANDLER, C_METHOD, BUILTIN, HIDDEN = range(5)
 
+_UNCACHED, _YOUNG, _OLD = range(3)
 _MAX_KEYS = 20_000
 
 
@@ -47,6 +48,9 @@ class Levels:
         self._builtin_role = BUILTIN if constants["INTERNAL_IS_C"] else C_METHOD
         self.stacks = Stacks()
         self.era = 0  # changes whenever what was looked up before may no longer be right
+        self.collections = 0  # changes whenever the GC may have freed anything at all
+        self._settled_majors: int | None = None
+        self._passing: list[Key] = []  # entries that any collection ends
         self._gc_state = b""
         self._gc_progress = -1
         self._entries: dict[Key, Entry] = {HIDDEN_KEY: _HIDDEN_ENTRY}  # of this era
@@ -60,12 +64,22 @@ class Levels:
 
     def note_gc(self, state: bytes) -> None:
         """What was on a stack stays put until the GC moves on. With no `state`, assume that it has."""
-        if state != self._gc_state or not state:
-            self._gc_state = state
-            progress = gc_progress(state)
-            if progress > self._gc_progress or not state:
-                self._gc_progress = progress
-                self._begin_era()
+        if state == self._gc_state and state:
+            return
+        self._gc_state = state
+        progress = gc_progress(state)
+        if progress <= self._gc_progress and state:
+            return
+        self._gc_progress = progress
+        self.collections += 1
+        majors = major_collections(state)
+        if majors is None or majors != self._settled_majors:
+            self._settled_majors = majors if is_settled(progress) else None
+            self._begin_era()
+        else:
+            self.era += self._facts.doubt_young()
+            while self._passing:
+                self._entries.pop(self._passing.pop(), None)
 
     def look_up(self, keys: Sequence[Key]) -> list[Entry]:
         entries = self._entries
@@ -81,11 +95,14 @@ class Levels:
         self._facts.check(_fact_keys(missing))
         for key in missing:
             entry = self._earlier.get(key)
-            if entry is None or not self._is_current(key, entry[2]):
+            lifetime = self._lifetime(key, entry[2]) if entry else _UNCACHED
+            if entry is None or lifetime == _UNCACHED:
                 level = self._level(*key)
                 entry = (level.role, self.stacks.frame_id(level.frame) if level.frame else 0, level)
-                if self._is_current(key, level):
+                if (lifetime := self._lifetime(key, level)) != _UNCACHED:
                     self._earlier[key] = entry
+            if lifetime != _OLD:
+                self._passing.append(key)
             entries[key] = entry
         return [entries[key] for key in keys]
 
@@ -97,13 +114,20 @@ class Levels:
         self.era += 1
         self._facts.doubt()
         self._entries.clear()
+        self._passing.clear()
         self._entries[HIDDEN_KEY] = _HIDDEN_ENTRY
 
-    def _is_current(self, key: Key, level: Level) -> bool:
-        _, iseq, word = key
-        trusted = self._facts.trusted
-        is_same_method = not word or (level.method is not None and trusted("method", word) is level.method)
-        return is_same_method and (not iseq or trusted("iseq", iseq) is level.iseq)
+    def _lifetime(self, key: Key, level: Level) -> int:
+        """That of the trusted facts that `level` was made from."""
+        lifetime = _OLD
+        for kind, address, value in (("iseq", key[1], level.iseq), ("method", key[2], level.method)):
+            if address:
+                fact = self._facts.trusted(kind, address)
+                if fact is None or fact.value is not value:
+                    return _UNCACHED
+                if not fact.is_old:
+                    lifetime = _YOUNG
+        return lifetime
 
     def _level(self, pc: int, iseq_address: int, word: int) -> Level:
         method = self.methods.behind(word) if word else None

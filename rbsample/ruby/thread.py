@@ -63,7 +63,7 @@ class RubyThread:
         self._fields = layout.unpacker("thread", _FIELDS)
         self._fiber_field = layout.offset("context.fiber")
         gc_spans = vm.findings.gc.spans if vm.findings.gc else []
-        self._gc_end = GC_STATE_START + len(gc_spans) * WORD
+        self._gc_end = GC_STATE_START + sum(size for _, size in gc_spans)
         fields_span = (address + self._fields.start, -(-self._fields.size // WORD) * WORD)
         self._extra = [(gvl.owner, WORD), (gvl.is_taken, WORD), *gc_spans, fields_span]
         identity = layout.offset("thread.context" if layout.has("thread.context") else "thread.self")

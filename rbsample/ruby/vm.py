@@ -56,7 +56,7 @@ class Vm:
         self.objects = Objects(memory, layout, codec_of)
         self.ids = Ids(self.objects, findings.id_variable)
         witness = Witness(memory)
-        self.facts = Facts(witness)
+        self.facts = Facts(witness, layout.constants["FL_PROMOTED"])
         self._witnessed = Objects(witness, layout, codec_of)
         shapes = self.word("vm.shapes") if layout.has("vm.shapes") else 0
         self.classes = Classes(self._witnessed, self.ids, self.facts, shapes)

@@ -39,7 +39,7 @@ class Walker:
         self._frame_size = layout.sizes["frame"]
         self.keys: list[Key] = []
         self._setting = (0, 0, False)
-        self._top = self._cut = 0
+        self._top = self._cut = self._collections = 0
 
     def walk(self, copy: StackCopy, below: int) -> int:
         """The stack that is `below` with the copy's frames on top. BadMemory if they make no sense."""
@@ -51,6 +51,9 @@ class Walker:
         setting = (self._levels.era, below, bool(self._cut))
         is_fresh = setting != self._setting
         self._setting = (0, 0, False)  # until the walk has succeeded
+        if self._collections != self._levels.collections:
+            self._collections = self._levels.collections
+            reader.forget_environments()
         kept, keys, flags = reader.read(frames, copy, is_fresh)
         self.has_stayed = reader.has_stayed
         if len(keys) > 1 and not is_fresh:

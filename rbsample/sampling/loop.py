@@ -17,6 +17,7 @@ from rbsample.sampling.tree import ProcessTree
 _BATCH_NS = 500_000_000
 _CHORE_SLACK_NS = 12_000_000  # a chore waits this long for a tick, instead of waking us for itself
 _NEVER = 1 << 62
+_REFUSALS_WORTH_A_NOTE = 20  # a batch, on average
 _DESCRIBE_EVERY = 4  # batches
 
 # Staying on a thread's CPU between ticks saves moving there and back, but the thread then waits for all of
@@ -49,6 +50,7 @@ class Loop:
         self.collector = self.new_collector(Header(self._start_unix_ns, self._clock.period_ns), 0)
         self._batches = self._chores_at_ns = 0
         self._batch_at_ns = _BATCH_NS
+        self._has_noted_refusals = False
         self._should_stop: Callable[[], bool] = lambda: False
         self._work_ns = 0.0  # of a tick, on average, without the copying
         if vm:
@@ -153,7 +155,14 @@ class Loop:
     def _finish_batch(self) -> None:
         self._batches += 1
         self.seat.forgive()
-        if self._batches % _DESCRIBE_EVERY == 1:
+        if self.seat.refusals > _REFUSALS_WORTH_A_NOTE * self._batches and not self._has_noted_refusals:
+            self._has_noted_refusals = True
+            self.collector.note(
+                "Running threads were often read from another CPU, which gives the time of very brief calls "
+                "to their callers. Let rbsample use the same CPUs as the target, or lower the rate."
+            )
+        if self._batches % _REFUSALS_WORTH_A_NOTE = 20  # a batch, on average
+_DESCRIBE_EVERY == 1:
             for member in self.tree.members:
                 member.describe(self.collector)
         self.hand_on()

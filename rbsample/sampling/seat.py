@@ -28,6 +28,7 @@ class Seat:
     def __init__(self) -> None:
         self.cpu = NOWHERE
         self.is_wanted = False  # since the caller last cleared this
+        self.refusals = 0
         self._allowed = os.sched_getaffinity(0)
         self._policy = os.sched_getscheduler(0)
         self._may_go_first = self._policy == os.SCHED_OTHER
@@ -71,6 +72,7 @@ class Seat:
         self._credit_ns = min(self._credit_ns + (now - self._credited_at) * _WAITING_SHARE, _MAX_CREDIT_NS)
         self._credited_at = now
         if cpu not in self._allowed or self._credit_ns < 0:
+            self.refusals += 1
             return False
         self._go_first()
         try:
