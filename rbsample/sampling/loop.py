@@ -161,8 +161,7 @@ class Loop:
                 "Running threads were often read from another CPU, which gives the time of very brief calls "
                 "to their callers. Let rbsample use the same CPUs as the target, or lower the rate."
             )
-        if self._batches % _REFUSALS_WORTH_A_NOTE = 20  # a batch, on average
-_DESCRIBE_EVERY == 1:
+        if self._batches % _DESCRIBE_EVERY == 1:
             for member in self.tree.members:
                 member.describe(self.collector)
         self.hand_on()
