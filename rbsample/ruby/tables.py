@@ -7,7 +7,7 @@ from rbsample.target.memory import WORD, BadMemory
 
 Pairs = list[tuple[int, int]]
 
-_MAX_ENTRIES = 4096
+_MAX_ENTRIES = 16_384  # slots, of which an ID table may use only a quarter
 _DELETED_HASH = (1 << 64) - 1
 _ENTRY_WORDS = 3  # hash, key and value, in st.c
 _LINK_INDEX = 4  # of the list node in an entry of Ruby 2.3
