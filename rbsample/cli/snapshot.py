@@ -26,6 +26,7 @@ def add_parser(subparsers: "argparse._SubParsersAction[argparse.ArgumentParser]"
     source.add_argument("--core", metavar="FILE", help="a core dump of one")
     parser.add_argument("--exe", metavar="FILE", help="with --core: its ruby or libruby, if that has moved")
     parser.add_argument("--json", action="store_true", help="print JSON")
+    parser.add_argument("-c", "--on-cpu", action="store_true", help="only threads that are on a CPU")
     parser.add_argument(
         "--fibers", action="store_true", help="also parked fibers, found by scanning the heap"
     )
@@ -51,6 +52,8 @@ def run(args: argparse.Namespace) -> int:
     native = args.native or args.native_all
     if args.core is not None and native:
         raise UsageError("--native needs a running process.", "For the C stacks of a core dump, use gdb.")
+    if args.core is not None and args.on_cpu:
+        raise UsageError("--on-cpu needs a running process.", "A core dump doesn't say what was on a CPU.")
     if args.core is not None:
         snapshot = snapshot_core(args.core, args.exe, args.force_version, args.tag, args.fibers, warn)
     elif args.exe is not None:
@@ -59,6 +62,8 @@ def run(args: argparse.Namespace) -> int:
         snapshot = snapshot_process(
             args.pid, args.force_version, args.tag, args.fibers, warn, native, args.native_all
         )
+    if args.on_cpu:
+        snapshot.threads = [thread for thread in snapshot.threads if thread.is_on_cpu]
     with replacing("-") as out:
         out.write((snapshot_json if args.json else snapshot_text)(snapshot).encode())
     return 0

@@ -1,9 +1,8 @@
 """A snapshot as text for people, and as JSON for programs."""
 
 import json
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import groupby
 
 from rbsample.profile.frames import Frame
 from rbsample.profile.names import display_name, place
@@ -16,8 +15,9 @@ _STATES = {
     State.GVL_WAIT: "waiting for the GVL",
     State.BLOCKED: "blocked",
 }
-_MAX_NAMED = 8
+_MAX_NAMED = 4
 _MAX_REPEATS = 3
+_LONGEST_CYCLE = 16
 
 
 def snapshot_text(snapshot: Snapshot) -> str:
@@ -65,56 +65,72 @@ def _frame_json(frame: Frame) -> dict[str, object]:
 
 def _lines(snapshot: Snapshot) -> Iterator[str]:
     threads = {thread.number: thread for thread in snapshot.threads}
-    count = f"{len(threads)} thread{'s' * (len(threads) != 1)}"
+    count = _counted(len(threads), "thread")
     yield f"Process {snapshot.pid} ({snapshot.command}): Ruby {snapshot.ruby_version}, {count}"
-    alike: dict[object, list[ThreadSnapshot]] = defaultdict(list)
+    waiters = Counter(thread.mutex_owner for thread in threads.values())
+    alike: dict[tuple[str, tuple[Frame, ...]], list[ThreadSnapshot]] = defaultdict(list)
     for thread in threads.values():
-        alike[_condition(thread, threads), tuple(thread.frames)].append(thread)
-    for group in alike.values():
-        yield ""
-        yield f"{_title(group)}: {_condition(group[0], threads)}"
-        yield from _stack(group[0].frames)
+        alike[_condition(thread, threads, waiters[thread.number]), tuple(thread.frames)].append(thread)
+    for (condition, frames), group in alike.items():
+        yield from ("", f"{_title(group)}: {condition}", *_stack(frames))
     for thread in threads.values():
-        fibers: dict[tuple[Frame, ...], int] = defaultdict(int)
-        for fiber in thread.parked_fibers:
-            fibers[tuple(fiber)] += 1
-        for frames, times in fibers.items():
-            yield ""
-            yield f"{times} parked fiber{'s' * (times != 1)} of thread {_name(thread)}"
-            yield from _stack(frames)
+        for frames, times in Counter(map(tuple, thread.parked_fibers)).most_common():
+            yield from ("", f"{_counted(times, 'parked fiber')} of thread {_name(thread)}", *_stack(frames))
     for cycle in snapshot.deadlocks():
-        yield ""
-        yield "Deadlock:"
+        yield from ("", "Deadlock:")
         for waiter, owner in zip(cycle, [*cycle[1:], cycle[0]], strict=True):
+            places = (place(frame, short=False) for frame in reversed(threads[waiter].frames) if frame.path)
+            at = next((f" at {text}" for text in places if not text.startswith("<internal:")), "")
             holder = _name(threads[owner])
-            yield f"  thread {_name(threads[waiter])} waits for a Mutex held by thread {holder}"
+            yield f"  thread {_name(threads[waiter])} waits{at} for a Mutex held by thread {holder}"
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
 
 
 def _name(thread: ThreadSnapshot) -> str:
-    name = f' "{thread.name}"' if thread.name else ""
-    return f"{thread.number}{name}" + (f" (tid {thread.tid})" if thread.tid else "")
+    return f'{thread.number} "{thread.name}"' if thread.name else str(thread.number)
 
 
 def _title(group: list[ThreadSnapshot]) -> str:
     if len(group) == 1:
-        return f"Thread {_name(group[0])}"
+        return f"Thread {_name(group[0])}" + (f" (tid {group[0].tid})" if group[0].tid else "")
     more = f" and {len(group) - _MAX_NAMED} more" if len(group) > _MAX_NAMED else ""
-    return f"{len(group)} threads, {', '.join(map(_name, group[:_MAX_NAMED]))}{more}"
+    return f"{len(group)} threads ({', '.join(map(_name, group[:_MAX_NAMED]))}{more})"
 
 
-def _condition(thread: ThreadSnapshot, threads: dict[int, ThreadSnapshot]) -> str:
+def _condition(thread: ThreadSnapshot, threads: dict[int, ThreadSnapshot], waiters: int) -> str:
     parts = [_STATES[thread.state]]
     if thread.waits_for_mutex:
-        owner = f" held by thread {_name(threads[thread.mutex_owner])}" if thread.mutex_owner else ""
-        parts.append(f"waiting for a Mutex{owner}")
+        owner = threads.get(thread.mutex_owner or 0)
+        parts.append("waiting for a Mutex" + (f" held by thread {_name(owner)}" if owner else ""))
+    if waiters:  # which also keeps it from being folded in among threads that are in nobody's way
+        parts.append(f"holding up {_counted(waiters, 'thread')}")
     if thread.ractor != 1:
         parts.append(f"in ractor {thread.ractor}")
     return ", ".join([*parts, *(f"{key}={value}" for key, value in thread.labels)])
 
 
 def _stack(frames: Sequence[Frame]) -> Iterator[str]:
-    """Innermost first, as in a backtrace."""
-    for frame, repeats in groupby(reversed(frames)):
-        line = "  " + " - ".join(filter(None, (display_name(frame), place(frame, short=False))))
-        times = len(list(repeats))
-        yield from [line] * times if times <= _MAX_REPEATS else [line, f"  ... {times - 1} more times"]
+    """Innermost first, as in a backtrace, with recursion folded."""
+    lines = [" - ".join(filter(None, (display_name(it), place(it, short=False)))) for it in reversed(frames)]
+    at = 0
+    while at < len(lines):
+        length, times = _repetition(lines, at)
+        yield from (f"  {line}" for line in lines[at : at + length])
+        if times > 1:
+            what = "this frame" if length == 1 else f"these {length} frames"
+            yield f"  ... {what} {times - 1} more times"
+        at += length * times
+
+
+def _repetition(lines: list[str], at: int) -> tuple[int, int]:
+    """The length of the shortest piece from `at` that repeats enough to be folded, and its count."""
+    for length in range(1, _LONGEST_CYCLE + 1):
+        piece, times = lines[at : at + length], 1
+        while lines[at + times * length : at + (times + 1) * length] == piece:
+            times += 1
+        if times > _MAX_REPEATS:
+            return length, times
+    return 1, 1
