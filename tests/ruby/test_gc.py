@@ -1,0 +1,51 @@
+"""Time in the collector."""
+
+import signal
+
+from tests.support.sampling import sample, share, stack_times
+from tests.support.scripts import on_rubies, script, since
+
+ALLOCATOR = """
+$kept = Array.new(100_000) { |n| n.to_s }
+def litter() 500.times { |n| $kept[n * 37 % 100_000] = "x" * 30; [n] } end
+def compute() i = 0; i += 1 while i < 400_000 end
+def cpu() Process.clock_gettime(Process::CLOCK_PROCESS_CPUTIME_ID, :nanosecond) end
+trap("USR1") { $stdout.syswrite "#{GC.total_time} #{cpu}\\n" }
+puts "ready"
+loop { litter; compute; GC.start }
+"""
+
+
+def is_gc(stack):
+    return stack[-1].startswith("(garbage collection")
+
+
+def test_the_leaf_and_its_phases(start, every_ruby):
+    source = """
+    $kept = Array.new(100_000) { |n| n.to_s }
+    def collect() Array.new(100_000) { "x" * 30 }; GC.start end
+    asleep(named("idle") { sleep })
+    puts "ready"
+    loop { collect }
+    """
+    times = stack_times(sample(script(start, every_ruby, source).pid, 0.4), lambda run: True)
+    stacks = [stack for stack in times if is_gc(stack)]
+    assert {"(garbage collection: marking)", "(garbage collection: sweeping)"} <= {s[-1] for s in stacks}
+    assert all(stack[0] == "<main>" for stack in stacks)
+    assert any("Object#collect" in stack for stack in stacks)
+
+
+@on_rubies(*since(3, 1), "debian")
+def test_its_share_is_what_ruby_measures(start, every_ruby):
+    program = script(start, every_ruby, ALLOCATOR)
+
+    def clocks():
+        program.process.send_signal(signal.SIGUSR1)
+        return map(int, program.line().split())
+
+    gc_before, cpu_before = clocks()
+    times = stack_times(sample(program.pid, 1.2))
+    gc_after, cpu_after = clocks()
+    measured = 100 * (gc_after - gc_before) / (cpu_after - cpu_before)
+    assert 10 < measured < 90
+    assert abs(share(times, is_gc) - measured) < 15

@@ -1,0 +1,112 @@
+"""From what is seen at each tick to weighted runs."""
+
+import pytest
+
+from rbsample.profile.frames import UNREADABLE, Frame
+from rbsample.profile.model import LATE, TICKS, UNREADABLE_SAMPLES, Header, Profile
+from rbsample.profile.samples import ACTIVE, BLOCKED, GVL_WAIT, NATIVE, ON_CPU, RUNNING
+from rbsample.sampling import collector as module
+from rbsample.sampling.clock import Tick
+from rbsample.sampling.collector import Collector
+
+
+@pytest.fixture
+def collector():
+    return Collector(Header(period_ns=10))
+
+
+def see(collector, thread, name, status=RUNNING, labels=()):
+    collector.see(thread, collector.stacks.intern([Frame(name)]), status, labels)
+
+
+def tick(collector, start, end, missed=0):
+    collector.tick(Tick(start, start, end, missed))
+
+
+def profile_of(*batches):
+    profile = Profile()
+    for batch in batches:
+        profile.add(batch)
+    return profile
+
+
+def rows(*batches):
+    """The name, start, duration and samples of each run."""
+    profile = profile_of(*batches)
+    return sorted((profile.stacks.frames_of(run.stack)[-1].name, *run[:3]) for run in profile.runs)
+
+
+def test_a_tick_carries_the_time_of_those_missed_before_it(collector):
+    see(collector, 1, "a")
+    see(collector, 2, "idle", BLOCKED)
+    tick(collector, 0, 10)
+    see(collector, 1, "b")
+    tick(collector, 10, 50, missed=3)
+    tick(collector, 50, 60)
+    batch = collector.take_batch()
+    assert rows(batch) == [("a", 0, 10, 1), ("b", 10, 50, 2), ("idle", 0, 60, 3)]
+    assert (batch.counters, batch.end_ns) == ({TICKS: 3, LATE: 3}, 60)
+
+
+def test_a_gap_belongs_to_no_stack(collector):
+    see(collector, 1, "a")
+    tick(collector, 0, 10)
+    tick(collector, 500, 510, missed=49)
+    assert rows(collector.take_batch()) == [("a", 0, 10, 1), ("a", 500, 10, 1)]
+
+
+def test_a_thread_goes_on_across_batches_until_it_is_forgotten(collector):
+    see(collector, 1, "a")
+    tick(collector, 0, 10)
+    first, empty = collector.take_batch(), collector.take_batch()
+    see(collector, 2, "b")
+    tick(collector, 10, 20)
+    collector.forget(1)
+    tick(collector, 20, 30)
+    last = collector.take_batch()
+    assert rows(first, empty, last) == [("a", 0, 10, 1), ("a", 10, 10, 1), ("b", 10, 20, 2)]
+    assert [batch.counters[TICKS] for batch in (first, empty, last)] == [1, 0, 2]
+    assert (last.header, last.frames) == (None, [Frame("b")])
+
+
+def test_times_count_from_the_origin():
+    collector = Collector(Header(period_ns=10), origin_ns=100)
+    see(collector, 1, "a")
+    tick(collector, 80, 110, missed=2)
+    assert rows(collector.take_batch()) == [("a", 0, 10, 1)]
+
+
+def test_the_last_to_run_are_active_only_while_none_runs(collector):
+    def active_after(now, **statuses):
+        for name, status in statuses.items():
+            see(collector, ord(name), name, status)
+        tick(collector, now, now + 10)
+        return {chr(run.thread) for run in collector.take_batch().runs if run.status & ACTIVE}
+
+    collector.see_last_ran(1, ord("a"))
+    collector.see_last_ran(2, ord("x"))
+    assert active_after(0, a=BLOCKED, b=BLOCKED, x=BLOCKED) == {"a", "x"}
+    assert active_after(10, a=GVL_WAIT, b=RUNNING | ON_CPU) == {"b"}
+    assert active_after(20, x=NATIVE | ON_CPU) == {"b", "x"}
+    collector.see_last_ran(1, ord("b"))
+    assert active_after(30, a=BLOCKED, b=BLOCKED, x=BLOCKED) == {"b", "x"}
+    collector.see_last_ran(2, None)
+    assert active_after(40) == {"b"}
+
+
+def test_unreadable_samples_are_counted(collector):
+    collector.see(1, collector.stacks.intern([UNREADABLE]), RUNNING, ())
+    see(collector, 2, "a")
+    tick(collector, 0, 10)
+    tick(collector, 10, 20)
+    assert collector.take_batch().counters[UNREADABLE_SAMPLES] == 2
+
+
+def test_tags_without_end_are_lumped_together(collector, monkeypatch):
+    monkeypatch.setattr(module, "_MAX_LABEL_SETS", 3)
+    for now, value in enumerate("abcda"):
+        see(collector, 1, "work", labels=(("id", value),))
+        tick(collector, now, now + 1)
+    profile = profile_of(collector.take_batch())
+    values = [(profile.labels[run.labels][0][1], run.samples) for run in profile.runs]
+    assert values == [("a", 1), ("b", 1), ("(too many values)", 2), ("a", 1)]

@@ -1,0 +1,151 @@
+"""The shortcuts for threads that wait, and for one that runs steadily, must never show what is past."""
+
+import random
+import signal
+
+import pytest
+
+from rbsample.profile.samples import State
+from tests.support.scripts import ERAS, on_rubies, script
+from tests.support.ticking import ticking
+
+IDLERS = """
+class Left;  def wait(queue) queue.pop end end
+class Right; def wait(queue) queue.pop end end
+def here(queue)  queue.pop end
+def there(queue) queue.pop end
+queues = Array.new(200) { Queue.new }
+threads = queues.each_with_index.map do |queue, n|
+  named(n.to_s) do
+    place = "here"
+    loop do
+      place, Thread.current[:job] = place.split(":") if place.include?(":")
+      place = place =~ /^[LR]/ ? Object.const_get(place).new.wait(queue) : send(place, queue)
+    end
+  end
+end
+asleep(*threads)
+Thread.new { Thread.current.priority = -3; spin } if ENV["BUSY"]
+puts "ready"
+while line = gets
+  n, place = line.split
+  queues[n.to_i] << place
+  Thread.pass until queues[n.to_i].empty? && threads[n.to_i].status == "sleep"
+  puts "done"
+end
+"""
+PLACES = {"here": "Object#here", "there": "Object#there", "Left": "Left#wait", "Right": "Right#wait"}
+
+
+@on_rubies(*ERAS)
+@pytest.mark.parametrize("busy", [{}, {"BUSY": "1"}], ids=["idle", "busy"])
+def test_one_of_200_idle_threads_moves_between_two_ticks(start, every_ruby, busy):
+    program = script(start, every_ruby, IDLERS, env=busy)
+    choose = random.Random(1).choice
+    with ticking(program.pid, ("job",)) as ticker:
+        ticker.ticks(20)
+        for job in range(5 if busy else 30):
+            name, place = choose(["0", "77", "199"]), choose(list(PLACES))
+            program.tell(f"{name} {place}:{job}")
+            program.line()
+            seen = ticker.ticks(3)[0]
+            assert len(seen) == 201 + len(busy)
+            assert PLACES[place] in seen[name].names
+            assert seen[name].tags == {"job": str(job)}
+
+
+# It moves on at a signal, for which it needs no second thread.
+STEADY = """
+$stop = false
+trap("USR1") { $stop = true }
+def go(line) $stop = false; puts line end
+def first()  go "first";  i = 0; i += 1 until $stop end
+def second() go "second"; i = 0; i += 1 until $stop end
+def lines
+  go __LINE__; i = 0; i += 1 until $stop
+  go __LINE__; i = 0; i += 1 until $stop
+end
+def tagged
+  text = String.new("a")
+  [text, text, :symbol].each do |value|
+    text.succ!
+    Thread.current[:job] = value
+    go value; i = 0; i += 1 until $stop
+  end
+end
+def joined
+  [proc {}, proc { asleep($other = named("other") { sleep }) }, proc { $other.kill.join }].each do |step|
+    step.call
+    go Thread.list.size; i = 0; i += 1 until $stop
+  end
+end
+%i[first second].each { |name| send(name) }
+lines
+tagged
+joined
+go "asleep"; sleep
+"""
+
+
+def test_a_steady_thread_changes(start, every_ruby):
+    program = script(start, every_ruby, STEADY)
+
+    def settle():
+        """Every tick after the program has spoken, for long enough to be taken for steady."""
+        return ticker.ticks(35)
+
+    def step():
+        program.process.send_signal(signal.SIGUSR1)
+        return program.line()
+
+    def places(ticks):
+        return {(frame.name, frame.line) for seen in ticks for frame in seen["main"].frames}
+
+    with ticking(program.pid, ("job",)) as ticker:
+        assert all("Object#first" in seen["main"].names for seen in settle())
+        step()
+        assert all("Object#second" in seen["main"].names for seen in settle())
+        for _ in range(2):
+            line = int(step())
+            assert {at for name, at in places(settle()) if name == "Object#lines"} == {line}
+        for _ in range(3):
+            value = step()
+            assert {seen["main"].tags["job"] for seen in settle()} == {value}
+        for _ in range(3):
+            count = int(step())
+            assert {len(seen) for seen in settle()} == {count}
+        step()
+        ticker.until(lambda seen: seen["main"].state is State.BLOCKED)
+        assert ticker.tick()["main"].names[-1] == "Kernel#sleep"
+
+
+RELOADER = """
+$main = self
+def work(n)
+  name = n.to_s
+  eval "class Job; def run#{name}(text) $main.send(:pause, text) end end", binding, "file#{name}.rb"
+  ($job ||= Job.new).send("run#{name}", name)
+  Job.send(:remove_method, "run#{name}")
+end
+(10_000..Float::INFINITY).each do |n|
+  work(n)
+  GC.respond_to?(:compact) && n % 8 == 0 ? GC.compact : GC.start
+end
+"""
+PAUSES = {
+    "waiting": "def pause(text) puts text; gets end",
+    "running": 'trap("USR1") { $stop = true }; def pause(text) $stop = false; puts text; nil until $stop end',
+}
+
+
+@pytest.mark.parametrize("how", PAUSES)
+def test_reloaded_code_at_old_addresses_has_its_own_name(start, every_ruby, how):
+    program = script(start, every_ruby, PAUSES[how] + RELOADER)
+    name = program.said
+    with ticking(program.pid) as ticker:
+        for _ in range(15):
+            for seen in ticker.ticks(4):
+                ours = [(it.name, it.path) for it in seen["main"].frames if it.name.startswith("Job")]
+                assert ours == [(f"Job#run{name}", f"file{name}.rb")]
+            program.tell() if how == "waiting" else program.process.send_signal(signal.SIGUSR1)
+            name = program.line()

@@ -1,0 +1,198 @@
+"""Every thread, with its name, its id and its state."""
+
+import os
+
+import pytest
+
+from rbsample.profile.frames import UNREADABLE
+from rbsample.profile.samples import State
+from tests.support.sampling import sample, share, stack_times
+from tests.support.scripts import ERAS, on_rubies, script, since
+from tests.support.ticking import ticking
+
+FOUR_STATES = """
+require "zlib"
+def scene
+  ids, noise = { "pid" => Process.pid, "main" => tid }, Random.new(1).bytes(8 << 20)
+  jobs = {
+    "sleeper" => proc { sleep }, "popper" => proc { Queue.new.pop },
+    "reader" => proc { pipe = IO.pipe; pipe[0].read },
+    "zipper" => proc { loop { Zlib::Deflate.deflate(noise) } },
+    "one" => proc { sleep; spin }, "two" => proc { sleep; spin },
+  }
+  threads = jobs.map { |name, job| named(name) { ids[name] = tid; job.call } }
+  Thread.pass until ids.size == 8
+  asleep(*threads)
+  threads.last(2).each(&:wakeup)
+  ready ids.inspect.gsub("=>", ":")
+end
+"""
+
+
+@pytest.mark.parametrize(
+    "ending", ["scene", "Thread.new { Process.wait(fork { scene }) }.join"], ids=["direct", "forked"]
+)
+def test_names_ids_and_the_four_states(start, every_ruby, ending):
+    ids = script(start, every_ruby, FOUR_STATES + ending).said
+    blocked = {"main": "IO#read", "sleeper": "Kernel#sleep", "popper": "Queue#pop", "reader": "IO#read"}
+
+    def shows_all(seen):
+        return (
+            {seen["one"].state, seen["two"].state} == {State.RUNNING, State.GVL_WAIT}
+            and seen["zipper"].state is State.NATIVE
+            and all(seen[name].state is State.BLOCKED for name in blocked)
+            and all(seen[name].names[-1].endswith(leaf) for name, leaf in blocked.items())
+        )
+
+    with ticking(ids.pop("pid")) as ticker:
+        seen = ticker.until(shows_all)
+    assert {name: thread.tid for name, thread in seen.items()} == ids
+    assert "Zlib::Deflate.deflate" in seen["zipper"].names
+
+
+def test_a_sleeper_that_is_woken_waits_for_the_gvl(start, every_ruby):
+    program = script(
+        start,
+        every_ruby,
+        """
+        sleeper = named("sleeper") { sleep }
+        asleep(sleeper, *Array.new(100) { Thread.new { sleep } })
+        puts "ready"; gets
+        Thread.current.priority = 3
+        sleeper.wakeup; puts "woken"; spin
+        """,
+    )
+    with ticking(program.pid) as ticker:
+        ticker.until(lambda seen: seen["sleeper"].state is State.BLOCKED)
+        ticker.ticks(5)
+        program.tell()
+        program.line()
+        states = [seen["sleeper"].state for seen in ticker.ticks(60) if "sleeper" in seen]
+    assert states.count(State.GVL_WAIT) >= states.count(State.BLOCKED)
+
+
+@on_rubies(*since(3, 1), "debian")
+def test_the_threads_of_every_ractor(start, every_ruby):
+    program = script(
+        start,
+        every_ruby,
+        """
+        def inner(name)
+          Thread.current.name = name
+          asleep(named(name + " helper") { sleep })
+          spin
+        end
+        puts "ready"; gets
+        Ractor.new { inner("first") }; Ractor.new { inner("second") }
+        gets
+        10.times { r = Ractor.new { 1 }; r.respond_to?(:value) ? r.value : r.take }
+        ready
+        """,
+    )
+    names = {"main", "first", "first helper", "second", "second helper"}
+
+    def shows_all(seen):
+        return seen.keys() == names and all(
+            seen[name].state is State.RUNNING
+            and seen[name].names[-1] == "Object#spin"
+            and seen[f"{name} helper"].names[-1] == "Kernel#sleep"
+            and seen[f"{name} helper"].state is State.BLOCKED
+            for name in ("first", "second")
+        )
+
+    with ticking(program.pid) as ticker:
+        ticker.tick()
+        program.tell()
+        seen = ticker.until(shows_all)
+        assert [seen[name].ractor for name in sorted(names)] == [2, 2, 1, 3, 3]
+        assert len({seen[name].tid for name in ("main", "first", "second")} - {0}) == 3
+        program.tell()
+        ticker.ticks(50)
+        program.line()
+        ticker.until(shows_all)
+
+
+@on_rubies(*since(3, 3))
+def test_m_n_threads(start, every_ruby):
+    program = script(
+        start,
+        every_ruby,
+        """
+        asleep(*Array.new(20) { |n| named("idle #{n}") { n.even? ? sleep : sleep(1000) } })
+        %w[one two].map { |name| named(name) { sleep; spin } }.each { |t| asleep(t) }.each(&:wakeup)
+        ready
+        """,
+        env={**os.environ, "RUBY_MN_THREADS": "1"},
+    )
+    tasks = set(map(int, os.listdir(f"/proc/{program.pid}/task")))
+    assert len(tasks) < 20
+    with ticking(program.pid) as ticker:
+        for runner, waiter in (("one", "two"), ("two", "one")):
+            seen = ticker.until(
+                lambda seen, a=runner, b=waiter: (
+                    (seen[a].state, seen[b].state) == (State.RUNNING, State.GVL_WAIT)
+                    and seen[a].names[-1] == "Object#spin"
+                )
+            )
+            assert seen[runner].tid in set(map(int, os.listdir(f"/proc/{program.pid}/task")))
+    idle = [(it.state, it.names[-1]) for name, it in seen.items() if name.startswith("idle")]
+    assert idle == [(State.BLOCKED, "Kernel#sleep")] * 20
+
+
+def test_threads_come_and_go_and_are_renamed(start, every_ruby):
+    program = script(
+        start,
+        every_ruby,
+        """
+        threads = {}
+        puts "ready"
+        while line = gets
+          verb, name, other = line.split
+          case verb
+          when "add" then eval "def #{name}() sleep end"; asleep(threads[name] = named(name) { send(name) })
+          when "end" then threads.delete(name).kill.join; GC.start
+          when "rename" then threads[name].name = other
+          end
+          puts "done"
+        end
+        """,
+    )
+
+    def order(*lines):
+        for line in lines:
+            program.tell(line)
+            program.line()
+
+    with ticking(program.pid) as ticker:
+        order("add a", "add b", "add c")
+        assert ticker.tick().keys() == {"main", "a", "b", "c"}
+        order("end b")  # which leaves the head of the VM's list as it was
+        assert ticker.tick().keys() == {"main", "a", "c"}
+        keys, old = set(), "c"
+        for new in "defgh":  # each may get the memory of the one before
+            order(f"end {old}", f"add {new}")
+            seen, old = ticker.tick(), new
+            assert seen.keys() == {"main", "a", new}
+            assert f"Object#{new}" in seen[new].names
+            keys.add(seen[new].key)
+        assert len(keys) == 5
+        order("rename a z")
+        assert ticker.until(lambda now: "z" in now)["z"].key == seen["a"].key
+
+
+@on_rubies(*ERAS)
+def test_short_lived_threads_are_read(start, every_ruby):
+    program = script(
+        start,
+        every_ruby,
+        """
+        def brief() i = 0; i += 1 while i < 30_000 end
+        puts "ready"
+        loop { Array.new(4) { Thread.new { brief } }.each(&:join) }
+        """,
+    )
+    profile = sample(program.pid, 0.6)
+    times = stack_times(profile, lambda run: True)
+    assert share(times, lambda stack: UNREADABLE.name in stack) < 2
+    assert len(profile.threads) > 10
+    assert share(times, lambda stack: "Object#brief" in stack) > 2

@@ -1,0 +1,196 @@
+"""No torn and no biased stacks. The margins are loose; ci/bench measures against the real targets."""
+
+import os
+import re
+
+import pytest
+
+from rbsample.profile.frames import UNREADABLE, Kind
+from tests.support.sampling import is_torn, sample, share, stack_times
+from tests.support.scripts import ERAS, on_rubies, script, since
+from tests.support.tools import WORKLOADS, tool
+
+JITS = [("3.3.6", "--yjit"), ("4.0.6", "--yjit")]
+
+
+def workload(start, ruby, name, *flags, **options):
+    return script(start, ruby, f'puts "ready"; load "{WORKLOADS / name}"', *filter(None, flags), **options)
+
+
+def is_unreadable(stack):
+    return UNREADABLE.name in stack
+
+
+def within(times, method):
+    """Without the samples from before the workload had been loaded."""
+    return type(times)({s: time for s, time in times.items() if method in s or is_unreadable(s)})
+
+
+@pytest.mark.parametrize(
+    ("every_ruby", "jit"), [("2.3.3", ""), ("3.1.2", ""), ("4.0.6", ""), *JITS], indirect=["every_ruby"]
+)
+def test_stacks_are_not_torn(start, every_ruby, jit):
+    times = within(stack_times(sample(workload(start, every_ruby, "tear.rb", jit).pid, 1)), "Object#run")
+    assert share(times, is_torn) < 2
+    assert share(times, is_unreadable) < 10
+    assert share(times, lambda stack: stack[-1] == "Object#run") < (80 if jit else 40)
+
+
+@pytest.fixture
+def other_cpu():
+    """A prefix for a command that is to run on a CPU which this process may not use."""
+    allowed = os.sched_getaffinity(0)
+    if len(allowed) < 2:
+        pytest.skip("there is only one CPU")
+    os.sched_setaffinity(0, allowed - {max(allowed)})
+    yield [tool("taskset"), "-c", max(allowed)]
+    os.sched_setaffinity(0, allowed)
+
+
+@pytest.mark.parametrize(
+    ("every_ruby", "jit"), [*((name, "") for name in since(2, 3)), *JITS], indirect=["every_ruby"]
+)
+def test_stacks_are_not_torn_from_another_cpu(start, every_ruby, jit, other_cpu):
+    program = workload(start, every_ruby, "tear.rb", jit, prefix=other_cpu)
+    times = within(stack_times(sample(program.pid, 0.6)), "Object#run")
+    assert share(times, is_torn) < 3.5
+    assert share(times, is_unreadable) < 20
+
+
+CALLS_BY_THE_VM = """
+class Base; def up() yield end; def coerce(n) spin_for; [n, 1] end; def to_s() spin_for; "" end end
+class Sub < Base
+  def up() super end
+  def method_missing(*) spin_for end
+  def ==(other) spin_for end
+  def [](key) spin_for end
+  def +(other) spin_for end
+  def initialize() spin_for end
+  def to_proc() spin_for; proc {} end
+  def keywords(a: 1) spin_for end
+  def ===(other) spin_for end
+  def hash() spin_for; 1 end
+  def to_a() spin_for; [] end
+  define_method(:defined) { spin_for }
+  alias other_name keywords
+end
+def spin_for() i = 0; i += 1 while i < 300 end
+puts "ready"
+while true
+  it = Sub.new
+  it.up { spin_for }; it.absent; it != 1; it[1]; it + 1; 1 + it; "#{it}"; it.up(&it); it.keywords(a: 2)
+  it.defined; it.other_name; it.send(:keywords); it.method(:keywords).call; [it].each(&:keywords); [*it]
+  case 1 when it then end
+  { it => 1 }
+end
+"""
+
+
+@on_rubies(*ERAS)
+def test_unusual_calls_are_read_from_another_cpu(start, every_ruby, other_cpu):
+    times = stack_times(sample(script(start, every_ruby, CALLS_BY_THE_VM, prefix=other_cpu).pid, 0.8))
+    callers = {stack[-2] for stack in times if stack[-1] == "Object#spin_for"}
+    assert share(times, is_unreadable) < 5
+    assert len(callers) >= 11
+
+
+SWITCHING = """
+def burn() i = 0; i += 1 while i < 100 end
+def make_a() loop { burn; Fiber.yield } end
+def make_b() burn end
+def take_a(fiber) fiber.resume end
+def take_b() Fiber.new { make_b }.resume end
+a = Fiber.new { make_a }
+puts "ready"
+loop { 20.times { take_a(a) }; take_b }
+"""
+
+
+def has_wrong_resumer(stack):
+    return any(f"Object#make_{x}" in stack and f"Object#take_{x}" not in stack for x in "ab")
+
+
+@on_rubies(*ERAS)
+def test_fibers_that_switch_rapidly_keep_their_resumers(start, every_ruby):
+    times = stack_times(sample(script(start, every_ruby, SWITCHING).pid, 0.8))
+    assert share(times, lambda stack: "Object#make_a" in stack) > 10
+    assert share(times, has_wrong_resumer) < 4
+    assert share(times, is_unreadable) < 5
+
+
+@on_rubies("2.4.5", "3.4.8")
+def test_fibers_mostly_keep_their_resumers_from_another_cpu(start, every_ruby, other_cpu):
+    times = stack_times(sample(script(start, every_ruby, SWITCHING, prefix=other_cpu).pid, 0.8))
+    assert share(times, lambda stack: has_wrong_resumer(stack) or is_unreadable(stack)) < 20
+
+
+def test_no_lock_step_at_100_hz(start, ruby):
+    times = stack_times(sample(workload(start, ruby, "shares.rb").pid, 3, rate=100))
+    assert 30 < share(times, lambda stack: "Object#calm" in stack) < 70
+    assert 30 < share(times, lambda stack: "Object#frantic" in stack) < 70
+
+
+RELOADING = """
+puts "ready"
+(10_000..99_999).cycle do |n|
+  eval <<-CODE, binding, "file#{n}.rb"
+    class Job#{n}
+      def outer#{n}() 2.times { inner#{n} } end
+      def inner#{n}() i = 0; i += 1 while i < 20_000 end
+    end
+  CODE
+  Thread.current[:n] = n
+  Object.const_get("Job#{n}").new.send("outer#{n}")
+  Object.send(:remove_const, "Job#{n}")
+  GC.respond_to?(:compact) && n % 20 == 0 ? GC.compact : GC.start(full_mark: n % 4 == 0)
+end
+"""
+
+
+@pytest.mark.parametrize(
+    ("every_ruby", "jit"), [(name, "") for name in ERAS] + JITS[1:], indirect=["every_ruby"]
+)
+def test_no_stale_names_while_code_is_reloaded(start, every_ruby, jit):
+    profile = sample(script(start, every_ruby, RELOADING, *filter(None, [jit])).pid, 1, tags=("n",))
+    checked = stale = 0
+    for run in profile.runs:
+        frames = profile.stacks.frames_of(run.stack)
+        if any("inner" in frame.name for frame in frames):
+            numbers = {n for frame in frames for n in re.findall(r"\d{5}", frame.name + frame.path)}
+            assert len(numbers) == 1, frames
+            # The tag is read a moment after the stack, and so may be ahead of it.
+            stale += numbers != {value for _, value in profile.labels[run.labels]}
+            checked += 1
+    assert checked > 10
+    assert stale <= 2 + checked // 20
+
+
+HOT = """
+class Cart
+  def initialize(n) @items = Array.new(n) { |i| i } end
+  def total() @items.each_with_index.map { |item, i| price(item) + tax(i) }.inject(0) { |a, b| a + b } end
+  def price(item) item.to_s.size * fib(5) end
+  def tax(i) i.even? ? zero : [i, 3].min end
+  def zero() 0 end
+  def fib(n) n < 2 ? n : fib(n - 1) + fib(n - 2) end
+end
+def shop() 3.times { Cart.new(20).total } end
+200.times { shop }
+puts "ready"
+loop { shop }
+"""
+
+
+@pytest.mark.parametrize(
+    ("every_ruby", "jit"),
+    [*((name, "--yjit") for name in ("3.1.2", "3.3.6", "3.4.8", "4.0.6")), ("4.0.6", "--zjit")],
+    indirect=["every_ruby"],
+)
+def test_under_a_jit_no_ruby_method_passes_for_c(start, every_ruby, jit):
+    profile = sample(script(start, every_ruby, HOT, jit).pid, 1)
+    ours = [frame for frame in profile.stacks.frames if "Cart" in frame.name or "shop" in frame.name]
+    assert {frame.kind for frame in ours} == {Kind.RUBY}
+    times = stack_times(profile)
+    assert share(times, lambda stack: "Cart#fib" in stack) > 5
+    assert share(times, lambda stack: "Cart#fib" in stack and "Cart#price" not in stack) < 2
+    assert share(times, is_unreadable) < 5
