@@ -4,6 +4,7 @@ import os
 import signal
 import statistics
 import time
+from pathlib import Path
 
 from ci.benchmarks.harness import figure, measure, running, scratch
 from ci.benchmarks.programs import collapsed_counts, debian_program, record_command
@@ -16,16 +17,17 @@ from tests.support.situations import as_user
 from tests.support.tools import WORKLOADS
 
 SHORT, LONG = 2, 10
+TURN, TURNS = 0.1, 120
 MARKERS = {frame.name for frame in (CUT, GAP, NOT_CAPTURED, UNREADABLE)}
 
-# For each line that it reads, it works for a second and says how much it got done.
-COUNTING = """
+# For each line that it reads, it works for a turn and says how much it got done.
+COUNTING = f"""
 def fib(n) n < 2 ? n : fib(n - 1) + fib(n - 2) end
 def now() Process.clock_gettime(Process::CLOCK_MONOTONIC) end
 $stdout.sync = true
 while $stdin.gets
-  stop, count = now + 1, 0
-  Ext.outer { fib(12); Ext.inner(20_000); count += 1 } while now < stop
+  stop, count = now + {TURN}, 0
+  Ext.outer {{ fib(12); Ext.inner(20_000); count += 1 }} while now < stop
   puts count
 end
 """
@@ -67,23 +69,30 @@ def first_sample(pid):
 
 
 def slowdown(command):
-    """The median over pairs of seconds, with the profiler stopped for one of each."""
+    """Many short turns with the profiler running and stopped, since a shared machine's speed drifts."""
     with running(*command, "-e", COUNTING) as program, scratch() as folder:
 
         def work():
+            """How much it got done, and the percentage of the time for which it waited for its CPU."""
+            statistics_file = Path(f"/proc/{program.pid}/schedstat")
+            before = int(statistics_file.read_text().split()[1])
             program.tell()
-            return int(program.line())
+            count = int(program.line())
+            return count, (int(statistics_file.read_text().split()[1]) - before) / (TURN * 1e7)
 
         work()
+        turns = []
         with running(*record_command("rbsample", program.pid, folder, "--native")) as profiler:
-            work(), work()
-            losses = []
-            for _ in range(9):
-                profiled = work()
+            for _ in range(round(2 / TURN)):
+                work()
+            for _ in range(TURNS):
+                profiled, waited = work()
                 profiler.process.send_signal(signal.SIGSTOP)
-                losses.append(100 - 100 * profiled / work())
+                turns.append((100 - 100 * profiled / work()[0], waited))
                 profiler.process.send_signal(signal.SIGCONT)
-    return statistics.median(losses)
+    lost, waited = map(statistics.median, zip(*turns, strict=True))
+    figure("throughput that the target loses", lost, "%", at_most=5)
+    figure("  of which waiting while it is copied", waited, "%")
 
 
 def whole_stacks(commands):
@@ -121,7 +130,7 @@ def run():
             program.line()
             cost("extension", program.pid)
             figure("first sample", first_sample(program.pid), "s", at_most=1)
-        figure("throughput that the target loses", slowdown(commands[LATEST]), "%", at_most=5)
+        slowdown(commands[LATEST])
         with debian_program("lint") as program:
             figure("rubocop: verified whole", percent(cost("rubocop", program.pid), MARKERS.isdisjoint), "%")
         if os.geteuid() == 0:
