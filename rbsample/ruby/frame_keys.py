@@ -1,7 +1,7 @@
 """Reduces raw control frames to keys: a pc, an iseq, and the word that names the method."""
 
 from array import array
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from operator import eq
 
 from rbsample.ruby.levels import HIDDEN_KEY, Key
@@ -10,6 +10,7 @@ from rbsample.ruby.stack_copy import StackCopy
 from rbsample.target.memory import WORD, BadMemory, Memory, pack_spans
 from rubystructs.layout import Layout
 
+_FLEETING_FRAMES = 6
 _MAX_SCOPES = 200
 _MAX_ESCAPED = 4096
 _ENV_WORDS = 3  # an environment ends in its method, the environment around it, and its flags
@@ -41,8 +42,14 @@ class FrameKeys:
         self._words: list[int] = []
         self._escaped: dict[int, Sequence[int]] = {}
 
-    def read(self, frames: bytes, copy: StackCopy, is_fresh: bool) -> tuple[int, list[Key], list[int]]:
-        """How many outer frames are as they were at the last call, and the keys and flags of the others."""
+    def read(
+        self, frames: bytes, copy: StackCopy, is_fresh: bool, sole_methods: Mapping[int, int]
+    ) -> tuple[int, list[Key], list[int]]:
+        """How many outer frames are as they were at the last call, and the keys and flags of the others.
+
+        From another CPU the value stack is read after the innermost frames have returned and it has been
+        overwritten. `sole_methods` then gives their method entries by iseq.
+        """
         words = array("Q", frames)
         masked, zeros = words[:], _ZERO * (len(frames) // self._size)
         for at in self._ignored:  # such as self, which differs from call to call
@@ -54,7 +61,7 @@ class FrameKeys:
             self._escaped.clear()
         kept = 0 if is_fresh else self._unchanged(frames, before, copy)
         del self.slots[kept:], self._words[kept:]
-        return kept, *self._keys(words, kept, copy)
+        return kept, *self._keys(words, kept, copy, sole_methods)
 
     def forget_environments(self) -> None:
         self._escaped.clear()
@@ -76,12 +83,14 @@ class FrameKeys:
             return 0
         return low if words == self._words[:low] else list(map(eq, words, self._words)).index(False)
 
-    def _keys(self, words: "array[int]", depth: int, copy: StackCopy) -> tuple[list[Key], list[int]]:
+    def _keys(
+        self, words: "array[int]", depth: int, copy: StackCopy, sole_methods: Mapping[int, int]
+    ) -> tuple[list[Key], list[int]]:
         mask, c_magic, ifunc_magic, method_magic = self._magics
         pc_index, iseq_index, ep_index = self._indexes
         local, flags_index, method_slot = self._local, self._flags_index, self._method_slot
         values, base, slots, slot_words = copy.values, copy.base, self.slots, self._words
-        limit = len(values)
+        limit, fleeting = len(values), _FLEETING_FRAMES * self._stride
         places = range(len(words) - (depth + 1) * self._stride, -1, -self._stride)
         keys, all_flags = [], []
         for at in places:
@@ -100,6 +109,11 @@ class FrameKeys:
                 slots.append(0)
                 slot_words.append(values[0])
             flags = words[at + flags_index] if flags_index else env[slot]
+            if sole_methods and at < fleeting and (sole := sole_methods.get(iseq)) and sole != word:
+                keys.append((pc, iseq, sole))
+                all_flags.append(method_magic)
+                depth += 1
+                continue
             magic = flags & mask
             if not flags & 1 or (magic == c_magic and (iseq or not word)):
                 raise BadMemory("a frame without its environment")

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from rbsample.profile.frames import Frame, Kind
 from rbsample.profile.stacks import Stacks
+from rbsample.profile.text import harmless
 from rbsample.ruby.facts import Facts
 from rbsample.ruby.gc import gc_progress, is_settled, major_collections
 from rbsample.ruby.iseqs import Iseq, Iseqs
@@ -49,6 +50,7 @@ class Levels:
         self.stacks = Stacks()
         self.era = 0  # changes whenever what was looked up before may no longer be right
         self.collections = 0  # changes whenever the GC may have freed anything at all
+        self.sole_methods: dict[int, int] = {}  # by iseq: the only method entry that it has been seen with
         self._settled_majors: int | None = None
         self._passing: list[Key] = []  # entries that any collection ends
         self._gc_state = b""
@@ -79,7 +81,8 @@ class Levels:
         else:
             self.era += self._facts.doubt_young()
             while self._passing:
-                self._entries.pop(self._passing.pop(), None)
+                self._entries.pop(key := self._passing.pop(), None)
+                self.sole_methods.pop(key[1], None)
 
     def look_up(self, keys: Sequence[Key]) -> list[Entry]:
         entries = self._entries
@@ -103,6 +106,9 @@ class Levels:
                     self._earlier[key] = entry
             if lifetime != _OLD:
                 self._passing.append(key)
+            if lifetime != _UNCACHED and entry[2].iseq and entry[2].iseq.is_method:
+                _, iseq, word = key
+                self.sole_methods[iseq] = word if self.sole_methods.get(iseq, word) == word else 0
             entries[key] = entry
         return [entries[key] for key in keys]
 
@@ -115,6 +121,7 @@ class Levels:
         self._facts.doubt()
         self._entries.clear()
         self._passing.clear()
+        self.sole_methods.clear()
         self._entries[HIDDEN_KEY] = _HIDDEN_ENTRY
 
     def _lifetime(self, key: Key, level: Level) -> int:
@@ -134,9 +141,10 @@ class Levels:
         if not iseq_address:
             if method is None or not method.c_name:
                 raise BadMemory("a C frame without a C method")
-            return Level(C_METHOD, Frame(method.prefix + method.c_name, kind=Kind.C_METHOD), method=method)
+            name = harmless(method.prefix + method.c_name)
+            return Level(C_METHOD, Frame(name, kind=Kind.C_METHOD), method=method)
         iseq = self._iseqs.get(iseq_address)
-        if iseq.is_method and method and method.iseq not in (0, iseq_address):
+        if iseq.is_method and (method is None or method.iseq not in (0, iseq_address)):
             raise BadMemory("a frame with another method's entry")
         return self._ruby_level(pc, iseq, method)
 

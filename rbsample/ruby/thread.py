@@ -16,6 +16,8 @@ GC_STATE_START = 2 * WORD  # in the extra bytes of a copy, after the words of th
 _MAX_RESUMERS = 256
 _MAX_REMEMBERED_FIBERS = 64
 _ATTEMPTS = 4
+_CHAIN_ATTEMPTS = 8
+_DOUBTS = 3  # copies that must find no resumer for a fiber that had one, before that is believed
 _FIELDS = "self context serial pthread native status blocking_region awaited_mutex root_fiber name"
 
 
@@ -68,6 +70,12 @@ class RubyThread:
         self._extra = [(gvl.owner, WORD), (gvl.is_taken, WORD), *gc_spans, fields_span]
         identity = layout.offset("thread.context" if layout.has("thread.context") else "thread.self")
         self.context_index = (self._gc_end + identity - self._fields.start) // WORD  # in a copy's words
+        running = self.context_index * WORD
+        if not layout.has("thread.context"):  # the thread is the context, and names its fiber
+            running = sum(size for _, size in self._extra)
+            self._extra.append((address + self._fiber_field, WORD))
+        self._running_word = slice(running, running + WORD)
+        self._doubts: dict[int, int] = {}
         self._as_owner = address.to_bytes(WORD, "little")
         self._fibers: dict[int, Fiber] = {}
         self.running: Fiber | None = None
@@ -95,28 +103,27 @@ class RubyThread:
         else:
             raise BadMemory("a thread without a stack that holds still")
         self.running = fiber
-        fibers = [(fiber, copy)]
-        if fields.root_fiber:
-            self._add_resumers(fibers, fields.root_fiber)
+        fibers = self._with_resumers(fiber, copy, fields.root_fiber) if fields.root_fiber else [(fiber, copy)]
         holds_gvl = extra.startswith(self._as_owner) and any(extra[WORD:GC_STATE_START])
         labels = self._read_labels(self._tags, fibers) if self._tags else ()
         return ThreadCopy(fields, holds_gvl, extra[GC_STATE_START : self._gc_end], fibers, labels)
 
-    def walk(self, copy: ThreadCopy) -> int:
+    def walk(self, copy: ThreadCopy, is_exact: bool = True) -> int:
         """The copy's stack, interned. BadMemory if it makes no sense."""
         self._vm.levels.note_gc(copy.gc_state)
         stack = EMPTY_STACK
         for fiber, stack_copy in reversed(copy.fibers):
-            stack = fiber.walker.walk(stack_copy, stack)
+            stack = fiber.walker.walk(stack_copy, stack, is_exact)
         return stack
 
     def evidence(self, copy: ThreadCopy) -> Evidence:
         """While this holds, the thread is where it was."""
-        fiber, stack = copy.fibers[0]
-        spans = SPAN.pack(fiber.copier.context, len(stack.context)) + SPAN.pack(stack.top, len(stack.frames))
-        return Evidence(
-            spans + self.labels_evidence.spans, stack.context + stack.frames + self.labels_evidence.data
-        )
+        spans, data = self.labels_evidence
+        for fiber, stack in copy.fibers:
+            spans += SPAN.pack(fiber.copier.context, len(stack.context))
+            spans += SPAN.pack(stack.top, len(stack.frames))
+            data += stack.context + stack.frames
+        return Evidence(spans, data)
 
     def name(self, copy: ThreadCopy) -> str:
         objects = self._vm.objects
@@ -138,16 +145,34 @@ class RubyThread:
             fiber = self._fibers[context] = Fiber(copier, Walker(vm.memory, vm.layout, vm.levels))
         return fiber
 
-    def _add_resumers(self, chain: list[tuple[Fiber, StackCopy]], root: int) -> None:
-        fiber, copy = chain[0]
+    def _with_resumers(self, fiber: Fiber, copy: StackCopy, root: int) -> list[tuple[Fiber, StackCopy]]:
+        """Each takes another read, which counts only if the same fiber is running at that instant too."""
         address = int.from_bytes(copy.context[self._fiber_field : self._fiber_field + WORD], "little")
+        if address in (0, root):
+            return [(fiber, copy)]
+        if len(self._doubts) > _MAX_REMEMBERED_FIBERS:
+            self._doubts.clear()
+        running = copy.extra[self._running_word]
+        for _ in range(_CHAIN_ATTEMPTS):
+            resumers = self._copy_resumers(address, fiber.copier.context, root)
+            if resumers and all(each.extra[self._running_word] == running for _, each in resumers):
+                self._doubts[address] = _DOUBTS
+                return [(fiber, copy), *resumers]
+            if not (resumers or self._doubts.get(address)):
+                return [(fiber, copy)]  # it was transferred to
+        self._doubts[address] = _DOUBTS if resumers else self._doubts.get(address, 1) - 1
+        raise BadMemory("fibers that switch faster than they are read")
+
+    def _copy_resumers(self, address: int, context: int, root: int) -> list[tuple[Fiber, StackCopy]]:
+        resumers: list[tuple[Fiber, StackCopy]] = []
         seen = {0, root}
-        while address not in seen and len(chain) <= _MAX_RESUMERS:
+        while address not in seen and len(resumers) < _MAX_RESUMERS:
             seen.add(address)
-            address = self._vm.fibers.resumer(address, fiber.copier.context)
+            address = self._vm.fibers.resumer(address, context)
             if address and (address == root or address not in seen):
-                fiber = self._fiber_at(self._vm.fibers.context_of(address))
-                chain.append((fiber, fiber.copier.copy()))
+                fiber = self._fiber_at(context := self._vm.fibers.context_of(address))
+                resumers.append((fiber, fiber.copier.copy()))
+        return resumers
 
     def _read_labels(self, tags: Tags, fibers: list[tuple[Fiber, StackCopy]]) -> Labels:
         stores = [tags.stores_in(copy.context) for _, copy in fibers]

@@ -1,5 +1,6 @@
 """The one stack walker: from a copy of a fiber's stack to the frames of Ruby's own backtrace."""
 
+from collections.abc import Mapping
 from operator import eq
 from typing import NamedTuple
 
@@ -41,8 +42,18 @@ class Walker:
         self._setting = (0, 0, False)
         self._top = self._cut = self._collections = 0
 
-    def walk(self, copy: StackCopy, below: int) -> int:
+    def walk(self, copy: StackCopy, below: int, is_exact: bool = True) -> int:
         """The stack that is `below` with the copy's frames on top. BadMemory if they make no sense."""
+        try:
+            return self._walk(copy, below, {})
+        except BadMemory:
+            if is_exact:
+                raise
+        stack = self._walk(copy, below, self._levels.sole_methods)
+        self.has_stayed = False
+        return stack
+
+    def _walk(self, copy: StackCopy, below: int, sole_methods: Mapping[int, int]) -> int:
         frames, size, reader = copy.frames, self._frame_size, self._reader
         self._top = copy.top
         self._cut = max(len(frames) // size - MAX_DEPTH, 0)
@@ -54,7 +65,7 @@ class Walker:
         if self._collections != self._levels.collections:
             self._collections = self._levels.collections
             reader.forget_environments()
-        kept, keys, flags = reader.read(frames, copy, is_fresh)
+        kept, keys, flags = reader.read(frames, copy, is_fresh, sole_methods)
         self.has_stayed = reader.has_stayed
         if len(keys) > 1 and not is_fresh:
             # Closures move to another address at each call, yet are the same frames.

@@ -16,6 +16,7 @@ from rbsample.sampling.tree import ProcessTree
 
 _BATCH_NS = 500_000_000
 _CHORE_SLACK_NS = 12_000_000  # a chore waits this long for a tick, instead of waking us for itself
+_BREATHER_NS = 300_000
 _NEVER = 1 << 62
 _REFUSALS_WORTH_A_NOTE = 20  # a batch, on average
 _DESCRIBE_EVERY = 4  # batches
@@ -101,7 +102,10 @@ class Loop:
                 if (missed := (end_ns - covered_ns) // period_ns) > 0:
                     self.collector.count(LATE, missed)
                 return self._wait(now_ns, end_ns) or Ending.DURATION
-            if ending := self._wait(now_ns, tick.due_ns):
+            due_ns = tick.due_ns
+            if self.seat.cpu != NOWHERE:  # the thread must get to run, or the scheduler makes us wait for it
+                due_ns = max(due_ns, now_ns + min(_BREATHER_NS, period_ns // 3))
+            if ending := self._wait(now_ns, due_ns):
                 return ending
             if tick.end_ns - period_ns >= rotate_at_ns:
                 rotate_at_ns = ((tick.end_ns - period_ns) // rotate_ns + 1) * rotate_ns

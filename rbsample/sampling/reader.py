@@ -108,7 +108,11 @@ class ProcessReader:
         cpu = sighting.cpu = self._running_on(sighting.tid) if may_run else NOT_RUNNING
         sighting.status = self._status_of(sighting, copy)
         seat = self._seat
-        is_moving = copy.holds_gvl and (cpu != NOT_RUNNING or (self._tasks is not None and not sighting.tid))
+        is_moving = (
+            copy.holds_gvl
+            and not gc_leaf(copy.gc_state)
+            and (cpu != NOT_RUNNING or (self._tasks is not None and not sighting.tid))
+        )
         sighting.is_exact = not is_moving or (seat is not None and seat.cpu == cpu != NOT_RUNNING)
         if (
             is_moving
@@ -272,12 +276,12 @@ class ProcessReader:
                 continue
             walker = copy.fibers[0][0].walker
             try:
-                stack = sighting.thread.walk(copy)
+                stack = sighting.thread.walk(copy, sighting.is_exact)
                 is_true = sighting.is_exact or self.vm.call_sites.agree(walker.steps)
             except BadMemory:
                 doubted.clear()
                 continue
-            if not attempt and walker.has_stayed:
+            if not attempt and all(fiber.walker.has_stayed for fiber, _ in copy.fibers):
                 sighting.note_stays(1)
             elif not attempt:
                 sighting.note_move()
