@@ -2,20 +2,17 @@
 
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
-from typing import NamedTuple
 
 from rbsample.profile.frames import NO_FRAMES, UNREADABLE, Frame
 from rbsample.profile.samples import BLOCKED, GVL_WAIT, NATIVE, ON_CPU, RUNNING
 from rbsample.ruby.gc import gc_leaf
-from rbsample.ruby.steady import SteadyStack
 from rbsample.ruby.thread import RubyThread, ThreadCopy
 from rbsample.ruby.thread_list import ThreadList
 from rbsample.ruby.vm import Vm
 from rbsample.sampling.roster import Roster
 from rbsample.sampling.seat import Seat
 from rbsample.sampling.sighting import Sighting, next_key
-from rbsample.target.evidence import Evidence
+from rbsample.sampling.streak import Streak, begin_streak
 from rbsample.target.memory import BadMemory, TargetGone
 from rbsample.target.process import LiveProcess
 from rbsample.target.tasks import NOT_RUNNING, Tasks
@@ -23,18 +20,7 @@ from rbsample.target.tasks import NOT_RUNNING, Tasks
 _ATTEMPTS = 12
 _REPEATS = 4
 _STEP_ASIDE_SECONDS = 20e-6
-_MAX_MISSES = 3
 _NAME_TICKS = 100  # a name can change in place, so it is read again this often
-
-
-class _Steady(NamedTuple):
-    """The one thread that runs, and the stack that it is nearly always found with."""
-
-    sighting: Sighting
-    copy: ThreadCopy
-    stack: int
-    pulse: Evidence
-    bytes: SteadyStack
 
 
 class ProcessReader:
@@ -56,8 +42,7 @@ class ProcessReader:
         self._queued: set[int] = set()
         self.roster = Roster(vm.memory, tasks)
         self._status = vm.layout.fields["thread.status"]
-        self._steady: _Steady | None = None
-        self._stays = self._misses = 0  # ticks in a row at which the steady stack was found, or was not
+        self._streak: Streak | None = None
 
     def look(self) -> list[Sighting]:
         """Copies each thread that may have changed. Raises VmGone or TargetGone."""
@@ -65,19 +50,13 @@ class ProcessReader:
         roster = self.roster
         if roster.parked:
             roster.wake_changed()
-        steady = self._steady
-        if steady and self._is_steady(steady):
-            runner = steady.sighting
-            if runner.copy is steady.copy and len(roster.due) == 1:
-                return []
-            due = [sighting for sighting in roster.due if sighting is not runner]
-            for sighting in due:
-                self.sight(sighting)
-            if runner.copy is not steady.copy:  # it is back from an excursion
-                runner.copy, runner.stack, runner.labels = steady.copy, steady.stack, steady.copy.labels
-                runner.status = RUNNING | ON_CPU
-                due.append(runner)
-            return due
+        if streak := self._streak:
+            if not self.threads.is_stale and streak.holds():
+                return (
+                    [] if streak.runner.copy is streak.copy and len(roster.due) == 1 else self._beside(streak)
+                )
+            if streak.is_over(self.threads):
+                self._streak = None
         if not self._is_alive():  # its pid may be another's by now
             raise TargetGone
         if self.threads.poll():
@@ -88,7 +67,7 @@ class ProcessReader:
         return due
 
     def wake_all(self) -> None:
-        self._steady = None
+        self._streak = None
         for sighting in list(self.roster.parked):
             self.roster.wake(sighting)
 
@@ -130,7 +109,7 @@ class ProcessReader:
 
     def interpret(self, sighting: Sighting) -> bool:
         """Sets the sighting's stack, name and labels. False if the thread has not begun, or has ended."""
-        if self._steady and sighting.copy is self._steady.copy:
+        if self._streak and sighting.copy is self._streak.copy:
             return True
         stacks = self.vm.levels.stacks
         stack = self._walk(sighting)
@@ -152,12 +131,12 @@ class ProcessReader:
                     stack = stacks.intern([leaf], stack)
             elif sighting.cpu == NOT_RUNNING and stacks.frames[stacks.leaves[stack]] != UNREADABLE:
                 self.roster.park(sighting, sighting.thread.evidence(copy))
-                if self._steady and self._steady.sighting is sighting:
-                    self._steady = None
+                if self._streak and self._streak.runner is sighting:
+                    self._streak = None
             if self._tick >= sighting.name_due:
                 self._read_name(sighting, copy)
-            if is_steady and stack == sighting.stack and self.may_skip_walks and not self._steady:
-                self._note_steady(sighting, copy)
+        if is_steady and stack == sighting.stack and self.may_skip_walks and self._tasks and not self._streak:
+            self._streak = begin_streak(self.vm, self._tasks, self.threads, sighting)
         sighting.stack = stack
         return True
 
@@ -177,6 +156,16 @@ class ProcessReader:
         except BadMemory:
             return None
 
+    def _beside(self, streak: Streak) -> list[Sighting]:
+        """A look at which the runner's stack is known."""
+        due = [sighting for sighting in self.roster.due if sighting is not streak.runner]
+        for sighting in due:
+            self.sight(sighting)
+        if streak.runner.copy is not streak.copy:
+            streak.resume()
+            due.append(streak.runner)
+        return due
+
     def _follow_list(self) -> None:
         threads = self.threads
         if threads.threads is not self._listed:
@@ -193,36 +182,6 @@ class ProcessReader:
             if address in self.sightings:
                 self.roster.wake(self.sightings[address])
         self._queued = threads.queued
-
-    def _is_steady(self, steady: "_Steady") -> bool:
-        runner = steady.sighting
-        if (
-            not self.threads.is_stale
-            and steady.bytes.holds()
-            and (
-                steady.bytes.has_moved or (self._tasks and self._tasks.running_on(runner.tid) != NOT_RUNNING)
-            )
-        ):
-            self._stays += 1
-            self._misses = 0
-            return True
-        runner.note_stays(self._stays)
-        self._stays, self._misses = 0, self._misses + 1
-        if self._misses > _MAX_MISSES or not runner.is_calm or self.threads.evidence != steady.pulse:
-            self._steady = None
-        return False
-
-    def _note_steady(self, sighting: Sighting, copy: ThreadCopy) -> None:
-        pulse = self.threads.evidence
-        if (
-            pulse
-            and copy.gc_state
-            and len(copy.fibers) == 1
-            and self.threads.owners == {sighting.thread.address}
-        ):
-            with suppress(BadMemory):
-                recogniser = SteadyStack(self.vm, sighting.thread, copy, pulse)
-                self._steady, self._misses = _Steady(sighting, copy, sighting.stack, pulse, recogniser), 0
 
     def _identify(self, sighting: Sighting, copy: ThreadCopy) -> None:
         old, new = sighting.copy and sighting.copy.fields, copy.fields

@@ -2,10 +2,12 @@
 
 import gc
 import queue
+import resource
 import signal
 import sys
 import threading
 from collections.abc import Iterator
+from contextlib import suppress
 
 from rbsample.errors import AttachError
 from rbsample.profile.model import Batch
@@ -48,6 +50,10 @@ class Sampler:
 
     def __enter__(self) -> "Sampler":
         sys.setswitchinterval(_GIL_WAIT_SECONDS)
+        if self._options.subprocesses:  # each process takes a few descriptors
+            _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+            with suppress(ValueError):
+                resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
         gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
         self._thread.start()
         return self
