@@ -10,6 +10,7 @@ from rbsample.ruby.objects import Objects, read_fields, signed
 from rbsample.target.memory import WORD, BadMemory
 
 _MAX_NESTED_EVALS = 1000
+_INT = (1 << 32) - 1
 _OWN_LABELS = ("<main>", "<compiled>", "singleton class", "<top (required)>")
 _NESTING = re.compile(r"((?:block(?: \(\d+ levels\))?|rescue|ensure) in )*")
 _NOT_A_METHOD = re.compile(r"<[a-z].*>|singleton class|")  # as <main> and <class:Foo> are not
@@ -88,7 +89,7 @@ class Iseqs:
                 or attributes & constants.get("BUILTIN_ATTR_C_TRACE", 0)
             ),
             path=path_text,
-            first_line=signed(first_line, 64) >> 1 if self._first_line_is_fixnum else signed(first_line, 32),
+            first_line=signed((first_line >> 1 if self._first_line_is_fixnum else first_line) & _INT, 32),
             code=code,
             code_end=code + words * WORD,
             # The body, which says where in the file the code starts and ends, is evidence enough for it.

@@ -112,7 +112,7 @@ class ThreadList:
         self._spans, self._size = pack_spans(spans), sum(size for _, size in spans)
 
     def _gvl_of(self, struct: int) -> Gvl:
-        number = self._vm.word("ractor.id", struct) & 0xFFFFFFFF if self._home == "ractor" else 1
+        number = self._vm.word("ractor.id", struct) & 0x7FFFFFFF if self._home == "ractor" else 1
         owner = self._offsets["gvl_owner"]
         return Gvl(number, struct + owner, struct + self._offsets.get("gvl_acquired", owner))
 

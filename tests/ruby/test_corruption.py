@@ -21,6 +21,7 @@ from tests.support.scripts import on_rubies, script
 
 ROUNDS = int(os.environ.get("RBSAMPLE_FUZZ_ROUNDS", "40"))  # more for a longer hunt
 PAGE = 4096
+INT32 = range(-(1 << 31), 1 << 31)
 TAGS = ("job", "id")
 SCENE = """
 module Shop
@@ -120,7 +121,11 @@ def tick(reader):
     for sighting in reader.look():
         reader.interpret(sighting)
     reader.last_ran()
-    return [reader.frames_of(sighting) for sighting in reader.sightings.values()]
+    stacks = [reader.frames_of(sighting) for sighting in reader.sightings.values()]
+    # One number that is too large would make the whole recording unreadable.
+    assert all(frame.line in INT32 and frame.first_line in INT32 for stack in stacks for frame in stack)
+    assert all(sighting.thread.gvl.ractor in INT32 for sighting in reader.sightings.values())
+    return stacks
 
 
 @on_rubies("2.3.3", "2.5.7", "2.7.2", "3.1.2", "3.2.2", "3.3.6", "4.0.6")

@@ -54,6 +54,26 @@ def test_one_of_200_idle_threads_moves_between_two_ticks(start, every_ruby, busy
             assert seen[name].tags == {"job": str(job)}
 
 
+def test_a_waiting_fiber_is_resumed_from_another_place(start, every_ruby):
+    source = """
+    queue = Queue.new
+    jobs = Fiber.new { loop { Fiber.yield queue.pop } }
+    def here(jobs) jobs.resume end
+    def there(jobs) jobs.resume end
+    asleep(*Array.new(20) { Thread.new { sleep } })
+    Thread.new do
+      loop { Thread.pass until queue.empty?; asleep(Thread.main); puts "ready"; queue << gets }
+    end
+    %i[here there].cycle { |place| send(place, jobs) }
+    """
+    program = script(start, every_ruby, source)
+    with ticking(program.pid) as ticker:
+        for place in ("here", "there") * 3:
+            assert all(f"Object#{place}" in seen["main"].names for seen in ticker.ticks(3))
+            program.tell()
+            program.line()
+
+
 # It moves on at a signal, for which it needs no second thread.
 STEADY = """
 $stop = false
@@ -129,7 +149,7 @@ def work(n)
 end
 (10_000..Float::INFINITY).each do |n|
   work(n)
-  GC.respond_to?(:compact) && n % 8 == 0 ? GC.compact : GC.start
+  GC.respond_to?(:compact) && n % 8 == 0 ? GC.compact : GC.start(full_mark: n.even?)
 end
 """
 PAUSES = {
