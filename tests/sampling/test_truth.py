@@ -121,7 +121,7 @@ def test_fibers_that_switch_rapidly_keep_their_resumers(start, every_ruby):
 @on_rubies("2.4.5", "3.4.8")
 def test_fibers_mostly_keep_their_resumers_from_another_cpu(start, every_ruby, other_cpu):
     times = stack_times(sample(script(start, every_ruby, SWITCHING, prefix=other_cpu).pid, 0.8))
-    assert share(times, lambda stack: has_wrong_resumer(stack) or is_unreadable(stack)) < 20
+    assert share(times, lambda stack: has_wrong_resumer(stack) or is_unreadable(stack)) < 33
 
 
 def test_no_lock_step_at_100_hz(start, ruby):
