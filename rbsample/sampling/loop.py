@@ -21,11 +21,12 @@ _NEVER = 1 << 62
 _REFUSALS_WORTH_A_NOTE = 20  # a batch, on average
 _DESCRIBE_EVERY = 4  # batches
 
-# Staying on a thread's CPU between ticks saves moving there and back, but the thread then waits for all of
-# our work and not just for the copy. So we stay while that is little, or is less than the moves would be.
-_SHARE_WORTH_STAYING_FOR = 0.01
+# A thread whose CPU we stay on between ticks waits for all of our work, and not just for the copy. That pays
+# only at a high rate: when the work is less than moving there and back, or when, without priority, a move
+# could take longer than a period.
+_SHORT_PERIOD_NS = 4_000_000
 _COST_OF_MOVING_NS = 100_000
-_MAX_SHARE = 0.25
+_MAX_SHARE = 0.25  # of its time
 
 
 class Ending(Enum):
@@ -171,11 +172,7 @@ class Loop:
         self.hand_on()
 
     def _is_worth_staying(self) -> bool:
-        seat = self.seat
-        if not (seat.is_wanted and seat.wakes_promptly):
+        seat, period_ns = self.seat, self._clock.period_ns
+        if period_ns >= _SHORT_PERIOD_NS or not (seat.is_wanted and seat.wakes_promptly):
             return False
-        share = self._work_ns / self._clock.period_ns
-        is_little = share < _SHARE_WORTH_STAYING_FOR or self._work_ns < _COST_OF_MOVING_NS
-        # Without priority a move can take milliseconds, which only a low rate has room for.
-        can_come_back = seat.moves_promptly or self._clock.period_ns >= 4_000_000
-        return share < _MAX_SHARE and (is_little or not can_come_back)
+        return self._work_ns < (_COST_OF_MOVING_NS if seat.moves_promptly else _MAX_SHARE * period_ns)

@@ -87,11 +87,8 @@ class ProcessReader:
         cpu = sighting.cpu = self._running_on(sighting.tid) if may_run else NOT_RUNNING
         sighting.status = self._status_of(sighting, copy)
         seat = self._seat
-        is_moving = (
-            copy.holds_gvl
-            and not gc_leaf(copy.gc_state)
-            and (cpu != NOT_RUNNING or (self._tasks is not None and not sighting.tid))
-        )
+        # Whether to copy again must not depend on what this copy shows, or that would be counted too often.
+        is_moving = copy.holds_gvl and (cpu != NOT_RUNNING or (self._tasks is not None and not sighting.tid))
         sighting.is_exact = not is_moving or (seat is not None and seat.cpu == cpu != NOT_RUNNING)
         if (
             is_moving
