@@ -96,10 +96,6 @@ class Facts:
         trusted.update(doubted)
         self._young += [key for key, fact in doubted.items() if not fact.is_old]
 
-    def evidence_of(self, keys: Iterable[Key]) -> Evidence:
-        facts = [self._trusted[key] for key in keys if key in self._trusted]
-        return joined([each.evidence for each in _with_premises(facts)])
-
     def witnessed(self, decode: Callable[[], T]) -> tuple[T, Evidence]:
         """What `decode` gives, and all that it read."""
         witness = self._witness

@@ -10,7 +10,6 @@ from rbsample.ruby.facts import Facts
 from rbsample.ruby.gc import gc_progress, is_settled, major_collections
 from rbsample.ruby.iseqs import Iseq, Iseqs
 from rbsample.ruby.methods import Method, Methods
-from rbsample.target.evidence import Evidence
 from rbsample.target.memory import BadMemory
 
 # A control frame's pc, its iseq (0 for a C method) and the word that names its method (0 if none does).
@@ -111,10 +110,6 @@ class Levels:
                 self.sole_methods[iseq] = word if self.sole_methods.get(iseq, word) == word else 0
             entries[key] = entry
         return [entries[key] for key in keys]
-
-    def evidence_of(self, keys: Sequence[Key]) -> Evidence:
-        """Of keys that have been looked up in this era."""
-        return self._facts.evidence_of(_fact_keys(keys))
 
     def _begin_era(self) -> None:
         self.era += 1

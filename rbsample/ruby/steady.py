@@ -4,13 +4,12 @@ After a sleep the CPU's caches are cold and every step costs tens of microsecond
 """
 
 from array import array
-from collections.abc import Callable
 from operator import itemgetter
 
-from rbsample.ruby.gc import gc_leaf, gc_progress
+from rbsample.ruby.gc import gc_leaf
 from rbsample.ruby.thread import GC_STATE_START, RubyThread, ThreadCopy
 from rbsample.ruby.vm import Vm
-from rbsample.target.evidence import Evidence, compiled, joined
+from rbsample.target.evidence import Evidence, joined
 from rbsample.target.memory import WORD, BadMemory, pack_spans
 
 _MAX_PCS = 256
@@ -23,7 +22,6 @@ class SteadyStack:
     def __init__(self, vm: Vm, thread: RubyThread, copy: ThreadCopy, pulse: Evidence) -> None:
         self.has_moved = False  # the innermost pc is not where it last was, so the thread is running
         (fiber, stack), layout = copy.fibers[0], vm.layout
-        self._memory = vm.memory
         self._thread, self._fiber = thread, fiber
         self._copier = copier = fiber.copier
         self._plan = copier.spans
@@ -34,9 +32,8 @@ class SteadyStack:
         self._fill = vm.memory.filler(self._plan + tail.spans + pack_spans([padding]), words)
         self._gc = slice(GC_STATE_START // WORD, (GC_STATE_START + len(copy.gc_state)) // WORD)
         self._gc_state = words[self._gc]
-        self._gc_progress = gc_progress(copy.gc_state)
-        self._facts = vm.levels.evidence_of(fiber.walker.keys)
-        self._facts_hold: Callable[[], bool] | None = None
+        self._levels = vm.levels
+        self._era = vm.levels.era
 
         context, values = len(stack.extra) // WORD, copier.values_start // WORD
         top, stride = values - len(stack.frames) // WORD, layout.sizes["frame"] // WORD
@@ -58,6 +55,11 @@ class SteadyStack:
         self._last_pc = words[pc]
         self._same_line = {self._last_pc}
         self._top = fiber.walker.steps[-1][0]
+
+    @property
+    def is_outdated(self) -> bool:
+        """The GC may have freed or moved some of its code."""
+        return self._levels.era != self._era
 
     def holds(self) -> bool:
         """If not, the thread's next copy is of this same instant: a later one would miss brief excursions."""
@@ -89,12 +91,10 @@ class SteadyStack:
 
     def _has_outlived_gc(self) -> bool:
         state = self._words[self._gc]
-        progress = gc_progress(state.tobytes())
         if gc_leaf(state.tobytes()):
             return False
-        if progress > self._gc_progress:
-            self._facts_hold = self._facts_hold or compiled(self._memory, self._facts)
-            if not self._facts_hold():
-                return False
-        self._gc_state, self._gc_progress = state, progress
+        self._levels.note_gc(state.tobytes())
+        if self.is_outdated:
+            return False
+        self._gc_state = state
         return True

@@ -38,7 +38,7 @@ class Walker:
         self._reader = FrameKeys(memory, layout, levels.methods)
         self._finish_flag = layout.constants["VM_FRAME_FLAG_FINISH"]
         self._frame_size = layout.sizes["frame"]
-        self.keys: list[Key] = []
+        self._keys: list[Key] = []
         self._setting = (0, 0, False)
         self._top = self._cut = self._collections = 0
 
@@ -69,9 +69,9 @@ class Walker:
         self.has_stayed = reader.has_stayed
         if len(keys) > 1 and not is_fresh:
             # Closures move to another address at each call, yet are the same frames.
-            same = [*map(eq, keys[:-1], self.keys[kept:-1]), False].index(False)
+            same = [*map(eq, keys[:-1], self._keys[kept:-1]), False].index(False)
             kept, keys, flags = kept + same, keys[same:], flags[same:]
-        self.keys[kept:] = keys
+        self._keys[kept:] = keys
         del self.steps[kept:]
         stack = self._extend(keys, flags, below)
         self._setting = setting

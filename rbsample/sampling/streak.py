@@ -36,7 +36,8 @@ class Streak:
         return False
 
     def is_over(self, threads: ThreadList) -> bool:
-        return self._misses > _MAX_MISSES or not self.runner.is_calm or threads.evidence != self._pulse
+        is_lost = self._misses > _MAX_MISSES or not self.runner.is_calm
+        return is_lost or self._steady.is_outdated or threads.evidence != self._pulse
 
     def resume(self) -> None:
         runner = self.runner

@@ -1,12 +1,9 @@
 """The bytes that a conclusion was drawn from. While they read the same, it holds."""
 
-import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from rbsample.target.memory import SPAN, BadMemory, Memory, Span, pack_spans
-
-_MAX_GAP = 2048  # less than a page, so that no unmapped one can lie in it
+from rbsample.target.memory import SPAN, BadMemory, Memory
 
 
 class Evidence(NamedTuple):
@@ -47,28 +44,6 @@ def outdated(memory: Memory, pieces: Sequence[Evidence], whole: Evidence | None 
                 changed.append(index)
             at += len(piece)
     return changed
-
-
-def compiled(memory: Memory, evidence: Evidence) -> Callable[[], bool]:
-    """A test of the evidence that reads neighbouring spans as one: the kernel's cost is by the span."""
-    pieces, at = {}, 0
-    for span in SPAN.iter_unpack(evidence.spans):
-        pieces[span] = evidence.data[at : at + span[1]]
-        at += span[1]
-    merged: list[Span] = []
-    expected: list[bytes] = []
-    fields, end = "", 0
-    for (address, size), data in sorted(pieces.items()):
-        if merged and end <= address <= end + _MAX_GAP:
-            fields += f"{address - end}x"
-            merged[-1] = (merged[-1][0], address + size - merged[-1][0])
-        else:
-            merged.append((address, size))
-        fields += f"{size}s"
-        expected.append(data)
-        end = address + size
-    spans, parser, wanted = pack_spans(merged), struct.Struct(fields), tuple(expected)
-    return lambda: parser.unpack(memory.read_packed(spans, parser.size)) == wanted
 
 
 class Witness(Memory):

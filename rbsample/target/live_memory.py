@@ -23,6 +23,7 @@ _readv.argtypes = [
     ctypes.c_ulong,
     ctypes.c_ulong,
 ]
+_bare_readv = ctypes.PyDLL(None).process_vm_readv  # converts no arguments and keeps no errno
 
 
 class LiveMemory(Memory):
@@ -57,11 +58,13 @@ class LiveMemory(Memory):
     def filler(self, spans: bytes, words: "array[int]") -> Callable[[], None]:
         size = len(words) * words.itemsize
         pinned = memoryview(words)  # while this lives, the array can't be resized and so can't move
-        arguments = (self.pid, SPAN.pack(words.buffer_info()[0], size), 1, spans, len(spans) // SPAN.size, 0)
+        local = SPAN.pack(words.buffer_info()[0], size)
+        one, count, flags = (ctypes.c_ulong.from_param(value) for value in (1, len(spans) // SPAN.size, 0))
+        arguments = (self.pid, local, one, spans, count, flags)
         slowly = super().filler(spans, words)
 
         def fill() -> None:
-            if _readv(*arguments) != pinned.nbytes:
+            if _bare_readv(*arguments) != pinned.nbytes:
                 slowly()  # which says what is wrong
 
         return fill
