@@ -58,6 +58,13 @@ def is_settled(progress: int) -> bool:
     return progress % 3 == 2
 
 
+def may_have_reused(before: bytes, after: bytes) -> bool:
+    """Whether another object can by now be where one was that lay on a stack in the state `before`."""
+    progress = gc_progress(before)
+    is_marking_bit_by_bit = progress % 3 == 0 and not gc_leaf(before)
+    return gc_progress(after) >= progress // 3 * 3 + (2 if is_marking_bit_by_bit else 5)
+
+
 def major_collections(state: bytes) -> int | None:
     """Their count follows that of minor ones, and the two are told by adding up to the count of all."""
     *counters, runs = memoryview(state[WORD:] or bytes(WORD)).cast("Q")

@@ -48,6 +48,7 @@ class Levels:
         self._builtin_role = BUILTIN if constants["INTERNAL_IS_C"] else C_METHOD
         self.stacks = Stacks()
         self.era = 0  # changes whenever what was looked up before may no longer be right
+        self.misses = 0  # look-ups that went to the target
         self.collections = 0  # changes whenever the GC may have freed anything at all
         self.sole_methods: dict[int, int] = {}  # by iseq: the only method entry that it has been seen with
         self._settled_majors: int | None = None
@@ -88,7 +89,7 @@ class Levels:
         try:
             return [entries[key] for key in keys]
         except KeyError:
-            pass
+            self.misses += 1
         if len(entries) > _MAX_KEYS:
             self._begin_era()
         if len(self._earlier) > _MAX_KEYS:

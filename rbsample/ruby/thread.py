@@ -4,12 +4,13 @@ from typing import NamedTuple
 
 from rbsample.profile.model import Labels
 from rbsample.profile.stacks import EMPTY_STACK
+from rbsample.ruby.gc import may_have_reused
 from rbsample.ruby.stack_copy import StackCopier, StackCopy
 from rbsample.ruby.tags import Tags
 from rbsample.ruby.vm import Vm
 from rbsample.ruby.walker import Walker
 from rbsample.target.evidence import NO_EVIDENCE, Evidence
-from rbsample.target.memory import SPAN, WORD, BadMemory
+from rbsample.target.memory import SPAN, WORD, BadMemory, pack_spans
 
 GC_STATE_START = 2 * WORD  # in the extra bytes of a copy, after the words of the GVL
 
@@ -65,6 +66,7 @@ class RubyThread:
         self._fields = layout.unpacker("thread", _FIELDS)
         self._fiber_field = layout.offset("context.fiber")
         gc_spans = vm.findings.gc.spans if vm.findings.gc else []
+        self._gc_spans = pack_spans(gc_spans)
         self._gc_end = GC_STATE_START + sum(size for _, size in gc_spans)
         fields_span = (address + self._fields.start, -(-self._fields.size // WORD) * WORD)
         self._extra = [(gvl.owner, WORD), (gvl.is_taken, WORD), *gc_spans, fields_span]
@@ -110,10 +112,17 @@ class RubyThread:
 
     def walk(self, copy: ThreadCopy, is_exact: bool = True) -> int:
         """The copy's stack, interned. BadMemory if it makes no sense."""
-        self._vm.levels.note_gc(copy.gc_state)
+        levels = self._vm.levels
+        levels.note_gc(copy.gc_state)
+        misses = levels.misses
         stack = EMPTY_STACK
         for fiber, stack_copy in reversed(copy.fibers):
             stack = fiber.walker.walk(stack_copy, stack, is_exact)
+        if levels.misses != misses and copy.gc_state:  # on a busy machine, that may have been much later
+            state = self._vm.memory.read_packed(self._gc_spans, len(copy.gc_state))
+            if may_have_reused(copy.gc_state, state):
+                levels.note_gc(state)
+                raise BadMemory("code that may have been collected since it was on the stack")
         return stack
 
     def evidence(self, copy: ThreadCopy) -> Evidence:

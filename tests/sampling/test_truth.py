@@ -2,10 +2,16 @@
 
 import os
 import re
+import time
 
 import pytest
 
 from rbsample.profile.frames import UNREADABLE, Kind
+from rbsample.profile.stacks import Stacks
+from rbsample.ruby.attach import attach
+from rbsample.sampling.reader import ProcessReader
+from rbsample.target.memory import BadMemory
+from rbsample.target.process import LiveProcess
 from tests.support.sampling import is_torn, sample, share, stack_times
 from tests.support.scripts import ERAS, on_rubies, script, since
 from tests.support.tools import WORKLOADS, tool
@@ -194,3 +200,19 @@ def test_under_a_jit_no_ruby_method_passes_for_c(start, every_ruby, jit):
     assert share(times, lambda stack: "Cart#fib" in stack) > 5
     assert share(times, lambda stack: "Cart#fib" in stack and "Cart#price" not in stack) < 2
     assert share(times, is_unreadable) < 5
+
+
+def test_a_copy_is_not_read_against_the_code_that_replaced_its_own(start, ruby):
+    """As when the sampler is kept waiting between copying a stack and walking it."""
+    with LiveProcess(script(start, ruby, RELOADING).pid) as process:
+        reader = ProcessReader(attach(process), None, None)
+        (thread,) = (sighting.thread for sighting in reader.look())
+        probe = reader.vm.findings.gc
+        for _ in range(20):
+            copy = thread.copy()
+            began = process.memory.word(probe.runs)
+            while process.memory.word(probe.runs) < began + 3:
+                time.sleep(0.001)
+            reader.vm.levels.intern_into(Stacks())
+            with pytest.raises(BadMemory):
+                thread.walk(copy)
