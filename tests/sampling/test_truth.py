@@ -2,7 +2,6 @@
 
 import os
 import re
-import time
 
 import pytest
 
@@ -202,17 +201,14 @@ def test_under_a_jit_no_ruby_method_passes_for_c(start, every_ruby, jit):
     assert share(times, is_unreadable) < 5
 
 
-def test_a_copy_is_not_read_against_the_code_that_replaced_its_own(start, ruby):
+def test_a_copy_is_not_named_after_a_collection_has_passed(start, ruby):
     """As when the sampler is kept waiting between copying a stack and walking it."""
-    with LiveProcess(script(start, ruby, RELOADING).pid) as process:
-        reader = ProcessReader(attach(process), None, None)
-        (thread,) = (sighting.thread for sighting in reader.look())
-        probe = reader.vm.findings.gc
-        for _ in range(20):
-            copy = thread.copy()
-            began = process.memory.word(probe.runs)
-            while process.memory.word(probe.runs) < began + 3:
-                time.sleep(0.001)
-            reader.vm.levels.intern_into(Stacks())
-            with pytest.raises(BadMemory):
-                thread.walk(copy)
+    program = script(start, ruby, 'puts "ready"; while $stdin.gets; GC.start; puts "collected"; end')
+    with LiveProcess(program.pid) as process:
+        vm = attach(process)
+        (sighting,) = ProcessReader(vm, None, None).look()
+        vm.levels.intern_into(Stacks())  # so that its frames must be looked up
+        program.tell()
+        program.line()
+        with pytest.raises(BadMemory):
+            sighting.thread.walk(sighting.copy)
