@@ -9,7 +9,6 @@ _CONSTANTS: dict[str, dict[Series, int]] = {
     "VM_FRAME_MAGIC_METHOD": {(2, 3): 0x11},
     "VM_FRAME_MAGIC_CFUNC": {(2, 3): 0x61},
     "VM_FRAME_MAGIC_IFUNC": {(2, 3): 0x81},
-    "VM_FRAME_MAGIC_DUMMY": {(2, 3): 0xC1},
     "VM_FRAME_FLAG_FINISH": {(2, 3): 0x200},
     "VM_ENV_FLAG_LOCAL": {(2, 3): 0x2},
     # internal.h, later internal/imemo.h

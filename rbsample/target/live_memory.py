@@ -39,13 +39,6 @@ class LiveMemory(Memory):
             raise BadMemory(f"nothing is mapped at {address + len(data):#x}")
         return data
 
-    def read_up_to(self, address: int, size: int) -> bytes:
-        """As many of the `size` bytes as come before the first that is unmapped."""
-        try:
-            return self._read_prefix(pack_spans([(address, size)]), size)
-        except BadMemory:
-            return b""
-
     def read_packed(self, spans: bytes, size: int) -> bytes:
         if len(spans) > _MAX_PACKED:
             parts = [spans[at : at + _MAX_PACKED] for at in range(0, len(spans), _MAX_PACKED)]
