@@ -4,19 +4,21 @@ import os
 import time
 from contextlib import ExitStack, suppress
 from dataclasses import replace
+from heapq import nlargest
 from typing import IO
 
 from rbsample.profile.model import Batch, Profile
 from rbsample.profile.runs import RunTotals
 from rbsample.profile.samples import Runs
 from rbsample.profile.selection import Selection, Selector
-from rbsample.profile.tables import Table
+from rbsample.profile.tables import Row, Table
 from rbsample.ui.columns import Columns
 from rbsample.ui.paint import Line, Painter, clock, filled
 from rbsample.ui.panel import Panel
 from rbsample.ui.signals import restoring_terminal
 
-ROWS = 20
+_ROWS = 20
+_SLIGHT_SHARE = 0.005
 _HEADING_LINES = 2
 _REDRAW_SECONDS = 0.9  # every other batch
 
@@ -28,7 +30,7 @@ class LiveSummary:
         self._stream = stream
         self._selection = selection
         self._painter = Painter(stream)
-        self._panel = Panel(stream, self._painter, _HEADING_LINES + ROWS)
+        self._panel = Panel(stream, self._painter, _HEADING_LINES + _ROWS)
         self._exits = ExitStack()
         self._next_draw = 0.0
         self._start_profile()
@@ -61,7 +63,7 @@ class LiveSummary:
 
     def _print(self) -> None:
         width = os.get_terminal_size(self._stream.fileno()).columns if self._painter.is_terminal else 0
-        lines = self._lines(width or None, _HEADING_LINES + ROWS)
+        lines = self._lines(width or None, _HEADING_LINES + _ROWS)
         if self._table.total_samples:
             text = "\n".join(self._painter.paint(line, width or None).rstrip() for line in lines)
             # On a terminal, the line may hold an echoed ^C or the end of a command's output.
@@ -71,7 +73,7 @@ class LiveSummary:
         table = self._table
         table.add(self._uncounted.runs)
         self._uncounted = RunTotals()
-        rows = table.rows()[: height - _HEADING_LINES]
+        rows = _worth_showing(table, height - _HEADING_LINES)
         title = (
             f"{table.total_samples:,} samples in {clock(self._profile.duration_ns)}, "
             f"mode {self._selection.mode.value}"
@@ -83,3 +85,12 @@ class LiveSummary:
             columns = Columns(width, table.total_ns)
             heading = filled([(f" rbsample: {title}", "")], width, "black on cyan")
         return [heading, columns.headings(), *(columns.row(r.frame, r.self_ns, r.total_ns) for r in rows)]
+
+
+def _worth_showing(table: Table, count: int) -> list[Row]:
+    """Most self time first. A stray sample gives way to the callers that explain the rest."""
+    rows, slight_ns = table.rows(), _SLIGHT_SHARE * table.total_ns
+    busy = [row for row in rows if row.self_ns >= slight_ns][:count]
+    others = rows[len(busy) :]
+    callers = {row.frame for row in nlargest(count - len(busy), others, key=lambda row: row.total_ns)}
+    return busy + [row for row in others if row.frame in callers]

@@ -10,7 +10,7 @@ from rbsample.profile.model import Batch
 from rbsample.profile.modes import Mode
 from rbsample.profile.selection import Selection
 from rbsample.ui.summary import LiveSummary
-from tests.support.profiles import HOSTILE_NAMES, add, as_batch, hostile, new_profile, shop
+from tests.support.profiles import HOSTILE_NAMES, MAIN, SLEEP, add, as_batch, hostile, new_profile, shop
 from tests.support.terminal import terminal
 
 RECORD = ("record", "-f", "out.svg", "--raw-file", "out.raw")
@@ -44,6 +44,14 @@ def test_a_header_starts_afresh():
     assert [line.split() for line in text.splitlines()[2:]] == [["100.0", "100.0", "later"]]
 
 
+def test_stray_samples_do_not_crowd_out_the_caller_of_the_hot_method():
+    profile = add(new_profile(), [MAIN, Frame("Job#wait"), SLEEP], 1000)
+    for n in range(30):
+        add(profile, [MAIN, Frame(f"stray{n}")])
+    names = [line.split()[2] for line in summary_of(as_batch(profile)).splitlines()[2:]]
+    assert (len(names), names[0], names[-2:]) == (20, "Kernel#sleep", ["<main>", "Job#wait"])
+
+
 def test_hostile_names_stay_text():
     text = summary_of(as_batch(hostile()))
     assert [name for name in HOSTILE_NAMES if name not in text] == []
@@ -69,7 +77,7 @@ def test_a_commands_output_scrolls_whole_above_the_live_summary(terminal, ruby, 
       count(n += 1) until File.exist?("stop")
     """
     (tmp_path / "count.rb").write_text(script)
-    terminal.run(*RECORD, "--", ruby.path, "count.rb")
+    terminal.run(*RECORD, "--", ruby.path, "--disable-gems", "count.rb")
     terminal.expect(r"^line \d\d+\n.*\n rbsample: \d+ samples.*\n.*% self[\s\S]*Object#count +\S*count.rb:3")
     terminal.expect(r"^line \d\d\d")
     (tmp_path / "stop").touch()
