@@ -1,6 +1,15 @@
+import signal
+
 import pytest
 
 from tests.support import rubies
+
+
+def pytest_configure():
+    """Under nohup or in a background job some signals are ignored, which what we start would inherit."""
+    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
 
 
 @pytest.fixture(autouse=True)

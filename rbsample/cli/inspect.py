@@ -2,8 +2,14 @@
 
 import argparse
 
-from rbsample.cli import values
 from rbsample.cli.messages import warn
+from rbsample.cli.target_options import (
+    add_command_argument,
+    add_core_options,
+    add_pid_option,
+    add_version_option,
+    check_exe,
+)
 from rbsample.errors import AttachError, UsageError
 
 _EXAMPLES = """\
@@ -21,13 +27,11 @@ def add_parser(subparsers: "argparse._SubParsersAction[argparse.ArgumentParser]"
         description="Print a Ruby's version, binary and layout, how each address was found, and every check.",
         epilog=_EXAMPLES,
     )
-    parser.add_argument("-p", "--pid", type=values.pid, help="a running Ruby process")
-    parser.add_argument("--core", metavar="FILE", help="a core dump of one")
-    parser.add_argument("command", nargs="*", metavar="COMMAND", help="a command to run; put -- before it")
-    parser.add_argument("--exe", metavar="FILE", help="with --core: its ruby or libruby, if that has moved")
-    parser.add_argument(
-        "--force-version", type=values.ruby_version, metavar="VERSION", help="read it as this version of Ruby"
-    )
+    add = parser.add_argument
+    add_pid_option(add)
+    add_core_options(add, add)
+    add_command_argument(add)
+    add_version_option(add)
     parser.set_defaults(run=run)
 
 
@@ -36,8 +40,7 @@ def run(args: argparse.Namespace) -> int:
 
     if [args.pid is not None, args.core is not None, bool(args.command)].count(True) != 1:
         raise UsageError("inspect takes one target", "Give -p PID, --core FILE, or a command after --.")
-    if args.core is None and args.exe is not None:
-        raise UsageError("--exe goes with --core.", "A running process needs only -p.")
+    check_exe(args)
     if not args.command:
         _inspect(args, args.pid)
         return 0

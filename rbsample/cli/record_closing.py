@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Iterator
 
-from rbsample.formats.wording import counted, duration, percent
+from rbsample.formats.wording import counted, duration, other_losses, percent
 from rbsample.output.files import display_name
 from rbsample.output.plan import Plan
 from rbsample.output.raw import RawFile
@@ -19,9 +19,7 @@ def rate_lines(tally: Tally, rate_asked: float, with_notes: bool) -> Iterator[st
         f"Sampled {counted(ticks, 'time')} in {duration(round(tally.seconds * 1e9))}, at {tally.rate:.1f} Hz "
         f"of {rate_asked:g}: {late:,} late{late_share}, {tally.counters[UNREADABLE_SAMPLES]:,} unreadable."
     )
-    for name, number in sorted(tally.counters.items()):
-        if number and name not in (TICKS, LATE, UNREADABLE_SAMPLES):
-            yield f"  {number:,} {name}"
+    yield from (f"  {loss}" for loss in other_losses(tally.counters))
     if with_notes:
         yield from (f"Note: {note}" for note in tally.notes)
 

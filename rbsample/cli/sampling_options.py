@@ -3,14 +3,15 @@
 import argparse
 
 from rbsample.cli import values
+from rbsample.cli.target_options import add_command_argument, add_pid_option, add_stack_options
 from rbsample.errors import UsageError
 from rbsample.sampling.limits import MAX_RATE, MIN_RATE
 
 
 def add_sampling_options(parser: argparse.ArgumentParser) -> None:
     target = parser.add_argument_group("what to sample")
-    target.add_argument("-p", "--pid", type=values.pid, help="a running Ruby process")
-    target.add_argument("command", nargs="*", metavar="COMMAND", help="a command to run; put -- before it")
+    add_pid_option(target.add_argument)
+    add_command_argument(target.add_argument)
     target.add_argument(
         "-s", "--subprocesses", action="store_true", help="also every Ruby process that descends from it"
     )
@@ -30,19 +31,7 @@ def add_sampling_options(parser: argparse.ArgumentParser) -> None:
     how.add_argument(
         "-d", "--duration", type=values.seconds(0.001), metavar="SECONDS", help="stop after so long"
     )
-    how.add_argument(
-        "--tag",
-        action="append",
-        default=[],
-        metavar="KEY",
-        help="label each sample with Thread.current[:KEY] or Fiber[:KEY]; may be repeated",
-    )
-    how.add_argument("--native", action="store_true", help="also show frames of C extensions and libraries")
-    how.add_argument("--native-all", action="store_true", help="--native, with the interpreter's own frames")
-    how.add_argument(
-        "--force-version", type=values.ruby_version, metavar="VERSION", help="read it as this version of Ruby"
-    )
-    how.add_argument("--nonblocking", action="store_true", help="no effect: the process is never paused")
+    add_stack_options(how.add_argument)
 
 
 def has_target(args: argparse.Namespace) -> bool:

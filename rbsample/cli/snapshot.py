@@ -2,8 +2,8 @@
 
 import argparse
 
-from rbsample.cli import values
 from rbsample.cli.messages import warn
+from rbsample.cli.target_options import add_core_options, add_pid_option, add_stack_options, check_exe
 from rbsample.errors import UsageError
 
 _EXAMPLES = """\
@@ -22,25 +22,14 @@ def add_parser(subparsers: "argparse._SubParsersAction[argparse.ArgumentParser]"
         epilog=_EXAMPLES,
     )
     source = parser.add_mutually_exclusive_group(required=True)
-    source.add_argument("-p", "--pid", type=values.pid, help="a running Ruby process")
-    source.add_argument("--core", metavar="FILE", help="a core dump of one")
-    parser.add_argument("--exe", metavar="FILE", help="with --core: its ruby or libruby, if that has moved")
+    add_pid_option(source.add_argument)
+    add_core_options(source.add_argument, parser.add_argument)
     parser.add_argument("--json", action="store_true", help="print JSON")
     parser.add_argument("-c", "--on-cpu", action="store_true", help="only threads that are on a CPU")
     parser.add_argument(
         "--fibers", action="store_true", help="also parked fibers, found by scanning the heap"
     )
-    parser.add_argument("--native", action="store_true", help="also frames of C extensions and libraries")
-    parser.add_argument(
-        "--native-all", action="store_true", help="--native, with the interpreter's own frames"
-    )
-    parser.add_argument(
-        "--tag", action="append", default=[], metavar="KEY", help="show Thread.current[:KEY] or Fiber[:KEY]"
-    )
-    parser.add_argument(
-        "--force-version", type=values.ruby_version, metavar="VERSION", help="read it as this version of Ruby"
-    )
-    parser.add_argument("--nonblocking", action="store_true", help="no effect: the process is never paused")
+    add_stack_options(parser.add_argument)
     parser.set_defaults(run=run)
 
 
@@ -49,6 +38,7 @@ def run(args: argparse.Namespace) -> int:
     from rbsample.output.files import replacing
     from rbsample.sampling.snapshot import snapshot_core, snapshot_process
 
+    check_exe(args)
     native = args.native or args.native_all
     if args.core is not None and native:
         raise UsageError("--native needs a running process.", "For the C stacks of a core dump, use gdb.")
@@ -56,8 +46,6 @@ def run(args: argparse.Namespace) -> int:
         raise UsageError("--on-cpu needs a running process.", "A core dump doesn't say what was on a CPU.")
     if args.core is not None:
         snapshot = snapshot_core(args.core, args.exe, args.force_version, args.tag, args.fibers, warn)
-    elif args.exe is not None:
-        raise UsageError("--exe goes with --core.", "A running process needs only -p.")
     else:
         snapshot = snapshot_process(
             args.pid, args.force_version, args.tag, args.fibers, warn, native, args.native_all

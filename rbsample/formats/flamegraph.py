@@ -6,15 +6,22 @@ from typing import BinaryIO
 from rbsample.formats.flame.drawing import Heading, Look, draw
 from rbsample.formats.palette import COLOURS, LABELS, colour_of
 from rbsample.formats.registry import FormatOptions
-from rbsample.formats.wording import counted, duration, has_times, percent, start_time, title_of
+from rbsample.formats.wording import (
+    counted,
+    duration,
+    has_times,
+    is_too_late,
+    percent,
+    ruby_versions,
+    start_time,
+    title_of,
+)
 from rbsample.profile.calltree import CallTree, Node
 from rbsample.profile.frames import UNREADABLE
 from rbsample.profile.model import LATE, TICKS, Profile
 from rbsample.profile.names import line_of, method_of
 from rbsample.profile.origins import Origin, origin_of
 from rbsample.profile.weights import Weights
-
-_TOLERABLY_LATE = 0.05
 
 
 def write(profile: Profile, out: BinaryIO, options: FormatOptions) -> None:
@@ -64,12 +71,12 @@ def _facts(profile: Profile, samples: int, options: FormatOptions) -> list[str]:
     facts[0] += f" in {duration(profile.duration_ns)} at {_rate(profile)}"
     threads = set(profile.runs.threads)
     processes = [profile.processes[key] for key in {profile.threads[thread].process for thread in threads}]
-    versions = sorted({process.ruby_version for process in processes} - {""})
+    versions = ruby_versions(processes)
     facts += [
         f"{options.mode.value} mode",
         counted(len(threads), "thread") if len(threads) > 1 else "",
         counted(len(processes), "process", "processes") if len(processes) > 1 else "",
-        f"Ruby {', '.join(versions)}" if versions else "",
+        f"Ruby {versions}" if versions else "",
         start_time(profile),
     ]
     return list(filter(None, facts))
@@ -78,6 +85,6 @@ def _facts(profile: Profile, samples: int, options: FormatOptions) -> list[str]:
 def _rate(profile: Profile) -> str:
     """The rate asked for, after the one achieved if that fell well short."""
     asked, ticks, late = 1e9 / profile.header.period_ns, profile.counters[TICKS], profile.counters[LATE]
-    if late <= _TOLERABLY_LATE * (ticks + late):
+    if not is_too_late(profile.counters):
         return f"{asked:.5g} Hz"
     return f"{asked * ticks / (ticks + late):.0f} Hz of {asked:.5g}"

@@ -15,7 +15,7 @@ from typing import Any
 
 from rbsample.formats.palette import COLOURS, LABELS, colour_of
 from rbsample.formats.registry import FormatOptions
-from rbsample.formats.wording import duration, has_times, start_time, title_of
+from rbsample.formats.wording import duration, has_times, other_losses, ruby_versions, start_time, title_of
 from rbsample.profile.frames import Frame, Kind
 from rbsample.profile.model import LATE, TICKS, UNREADABLE_SAMPLES, Profile
 from rbsample.profile.modes import Mode
@@ -58,7 +58,7 @@ def pack(profile: Profile, options: FormatOptions) -> bytes:
     tables = {
         "title": title_of(profile, options),
         "facts": [(name, value) for name, value in _facts(profile, threads) if value],
-        "notes": profile.notes,
+        "notes": [*profile.notes, *other_losses(profile.counters)],
         "timed": has_times(profile),
         "secondsPerUnit": unit_ns / 1e9,
         "span": (0, end_ns / unit_ns),
@@ -194,7 +194,7 @@ def _tags(profile: Profile) -> list[Json]:
 
 def _facts(profile: Profile, threads: list[int]) -> Iterator[tuple[str, str]]:
     processes = [profile.processes[key] for key in {profile.threads[thread].process for thread in threads}]
-    yield "Ruby", ", ".join(sorted({process.ruby_version for process in processes} - {""}))
+    yield "Ruby", ruby_versions(processes)
     if not has_times(profile):
         return
     yield "Started", start_time(profile)

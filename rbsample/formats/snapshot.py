@@ -4,6 +4,7 @@ import json
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
+from rbsample.formats.wording import counted
 from rbsample.profile.frames import Frame
 from rbsample.profile.names import display_name, place
 from rbsample.profile.samples import State
@@ -65,7 +66,7 @@ def _frame_json(frame: Frame) -> dict[str, object]:
 
 def _lines(snapshot: Snapshot) -> Iterator[str]:
     threads = {thread.number: thread for thread in snapshot.threads}
-    count = _counted(len(threads), "thread")
+    count = counted(len(threads), "thread")
     yield f"Process {snapshot.pid} ({snapshot.command}): Ruby {snapshot.ruby_version}, {count}"
     waiters = Counter(thread.mutex_owner for thread in threads.values())
     alike: dict[tuple[str, tuple[Frame, ...]], list[ThreadSnapshot]] = defaultdict(list)
@@ -75,7 +76,7 @@ def _lines(snapshot: Snapshot) -> Iterator[str]:
         yield from ("", f"{_title(group)}: {condition}", *_stack(frames))
     for thread in threads.values():
         for frames, times in Counter(map(tuple, thread.parked_fibers)).most_common():
-            yield from ("", f"{_counted(times, 'parked fiber')} of thread {_name(thread)}", *_stack(frames))
+            yield from ("", f"{counted(times, 'parked fiber')} of thread {_name(thread)}", *_stack(frames))
     for cycle in snapshot.deadlocks():
         yield from ("", "Deadlock:")
         for waiter, owner in zip(cycle, [*cycle[1:], cycle[0]], strict=True):
@@ -83,10 +84,6 @@ def _lines(snapshot: Snapshot) -> Iterator[str]:
             at = next((f" at {text}" for text in places if not text.startswith("<internal:")), "")
             holder = _name(threads[owner])
             yield f"  thread {_name(threads[waiter])} waits{at} for a Mutex held by thread {holder}"
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'s' * (count != 1)}"
 
 
 def _name(thread: ThreadSnapshot) -> str:
@@ -106,7 +103,7 @@ def _condition(thread: ThreadSnapshot, threads: dict[int, ThreadSnapshot], waite
         owner = threads.get(thread.mutex_owner or 0)
         parts.append("waiting for a Mutex" + (f" held by thread {_name(owner)}" if owner else ""))
     if waiters:  # which also keeps it from being folded in among threads that are in nobody's way
-        parts.append(f"holding up {_counted(waiters, 'thread')}")
+        parts.append(f"holding up {counted(waiters, 'thread')}")
     if thread.ractor != 1:
         parts.append(f"in ractor {thread.ractor}")
     return ", ".join([*parts, *(f"{key}={value}" for key, value in thread.labels)])

@@ -1,11 +1,23 @@
 """Words and figures that formats share."""
 
 import time
+from collections import Counter
+from collections.abc import Iterable
 
 from rbsample.formats.registry import FormatOptions
-from rbsample.profile.foreign.collapsed import UNTIMED
-from rbsample.profile.model import Profile
+from rbsample.profile.model import (
+    LATE,
+    NATIVE_LOST,
+    NATIVE_PARTIAL,
+    TICKS,
+    UNLISTED,
+    UNTIMED,
+    Process,
+    Profile,
+)
 from rbsample.profile.text import harmless
+
+_TOLERABLY_LATE = 0.05
 
 
 def title_of(profile: Profile, options: FormatOptions) -> str:
@@ -16,6 +28,21 @@ def title_of(profile: Profile, options: FormatOptions) -> str:
 def has_times(profile: Profile) -> bool:
     """False if samples came from collapsed text, whose times are made up."""
     return not profile.counters[UNTIMED]
+
+
+def is_too_late(counters: Counter[str]) -> bool:
+    return counters[LATE] > _TOLERABLY_LATE * (counters[TICKS] + counters[LATE])
+
+
+def other_losses(counters: Counter[str]) -> list[str]:
+    """What was missed besides late ticks and unreadable samples, if anything."""
+    return [
+        f"{counters[name]:,} {name}" for name in (UNLISTED, NATIVE_PARTIAL, NATIVE_LOST) if counters[name]
+    ]
+
+
+def ruby_versions(processes: Iterable[Process]) -> str:
+    return ", ".join(sorted({process.ruby_version for process in processes} - {""}))
 
 
 def counted(number: int, noun: str, plural: str = "") -> str:

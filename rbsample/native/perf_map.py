@@ -24,9 +24,9 @@ def open_perf_map(process: LiveProcess) -> BinaryIO | None:
     file = process.files.open(f"/tmp/perf-{own_pid}.map", MAX_PERF_MAP_SIZE) if stat else None
     if stat is None or file is None:
         return None
-    age = time.clock_gettime(time.CLOCK_BOOTTIME) - stat.start_time / os.sysconf("SC_CLK_TCK")
     status = os.fstat(file.fileno())
-    if status.st_uid in (0, process.uid) and time.time() - status.st_mtime < age + _CLOCK_TOLERANCE:
+    is_recent = time.time() - status.st_mtime < stat.age_seconds + _CLOCK_TOLERANCE
+    if status.st_uid in (0, process.uid) and is_recent:
         return file
     file.close()
     return None

@@ -8,10 +8,9 @@ from dataclasses import replace
 
 from rbsample.errors import RecordingError, UsageError
 from rbsample.profile import limits
-from rbsample.profile.foreign.collapsed import UNTIMED
 from rbsample.profile.inputs import read_batches
 from rbsample.profile.merging import Merger
-from rbsample.profile.model import Batch, Profile
+from rbsample.profile.model import UNTIMED, Batch, Profile
 from rbsample.profile.runs import RunTotals, between, kept, shift
 from rbsample.profile.samples import Runs
 from rbsample.profile.selection import EVERYTHING, Selection, crop, select

@@ -16,6 +16,10 @@ NO_LABELS = 0
 TICKS = "ticks"  # ticks taken
 LATE = "late"  # ticks that were due but not taken in time
 UNREADABLE_SAMPLES = "unreadable"  # samples whose stack is the UNREADABLE frame
+UNTIMED = "untimed"  # samples that came with no time, and were given one
+NATIVE_PARTIAL = "samples with native frames missing"
+NATIVE_LOST = "native captures lost"
+UNLISTED = "ticks with an unreadable list of threads"
 
 
 class Process(NamedTuple):

@@ -65,16 +65,3 @@ class Runs:
     def extend(self, other: "Runs") -> None:
         for column, more in zip(self.columns, other.columns, strict=True):
             column.extend(more)
-
-    def totals(self) -> "Runs":
-        """One run for each thread, stack, status and labels. Their order in time is lost."""
-        sums: dict[tuple[int, int, int, int], list[int]] = {}
-        keys = zip(self.threads, self.stacks, self.statuses, self.labels, strict=True)
-        for key, start, duration, samples in zip(keys, *self.columns[:3], strict=True):
-            found = sums.get(key)
-            if found is None:
-                sums[key] = [start, duration, samples]
-            else:
-                found[1] += duration
-                found[2] += samples
-        return Runs((*values, *key) for key, values in sums.items())

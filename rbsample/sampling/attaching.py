@@ -1,7 +1,6 @@
 """Attaching to a live process, with patience for one that is still starting."""
 
 import math
-import os
 import time
 
 import construct  # noqa: F401  # else the first attach imports it, while a command is already running
@@ -24,7 +23,7 @@ def attach_patiently(
     """`await_ruby`: it may become a Ruby at any time before it exits."""
     booted_by = math.inf
     while True:
-        may_become_ruby = await_ruby or _age(process.pid) < _NEWBORN_SECONDS
+        may_become_ruby = await_ruby or _is_newborn(process.pid)
         may_be_booting = time.monotonic() < booted_by
         try:
             return attach(process, force_version, progress, may_be_booting)
@@ -43,7 +42,6 @@ def attach_patiently(
     raise AttachError(f"Process {process.pid} exited before a Ruby could be read in it.")
 
 
-def _age(pid: int) -> float:
+def _is_newborn(pid: int) -> bool:
     stat = procfs.stat(pid)
-    now = time.clock_gettime(time.CLOCK_BOOTTIME)
-    return now - stat.start_time / os.sysconf("SC_CLK_TCK") if stat else now
+    return stat is not None and stat.age_seconds < _NEWBORN_SECONDS

@@ -6,14 +6,14 @@ from functools import partial
 from rbsample.native.catalog import Catalog
 from rbsample.native.event_pool import EventPool
 from rbsample.native.moment import Moment
-from rbsample.profile.model import Batch, Header, Labels, Process, Thread
+from rbsample.profile.model import NATIVE_LOST, Batch, Header, Labels, Process, Thread
 from rbsample.ruby.vm import Vm
 from rbsample.sampling.clock import Tick
 from rbsample.sampling.collector import Collector
 from rbsample.sampling.loop import Ending, Loop
 from rbsample.sampling.member import Member
 from rbsample.sampling.native_reader import NativeReader, Shared
-from rbsample.sampling.native_stages import LOST, Bookkeeper, Seen, Stages
+from rbsample.sampling.native_stages import Bookkeeper, Seen, Stages
 from rbsample.sampling.options import SamplerOptions
 
 
@@ -45,7 +45,7 @@ class NativeLoop(Loop):
         readers = [member.reader for member in self.tree.members if isinstance(member.reader, NativeReader)]
         events.keep_only({tid for reader in readers for tid in reader.tids()})
         if events.lost_records:
-            self.collector.count(LOST, events.lost_records)
+            self.collector.count(NATIVE_LOST, events.lost_records)
             events.lost_records = 0
         self._stages.add(Bookkeeper.hand_on)
         self._stages.submit()

@@ -13,13 +13,9 @@ from rbsample.native.merge import CUT, GAP, NOT_CAPTURED
 from rbsample.native.moment import Moment
 from rbsample.native.namer import Namer
 from rbsample.profile.frames import Frame
-from rbsample.profile.model import Batch, Header, Labels
+from rbsample.profile.model import NATIVE_LOST, NATIVE_PARTIAL, Batch, Header, Labels
 from rbsample.profile.stacks import EMPTY_STACK
 from rbsample.sampling.collector import Collector
-
-# Keys of a batch's `counters`.
-PARTIAL = "samples with native frames missing"
-LOST = "native captures lost"
 
 # Unwinding a few ticks' worth at a time, with warm caches, takes a third of the CPU.
 _BURST_SECONDS = 0.1
@@ -154,7 +150,7 @@ class Bookkeeper:
         if not self._has_lost:
             self._has_lost = True
             self.collector.note("Unwinding can't keep up, so some samples lack native frames. Lower --rate.")
-        self.collector.count(LOST, captures)
+        self.collector.count(NATIVE_LOST, captures)
 
     def forget(self, thread: int) -> None:
         self._latest.pop(thread, None)
@@ -164,7 +160,7 @@ class Bookkeeper:
         batch = self.collector.take_batch()
         samples = zip(batch.runs.stacks, batch.runs.samples, strict=True)
         if partial := sum(count for stack, count in samples if stack in self._partial):
-            batch.counters[PARTIAL] = partial
+            batch.counters[NATIVE_PARTIAL] = partial
         self._emit(batch)
 
     def close(self) -> None:

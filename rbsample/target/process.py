@@ -111,10 +111,6 @@ class LiveProcess(Target):
         text = procfs.read(f"{self._folder}/cmdline").rstrip(b"\0 ")  # a changed title is padded
         return [os.fsdecode(word) for word in text.split(b"\0")] if text else []
 
-    def is_stopped(self) -> bool:
-        stat = procfs.stat(self.pid)
-        return stat is not None and stat.state in "Tt"
-
     def children(self) -> list[int]:
         found = self._children.current()
         return found if self.is_alive() else []

@@ -1,6 +1,7 @@
 """Small files of /proc. One that is gone or forbidden reads as empty."""
 
 import os
+import time
 from typing import NamedTuple
 
 _PF_KTHREAD = 0x00200000
@@ -15,6 +16,10 @@ class Stat(NamedTuple):
     @property
     def has_exited(self) -> bool:
         return self.state in "ZX"
+
+    @property
+    def age_seconds(self) -> float:
+        return time.clock_gettime(time.CLOCK_BOOTTIME) - self.start_time / os.sysconf("SC_CLK_TCK")
 
 
 def read(path: str) -> bytes:

@@ -10,6 +10,7 @@ import pytest
 
 from ci.benchmarks.rails import ARTICLES, NAP, rails_server
 from rbsample.profile.frames import Frame
+from rbsample.profile.model import NATIVE_LOST
 from rbsample.profile.modes import Mode
 from rbsample.profile.samples import Run
 from rbsample.profile.selection import Selection
@@ -277,6 +278,13 @@ def test_boxes_too_narrow_to_draw_are_not_left_looking_like_self_time(report_of)
         profile.runs.append(Run((2000 + n) * PERIOD_NS, PERIOD_NS, 1, 0, stack, BUSY, 0))
     report = report_of(profile)
     assert report.tooltip(report.box(0.75, 2)) == ["2,000 narrow boxes", "50.0% (20.00 s)"]
+
+
+def test_what_was_lost_is_told(report_of, page):
+    profile = shop()
+    profile.counters[NATIVE_LOST] = 1200
+    report_of(profile)
+    assert page.inner_text("#notes") == "1,200 native captures lost"
 
 
 def test_an_empty_profile(report_of, page):

@@ -10,7 +10,7 @@ import pytest
 
 from rbsample.native.merge import CUT, GAP, IN_KERNEL, NOT_CAPTURED
 from rbsample.profile.frames import FRAMES_CUT, Kind
-from rbsample.profile.model import TICKS, Profile
+from rbsample.profile.model import NATIVE_LOST, NATIVE_PARTIAL, TICKS, Profile
 from rbsample.profile.samples import BLOCKED, NATIVE, STATE_MASK
 from rbsample.sampling import native_stages
 from rbsample.sampling.sampler import Sampler, SamplerOptions
@@ -282,7 +282,7 @@ def test_captures_that_do_not_fit_the_queue_are_counted(privileged, ruby, extens
     profile = record(start(*extension(ruby), "-e", WORKLOAD), 0.5)
     counts = stacks(profile)
     marked = sum(count for names, count in counts.items() if MARKERS.intersection(names))
-    assert 0 < profile.counters[native_stages.LOST] <= marked == profile.counters[native_stages.PARTIAL]
+    assert 0 < profile.counters[NATIVE_LOST] <= marked == profile.counters[NATIVE_PARTIAL]
     assert counts.total() == profile.counters[TICKS]
     assert share(counts, lambda names: "Ext.inner" in names) > 0.9
     assert len(profile.notes) == 1

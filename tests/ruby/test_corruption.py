@@ -16,7 +16,6 @@ from rbsample.sampling.reader import ProcessReader
 from rbsample.sampling.snapshot import take_snapshot
 from rbsample.target.memory import MAX_READ, WORD, BadMemory, Memory
 from rbsample.target.process import LiveProcess
-from tests.support.recording import until
 from tests.support.scripts import on_rubies, script
 
 ROUNDS = int(os.environ.get("RBSAMPLE_FUZZ_ROUNDS", "40"))  # more for a longer hunt
@@ -101,7 +100,7 @@ def captured(start, ruby):
     program = script(start, ruby, SCENE)
     process = LiveProcess(program.pid)
     program.process.send_signal(signal.SIGSTOP)
-    until(process.is_stopped)
+    os.waitid(os.P_PID, program.pid, os.WSTOPPED)
     process.memory = Image(process.memory)
     return process
 

@@ -26,13 +26,13 @@ def wait_without_reaping(program, event):
 def test_life_cycle(start, ruby, either_kernel):
     program = park(start, ruby.path)
     with LiveProcess(program.pid) as process:
-        assert (process.is_alive(), process.is_stopped()) == (True, False)
+        assert process.is_alive()
         assert (process.parent_pid, process.uid, process.gid) == (os.getpid(), os.geteuid(), os.getegid())
         assert (process.machine, process.word_size) == (os.uname().machine, 8)
         assert (process.host_tid(program.pid), process.host_tid(os.getpid())) == (program.pid, None)
         program.process.send_signal(signal.SIGSTOP)
         wait_without_reaping(program, os.WSTOPPED)
-        assert (process.is_alive(), process.is_stopped()) == (True, True)
+        assert process.is_alive()
         program.process.kill()
         wait_without_reaping(program, os.WEXITED)
         assert not process.is_alive()

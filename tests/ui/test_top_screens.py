@@ -7,7 +7,7 @@ import pytest
 
 from rbsample.errors import OutputError
 from rbsample.profile.frames import Frame
-from rbsample.profile.model import LATE, TICKS, UNREADABLE_SAMPLES
+from rbsample.profile.model import LATE, NATIVE_LOST, TICKS, UNREADABLE_SAMPLES
 from rbsample.profile.modes import Mode
 from rbsample.profile.selection import Selection
 from rbsample.ui.paint import width_of
@@ -56,6 +56,12 @@ def test_the_header_tells_how_sampling_and_the_threads_fared():
         ("GVL wait", "28.6"),
     ]
     assert choices == " mode active  window all time  by method"
+
+
+def test_the_header_tells_of_native_captures_that_were_lost():
+    profile = shop()
+    profile.counters.update({TICKS: 100, NATIVE_LOST: 1200})
+    assert "errors 0  lost 1,200  samples" in screen(browsing(profile))[1]
 
 
 def test_a_file_without_states_gets_no_made_up_meters():

@@ -8,13 +8,11 @@ from collections.abc import Iterator
 from rbsample.profile import limits
 from rbsample.profile.foreign.builder import Builder
 from rbsample.profile.frames import UNREADABLE, Frame, Kind, NativeCode
-from rbsample.profile.model import UNREADABLE_SAMPLES, Batch
+from rbsample.profile.model import UNREADABLE_SAMPLES, UNTIMED, Batch
 from rbsample.profile.names import C_SUFFIX, NATIVE_SUFFIX, UNKNOWN_PATH
 from rbsample.profile.samples import ACTIVE, RUNNING
 from rbsample.profile.streams import Stream, lines
 from rbsample.profile.text import harmless
-
-UNTIMED = "untimed"  # key of `counters`: samples that came with no time, and were given one
 
 _COUNT = re.compile(rb"(\d{1,20})(?:\.0*)?")
 _NUMBER = re.compile(rb"[-+]?[\d.,]+")

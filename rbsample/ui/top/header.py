@@ -2,8 +2,8 @@
 
 import re
 
-from rbsample.formats.wording import has_times
-from rbsample.profile.model import LATE, TICKS, UNREADABLE_SAMPLES, Profile
+from rbsample.formats.wording import has_times, is_too_late, ruby_versions
+from rbsample.profile.model import LATE, NATIVE_LOST, TICKS, UNLISTED, UNREADABLE_SAMPLES, Profile
 from rbsample.profile.selection import Selection
 from rbsample.profile.text import harmless
 from rbsample.ui.paint import Line, clock, cut_end, width_of
@@ -12,7 +12,6 @@ from rbsample.ui.top.states import shares
 
 _LABEL, _VALUE, _TROUBLE = "cyan", "bold", "bold red"
 _PROGRAM_FOLDER = re.compile(r"^/\S*/")
-_TOO_LATE = 0.05  # of the ticks
 
 
 def header(figures: Figures, source: str, status: str, span: str, width: int) -> list[Line]:
@@ -27,7 +26,7 @@ def header(figures: Figures, source: str, status: str, span: str, width: int) ->
 
 def _identity(profile: Profile, source: str, status: str, width: int) -> Line:
     processes = list(profile.processes.values())
-    versions = ", ".join(sorted({process.ruby_version for process in processes} - {""}))
+    versions = ruby_versions(processes)
     left = [(" rbsample", "bold red"), *(_fact("Ruby", versions) if versions else [])]
     if processes and processes[0].pid:
         left += _fact("pid", str(processes[0].pid))
@@ -45,9 +44,11 @@ def _health(figures: Figures) -> Line:
     if counters[TICKS] and profile.duration_ns:
         achieved, asked = counters[TICKS] * 1e9 / profile.duration_ns, 1e9 / profile.header.period_ns
         line += _fact("rate", f"{achieved:.{int(asked < 500)}f}/{asked:.5g} Hz")
-        late, errors = counters[LATE], counters[UNREADABLE_SAMPLES]
-        line += _fact("late", f"{late:,}", _TROUBLE if late > _TOO_LATE * counters[TICKS] else _VALUE)
+        late, errors = counters[LATE], counters[UNREADABLE_SAMPLES] + counters[UNLISTED]
+        line += _fact("late", f"{late:,}", _TROUBLE if is_too_late(counters) else _VALUE)
         line += _fact("errors", f"{errors:,}", _TROUBLE if errors else _VALUE)
+        if counters[NATIVE_LOST]:
+            line += _fact("lost", f"{counters[NATIVE_LOST]:,}", _TROUBLE)
     line += _fact("samples", f"{figures.table.total_samples:,}")
     threads = {activity.thread for activity in figures.all_times}
     processes = {profile.threads[thread].process for thread in threads}
