@@ -35,6 +35,7 @@ class ThreadList:
         self.unlisted_waiters = 0  # before 2.6 the GVL counts its waiters without listing them
         self.last_ran = 0  # a context; before 3.0 a thread
         self.is_stale = True  # the threads need listing, whatever the heads say
+        self.failures = 0  # polls in a row at which a list could not be walked
         self._vm = vm
         self._tags = tags
         layout = vm.layout
@@ -57,7 +58,7 @@ class ThreadList:
         pulse = self._read_pulse()
         if pulse == self._pulse and not self.is_stale:
             return False
-        self._pulse = b""
+        self._pulse, self.failures = b"", self.failures + 1
         # A list that is caught in mid-change stays as it was known, and is walked again at the next poll.
         with suppress(BadMemory):
             if self._home == "ractor" and (
@@ -69,7 +70,7 @@ class ThreadList:
             self._list_threads(self._parts(pulse, "threads", _LIST_HEAD))
             if self.has_queue:
                 self._list_queues(self._parts(pulse, "gvl_queue", _LIST_HEAD))
-            self._pulse = pulse
+            self._pulse, self.failures = pulse, 0
         return True
 
     @property

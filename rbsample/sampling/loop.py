@@ -12,6 +12,7 @@ from rbsample.sampling.member import Member
 from rbsample.sampling.options import SamplerOptions
 from rbsample.sampling.seat import NOWHERE, Seat
 from rbsample.sampling.sighting import Sighting
+from rbsample.sampling.staying import Staying
 from rbsample.sampling.tree import ProcessTree
 
 _BATCH_NS = 500_000_000
@@ -20,13 +21,6 @@ _BREATHER_NS = 300_000
 _NEVER = 1 << 62
 _REFUSALS_WORTH_A_NOTE = 20  # a batch, on average
 _DESCRIBE_EVERY = 4  # batches
-
-# A thread whose CPU we stay on between ticks waits for all of our work, and not just for the copy. That pays
-# only at a high rate: when the work is less than moving there and back, or when, without priority, a move
-# could take longer than a period.
-_SHORT_PERIOD_NS = 4_000_000
-_COST_OF_MOVING_NS = 100_000
-_MAX_SHARE = 0.25  # of its time
 
 
 class Ending(Enum):
@@ -54,7 +48,7 @@ class Loop:
         self._batch_at_ns = _BATCH_NS
         self._has_noted_refusals = False
         self._should_stop: Callable[[], bool] = lambda: False
-        self._work_ns = 0.0  # of a tick, on average, without the copying
+        self._staying = Staying(self.seat, self._clock.period_ns)
         if vm:
             root.adopt(vm, self.seat, self.collector)
 
@@ -75,7 +69,7 @@ class Loop:
             if sightings := member.look(collector):
                 looks.append((member, sightings))
         if looks or seat.cpu != NOWHERE:
-            self._record(looks)
+            self._staying.do_after_copying(lambda: self._record(looks))
         collector.tick(tick)
 
     def new_collector(self, header: Header, origin_ns: int) -> Collector:
@@ -128,7 +122,7 @@ class Loop:
             time.sleep(max(wake_ns - now_ns, 0) / 1e9)
             now_ns = time.monotonic_ns() - self._start_ns
             if self.seat.cpu != NOWHERE:
-                self.seat.note_wake(now_ns - wake_ns)
+                self._staying.note_wake(now_ns - wake_ns)
             if wake_ns == until_ns:
                 return None
 
@@ -145,21 +139,12 @@ class Loop:
         return None
 
     def _record(self, looks: list[tuple[Member, list[Sighting]]]) -> None:
-        self._leave_unless_worth_staying()
-        started = time.thread_time_ns() if self.seat.is_wanted else 0
         for member, sightings in looks:
             member.record(sightings, self.collector)
-        if started:
-            self._work_ns += (time.thread_time_ns() - started - self._work_ns) / 16
-        self._leave_unless_worth_staying()
-
-    def _leave_unless_worth_staying(self) -> None:
-        if self.seat.cpu != NOWHERE and not self._is_worth_staying():
-            self.seat.leave()
 
     def _finish_batch(self) -> None:
         self._batches += 1
-        self.seat.forgive()
+        self._staying.forgive()
         if self.seat.refusals > _REFUSALS_WORTH_A_NOTE * self._batches and not self._has_noted_refusals:
             self._has_noted_refusals = True
             self.collector.note(
@@ -170,9 +155,3 @@ class Loop:
             for member in self.tree.members:
                 member.describe(self.collector)
         self.hand_on()
-
-    def _is_worth_staying(self) -> bool:
-        seat, period_ns = self.seat, self._clock.period_ns
-        if period_ns >= _SHORT_PERIOD_NS or not (seat.is_wanted and seat.wakes_promptly):
-            return False
-        return self._work_ns < (_COST_OF_MOVING_NS if seat.moves_promptly else _MAX_SHARE * period_ns)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from itertools import count
 
 from rbsample.errors import AttachError
-from rbsample.profile.model import Process, Thread
+from rbsample.profile.model import UNLISTED, Process, Thread
 from rbsample.profile.text import harmless
 from rbsample.ruby.attach import LayoutRefused, attach, attach_to_fork, is_fork_of
 from rbsample.ruby.thread_list import VmGone
@@ -107,6 +107,8 @@ class Member:
             if (reader := self.reader) is None:
                 return []
             sightings = reader.look()
+            if reader.threads.failures > 1:  # once is a list in mid-change, which the next tick catches up on
+                collector.count(UNLISTED)
             if not sightings and (reader.departed or reader.threads.last_ran != self._last_ran):
                 self.record(sightings, collector)
             return sightings

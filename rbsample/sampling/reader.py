@@ -57,10 +57,10 @@ class ProcessReader:
                 )
             if streak.is_over(self.threads):
                 self._streak = None
-        if not self._is_alive():  # its pid may be another's by now
-            raise TargetGone
         if self.threads.poll():
             self._follow_list()
+        if roster.due and not self._is_alive():  # its pid may be another's by now
+            raise TargetGone
         due = list(roster.due)
         for sighting in due:
             self.sight(sighting)
@@ -68,7 +68,8 @@ class ProcessReader:
 
     def wake_all(self) -> None:
         self._streak = None
-        for sighting in list(self.roster.parked):
+        for sighting in self.sightings.values():
+            sighting.resting = None
             self.roster.wake(sighting)
 
     def sight(self, sighting: Sighting, insist: bool = False) -> None:
@@ -109,6 +110,9 @@ class ProcessReader:
         if self._streak and sighting.copy is self._streak.copy:
             return True
         stacks = self.vm.levels.stacks
+        if self._rests_as_before(sighting):
+            return True
+        sighting.resting = None
         stack = self._walk(sighting)
         is_steady = stack == sighting.stack and sighting.is_calm and sighting.status == RUNNING | ON_CPU
         copy = sighting.copy
@@ -127,7 +131,8 @@ class ProcessReader:
                 if leaf and (self.threads.ractor_count == 1 or sighting.status & ON_CPU):
                     stack = stacks.intern([leaf], stack)
             elif sighting.cpu == NOT_RUNNING and stacks.frames[stacks.leaves[stack]] != UNREADABLE:
-                self.roster.park(sighting, sighting.thread.evidence(copy))
+                sighting.resting = sighting.thread.evidence(copy)
+                self.roster.park(sighting, sighting.resting)
                 if self._streak and self._streak.runner is sighting:
                     self._streak = None
             if self._tick >= sighting.name_due:
@@ -162,6 +167,16 @@ class ProcessReader:
             streak.resume()
             due.append(streak.runner)
         return due
+
+    def _rests_as_before(self, sighting: Sighting) -> bool:
+        """After a routine look, or one for a new place in the GVL's queue, there is nothing to walk."""
+        copy, resting = sighting.copy, sighting.resting
+        if not (resting and copy and self.may_skip_walks) or copy.holds_gvl or sighting.cpu != NOT_RUNNING:
+            return False
+        if self._tick >= sighting.name_due or sighting.thread.evidence(copy) != resting:
+            return False
+        self.roster.park(sighting, resting)
+        return True
 
     def _follow_list(self) -> None:
         threads = self.threads

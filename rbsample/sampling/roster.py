@@ -3,7 +3,7 @@
 from collections import deque
 
 from rbsample.sampling.sighting import Sighting
-from rbsample.target.evidence import Evidence, joined, outdated
+from rbsample.target.evidence import Evidence, outdated
 from rbsample.target.memory import Memory
 from rbsample.target.tasks import Tasks
 
@@ -17,19 +17,15 @@ class Roster:
         self.parked: dict[Sighting, Evidence] = {}
         self._memory = memory
         self._tasks = tasks
-        self._watch: tuple[list[Sighting], list[Evidence], Evidence] | None = None
         self._rota: deque[Sighting] = deque()
         self._ticks = 0
 
     def park(self, sighting: Sighting, evidence: Evidence) -> None:
-        if self.parked.get(sighting) != evidence:
-            self.parked[sighting] = evidence
-            self._watch = None
+        self.parked[sighting] = evidence
         self.due.discard(sighting)
 
     def wake(self, sighting: Sighting) -> None:
-        if self.parked.pop(sighting, None):
-            self._watch = None
+        self.parked.pop(sighting, None)
         self.due.add(sighting)
 
     def remove(self, sighting: Sighting) -> None:
@@ -39,11 +35,8 @@ class Roster:
     def wake_changed(self) -> None:
         may_have_run = self._may_have_run()
         if may_have_run:
-            if self._watch is None:
-                pieces = list(self.parked.values())
-                self._watch = (list(self.parked), pieces, joined(pieces))
-            watched, pieces, whole = self._watch
-            for index in outdated(self._memory, pieces, whole):
+            watched = list(self.parked)
+            for index in outdated(self._memory, list(self.parked.values())):
                 self.wake(watched[index])
         # Some changes leave no mark on the evidence: a new name, or C code that starts to compute.
         self._ticks += 1

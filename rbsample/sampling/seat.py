@@ -16,10 +16,8 @@ NOWHERE = -1
 _SCHED_SETATTR = {"x86_64": 314, "aarch64": 274}
 _SHORTEST_SLICE_NS = 100_000
 _PR_SET_TIMERSLACK = 29
-_SLOW_WAIT_NS = 1_000_000
 _WAITING_SHARE = 0.25  # of all time, at most
 _MAX_CREDIT_NS = 20_000_000
-_SLOW_WAKES_TO_GIVE_UP = 4.0
 
 
 class Seat:
@@ -35,7 +33,6 @@ class Seat:
         self._goes_first = False
         self._credit_ns = float(_MAX_CREDIT_NS)
         self._credited_at = time.monotonic_ns()
-        self._slow_wakes = 0.0
 
     def ask_for_prompt_wakes(self) -> None:
         """Since Linux 6.12 a thread with a short time slice runs as soon as it wakes. Anyone may ask."""
@@ -50,18 +47,6 @@ class Seat:
     @property
     def moves_promptly(self) -> bool:
         return self._may_go_first
-
-    @property
-    def wakes_promptly(self) -> bool:
-        """If not, we would mostly wake when the thread blocks, and see too much of that."""
-        return self._slow_wakes < _SLOW_WAKES_TO_GIVE_UP
-
-    def note_wake(self, lateness_ns: int) -> None:
-        self._slow_wakes = self._slow_wakes * 0.95 + (lateness_ns > _SLOW_WAIT_NS)
-
-    def forgive(self) -> None:
-        """Called now and then, so that staying is tried again."""
-        self._slow_wakes *= 0.98
 
     def take(self, cpu: int) -> bool:
         """False if that CPU is not ours to use, or if moving has lately meant too much waiting."""
@@ -79,6 +64,7 @@ class Seat:
             os.sched_setaffinity(0, (cpu,))
         except OSError:
             self._allowed.discard(cpu)
+            self.leave()  # or we would keep the priority
             return False
         self.cpu = cpu
         self._credit_ns -= time.monotonic_ns() - now

@@ -6,6 +6,7 @@ from itertools import count
 from rbsample.profile.model import Labels
 from rbsample.profile.samples import BLOCKED
 from rbsample.ruby.thread import RubyThread, ThreadCopy
+from rbsample.target.evidence import Evidence
 from rbsample.target.tasks import NOT_RUNNING
 
 # A thread gains a point at each tick that finds it in the same method, and loses some at any other.
@@ -25,6 +26,7 @@ class Sighting:
     cpu: int = NOT_RUNNING
     status: int = BLOCKED
     stack: int = 0
+    resting: Evidence | None = None  # of `stack`, if that was read while the thread waited
     labels: Labels = ()
     is_described: bool = False  # cleared when the tid or the name changes
     calm: int = 0

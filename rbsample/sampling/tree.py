@@ -7,6 +7,7 @@ from rbsample.sampling.member import Member
 from rbsample.sampling.options import SamplerOptions
 from rbsample.sampling.seat import Seat
 from rbsample.target import procfs
+from rbsample.target.children import Births
 from rbsample.target.memory import TargetGone
 from rbsample.target.process import LiveProcess
 
@@ -33,6 +34,7 @@ class ProcessTree:
         self.has_seen_ruby = False
         self._options = options
         self._seat = seat
+        self._births = Births()
         self._unreadable: set[int] = set()
         self._found_ns: dict[Member, int] = {}
         self.due_ns = 0
@@ -52,7 +54,8 @@ class ProcessTree:
                 self._found_ns.pop(member, None)
                 self.members = [other for other in self.members if other is not member]
         if self._options.subprocesses:
-            self._add_children(collector)
+            if self._births.may_have_happened():
+                self._add_children(collector)
         elif self._hint_at_ns is not None and now_ns >= self._hint_at_ns:
             self._hint_at_ns = None if self._hint(collector) else 2 * now_ns
         for member in self.members:

@@ -1,6 +1,7 @@
 """The bytes that a conclusion was drawn from. While they read the same, it holds."""
 
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import NamedTuple
 
 from rbsample.target.memory import SPAN, BadMemory, Memory
@@ -24,26 +25,20 @@ def joined(pieces: Sequence[Evidence]) -> Evidence:
     return Evidence(*map(b"".join, zip(*pieces, strict=True))) if pieces else NO_EVIDENCE
 
 
-def outdated(memory: Memory, pieces: Sequence[Evidence], whole: Evidence | None = None) -> list[int]:
-    """The indexes of the pieces that no longer hold. `whole` saves joining them again."""
-    spans, expected = whole or joined(pieces)
-    if not spans:
+def outdated(memory: Memory, pieces: Sequence[Evidence]) -> list[int]:
+    """The indexes of the pieces that no longer hold."""
+    if not pieces:
         return []
+    spans, expected = zip(*pieces, strict=True)
+    *starts, size = accumulate(map(len, expected), initial=0)
     try:
-        data = memory.read_packed(spans, len(expected))
+        data = memory.read_packed(b"".join(spans), size)
     except BadMemory:
         if len(pieces) == 1:
             return [0]
         half = len(pieces) // 2
         return outdated(memory, pieces[:half]) + [half + index for index in outdated(memory, pieces[half:])]
-    changed = []
-    if data != expected:
-        at = 0
-        for index, (_, piece) in enumerate(pieces):
-            if not data.startswith(piece, at):
-                changed.append(index)
-            at += len(piece)
-    return changed
+    return [index for index, holds in enumerate(map(data.startswith, expected, starts)) if not holds]
 
 
 class Witness(Memory):

@@ -10,20 +10,20 @@ from rbsample.target.memory import MAX_READ, SPAN, BadMemory, Memory, Span, Targ
 
 _MAX_SPANS = 1024  # IOV_MAX
 _MAX_PACKED = _MAX_SPANS * SPAN.size
-_ONE_BYTE = array("B", [0])
+_SCRATCH_SIZE = 256 << 10
 
 # PyDLL keeps the GIL: giving it up for a call of a few microseconds can cost milliseconds to get it back.
+# Declared argument types would double the cost of a small read. libffi widens each int to a register.
 _readv = ctypes.PyDLL(None, use_errno=True).process_vm_readv
-_readv.restype = ctypes.c_ssize_t
-_readv.argtypes = [
-    ctypes.c_int,
-    ctypes.c_char_p,
-    ctypes.c_ulong,
-    ctypes.c_char_p,
-    ctypes.c_ulong,
-    ctypes.c_ulong,
-]
-_bare_readv = ctypes.PyDLL(None).process_vm_readv  # converts no arguments and keeps no errno
+
+
+def _destination(size: int) -> tuple[memoryview, bytes]:
+    """A buffer, and the iovec that names it."""
+    buffer = array("B", [0]) * size
+    return memoryview(buffer), SPAN.pack(buffer.buffer_info()[0], size)
+
+
+_scratch: list[tuple[memoryview, bytes]] = []  # those that no thread is using
 
 
 class LiveMemory(Memory):
@@ -52,12 +52,11 @@ class LiveMemory(Memory):
         size = len(words) * words.itemsize
         pinned = memoryview(words)  # while this lives, the array can't be resized and so can't move
         local = SPAN.pack(words.buffer_info()[0], size)
-        one, count, flags = (ctypes.c_ulong.from_param(value) for value in (1, len(spans) // SPAN.size, 0))
-        arguments = (self.pid, local, one, spans, count, flags)
+        arguments = (self.pid, local, 1, spans, len(spans) // SPAN.size, 0)
         slowly = super().filler(spans, words)
 
         def fill() -> None:
-            if _bare_readv(*arguments) != pinned.nbytes:
+            if _readv(*arguments) != pinned.nbytes:
                 slowly()  # which says what is wrong
 
         return fill
@@ -87,10 +86,14 @@ class LiveMemory(Memory):
         """The bytes up to the first that is unmapped."""
         if size > MAX_READ:
             raise BadMemory(f"a read of {size} bytes")
-        buffer = _ONE_BYTE * size
-        copied = _readv(self.pid, SPAN.pack(buffer.buffer_info()[0], size), 1, spans, len(spans) >> 4, 0)
-        if copied == size:
-            return buffer.tobytes()
+        try:
+            buffer, iovec = destination = _scratch.pop() if size <= _SCRATCH_SIZE else _destination(size)
+        except IndexError:
+            buffer, iovec = destination = _destination(_SCRATCH_SIZE)
+        copied = _readv(self.pid, iovec, 1, spans, len(spans) >> 4, 0)
+        data = buffer[:copied].tobytes() if copied > 0 else b""
+        if size <= _SCRATCH_SIZE:
+            _scratch.append(destination)
         if copied < 0 and (code := ctypes.get_errno()) in (errno.ESRCH, errno.EPERM, errno.ENOSYS):
             raise TargetGone(errno.errorcode[code])
-        return buffer[: max(copied, 0)].tobytes()
+        return data

@@ -9,7 +9,7 @@ from rbsample.errors import AttachError
 from rbsample.target import elf, permissions, procfs
 from rbsample.target.base import Target
 from rbsample.target.binary import Binary, find_binaries
-from rbsample.target.children import Children
+from rbsample.target.children import children_of
 from rbsample.target.elf_file import MAX_FILE_SIZE, try_elf_file
 from rbsample.target.files import FoundFile, TargetFiles, open_regular
 from rbsample.target.live_memory import LiveMemory
@@ -37,7 +37,6 @@ class LiveProcess(Target):
         self._credentials = credentials
         self._shares_pid_namespace = len(status.get("NSpid", ())) <= 1
         self._host_tids: dict[int, int] = {}
-        self._children = Children(pid)
         self._files: tuple[object, TargetFiles] | None = None
         self._liveness = Liveness(pid, stat.start_time)
         self.is_alive = self._liveness.is_alive
@@ -112,7 +111,7 @@ class LiveProcess(Target):
         return [os.fsdecode(word) for word in text.split(b"\0")] if text else []
 
     def children(self) -> list[int]:
-        found = self._children.current()
+        found = children_of(self.pid)
         return found if self.is_alive() else []
 
     def task_ids(self) -> list[int]:

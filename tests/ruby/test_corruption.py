@@ -5,11 +5,13 @@ import random
 import resource
 import signal
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 
 from rbsample.errors import AttachError
 from rbsample.profile.frames import UNREADABLE
+from rbsample.profile.model import UNLISTED
 from rbsample.ruby.attach import attach
+from rbsample.ruby.steady import SteadyStack
 from rbsample.ruby.thread_list import VmGone
 from rbsample.ruby.vm import Vm
 from rbsample.sampling.reader import ProcessReader
@@ -17,6 +19,7 @@ from rbsample.sampling.snapshot import take_snapshot
 from rbsample.target.memory import MAX_READ, WORD, BadMemory, Memory
 from rbsample.target.process import LiveProcess
 from tests.support.scripts import on_rubies, script
+from tests.support.ticking import Ticker
 
 ROUNDS = int(os.environ.get("RBSAMPLE_FUZZ_ROUNDS", "40"))  # more for a longer hunt
 PAGE = 4096
@@ -96,8 +99,8 @@ class Image(Memory):
             self.write(address, new.to_bytes(WORD, "little"))
 
 
-def captured(start, ruby):
-    program = script(start, ruby, SCENE)
+def captured(start, ruby, scene=SCENE):
+    program = script(start, ruby, scene)
     process = LiveProcess(program.pid)
     program.process.send_signal(signal.SIGSTOP)
     os.waitid(os.P_PID, program.pid, os.WSTOPPED)
@@ -149,6 +152,47 @@ def test_damage_after_attaching(start, every_ruby):
         assert bad_samples > ROUNDS // 10
         image.damage = {}
         assert tick(fresh()) == sound
+
+
+@on_rubies("2.3.3", "4.0.6")
+def test_damage_among_parked_fibers(start, every_ruby):
+    scene = "$fibers = Array.new(8) { Fiber.new { Fiber.yield }.tap(&:resume) }; ready"
+    with captured(start, every_ruby, scene) as process:
+        image, findings = process.memory, attach(process).findings
+
+        def parked_fibers():
+            with suppress(AttachError):
+                reader = ProcessReader(Vm(process, findings), None, None)
+                return sum(len(it.parked_fibers) for it in take_snapshot(reader, fibers=True).threads)
+
+        assert parked_fibers() == 8
+        words = image.words_read_by(parked_fibers)
+        counts = {parked_fibers() for _ in each_damage(image, words, ROUNDS)} - {None}
+        assert min(counts) < 8
+
+
+@on_rubies("2.3.3", "4.0.6")
+def test_damage_under_a_steady_stack(start, every_ruby):
+    with captured(start, every_ruby, '[1].each { puts "ready"; spin }') as process:
+        image, vm = process.memory, attach(process)
+        reader = ProcessReader(vm, None, None)
+        tick(reader)
+        (main,) = reader.sightings.values()
+        steady = SteadyStack(vm, main.thread, main.copy, reader.threads.evidence)
+        words = image.words_read_by(steady.holds)
+        assert {steady.holds() for _ in each_damage(image, words, 10 * ROUNDS)} == {True, False}
+        image.damage = {}
+        assert steady.holds()
+
+
+def test_a_damaged_list_of_threads_is_counted_and_the_known_ones_are_kept(start, ruby):
+    with captured(start, ruby) as process, closing(Ticker(process, ())) as ticker:
+        known, vm = ticker.tick().keys(), attach(process)
+        process.memory.write(vm.word("vm.main_ractor") + vm.layout.offset("ractor.threads"), bytes(WORD))
+        assert [seen.keys() for seen in ticker.ticks(4)] == [known] * 4
+        process.memory.damage = {}
+        ticker.ticks(4)
+        assert ticker.profile.counters[UNLISTED] == 3
 
 
 @on_rubies("2.3.3", "3.2.2", "4.0.6", "debian")

@@ -1,7 +1,7 @@
 """The sampling loop driven by hand, so that a test knows what the target had done before each tick."""
 
 import time
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from typing import NamedTuple
 
 from rbsample.profile.model import Profile
@@ -61,13 +61,12 @@ class Ticker:
             assert time.monotonic() < deadline, {name: (it.state, it.names) for name, it in seen.items()}
         return seen
 
+    def close(self):
+        self.loop.seat.leave()
+        self.loop.tree.close()
+
 
 @contextmanager
 def ticking(pid, tags=()):
-    with LiveProcess(pid) as process:
-        ticker = Ticker(process, tags)
-        try:
-            yield ticker
-        finally:
-            ticker.loop.seat.leave()
-            ticker.loop.tree.close()
+    with LiveProcess(pid) as process, closing(Ticker(process, tags)) as ticker:
+        yield ticker

@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from rbsample.errors import AttachError
-from rbsample.target import liveness
+from rbsample.target import children, liveness
 from rbsample.target.process import LiveProcess
 from tests.support.situations import contained_pid, container, evaluate, park
 from tests.support.tools import ROOT
@@ -86,13 +86,14 @@ def test_a_kernel_thread():
 
 
 @pytest.mark.parametrize("is_listed", [True, False], ids=["listed by the kernel", "searched for"])
-def test_children_of_every_thread(start, ruby, is_listed):
+def test_children_of_every_thread(start, ruby, is_listed, monkeypatch):
+    if not is_listed:
+        monkeypatch.setattr(children, "_kernel_lists_children", lambda: False)
     program = park(start, ruby.path)
     with LiveProcess(program.pid) as process:
-        process._children._is_listed &= is_listed
-        assert [process.children() for _ in range(4)] == [[]] * 4
+        assert process.children() == []
         child = int(evaluate(program, "($child = IO.popen('cat', 'w')).pid"))
-        assert [process.children() for _ in range(4)] == [[child]] * 4
+        assert process.children() == [child]
 
 
 def test_thread_ids_are_translated_from_a_container(start, ruby):
