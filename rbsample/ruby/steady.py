@@ -20,7 +20,7 @@ class SteadyStack:
     """Made from a copy of one fiber, outside the GC, that has just been walked."""
 
     def __init__(self, vm: Vm, thread: RubyThread, copy: ThreadCopy, pulse: Evidence) -> None:
-        self.has_moved = False  # the innermost pc is not where it last was, so the thread is running
+        self.has_moved = False  # its innermost pc or last variable has changed, so the thread is running
         (fiber, stack), layout = copy.fibers[0], vm.layout
         self._thread, self._fiber = thread, fiber
         self._copier = copier = fiber.copier
@@ -52,8 +52,9 @@ class SteadyStack:
         self._pick = itemgetter(*watched)
         self._raw_words = len(stack.raw) // WORD
         self._expected = self._pick(words)
-        self._last_pc = words[pc]
-        self._same_line = {self._last_pc}
+        self._variable_index = values + fiber.walker.method_slots[-1] - 1
+        self._mark = words[pc] + words[self._variable_index]
+        self._same_line = {words[pc]}
         self._top = fiber.walker.steps[-1][0]
 
     @property
@@ -63,9 +64,9 @@ class SteadyStack:
 
     def holds(self) -> bool:
         """If not, the thread's next copy is of this same instant: a later one would miss brief excursions."""
-        if self._thread.running is not self._fiber or self._copier.spans is not self._plan:
+        copier, words = self._copier, self._words
+        if copier.prefetched or copier.spans is not self._plan or self._thread.running is not self._fiber:
             return False
-        words = self._words
         try:
             self._fill()
             pc = words[self._pc_index]
@@ -74,11 +75,12 @@ class SteadyStack:
                 and (pc in self._same_line or self._is_on_same_line(pc))
                 and (words[self._gc] == self._gc_state or self._has_outlived_gc())
             ):
-                self.has_moved, self._last_pc = pc != self._last_pc, pc
+                mark = pc + words[self._variable_index]
+                self.has_moved, self._mark = mark != self._mark, mark
                 return True
         except BadMemory:
             return False
-        self._copier.prefetched = words[: self._raw_words].tobytes()
+        copier.prefetched = words[: self._raw_words].tobytes()
         return False
 
     def _is_on_same_line(self, pc: int) -> bool:

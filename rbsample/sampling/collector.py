@@ -74,8 +74,8 @@ class Collector:
         else:
             self._last_ran[process] = thread
 
-    def tick(self, tick: Tick) -> None:
-        """Takes one sample of every thread."""
+    def tick(self, tick: Tick, times: int = 1) -> None:
+        """Takes a sample of every thread, or several that are alike."""
         if tick.missed:
             self.count(LATE, tick.missed)
         if tick.start_ns > self._end_ns:
@@ -87,7 +87,7 @@ class Collector:
             self._stand_ins = stand_ins
         if self._changed:
             self._begin_runs(start_ns)
-        self._ticks += 1
+        self._ticks += times
         self._end_ns = tick.end_ns
 
     def take_batch(self) -> Batch:

@@ -7,6 +7,7 @@ from enum import Enum
 from rbsample.profile.model import LATE, Batch, Header
 from rbsample.ruby.vm import Vm
 from rbsample.sampling.clock import Clock, Tick
+from rbsample.sampling.coasting import coast
 from rbsample.sampling.collector import Collector
 from rbsample.sampling.member import Member
 from rbsample.sampling.options import SamplerOptions
@@ -18,6 +19,8 @@ from rbsample.sampling.tree import ProcessTree
 _BATCH_NS = 500_000_000
 _CHORE_SLACK_NS = 12_000_000  # a chore waits this long for a tick, instead of waking us for itself
 _BREATHER_NS = 300_000
+_COAST_TICKS = 32
+_LONGEST_COASTING_PERIOD_NS = 100_000_000  # a request to stop waits for the next tick
 _NEVER = 1 << 62
 _REFUSALS_WORTH_A_NOTE = 20  # a batch, on average
 _DESCRIBE_EVERY = 4  # batches
@@ -49,6 +52,7 @@ class Loop:
         self._has_noted_refusals = False
         self._should_stop: Callable[[], bool] = lambda: False
         self._staying = Staying(self.seat, self._clock.period_ns)
+        self._may_coast = not options.subprocesses and self._clock.period_ns <= _LONGEST_COASTING_PERIOD_NS
         if vm:
             root.adopt(vm, self.seat, self.collector)
 
@@ -89,9 +93,9 @@ class Loop:
         period_ns = clock.period_ns
         end_ns = _NEVER if options.duration is None else max(round(options.duration * 1e9), period_ns)
         rotate_ns = round(options.rotate * 1e9) if options.rotate else _NEVER
-        rotate_at_ns, covered_ns = rotate_ns, 0
+        rotate_at_ns = rotate_ns
         while True:
-            now_ns = time.monotonic_ns() - self._start_ns
+            now_ns, covered_ns = time.monotonic_ns() - self._start_ns, clock.reached_ns
             tick = clock.next_tick(now_ns)
             if tick.end_ns - period_ns // 2 > end_ns:
                 if (missed := (end_ns - covered_ns) // period_ns) > 0:
@@ -107,7 +111,21 @@ class Loop:
                 self.hand_on()
                 self.begin_profile(max(covered_ns, tick.start_ns))
             self.take_tick(tick)
-            covered_ns = tick.end_ns
+            self._coast(min(end_ns, rotate_at_ns, self._batch_at_ns))
+
+    def _coast(self, until_ns: int) -> None:
+        """Takes the ticks of a lone, steady thread."""
+        clock, reader = self._clock, self.tree.root.reader
+        probe = reader.steady_probe() if reader and self._may_coast and self.seat.cpu == NOWHERE else None
+        if probe is None:
+            return
+        coming = clock.coming_moments(min(until_ns, clock.reached_ns + _COAST_TICKS * clock.period_ns))
+        moments = [(self._start_ns + ns) / 1e9 for ns in coming]
+        ticks, is_news = coast(moments, clock.period_ns / 1e9, probe, self._should_stop)
+        if ticks:
+            self.collector.tick(clock.take(ticks), ticks)
+        if is_news:
+            self.take_tick(clock.take(1))
 
     def _wait(self, now_ns: int, until_ns: int) -> Ending | None:
         """Chores come before the sleep, where they are on a warm CPU and make no tick late."""
@@ -135,7 +153,7 @@ class Loop:
         if now_ns >= self._batch_at_ns:
             self._batch_at_ns = now_ns + _BATCH_NS
             self._finish_batch()
-        self._chores_at_ns = self.tree.due_ns
+        self._chores_at_ns = min(self.tree.due_ns, self._batch_at_ns)
         return None
 
     def _record(self, looks: list[tuple[Member, list[Sighting]]]) -> None:

@@ -82,6 +82,6 @@ class _Relay(Collector):
     def see_last_ran(self, process: int, thread: int | None) -> None:
         self._stages.add(lambda keeper: keeper.collector.see_last_ran(process, thread))
 
-    def tick(self, tick: Tick) -> None:
-        self._stages.add(lambda keeper: keeper.collector.tick(tick))
+    def tick(self, tick: Tick, times: int = 1) -> None:
+        self._stages.add(lambda keeper: keeper.collector.tick(tick, times))
         self._stages.submit_if_due()

@@ -55,7 +55,7 @@ class ProcessReader:
                 return (
                     [] if streak.runner.copy is streak.copy and len(roster.due) == 1 else self._beside(streak)
                 )
-            if streak.is_over(self.threads):
+            if streak.ends_with_this_miss(self.threads):
                 self._streak = None
         if self.threads.poll():
             self._follow_list()
@@ -65,6 +65,12 @@ class ProcessReader:
         for sighting in due:
             self.sight(sighting)
         return due
+
+    def steady_probe(self) -> Callable[[], bool] | None:
+        """If it has one thread, and that is steady: a test that can stand for a look while it is true."""
+        streak = self._streak
+        is_alone = len(self.sightings) == 1 and not self.threads.is_stale
+        return streak.holds if streak and is_alone and streak.runner.copy is streak.copy else None
 
     def wake_all(self) -> None:
         self._streak = None

@@ -31,11 +31,11 @@ class Streak:
             self._stays += 1
             self._misses = 0
             return True
-        self.runner.note_stays(self._stays)
-        self._stays, self._misses = 0, self._misses + 1
         return False
 
-    def is_over(self, threads: ThreadList) -> bool:
+    def ends_with_this_miss(self, threads: ThreadList) -> bool:
+        self.runner.note_stays(self._stays)
+        self._stays, self._misses = 0, self._misses + 1
         is_lost = self._misses > _MAX_MISSES or not self.runner.is_calm
         return is_lost or self._steady.is_outdated or threads.evidence != self._pulse
 

@@ -72,7 +72,7 @@ def test_an_empty_profile_is_pointed_out(target):
 
 
 def test_html_shows_the_source_of_a_command_that_has_exited(ruby, tmp_path):
-    (tmp_path / "job.rb").write_text("def nap\n  sleep 0.3 # remarkable\nend\nnap\n")
+    (tmp_path / "job.rb").write_text("def nap\n  sleep 0.8 # remarkable\nend\nnap\n")
     done = rbsample("record", "-f", "out.html", "--", ruby.path, "--disable-gems", "job.rb")
     assert done.returncode == 0, done.stderr
     packed = re.search('<script id="profile".*?>(.*?)<', (tmp_path / "out.html").read_text())[1]

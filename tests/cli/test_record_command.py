@@ -13,7 +13,7 @@ from tests.support.rubies import DEBIAN, find_ruby
 from tests.support.situations import NOBODY, require_root
 from tests.support.tools import rbsample
 
-NAP = "def nap() sleep 0.3 end; nap"
+NAP = "def nap() sleep 0.8 end; nap"
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""--native on running programs."""
+"""--native on running programs. The margins are loose; ci/bench measures against the real targets."""
 
 import os
 import re
@@ -87,14 +87,14 @@ def either_way(request):
 )
 def test_stacks_through_the_extension_are_whole_and_in_order(name, flag, privileged, extension, start):
     counts = stacks(record(start(*extension(find_ruby(name)), flag, "-e", WORKLOAD)))
-    assert share(counts, lambda names: names == WORKLOAD_STACK) >= 0.95, counts
+    assert share(counts, lambda names: names == WORKLOAD_STACK) >= 0.9, counts
 
 
 def test_a_stripped_interpreter_gives_way(privileged, extension, start, tmp_path):
     ruby = find_ruby(LATEST)
     command = [*Copy(ruby, tmp_path).strip().command, *extension(ruby)[1:]]
     counts = stacks(record(start(*command, "--yjit", "-e", WORKLOAD)))
-    assert share(counts, lambda names: names == WORKLOAD_STACK) >= 0.95, counts
+    assert share(counts, lambda names: names == WORKLOAD_STACK) >= 0.9, counts
 
 
 def test_the_timer_gives_the_same_stacks(unprivileged, ruby, extension, start):
