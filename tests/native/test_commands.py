@@ -13,6 +13,7 @@ from rbsample.errors import AttachError
 from rbsample.sampling.sampler import Sampler, SamplerOptions
 from tests.support.extension import FIXTURES, WORKLOAD, WORKLOAD_STACK
 from tests.support.readers import pprof
+from tests.support.recording import Recording, samples_in, until
 from tests.support.situations import as_user, build_id_of, contained_pid, container, run
 from tests.support.terminal import terminal  # noqa: F401
 from tests.support.tools import RBSAMPLE, rbsample
@@ -71,11 +72,13 @@ def test_without_perf_events_blocked_threads_keep_their_native_frames(busy, tmp_
     assert any("yield_to_ruby" in names and "rb_f_sleep" in names for names in seen)
 
 
-def test_a_command_is_recorded_from_its_start_to_its_end(ruby, extension, tmp_path):
-    script = "def a() Ext.outer { Ext.inner(10**6) } end; stop = Time.now + 0.7; a while Time.now < stop"
+def test_a_command_is_recorded_from_its_start_to_its_end(ruby, extension, start, tmp_path):
+    script = "def a() Ext.outer { Ext.inner(10**6) } end; Thread.new { $stdin.read; exit! 0 }; a while true"
     output = tmp_path / "out.pb.gz"
-    done = rbsample("record", "--native", "-o", "pprof", "-f", output, "--", *extension(ruby), "-e", script)
-    assert done.returncode == 0, done.stderr
+    recording = Recording(start, tmp_path, "--native", "-f", output, "--", *extension(ruby), "-e", script)
+    until(lambda: samples_in(recording.raw, "hot_leaf") > 20)
+    recording.process.stdin.close()
+    assert recording.wait() == 0, recording.messages
     raw = pprof(output, "-raw", "-symbolize=none")
     lines = rf"0x[0-9a-f]+ M=(\d+) hot_leaf .*ext\.c:{HOT_LINE}\b.*\n +hot_middle .*\n +hot_caller "
     mapping = re.search(lines, raw)[1]

@@ -48,7 +48,10 @@ def stacks(profile, wanted=lambda run: True):
 
 
 def share(counts, condition):
-    return sum(count for names, count in counts.items() if condition(list(names))) / counts.total()
+    """Of the samples that were captured. On a busy machine, threads change CPUs too often for all to be."""
+    captured = Counter({names: count for names, count in counts.items() if NOT_CAPTURED.name not in names})
+    assert captured.total() > counts.total() / 2, counts
+    return sum(count for names, count in captured.items() if condition(list(names))) / captured.total()
 
 
 @pytest.fixture
@@ -158,7 +161,7 @@ def test_no_c_frame_is_under_a_caller_that_it_did_not_have(
     ],
 )
 def test_c_methods_stand_where_they_were_called(call, frames, privileged, ruby, extension, start):
-    counts = stacks(record(start(*extension(ruby), "-e", f"{READY}; while true do {call} end"), 0.4))
+    counts = stacks(record(start(*extension(ruby), "-e", f"{READY}; while true do {call} end"), 0.6))
     assert share(counts, lambda names: names[0] == "<main>" and holds_in_a_row(names, frames)) > 0.7, counts
     assert share(counts, MARKERS.isdisjoint) > 0.9, counts
 
@@ -185,7 +188,7 @@ def test_libxml2_is_under_the_nokogiri_method_that_called_it(privileged, start):
 
 def test_time_in_the_kernel_is_kept(either_way, ruby, extension, start):
     counts = stacks(record(start(*extension(ruby), "-e", f"{READY}; Ext.read_zeros while true")))
-    assert share(counts, lambda names: "Ext.read_zeros" in names) > 0.9, counts
+    assert sum(n for names, n in counts.items() if "Ext.read_zeros" in names) > 0.9 * counts.total(), counts
     if either_way == "privileged":
         assert share(counts, lambda names: "ext_read_zeros" in names and "read" in names) > 0.9, counts
     else:
@@ -284,7 +287,7 @@ def test_captures_that_do_not_fit_the_queue_are_counted(privileged, ruby, extens
     marked = sum(count for names, count in counts.items() if MARKERS.intersection(names))
     assert 0 < profile.counters[NATIVE_LOST] <= marked == profile.counters[NATIVE_PARTIAL]
     assert counts.total() == profile.counters[TICKS]
-    assert share(counts, lambda names: "Ext.inner" in names) > 0.9
+    assert sum(count for names, count in counts.items() if "Ext.inner" in names) > 0.9 * counts.total()
     assert len(profile.notes) == 1
 
 

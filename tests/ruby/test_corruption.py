@@ -179,10 +179,15 @@ def test_damage_under_a_steady_stack(start, every_ruby):
         tick(reader)
         (main,) = reader.sightings.values()
         steady = SteadyStack(vm, main.thread, main.copy, reader.threads.evidence)
-        words = image.words_read_by(steady.holds)
-        assert {steady.holds() for _ in each_damage(image, words, 10 * ROUNDS)} == {True, False}
+
+        def holds():
+            main.thread.running.copier.prefetched = b""  # which a miss leaves for the next copy
+            return steady.holds()
+
+        words = image.words_read_by(holds)
+        assert {holds() for _ in each_damage(image, words, 10 * ROUNDS)} == {True, False}
         image.damage = {}
-        assert steady.holds()
+        assert holds()
 
 
 def test_a_damaged_list_of_threads_is_counted_and_the_known_ones_are_kept(start, ruby):

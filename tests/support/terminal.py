@@ -23,6 +23,7 @@ class Terminal:
         self._tmux = [tool("tmux"), "-u", "-f", os.devnull, "-S", socket]
         env = {name: value for name, value in os.environ.items() if name not in ("NO_COLOR", "TMUX")}
         env.update(LC_ALL="C.UTF-8", HISTFILE=os.devnull, PYTHONPATH=str(ROOT))
+        env["RUBYOPT"] = "--disable-gems"  # samples of loading them could fill the screen
         shell = ["env", f"PS1={PROMPT} ", "bash", "--norc", "--noprofile"]
         self.tmux("new-session", "-d", "-x", 80, "-y", 24, "-c", folder, *shell, env=env)
         self.tmux("set", "status", "off")

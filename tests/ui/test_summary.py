@@ -77,7 +77,7 @@ def test_a_commands_output_scrolls_whole_above_the_live_summary(terminal, ruby, 
       count(n += 1) until File.exist?("stop")
     """
     (tmp_path / "count.rb").write_text(script)
-    terminal.run(*RECORD, "--", ruby.path, "--disable-gems", "count.rb")
+    terminal.run(*RECORD, "--", ruby.path, "count.rb")
     terminal.expect(r"^line \d\d+\n.*\n rbsample: \d+ samples.*\n.*% self[\s\S]*Object#count +\S*count.rb:3")
     terminal.expect(r"^line \d\d\d")
     (tmp_path / "stop").touch()
