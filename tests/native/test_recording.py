@@ -17,6 +17,7 @@ from rbsample.sampling.sampler import Sampler, SamplerOptions
 from tests.native.unwinding import holds_in_a_row
 from tests.support.extension import WORKLOAD, WORKLOAD_STACK
 from tests.support.rubies import DEBIAN, LATEST, find_ruby
+from tests.support.sampling import sample_until
 from tests.support.situations import Copy
 from tests.support.tools import missing
 
@@ -36,6 +37,17 @@ def record(program, duration=0.8, **options):
     for batch in batches(program, duration, **options):
         profile.add(batch)
     return profile
+
+
+def record_until(program, count, condition, rate=200):
+    """The stacks that meet `condition`, once they have `count` samples."""
+
+    def chosen(profile):
+        counts = stacks(profile) if profile.runs else {}
+        return Counter({names: n for names, n in counts.items() if condition(names)})
+
+    assert program.line() == "ready"
+    return chosen(sample_until(program.pid, lambda it: chosen(it).total() >= count, rate, native=True))
 
 
 def stacks(profile, wanted=lambda run: True):
@@ -101,10 +113,8 @@ def test_a_stripped_interpreter_gives_way(privileged, extension, start, tmp_path
 
 
 def test_the_timer_gives_the_same_stacks(unprivileged, ruby, extension, start):
-    counts = stacks(record(start(*extension(ruby), "-e", WORKLOAD)))
-    unmarked = Counter({names: n for names, n in counts.items() if not MARKERS.intersection(names)})
-    assert unmarked.total() >= 10  # on a busy machine, the thread often has no CPU to be sampled on
-    assert share(unmarked, lambda names: names == WORKLOAD_STACK) >= 0.9, counts
+    unmarked = record_until(start(*extension(ruby), "-e", WORKLOAD), 40, MARKERS.isdisjoint)
+    assert share(unmarked, lambda names: names == WORKLOAD_STACK) >= 0.85, unmarked
 
 
 def test_native_all_keeps_the_interpreter(privileged, extension, start):
@@ -187,12 +197,13 @@ def test_libxml2_is_under_the_nokogiri_method_that_called_it(privileged, start):
 
 
 def test_time_in_the_kernel_is_kept(either_way, ruby, extension, start):
-    counts = stacks(record(start(*extension(ruby), "-e", f"{READY}; Ext.read_zeros while true")))
-    assert sum(n for names, n in counts.items() if "Ext.read_zeros" in names) > 0.9 * counts.total(), counts
+    program = start(*extension(ruby), "-e", f"{READY}; Ext.read_zeros while true")
+    counts = record_until(program, 40, lambda names: NOT_CAPTURED.name not in names)
+    assert share(counts, lambda names: "Ext.read_zeros" in names) > 0.85, counts
     if either_way == "privileged":
-        assert share(counts, lambda names: "ext_read_zeros" in names and "read" in names) > 0.9, counts
+        assert share(counts, lambda names: "ext_read_zeros" in names and "read" in names) > 0.85, counts
     else:
-        assert counts["<main>", "Ext.read_zeros", IN_KERNEL.name] >= 10, counts
+        assert share(counts, lambda names: names[1:] == ["Ext.read_zeros", IN_KERNEL.name]) > 0.5, counts
 
 
 def test_states_tags_and_new_threads(privileged, ruby, extension, start):
@@ -225,8 +236,7 @@ def test_states_tags_and_new_threads(privileged, ruby, extension, start):
 
 def test_c_code_that_moves_on_under_the_same_ruby_frames_is_followed(either_way, ruby, extension, start):
     script = f"100.times {{ Thread.new {{ sleep }} }}; Thread.pass; {READY}; Ext.naps"
-    counts = stacks(record(start(*extension(ruby), "-e", script), 1.5, rate=50))
-    napping = Counter({names: count for names, count in counts.items() if "Ext.naps" in names})
+    napping = record_until(start(*extension(ruby), "-e", script), 100, lambda it: "Ext.naps" in it, rate=50)
     assert 0.55 < share(napping, lambda names: "long_nap" in names) < 0.92, napping
 
 

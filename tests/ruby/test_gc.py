@@ -2,7 +2,9 @@
 
 import signal
 
-from tests.support.sampling import sample, share, stack_times
+import psutil
+
+from tests.support.sampling import sample_until, share, stack_times
 from tests.support.scripts import on_rubies, script, since
 
 ALLOCATOR = """
@@ -28,9 +30,13 @@ def test_the_leaf_and_its_phases(start, every_ruby):
     puts "ready"
     loop { collect }
     """
-    times = stack_times(sample(script(start, every_ruby, source).pid, 0.4), lambda run: True)
-    stacks = [stack for stack in times if is_gc(stack)]
-    assert {"(garbage collection: marking)", "(garbage collection: sweeping)"} <= {s[-1] for s in stacks}
+    phases = {"(garbage collection: marking)", "(garbage collection: sweeping)"}
+
+    def collecting(profile):
+        return [stack for stack in stack_times(profile, lambda run: True) if is_gc(stack)]
+
+    program = script(start, every_ruby, source)
+    stacks = collecting(sample_until(program.pid, lambda it: phases <= {s[-1] for s in collecting(it)}))
     assert all(stack[0] == "<main>" for stack in stacks)
     assert any("Object#collect" in stack for stack in stacks)
 
@@ -44,7 +50,8 @@ def test_its_share_is_what_ruby_measures(start, every_ruby):
         return map(int, program.line().split())
 
     gc_before, cpu_before = clocks()
-    times = stack_times(sample(program.pid, 1.2))
+    process = psutil.Process(program.pid)
+    times = stack_times(sample_until(program.pid, lambda _: process.cpu_times().user > cpu_before / 1e9 + 1))
     gc_after, cpu_after = clocks()
     measured = 100 * (gc_after - gc_before) / (cpu_after - cpu_before)
     assert 10 < measured < 90

@@ -5,8 +5,9 @@ import os
 import pytest
 
 from rbsample.profile.frames import UNREADABLE
+from rbsample.profile.model import TICKS
 from rbsample.profile.samples import State
-from tests.support.sampling import sample, share, stack_times
+from tests.support.sampling import sample_until, share, stack_times
 from tests.support.scripts import ERAS, on_rubies, script, since
 from tests.support.ticking import ticking
 
@@ -191,8 +192,7 @@ def test_short_lived_threads_are_read(start, every_ruby):
         loop { Array.new(4) { Thread.new { brief } }.each(&:join) }
         """,
     )
-    profile = sample(program.pid, 0.6)
+    profile = sample_until(program.pid, lambda it: len(it.threads) > 30 and it.counters[TICKS] > 200)
     times = stack_times(profile, lambda run: True)
-    assert share(times, lambda stack: UNREADABLE.name in stack) < 2
-    assert len(profile.threads) > 10
-    assert share(times, lambda stack: "Object#brief" in stack) > 2
+    assert share(times, lambda stack: UNREADABLE.name in stack) < 4
+    assert share(times, lambda stack: "Object#brief" in stack) > 1

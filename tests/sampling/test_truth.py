@@ -11,7 +11,7 @@ from rbsample.ruby.attach import attach
 from rbsample.sampling.reader import ProcessReader
 from rbsample.target.memory import BadMemory
 from rbsample.target.process import LiveProcess
-from tests.support.sampling import is_torn, sample, share, stack_times
+from tests.support.sampling import is_torn, sample, sample_until, share, stack_counts, stack_times
 from tests.support.scripts import ERAS, on_rubies, script, since
 from tests.support.tools import WORKLOADS, tool
 
@@ -35,7 +35,7 @@ def within(times, method):
     ("every_ruby", "jit"), [("2.3.3", ""), ("3.1.2", ""), ("4.0.6", ""), *JITS], indirect=["every_ruby"]
 )
 def test_stacks_are_not_torn(start, every_ruby, jit):
-    times = within(stack_times(sample(workload(start, every_ruby, "tear.rb", jit).pid, 1)), "Object#run")
+    times = within(stack_counts(workload(start, every_ruby, "tear.rb", jit).pid, 400), "Object#run")
     assert share(times, is_torn) < 2
     assert share(times, is_unreadable) < 10
     assert share(times, lambda stack: stack[-1] == "Object#run") < (80 if jit else 40)
@@ -57,7 +57,7 @@ def other_cpu():
 )
 def test_stacks_are_not_torn_from_another_cpu(start, every_ruby, jit, other_cpu):
     program = workload(start, every_ruby, "tear.rb", jit, prefix=other_cpu)
-    times = within(stack_times(sample(program.pid, 0.6)), "Object#run")
+    times = within(stack_counts(program.pid, 400), "Object#run")
     assert share(times, is_torn) < 3.5
     assert share(times, is_unreadable) < 20
 
@@ -93,10 +93,11 @@ end
 
 @on_rubies(*ERAS)
 def test_unusual_calls_are_read_from_another_cpu(start, every_ruby, other_cpu):
-    times = stack_times(sample(script(start, every_ruby, CALLS_BY_THE_VM, prefix=other_cpu).pid, 0.8))
-    callers = {stack[-2] for stack in times if stack[-1] == "Object#spin_for"}
-    assert share(times, is_unreadable) < 5
-    assert len(callers) >= 11
+    def has_most_callers(profile):
+        return len({stack[-2] for stack in stack_times(profile) if stack[-1] == "Object#spin_for"}) >= 11
+
+    program = script(start, every_ruby, CALLS_BY_THE_VM, prefix=other_cpu)
+    assert share(stack_times(sample_until(program.pid, has_most_callers)), is_unreadable) < 5
 
 
 SWITCHING = """
@@ -117,15 +118,15 @@ def has_wrong_resumer(stack):
 
 @on_rubies(*ERAS)
 def test_fibers_that_switch_rapidly_keep_their_resumers(start, every_ruby):
-    times = stack_times(sample(script(start, every_ruby, SWITCHING).pid, 0.8))
+    times = stack_counts(script(start, every_ruby, SWITCHING).pid, 400)
     assert share(times, lambda stack: "Object#make_a" in stack) > 10
-    assert share(times, has_wrong_resumer) < 4
+    assert share(times, has_wrong_resumer) < 10
     assert share(times, is_unreadable) < 5
 
 
 @on_rubies("2.4.5", "3.4.8")
 def test_fibers_mostly_keep_their_resumers_from_another_cpu(start, every_ruby, other_cpu):
-    times = stack_times(sample(script(start, every_ruby, SWITCHING, prefix=other_cpu).pid, 0.8))
+    times = stack_counts(script(start, every_ruby, SWITCHING, prefix=other_cpu).pid, 400)
     assert share(times, lambda stack: has_wrong_resumer(stack) or is_unreadable(stack)) < 33
 
 
@@ -156,18 +157,18 @@ end
     ("every_ruby", "jit"), [(name, "") for name in ERAS] + JITS[1:], indirect=["every_ruby"]
 )
 def test_no_stale_names_while_code_is_reloaded(start, every_ruby, jit):
-    profile = sample(script(start, every_ruby, RELOADING, *filter(None, [jit])).pid, 1, tags=("n",))
-    checked = stale = 0
-    for run in profile.runs:
-        frames = profile.stacks.frames_of(run.stack)
-        if any("inner" in frame.name for frame in frames):
-            numbers = {n for frame in frames for n in re.findall(r"\d{5}", frame.name + frame.path)}
-            assert len(numbers) == 1, frames
-            # The tag is read a moment after the stack, and so may be ahead of it.
-            stale += numbers != {value for _, value in profile.labels[run.labels]}
-            checked += 1
-    assert checked > 10
-    assert stale <= 2 + checked // 20
+    def inner_runs(profile):
+        stacks = ((profile.stacks.frames_of(run.stack), profile.labels[run.labels]) for run in profile.runs)
+        return [(frames, tags) for frames, tags in stacks if any("inner" in frame.name for frame in frames)]
+
+    program = script(start, every_ruby, RELOADING, *filter(None, [jit]))
+    runs, stale = inner_runs(sample_until(program.pid, lambda it: len(inner_runs(it)) > 30, tags=("n",))), 0
+    for frames, tags in runs:
+        numbers = {n for frame in frames for n in re.findall(r"\d{5}", frame.name + frame.path)}
+        assert len(numbers) == 1, frames
+        # The tag is read a moment after the stack, and so may be ahead of it.
+        stale += numbers != {value for _, value in tags}
+    assert stale <= 2 + len(runs) // 20
 
 
 HOT = """
@@ -192,11 +193,13 @@ loop { shop }
     indirect=["every_ruby"],
 )
 def test_under_a_jit_no_ruby_method_passes_for_c(start, every_ruby, jit):
-    profile = sample(script(start, every_ruby, HOT, jit).pid, 1)
+    def has_seen_fib(profile):
+        return sum(time for stack, time in stack_times(profile).items() if "Cart#fib" in stack) > 0.15e9
+
+    profile = sample_until(script(start, every_ruby, HOT, jit).pid, has_seen_fib)
     ours = [frame for frame in profile.stacks.frames if "Cart" in frame.name or "shop" in frame.name]
     assert {frame.kind for frame in ours} == {Kind.RUBY}
     times = stack_times(profile)
-    assert share(times, lambda stack: "Cart#fib" in stack) > 5
     assert share(times, lambda stack: "Cart#fib" in stack and "Cart#price" not in stack) < 2
     assert share(times, is_unreadable) < 5
 

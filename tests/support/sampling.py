@@ -1,10 +1,11 @@
 """Sampling in this process, and the shares that tests and benchmarks judge it by."""
 
 import re
+from array import array
 from collections import Counter
 from contextlib import contextmanager
 
-from rbsample.profile.model import Profile
+from rbsample.profile.model import TICKS, Profile
 from rbsample.profile.samples import ACTIVE
 from rbsample.sampling.sampler import Sampler, SamplerOptions
 
@@ -12,6 +13,13 @@ from rbsample.sampling.sampler import Sampler, SamplerOptions
 def sample(pid, seconds, rate=500, **options):
     with sampling(pid, duration=seconds, rate=rate, **options) as (profile, until):
         until(lambda: False, must=False)
+    return profile
+
+
+def sample_until(pid, is_enough, rate=500, **options):
+    """For a test that needs so many samples of some kind, which take longer to come on a busy machine."""
+    with sampling(pid, duration=60, rate=rate, **options) as (profile, until):
+        until(lambda: is_enough(profile))
     return profile
 
 
@@ -38,6 +46,13 @@ def stack_times(profile, keep=lambda run: run.status & ACTIVE):
         if keep(run):
             times[tuple(frame.name for frame in profile.stacks.frames_of(run.stack))] += run.duration_ns
     return times
+
+
+def stack_counts(pid, ticks):
+    """The active samples of so many ticks. Their times would give one that was late too much weight."""
+    profile = sample_until(pid, lambda it: it.counters[TICKS] >= ticks)
+    profile.runs.durations[:] = array("q", profile.runs.samples.tolist())
+    return stack_times(profile)
 
 
 def share(times, test):
