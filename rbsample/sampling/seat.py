@@ -14,7 +14,7 @@ from contextlib import suppress
 NOWHERE = -1
 
 _SCHED_SETATTR = {"x86_64": 314, "aarch64": 274}
-_SHORTEST_SLICE_NS = 100_000
+_SLICE_NS = 300_000  # shorter than the target's, which is at least 700 µs, yet long enough for a tick
 _PR_SET_TIMERSLACK = 29
 _WAITING_SHARE = 0.25  # of all time, at most
 _MAX_CREDIT_NS = 20_000_000
@@ -41,7 +41,7 @@ class Seat:
         number = _SCHED_SETATTR.get(os.uname().machine)
         if number and self._policy == os.SCHED_OTHER:
             nice = os.getpriority(os.PRIO_PROCESS, 0)
-            attributes = struct.pack("IIQiIQQQ", 48, self._policy, 0, nice, 0, _SHORTEST_SLICE_NS, 0, 0)
+            attributes = struct.pack("IIQiIQQQ", 48, self._policy, 0, nice, 0, _SLICE_NS, 0, 0)
             libc.syscall(ctypes.c_long(number), ctypes.c_long(0), attributes, ctypes.c_long(0))
 
     @property

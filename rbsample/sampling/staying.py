@@ -26,11 +26,12 @@ class Staying:
     def do_after_copying(self, work: Callable[[], None]) -> None:
         """Does `work` here or elsewhere. It may take the seat again."""
         self._leave_unless_worth_it()
-        is_timed = self._seat.is_wanted and self._period_ns < _SHORT_PERIOD_NS
-        started = time.thread_time_ns() if is_timed else 0
+        # Not our CPU time: asking for that makes the scheduler see that our slice is over, and end it.
+        started = time.monotonic_ns()
         work()
-        if is_timed:
-            self._work_ns += (time.thread_time_ns() - started - self._work_ns) / 16
+        if self._seat.is_wanted:
+            work_ns = min(time.monotonic_ns() - started, self._period_ns / 2)  # more is likely a wait
+            self._work_ns += (work_ns - self._work_ns) / 16
         self._leave_unless_worth_it()
 
     def note_wake(self, lateness_ns: int) -> None:
