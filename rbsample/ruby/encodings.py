@@ -58,4 +58,4 @@ class Encodings:
             data = self._memory.read(name, _MAX_NAME)
         except BadMemory:
             return ""
-        return data.partition(b"\0")[0].decode("ascii", "replace")
+        return data.partition(b"\0")[0].decode("ascii", "backslashreplace")

@@ -5,7 +5,6 @@ import os
 import re
 import subprocess
 import tempfile
-import time
 from collections import Counter
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,6 +13,7 @@ from xml.etree import ElementTree
 import jsonschema
 
 from rbsample.profile.names import display_name
+from tests.support.recording import until
 from tests.support.tools import tool
 
 SVG = "{http://www.w3.org/2000/svg}"
@@ -112,11 +112,10 @@ def firefox_profiler(path):
         session = "--session", "test"
         daemon = subprocess.Popen([*command, "--daemon", path, *session], env=env)
         try:
-            deadline = time.monotonic() + 60
-            while subprocess.run(
-                [*command, "status", *session], env=env, capture_output=True, timeout=60
-            ).returncode:
-                assert daemon.poll() is None and time.monotonic() < deadline, "the profile did not load"
+            # It writes this last. A client that comes sooner may take the session for stale, and delete it.
+            until(Path(sessions, "current.txt").exists)
+            status = [*command, "status", *session]
+            until(lambda: subprocess.run(status, env=env, capture_output=True, timeout=60).returncode == 0)
             yield lambda *question: json.loads(run(*command, *question, *session, "--json", env=env))
         finally:
             daemon.kill()
