@@ -2,9 +2,9 @@
 
 from ci.benchmarks.harness import figure, measure, scratch, workload
 from ci.benchmarks.programs import collapsed_counts, debian_program, record_command
+from ci.benchmarks.recordings import RBSPY_RUBY
 
 SHORT, LONG = 1, 9
-RUBY = "3.4.8"  # the newest test Ruby that rbspy 0.45 can read
 
 
 def per_sample(profiler, pid, rate):
@@ -31,7 +31,7 @@ def compare(name, pid, ratio):
 
 
 def run():
-    with workload("deep.rb", ruby=RUBY) as program:
+    with workload("deep.rb", ruby=RBSPY_RUBY) as program:
         compare("deep.rb", program.pid, 30)
     for name, script in (("rubocop", "lint"), ("asciidoctor", "convert")):
         with debian_program(script) as program:

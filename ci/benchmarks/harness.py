@@ -54,10 +54,10 @@ def running(*command, **options):
 
 
 @contextmanager
-def workload(name, *ruby_flags, ruby=LATEST):
+def workload(name, *ruby_flags, ruby=LATEST, prefix=()):
     """A script of ci/workloads, once Ruby has booted."""
     script = 'puts "ready"; $stdout.flush; load ARGV.shift'
-    with running(find_ruby(ruby).path, *ruby_flags, "-e", script, WORKLOADS / name) as program:
+    with running(*prefix, find_ruby(ruby).path, *ruby_flags, "-e", script, WORKLOADS / name) as program:
         program.line()
         yield program
 

@@ -13,6 +13,7 @@ from rbsample.profile.frames import UNREADABLE
 from rbsample.profile.loading import load
 from tests.support.extension import WORKLOAD, WORKLOAD_STACK, build_extension
 from tests.support.rubies import DEBIAN, LATEST, find_ruby
+from tests.support.sampling import share
 from tests.support.situations import as_user
 from tests.support.tools import WORKLOADS
 
@@ -40,10 +41,6 @@ def record(pid, seconds, *options, prefix=()):
         return cost, collapsed_counts(folder)
 
 
-def percent(counts, condition):
-    return 100 * sum(count for names, count in counts.items() if condition(names)) / counts.total()
-
-
 def is_the_workloads(names):
     return [name.partition(" [")[0] for name in names] == WORKLOAD_STACK
 
@@ -52,8 +49,8 @@ def cost(name, pid):
     """A short run is subtracted, and with it start-up and the first reading of symbols."""
     for label, options, limit in (("without --native", (), None), ("with --native", ("--native",), 15)):
         (short, few), (long, many) = (record(pid, seconds, *options) for seconds in (SHORT, LONG))
-        share = 100 * (long.cpu_seconds - short.cpu_seconds) / (LONG - SHORT)
-        figure(f"{name}, {label}: share of a core", share, "%", at_most=limit)
+        core_share = 100 * (long.cpu_seconds - short.cpu_seconds) / (LONG - SHORT)
+        figure(f"{name}, {label}: share of a core", core_share, "%", at_most=limit)
     figure(f"{name}: rate held", (many.total() - few.total()) / (LONG - SHORT), "Hz", at_least=96)
     return many
 
@@ -100,7 +97,7 @@ def whole_stacks(commands):
         for flags in ((), ("--yjit",)):
             with running(*command, *flags, "-e", WORKLOAD) as program:
                 program.line()
-                whole = percent(record(program.pid, 3, "--native")[1], is_the_workloads)
+                whole = share(record(program.pid, 3, "--native")[1], is_the_workloads)
             figure(
                 " ".join([f"extension on {name}", *flags]) + ": whole and in order", whole, "%", at_least=95
             )
@@ -110,11 +107,11 @@ def unprivileged(command):
     user = as_user()
     with running(*user, *command, "-e", WORKLOAD) as program:
         program.line()
-        whole = percent(record(program.pid, 5, "--native", prefix=user)[1], is_the_workloads)
+        whole = share(record(program.pid, 5, "--native", prefix=user)[1], is_the_workloads)
         figure("extension, unprivileged: whole and in order", whole, "%", at_least=95)
     with running(*user, find_ruby(DEBIAN).path, WORKLOADS / "lint.rb", cwd="/") as program:
         program.line()
-        whole = percent(record(program.pid, 8, "--native", prefix=user)[1], MARKERS.isdisjoint)
+        whole = share(record(program.pid, 8, "--native", prefix=user)[1], MARKERS.isdisjoint)
         figure("rubocop, unprivileged: verified whole", whole, "%")
 
 
@@ -132,6 +129,6 @@ def run():
             figure("first sample", first_sample(program.pid), "s", at_most=1)
         slowdown(commands[LATEST])
         with debian_program("lint") as program:
-            figure("rubocop: verified whole", percent(cost("rubocop", program.pid), MARKERS.isdisjoint), "%")
+            figure("rubocop: verified whole", share(cost("rubocop", program.pid), MARKERS.isdisjoint), "%")
         if os.geteuid() == 0:
             unprivileged(commands[LATEST])

@@ -7,17 +7,17 @@ import time
 from collections import Counter
 from contextlib import ExitStack
 
-from ci.benchmarks.harness import figure, running, scratch, workload
+from ci.benchmarks.harness import figure, scratch, workload
 from ci.benchmarks.meter import metered
 from ci.benchmarks.programs import debian_program
 from ci.benchmarks.recordings import RBSPY_RUBY, record, record_with_rbspy, recording, span_of
 from rbsample.profile.frames import UNREADABLE, Kind
 from rbsample.profile.model import LATE, TICKS, UNREADABLE_SAMPLES
 from rbsample.profile.samples import ACTIVE
-from tests.support.rubies import DEBIAN, LATEST, find_ruby
+from tests.support.rubies import DEBIAN, LATEST
 from tests.support.sampling import distance, is_torn, leaf_shares, share, stack_times
 from tests.support.situations import unprivileged
-from tests.support.tools import WORKLOADS, tool
+from tests.support.tools import tool
 
 RATE = 1000
 TEAR_SECONDS = 3
@@ -43,9 +43,7 @@ def run():
 
 def tearing(name, *ruby_flags):
     """All of it on one process, since the leaves' shares vary with where its code happens to lie."""
-    script = ("-e", 'puts "ready"; $stdout.flush; load ARGV[0]', WORKLOADS / "tear.rb")
-    with running(*unprivileged(), find_ruby(RBSPY_RUBY).path, *ruby_flags, *script) as program:
-        program.line()
+    with workload("tear.rb", *ruby_flags, ruby=RBSPY_RUBY, prefix=unprivileged()) as program:
         paused = record_with_rbspy(program.pid, TEAR_SECONDS, "--rate", RATE)
         moving = record_with_rbspy(program.pid, 1, "--rate", RATE, "--nonblocking")
         figure(f"{name}, rbspy pausing: impossible stacks", share(paused, is_torn), "%")

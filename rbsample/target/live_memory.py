@@ -13,7 +13,7 @@ _MAX_PACKED = _MAX_SPANS * SPAN.size
 _SCRATCH_SIZE = 256 << 10
 
 # PyDLL keeps the GIL: giving it up for a call of a few microseconds can cost milliseconds to get it back.
-# Declared argument types would double the cost of a small read. libffi widens each int to a register.
+# Declared argument types would be converted at every call, and libffi widens each int to a register.
 _readv = ctypes.PyDLL(None, use_errno=True).process_vm_readv
 
 
