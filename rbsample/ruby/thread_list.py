@@ -1,6 +1,7 @@
 """Which threads there are, in every ractor, and which of them wait for the GVL."""
 
 from contextlib import suppress
+from struct import Struct
 from typing import NamedTuple
 
 from rbsample.ruby.lists import list_nodes
@@ -10,7 +11,8 @@ from rbsample.ruby.vm import Vm
 from rbsample.target.evidence import Evidence
 from rbsample.target.memory import WORD, BadMemory, Span, pack_spans
 
-_LIST_HEAD = 2 * WORD
+_LINKS = Struct("<QQ")  # to the next node and the previous
+_LIST_HEAD = _LINKS.size
 
 
 class VmGone(Exception):
@@ -61,16 +63,22 @@ class ThreadList:
         self._pulse, self.failures = b"", self.failures + 1
         # A list that is caught in mid-change stays as it was known, and is walked again at the next poll.
         with suppress(BadMemory):
-            if self._home == "ractor" and (
-                self.is_stale or pulse[WORD : WORD + _LIST_HEAD] != self._ractor_heads
-            ):
-                self._list_ractors(pulse[WORD : WORD + _LIST_HEAD])
+            ractor_heads = pulse[WORD : WORD + _LIST_HEAD] if self._home == "ractor" else b""
+            if ractor_heads and (self.is_stale or ractor_heads != self._ractor_heads):
+                self._list_ractors()
                 pulse = self._read_pulse()
+                ractor_heads = pulse[WORD : WORD + _LIST_HEAD]
             self._note_owners(pulse)
-            self._list_threads(self._parts(pulse, "threads", _LIST_HEAD))
-            if self.has_queue:
-                self._list_queues(self._parts(pulse, "gvl_queue", _LIST_HEAD))
-            self._pulse, self.failures = pulse, 0
+            thread_heads = self._parts(pulse, "threads", _LIST_HEAD)
+            if self.is_stale or thread_heads != self._thread_heads:
+                self._list_threads()
+            queue_heads = self._parts(pulse, "gvl_queue", _LIST_HEAD) if self.has_queue else b""
+            if queue_heads != self._queue_heads:
+                self._list_queues()
+            self.failures = 0
+            # A list may change after the pulse, be walked, and change back.
+            walked = self._ractor_heads, self._thread_heads, self._queue_heads
+            self._pulse = pulse if walked == (ractor_heads, thread_heads, queue_heads) else b""
         return True
 
     @property
@@ -124,9 +132,9 @@ class ThreadList:
     def _words(self, pulse: bytes, name: str) -> list[int]:
         return memoryview(self._parts(pulse, name, WORD)).cast("Q").tolist()
 
-    def _list_ractors(self, heads: bytes) -> None:
+    def _list_ractors(self) -> None:
         layout = self._vm.layout
-        nodes = list_nodes(self._vm.memory, self._vm.address + layout.offset("vm.ractors"))
+        (nodes,), heads = self._walk([self._vm.address + layout.offset("vm.ractors")])
         self._plan([node - layout.offset("ractor.link") for node in nodes])
         self._ractor_heads = heads
 
@@ -138,13 +146,12 @@ class ThreadList:
             if not self._words(pulse, "gvl_acquired")[0]:
                 self.owners = set()
 
-    def _list_threads(self, heads: bytes) -> None:
-        if heads == self._thread_heads and not self.is_stale:
-            return
+    def _list_threads(self) -> None:
         vm = self._vm
+        lists, heads = self._walk([group.struct + self._offsets["threads"] for group in self._groups])
         listed = {}
-        for group in self._groups:
-            for node in list_nodes(vm.memory, group.struct + self._offsets["threads"]):
+        for group, nodes in zip(self._groups, lists, strict=True):
+            for node in nodes:
                 address = node - vm.layout.offset("thread.link")
                 known = self.threads.get(address)
                 is_same = known and known.gvl == group.gvl
@@ -153,12 +160,13 @@ class ThreadList:
                 )
         self.threads, self._thread_heads, self.is_stale = listed, heads, False
 
-    def _list_queues(self, heads: bytes) -> None:
-        if heads != self._queue_heads:
-            link = self._vm.layout.offset("thread.gvl_link")
-            self.queued = {
-                node - link
-                for group in self._groups
-                for node in list_nodes(self._vm.memory, group.struct + self._offsets["gvl_queue"])
-            }
-            self._queue_heads = heads
+    def _list_queues(self) -> None:
+        lists, heads = self._walk([group.struct + self._offsets["gvl_queue"] for group in self._groups])
+        link = self._vm.layout.offset("thread.gvl_link")
+        self.queued, self._queue_heads = {node - link for nodes in lists for node in nodes}, heads
+
+    def _walk(self, heads: list[int]) -> tuple[list[list[int]], bytes]:
+        """The nodes of each list, and what the heads held when the lists were so."""
+        lists = [list_nodes(self._vm.memory, head) for head in heads]
+        rings = [nodes or [head] for head, nodes in zip(heads, lists, strict=True)]
+        return lists, b"".join([_LINKS.pack(ring[0], ring[-1]) for ring in rings])

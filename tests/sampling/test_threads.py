@@ -7,6 +7,7 @@ import pytest
 from rbsample.profile.frames import UNREADABLE
 from rbsample.profile.model import TICKS
 from rbsample.profile.samples import State
+from rbsample.ruby import thread_list
 from tests.support.sampling import sample_until, share, stack_times
 from tests.support.scripts import ERAS, on_rubies, script, since
 from tests.support.ticking import ticking
@@ -70,6 +71,23 @@ def test_a_sleeper_that_is_woken_waits_for_the_gvl(start, every_ruby):
         program.line()
         states = [seen["sleeper"].state for seen in ticker.ticks(60) if "sleeper" in seen]
     assert states.count(State.GVL_WAIT) >= states.count(State.BLOCKED)
+
+
+def test_a_wait_for_the_gvl_that_falls_between_two_reads_does_not_last(start, ruby, monkeypatch):
+    """The queue's head reads as empty before and after, but the walk in between finds the thread in it."""
+    program = script(start, ruby, 'asleep(named("sleeper") { sleep }); puts "ready"; spin')
+    list_nodes = thread_list.list_nodes
+    with ticking(program.pid) as ticker:
+        vm = ticker.loop.tree.root.reader.vm
+        offset, ractor = vm.layout.offset, vm.word("vm.main_ractor")
+        sleeper = list_nodes(vm.memory, ractor + offset("ractor.threads"))[-1] - offset("thread.link")
+        passing = {ractor + offset("ractor.gvl_queue"): [sleeper + offset("thread.gvl_link")]}
+        monkeypatch.setattr(
+            thread_list,
+            "list_nodes",
+            lambda memory, head: passing.pop(head, None) or list_nodes(memory, head),
+        )
+        assert [seen["sleeper"].state for seen in ticker.ticks(2)] == [State.GVL_WAIT, State.BLOCKED]
 
 
 @on_rubies(*since(3, 1), "debian")
