@@ -4,7 +4,7 @@ import statistics
 import time
 
 from ci.benchmarks.harness import figure, measure, running, scratch
-from rbsample.ruby.attach import attach
+from rbsample.ruby.attach.discovery import attach
 from rbsample.target.process import LiveProcess
 from tests.support.rubies import CONDA, find_ruby
 from tests.support.situations import PARKED, Copy

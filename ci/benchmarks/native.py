@@ -10,7 +10,7 @@ from ci.benchmarks.harness import figure, measure, running, scratch
 from ci.benchmarks.programs import collapsed_counts, debian_program, record_command
 from rbsample.native.merge import CUT, GAP, NOT_CAPTURED
 from rbsample.profile.frames import UNREADABLE
-from rbsample.profile.loading import load
+from rbsample.profile.io.loading import load
 from tests.support.extension import WORKLOAD, WORKLOAD_STACK, build_extension
 from tests.support.rubies import DEBIAN, LATEST, find_ruby
 from tests.support.sampling import share

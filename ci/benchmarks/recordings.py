@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from ci.benchmarks.harness import measure, running, scratch
 from ci.benchmarks.programs import collapsed_counts, record_command
-from rbsample.profile.loading import load
+from rbsample.profile.io.loading import load
 
 RBSPY_RUBY = "3.4.8"  # the newest test Ruby that rbspy 0.45 can read
 _START_UP_SECONDS = 1

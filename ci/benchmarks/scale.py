@@ -13,13 +13,13 @@ from functools import cache
 
 from ci.benchmarks.harness import figure, measure, running, scratch
 from ci.benchmarks.rails import ARTICLE, ARTICLES, rails_server
-from rbsample.profile.loading import load
+from rbsample.profile.analysis.names import UNKNOWN_PATH, display_name
+from rbsample.profile.analysis.origins import Origin, origin_of
+from rbsample.profile.analysis.selection import Selection
+from rbsample.profile.io.loading import load
+from rbsample.profile.io.recording import RecordingWriter
 from rbsample.profile.model import Batch, Header, Process, Thread
-from rbsample.profile.names import UNKNOWN_PATH, display_name
-from rbsample.profile.origins import Origin, origin_of
-from rbsample.profile.recording import RecordingWriter
 from rbsample.profile.samples import ACTIVE, GVL_WAIT, ON_CPU, RUNNING, Run, Runs
-from rbsample.profile.selection import Selection
 from rbsample.profile.stacks import Stacks
 from tests.support.tools import RBSAMPLE, tool
 

@@ -9,9 +9,9 @@ from contextlib import contextmanager
 
 from ci.benchmarks.harness import figure, measure, scratch
 from ci.benchmarks.scale import SAMPLES, draw, record_rails, write_recording
-from rbsample.profile.inputs import read_batches
-from rbsample.profile.loading import load
-from rbsample.profile.selection import Selection
+from rbsample.profile.analysis.selection import Selection
+from rbsample.profile.io.inputs import read_batches
+from rbsample.profile.io.loading import load
 from rbsample.ui.top.app import Top
 from rbsample.ui.top.history import LiveHistory, RecordedHistory
 from tests.support.tools import RBSAMPLE, ROOT, tool

@@ -10,11 +10,11 @@ from rbsample.errors import UsageError
 from rbsample.formats.registry import DEFAULT_FORMAT, FormatOptions, format_named, format_of_path
 from rbsample.output.files import replacing
 from rbsample.output.sources import FilesOf, RecordedFiles, add_sources
-from rbsample.profile import loading
+from rbsample.profile.analysis.selection import Selection, select
+from rbsample.profile.io import loading
 from rbsample.profile.model import LATE, UNREADABLE_SAMPLES, Profile
 from rbsample.profile.modes import Mode
 from rbsample.profile.samples import Runs, state_of
-from rbsample.profile.selection import Selection, select
 
 
 class Recording:

@@ -39,8 +39,8 @@ def run(args: argparse.Namespace) -> int:
     from rbsample.formats import diff_flamegraph
     from rbsample.formats.diff_table import diff_table
     from rbsample.output.files import STANDARD_OUTPUT, replacing
-    from rbsample.profile.comparison import Comparison
-    from rbsample.profile.loading import STANDARD_INPUT, input_name
+    from rbsample.profile.analysis.comparison import Comparison
+    from rbsample.profile.io.loading import STANDARD_INPUT, input_name
 
     paths = args.before, args.after
     selection = selection_from(args)

@@ -58,10 +58,10 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _inspect(args: argparse.Namespace, pid: int) -> None:
-    from rbsample.ruby.attach import LayoutRefused, attach
-    from rbsample.ruby.description import describe_findings, describe_refusal, describe_target
+    from rbsample.ruby.attach.description import describe_findings, describe_refusal, describe_target
+    from rbsample.ruby.attach.discovery import LayoutRefused, attach
     from rbsample.sampling.attaching import attach_patiently
-    from rbsample.target.core import CoreFile
+    from rbsample.target.coredump.file import CoreFile
     from rbsample.target.process import LiveProcess
 
     with LiveProcess(pid) if args.core is None else CoreFile(args.core, args.exe) as target:

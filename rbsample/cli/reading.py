@@ -8,10 +8,10 @@ from contextlib import contextmanager
 from rbsample.cli.messages import warn
 from rbsample.errors import RecordingError, UsageError
 from rbsample.output.files import check_writable
-from rbsample.profile.loading import STANDARD_INPUT, Progress, input_name, load
+from rbsample.profile.analysis.selection import Selection
+from rbsample.profile.io.loading import STANDARD_INPUT, Progress, input_name, load
 from rbsample.profile.model import Profile
 from rbsample.profile.modes import Mode
-from rbsample.profile.selection import Selection
 
 _MAX_CHOICES = 12
 

@@ -7,7 +7,7 @@ from rbsample.errors import UsageError
 from rbsample.profile.modes import Mode
 
 if TYPE_CHECKING:
-    from rbsample.profile.selection import Selection
+    from rbsample.profile.analysis.selection import Selection
 
 
 def add_selection_options(parser: argparse.ArgumentParser) -> None:
@@ -38,7 +38,7 @@ def add_selection_options(parser: argparse.ArgumentParser) -> None:
 
 
 def selection_from(args: argparse.Namespace) -> "Selection":
-    from rbsample.profile.selection import Selection
+    from rbsample.profile.analysis.selection import Selection
 
     if args.on_cpu and args.mode not in (None, Mode.CPU.value):
         raise UsageError(f"--on-cpu means --mode cpu, so it can't go with --mode {args.mode}")

@@ -13,8 +13,8 @@ from rbsample.cli.reading import load_with_progress, require_samples
 from rbsample.formats.registry import FORMATS, FormatOptions
 from rbsample.output.files import replacing
 from rbsample.output.names import default_pattern, writable_folder
+from rbsample.profile.analysis.selection import EVERYTHING, Selection
 from rbsample.profile.model import Profile
-from rbsample.profile.selection import EVERYTHING, Selection
 from rbsample.ui.top.app import Top
 from rbsample.ui.top.command_output import CommandOutput
 from rbsample.ui.top.history import PERIOD_SECONDS, LiveHistory, RecordedHistory

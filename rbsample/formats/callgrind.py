@@ -6,11 +6,11 @@ from typing import BinaryIO
 from rbsample import __version__
 from rbsample.formats.registry import FormatOptions
 from rbsample.formats.wording import title_of
+from rbsample.profile.analysis.names import display_name, file_of
+from rbsample.profile.analysis.tables import Grouping, activations
+from rbsample.profile.analysis.weights import Weights
 from rbsample.profile.frames import Frame
 from rbsample.profile.model import Profile
-from rbsample.profile.names import display_name, file_of
-from rbsample.profile.tables import Grouping, activations
-from rbsample.profile.weights import Weights
 
 _NO_FILE = "???"
 _ROOT = Frame("(all)", _NO_FILE)

@@ -3,11 +3,11 @@
 from typing import BinaryIO
 
 from rbsample.formats.registry import FormatOptions
-from rbsample.profile.calltree import CallTree
+from rbsample.profile.analysis.calltree import CallTree
+from rbsample.profile.analysis.names import UNKNOWN_PATH, display_name, place
+from rbsample.profile.analysis.weights import Weights
 from rbsample.profile.frames import Frame, Kind
 from rbsample.profile.model import Profile
-from rbsample.profile.names import UNKNOWN_PATH, display_name, place
-from rbsample.profile.weights import Weights
 
 
 def write(profile: Profile, out: BinaryIO, options: FormatOptions) -> None:

@@ -6,10 +6,10 @@ from typing import BinaryIO
 from rbsample.formats.flame.drawing import Heading, Look, draw
 from rbsample.formats.palette import blend
 from rbsample.formats.wording import counted, percent
-from rbsample.profile.calltree import CallTree, Node
-from rbsample.profile.comparison import Change, Comparison
+from rbsample.profile.analysis.calltree import CallTree, Node
+from rbsample.profile.analysis.comparison import Change, Comparison
+from rbsample.profile.analysis.weights import Weights
 from rbsample.profile.samples import Runs
-from rbsample.profile.weights import Weights
 
 RED, BLUE, GREY = "#f2645a", "#5c9df2", "#e4e6e9"
 

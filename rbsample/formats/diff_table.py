@@ -4,9 +4,9 @@ from bisect import bisect_left, bisect_right, insort
 from collections.abc import Iterator
 
 from rbsample.formats.wording import counted
-from rbsample.profile.comparison import Change, Comparison, MethodChange
-from rbsample.profile.names import name_and_place
-from rbsample.profile.origins import Origin, origin_of
+from rbsample.profile.analysis.comparison import Change, Comparison, MethodChange
+from rbsample.profile.analysis.names import name_and_place
+from rbsample.profile.analysis.origins import Origin, origin_of
 
 _LAYER_SLACK = 0.02  # of its total: what a layer may spend itself and still count as passing a change on
 _HEADINGS = (

@@ -16,12 +16,12 @@ from rbsample.formats.wording import (
     start_time,
     title_of,
 )
-from rbsample.profile.calltree import CallTree, Node
+from rbsample.profile.analysis.calltree import CallTree, Node
+from rbsample.profile.analysis.names import line_of, method_of
+from rbsample.profile.analysis.origins import Origin, origin_of
+from rbsample.profile.analysis.weights import Weights
 from rbsample.profile.frames import UNREADABLE
 from rbsample.profile.model import LATE, TICKS, Profile
-from rbsample.profile.names import line_of, method_of
-from rbsample.profile.origins import Origin, origin_of
-from rbsample.profile.weights import Weights
 
 
 def write(profile: Profile, out: BinaryIO, options: FormatOptions) -> None:

@@ -16,13 +16,13 @@ from typing import Any
 from rbsample.formats.palette import COLOURS, LABELS, colour_of
 from rbsample.formats.registry import FormatOptions
 from rbsample.formats.wording import duration, has_times, other_losses, ruby_versions, start_time, title_of
+from rbsample.profile.analysis.names import display_name, method_of, place, process_name, thread_names
+from rbsample.profile.analysis.origins import Origin, origin_of
+from rbsample.profile.analysis.selection import EVERYTHING, Selector
 from rbsample.profile.frames import Frame, Kind
 from rbsample.profile.model import LATE, TICKS, UNREADABLE_SAMPLES, Profile
 from rbsample.profile.modes import Mode
-from rbsample.profile.names import display_name, method_of, place, process_name, thread_names
-from rbsample.profile.origins import Origin, origin_of
 from rbsample.profile.samples import STATUS_LIMIT, state_of
-from rbsample.profile.selection import EVERYTHING, Selector
 from rbsample.profile.stacks import EMPTY_STACK
 
 _LINES_OF_CONTEXT = 8

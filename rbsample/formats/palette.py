@@ -3,8 +3,8 @@
 import zlib
 from functools import cache
 
+from rbsample.profile.analysis.origins import Origin, origin_of, source_of
 from rbsample.profile.frames import Frame
-from rbsample.profile.origins import Origin, origin_of, source_of
 
 _SHADES = 5
 

@@ -11,13 +11,13 @@ from typing import BinaryIO, Generic, TypeVar
 
 from rbsample.formats.protobuf import number, numbers, sized, varint
 from rbsample.formats.registry import FormatOptions
-from rbsample.profile.calltree import CallTree
+from rbsample.profile.analysis.calltree import CallTree
+from rbsample.profile.analysis.names import display_name, file_of
+from rbsample.profile.analysis.weights import Weights
 from rbsample.profile.frames import Frame
 from rbsample.profile.model import Labels, Profile
 from rbsample.profile.modes import Mode
-from rbsample.profile.names import display_name, file_of
 from rbsample.profile.samples import state_of
-from rbsample.profile.weights import Weights
 
 _SAMPLE_TYPE, _SAMPLE, _MAPPING, _LOCATION, _FUNCTION, _STRING = range(1, 7)
 _TIME, _DURATION, _PERIOD_TYPE, _PERIOD = range(9, 13)

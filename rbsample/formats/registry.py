@@ -7,8 +7,8 @@ from rbsample.errors import UsageError
 from rbsample.profile.modes import Mode
 
 if TYPE_CHECKING:
+    from rbsample.profile.analysis.selection import Selection
     from rbsample.profile.model import Profile
-    from rbsample.profile.selection import Selection
 
 
 class FormatOptions(NamedTuple):

@@ -5,8 +5,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 from rbsample.formats.wording import counted
+from rbsample.profile.analysis.names import display_name, place
 from rbsample.profile.frames import Frame
-from rbsample.profile.names import display_name, place
 from rbsample.profile.samples import State
 from rbsample.profile.snapshot import Snapshot, ThreadSnapshot
 

@@ -8,11 +8,11 @@ from rbsample import __version__
 from rbsample.formats.json_stream import Verbatim, write_json
 from rbsample.formats.registry import FormatOptions
 from rbsample.formats.wording import has_times, title_of
+from rbsample.profile.analysis.names import display_name, file_of, line_of, method_of, thread_names
+from rbsample.profile.analysis.runs import by_thread
+from rbsample.profile.analysis.tables import Grouping
 from rbsample.profile.frames import Frame
 from rbsample.profile.model import Profile
-from rbsample.profile.names import display_name, file_of, line_of, method_of, thread_names
-from rbsample.profile.runs import by_thread
-from rbsample.profile.tables import Grouping
 
 _SCHEMA = "https://www.speedscope.app/file-format-schema.json"
 

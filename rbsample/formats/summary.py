@@ -3,9 +3,9 @@
 from typing import BinaryIO
 
 from rbsample.formats.registry import FormatOptions
+from rbsample.profile.analysis.names import method_of, name_and_place
+from rbsample.profile.analysis.tables import Identity, Table
 from rbsample.profile.model import Profile
-from rbsample.profile.names import method_of, name_and_place
-from rbsample.profile.tables import Identity, Table
 
 
 def write(profile: Profile, out: BinaryIO, options: FormatOptions) -> None:

@@ -4,8 +4,8 @@ from typing import BinaryIO
 
 from rbsample.formats.registry import FormatOptions
 from rbsample.formats.summary import write_table
+from rbsample.profile.analysis.names import line_of
 from rbsample.profile.model import Profile
-from rbsample.profile.names import line_of
 
 
 def write(profile: Profile, out: BinaryIO, options: FormatOptions) -> None:

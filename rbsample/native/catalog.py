@@ -2,11 +2,11 @@
 
 from typing import BinaryIO
 
-from rbsample.native.symbols import Symbols
+from rbsample.native.symbolize.symbols import Symbols
 from rbsample.profile.frames import NativeCode
 from rbsample.profile.text import harmless
-from rbsample.target.binary import Binary
-from rbsample.target.elf_file import try_elf_file
+from rbsample.target.elf.binary import Binary
+from rbsample.target.elf.file import try_elf_file
 
 _MAX_BINARIES = 256
 

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterable
 
-from rbsample.native import instructions
 from rbsample.native.regions import Library, Regions, Site
+from rbsample.native.unwind import instructions
 from rbsample.target.memory import WORD
 
 _MIN_CORE_SIZE = 4096

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
 
-from rbsample.native.capture import Capture
+from rbsample.native.capture.stack import Capture
 from rbsample.native.catalog import Catalog
 from rbsample.native.interpreter import Interpreter
 from rbsample.native.merge import CUT, NOT_CAPTURED, merge
 from rbsample.native.pairing import Pairer
 from rbsample.native.regions import Regions
 from rbsample.native.ruby_levels import Level, frames_of, ruby_levels
-from rbsample.native.unwinder import unwind
+from rbsample.native.unwind.unwinder import unwind
 from rbsample.profile.frames import NO_FRAMES, Frame
 from rbsample.ruby.walker import Walk
 from rbsample.target.memory import BadMemory, TargetGone

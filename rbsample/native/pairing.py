@@ -8,11 +8,11 @@ import re
 from enum import IntEnum
 from typing import NamedTuple
 
-from rbsample.native.capture import Timing
+from rbsample.native.capture.registers import R13, R14, R15
+from rbsample.native.capture.stack import Timing
 from rbsample.native.interpreter import CORE, DISPATCH, ENTRY, FOREIGN, JIT, RUNTIME
-from rbsample.native.registers import R13, R14, R15
 from rbsample.native.ruby_levels import Level
-from rbsample.native.unwinder import NativeStack
+from rbsample.native.unwind.unwinder import NativeStack
 
 _NEARBY = 32 << 10  # the control frames of two fibers are further apart
 _INSTRUCTION_SIZE = 32

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from rbsample.native.catalog import Catalog
-from rbsample.native.eh_frame import EhFrame
-from rbsample.native.perf_map import PerfMap, open_perf_map
-from rbsample.native.rules import Rule
-from rbsample.native.symbols import Symbols
+from rbsample.native.symbolize.perf_map import PerfMap, open_perf_map
+from rbsample.native.symbolize.symbols import Symbols
+from rbsample.native.unwind.eh_frame import EhFrame
+from rbsample.native.unwind.rules import Rule
 from rbsample.profile.frames import Frame, Kind, NativeCode
 from rbsample.profile.text import harmless
-from rbsample.target.binary import Binary
+from rbsample.target.elf.binary import Binary
 from rbsample.target.maps import Mapping
 from rbsample.target.process import LiveProcess
 

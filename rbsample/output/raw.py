@@ -8,8 +8,8 @@ from typing import BinaryIO, cast
 
 from rbsample.errors import OutputError
 from rbsample.output.files import growing, is_stream, write_error
+from rbsample.profile.io.recording import RecordingWriter
 from rbsample.profile.model import Batch
-from rbsample.profile.recording import RecordingWriter
 
 _MFD_CLOEXEC = 1
 

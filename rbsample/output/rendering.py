@@ -8,10 +8,10 @@ from rbsample.formats.registry import FORMATS, Format, FormatOptions
 from rbsample.output import pyroscope
 from rbsample.output.files import replacing
 from rbsample.output.sources import LiveFiles, add_sources
-from rbsample.profile.loading import load
+from rbsample.profile.analysis.runs import kept
+from rbsample.profile.analysis.selection import Selection
+from rbsample.profile.io.loading import load
 from rbsample.profile.model import Process, Profile, Thread
-from rbsample.profile.runs import kept
-from rbsample.profile.selection import Selection
 
 _PART_SPACING_NS = 1_000_000  # Pyroscope takes profiles of one series and one time for replicas
 

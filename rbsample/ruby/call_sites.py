@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from itertools import pairwise
 
-from rbsample.ruby.ids import Ids
-from rbsample.ruby.iseqs import Iseq
-from rbsample.ruby.objects import read_words
+from rbsample.ruby.objects.basic import read_words
+from rbsample.ruby.objects.ids import Ids
+from rbsample.ruby.objects.iseqs import Iseq
 from rbsample.ruby.walker import Step
 from rbsample.target.memory import WORD, Memory
 from rubystructs.layout import Layout

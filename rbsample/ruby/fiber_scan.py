@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from rbsample.ruby.fibers import HEAD_WORDS
-from rbsample.ruby.objects import read_fields
+from rbsample.ruby.objects.basic import read_fields
 from rbsample.ruby.vm import Vm
 from rbsample.target.base import Target
 from rbsample.target.memory import WORD, BadMemory

@@ -5,7 +5,7 @@ A fiber's struct is private to cont.c, so its few offsets are learned from one t
 
 from contextlib import suppress
 
-from rbsample.ruby.objects import Objects, read_words
+from rbsample.ruby.objects.basic import Objects, read_words
 from rbsample.target.memory import WORD, BadMemory
 
 HEAD_WORDS = 24  # the fiber's object and its saved context start within these

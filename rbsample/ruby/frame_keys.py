@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from operator import eq
 
 from rbsample.ruby.levels import HIDDEN_KEY, Key
-from rbsample.ruby.methods import Methods
+from rbsample.ruby.objects.methods import Methods
 from rbsample.ruby.stack_copy import StackCopy
 from rbsample.target.memory import WORD, BadMemory, Memory, pack_spans
 from rubystructs.layout import Layout

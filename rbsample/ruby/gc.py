@@ -6,7 +6,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from rbsample.profile.frames import Frame, Kind
-from rbsample.target.binary import Binary
+from rbsample.target.elf.binary import Binary
 from rbsample.target.memory import WORD, BadMemory, Memory, Span
 
 # The first byte of the flags in rb_objspace, in gc.c: two bits of mode, and this.

@@ -8,8 +8,8 @@ from rbsample.profile.stacks import Stacks
 from rbsample.profile.text import harmless
 from rbsample.ruby.facts import Facts
 from rbsample.ruby.gc import gc_progress, is_settled, major_collections
-from rbsample.ruby.iseqs import Iseq, Iseqs
-from rbsample.ruby.methods import Method, Methods
+from rbsample.ruby.objects.iseqs import Iseq, Iseqs
+from rbsample.ruby.objects.methods import Method, Methods
 from rbsample.target.memory import BadMemory
 
 # A control frame's pc, its iseq (0 for a C method) and the word that names its method (0 if none does).

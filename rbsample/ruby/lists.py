@@ -1,6 +1,6 @@
 """The VM's circular, doubly linked lists."""
 
-from rbsample.ruby.objects import read_words
+from rbsample.ruby.objects.basic import read_words
 from rbsample.target.memory import BadMemory, Memory
 
 MAX_THREADS = 50_000

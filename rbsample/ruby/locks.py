@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from rbsample.ruby.objects import is_pointer, read_words
+from rbsample.ruby.objects.basic import is_pointer, read_words
 from rbsample.ruby.vm import Vm
 from rbsample.target.memory import WORD, BadMemory
 

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from rbsample.profile.model import Labels
 from rbsample.ruby.facts import Facts
-from rbsample.ruby.ids import Ids
-from rbsample.ruby.objects import Objects, signed
-from rbsample.ruby.tables import Tables
+from rbsample.ruby.objects.basic import Objects, signed
+from rbsample.ruby.objects.ids import Ids
+from rbsample.ruby.objects.tables import Tables
 from rbsample.target.evidence import NO_EVIDENCE, Evidence
 from rbsample.target.memory import WORD, BadMemory
 

@@ -6,7 +6,7 @@ import time
 import construct  # noqa: F401  # else the first attach imports it, while a command is already running
 
 from rbsample.errors import AttachError
-from rbsample.ruby.attach import LayoutRefused, NotRuby, Progress, attach
+from rbsample.ruby.attach.discovery import LayoutRefused, NotRuby, Progress, attach
 from rbsample.ruby.vm import Vm
 from rbsample.target import procfs
 from rbsample.target.memory import TargetGone

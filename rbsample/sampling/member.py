@@ -6,7 +6,7 @@ from itertools import count
 from rbsample.errors import AttachError
 from rbsample.profile.model import UNLISTED, Process, Thread
 from rbsample.profile.text import harmless
-from rbsample.ruby.attach import LayoutRefused, attach, attach_to_fork, is_fork_of
+from rbsample.ruby.attach.discovery import LayoutRefused, attach, attach_to_fork, is_fork_of
 from rbsample.ruby.thread_list import VmGone
 from rbsample.ruby.vm import Vm
 from rbsample.sampling.collector import Collector

@@ -8,13 +8,13 @@ a timer samples it and wakes us, which stops it at much the same place.
 import time
 from collections.abc import Callable
 
-from rbsample.native.blocked import blocked_registers, run_count
-from rbsample.native.capture import Capture, CStackCopier, Timing
-from rbsample.native.event_pool import EventPool
+from rbsample.native.capture.blocked import blocked_registers, run_count
+from rbsample.native.capture.event_pool import EventPool
+from rbsample.native.capture.registers import RSP, Registers
+from rbsample.native.capture.stack import Capture, CStackCopier, Timing
+from rbsample.native.capture.switch_event import SwitchEvent
+from rbsample.native.capture.timer_event import Miss
 from rbsample.native.merge import IN_KERNEL, NOT_CAPTURED
-from rbsample.native.registers import RSP, Registers
-from rbsample.native.switch_event import SwitchEvent
-from rbsample.native.timer_event import Miss
 from rbsample.profile.frames import Frame
 from rbsample.sampling.seat import NOWHERE, Seat
 from rbsample.sampling.sighting import Sighting

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from functools import partial
 
+from rbsample.native.capture.event_pool import EventPool
 from rbsample.native.catalog import Catalog
-from rbsample.native.event_pool import EventPool
 from rbsample.native.moment import Moment
 from rbsample.profile.model import NATIVE_LOST, Batch, Header, Labels, Process, Thread
 from rbsample.ruby.vm import Vm

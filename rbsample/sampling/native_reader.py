@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from rbsample.native.capture import Capture
+from rbsample.native.capture.event_pool import EventPool
+from rbsample.native.capture.stack import Capture
 from rbsample.native.catalog import Catalog
-from rbsample.native.event_pool import EventPool
 from rbsample.native.merge import NOT_CAPTURED
 from rbsample.native.moment import Moment, Program
 from rbsample.profile.frames import UNREADABLE, Frame, Kind

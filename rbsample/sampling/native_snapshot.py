@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 
+from rbsample.native.capture.event_pool import EventPool
 from rbsample.native.catalog import Catalog
-from rbsample.native.event_pool import EventPool
 from rbsample.native.machines import require_supported
-from rbsample.native.namer import Namer
+from rbsample.native.symbolize.namer import Namer
 from rbsample.profile.frames import Frame
-from rbsample.ruby.attach import Progress
+from rbsample.ruby.attach.discovery import Progress
 from rbsample.ruby.vm import Vm
 from rbsample.sampling.native_reader import NativeReader, Shared
 from rbsample.sampling.reader import ProcessReader

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from rbsample.native.catalog import Catalog
 from rbsample.native.merge import CUT, GAP, NOT_CAPTURED
 from rbsample.native.moment import Moment
-from rbsample.native.namer import Namer
+from rbsample.native.symbolize.namer import Namer
 from rbsample.profile.frames import Frame
 from rbsample.profile.model import NATIVE_LOST, NATIVE_PARTIAL, Batch, Header, Labels
 from rbsample.profile.stacks import EMPTY_STACK

@@ -11,7 +11,7 @@ from contextlib import suppress
 
 from rbsample.errors import AttachError
 from rbsample.profile.model import Batch
-from rbsample.ruby.attach import LayoutRefused, NotRuby, Progress
+from rbsample.ruby.attach.discovery import LayoutRefused, NotRuby, Progress
 from rbsample.ruby.vm import Vm
 from rbsample.sampling.attaching import attach_patiently
 from rbsample.sampling.loop import Ending, Loop

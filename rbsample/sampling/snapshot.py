@@ -8,7 +8,7 @@ from rbsample.profile.samples import ON_CPU, state_of
 from rbsample.profile.snapshot import Snapshot, ThreadSnapshot
 from rbsample.profile.stacks import EMPTY_STACK
 from rbsample.profile.text import harmless
-from rbsample.ruby.attach import Progress, attach
+from rbsample.ruby.attach.discovery import Progress, attach
 from rbsample.ruby.fiber_scan import find_fibers
 from rbsample.ruby.locks import mutex_owner
 from rbsample.ruby.stack_copy import StackCopier
@@ -58,7 +58,7 @@ def snapshot_core(
     fibers: bool = False,
     progress: Progress = lambda _: None,
 ) -> Snapshot:
-    from rbsample.target.core import CoreFile
+    from rbsample.target.coredump.file import CoreFile
 
     with CoreFile(path, executable) as core:
         return take_snapshot(ProcessReader(attach(core, force_version, progress), None, None, tags), fibers)

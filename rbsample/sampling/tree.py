@@ -1,7 +1,7 @@
 """Whom to sample: a process and, if asked, all that descend from it."""
 
 from rbsample.errors import AttachError
-from rbsample.ruby.attach import has_ruby
+from rbsample.ruby.attach.discovery import has_ruby
 from rbsample.sampling.collector import Collector
 from rbsample.sampling.member import Member
 from rbsample.sampling.options import SamplerOptions

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import TypeVar
 
-from rbsample.target.binary import Binary
+from rbsample.target.elf.binary import Binary
 from rbsample.target.maps import Mapping
 from rbsample.target.memory import Memory, Span
 

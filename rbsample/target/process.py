@@ -6,11 +6,12 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 from rbsample.errors import AttachError
-from rbsample.target import elf, permissions, procfs
+from rbsample.target import permissions, procfs
 from rbsample.target.base import Target
-from rbsample.target.binary import Binary, find_binaries
 from rbsample.target.children import children_of
-from rbsample.target.elf_file import MAX_FILE_SIZE, try_elf_file
+from rbsample.target.elf import records as elf
+from rbsample.target.elf.binary import Binary, find_binaries
+from rbsample.target.elf.file import MAX_FILE_SIZE, try_elf_file
 from rbsample.target.files import FoundFile, TargetFiles, open_regular
 from rbsample.target.live_memory import LiveMemory
 from rbsample.target.liveness import Liveness

@@ -5,9 +5,9 @@ from collections.abc import Iterable
 
 from rich.cells import cell_len
 
+from rbsample.profile.analysis.names import display_name, place
+from rbsample.profile.analysis.origins import Origin, origin_of
 from rbsample.profile.frames import Frame
-from rbsample.profile.names import display_name, place
-from rbsample.profile.origins import Origin, origin_of
 from rbsample.ui.paint import Line, Span, cut_end, cut_middle
 
 SHARE_WIDTH = 8

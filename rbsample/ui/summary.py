@@ -7,11 +7,11 @@ from dataclasses import replace
 from heapq import nlargest
 from typing import IO
 
+from rbsample.profile.analysis.runs import RunTotals
+from rbsample.profile.analysis.selection import Selection, Selector
+from rbsample.profile.analysis.tables import Row, Table
 from rbsample.profile.model import Batch, Profile
-from rbsample.profile.runs import RunTotals
 from rbsample.profile.samples import Runs
-from rbsample.profile.selection import Selection, Selector
-from rbsample.profile.tables import Row, Table
 from rbsample.ui.columns import Columns
 from rbsample.ui.paint import Line, Painter, clock, filled
 from rbsample.ui.panel import Panel

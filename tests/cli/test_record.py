@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from rbsample.profile.loading import load
+from rbsample.profile.io.loading import load
 from rbsample.profile.model import TICKS
 from tests.support.recording import Recording, samples_in, spinner, until
 from tests.support.tools import RBSAMPLE, rbsample, tool

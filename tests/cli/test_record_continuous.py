@@ -7,7 +7,7 @@ from itertools import pairwise
 
 import pytest
 
-from rbsample.profile.loading import load
+from rbsample.profile.io.loading import load
 from rbsample.profile.model import TICKS
 from tests.support.pyroscope import PyroscopeServer
 from tests.support.recording import Recording, samples_in, spinner, until

@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from rbsample.profile.loading import load
+from rbsample.profile.io.loading import load
 from rbsample.profile.model import LATE
 from tests.support.recording import Recording, samples_in, spinner, until
 from tests.support.situations import after, require_root

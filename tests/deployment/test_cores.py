@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from rbsample.target.core import CoreFile
+from rbsample.target.coredump.file import CoreFile
 from tests.support.rubies import find_ruby
 from tests.support.sightings import read_parked
 from tests.support.situations import Copy, after, gcore, kernel_core, park, without_notes

@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from rbsample.profile.model import Profile
-from rbsample.ruby.attach import LayoutRefused, NotRuby, attach
+from rbsample.ruby.attach.discovery import LayoutRefused, NotRuby, attach
 from rbsample.sampling.sampler import Ending, Sampler, SamplerOptions
 from rbsample.sampling.snapshot import snapshot_process
 from rbsample.target.process import LiveProcess

@@ -5,8 +5,8 @@ from contextlib import suppress
 import pytest
 
 from rbsample.errors import AttachError
-from rbsample.ruby import layouts
-from rbsample.ruby.attach import LayoutRefused, attach
+from rbsample.ruby.attach import layouts
+from rbsample.ruby.attach.discovery import LayoutRefused, attach
 from rbsample.target.process import LiveProcess
 from rubystructs.catalog import known_series, nearest_layout
 from tests.support.rubies import LATEST, find_ruby

@@ -3,9 +3,9 @@ import pytest
 
 from rbsample.formats.flame import drawing
 from rbsample.formats.palette import COLOURS
+from rbsample.profile.analysis.origins import Origin
+from rbsample.profile.analysis.selection import Selection
 from rbsample.profile.frames import Frame
-from rbsample.profile.origins import Origin
-from rbsample.profile.selection import Selection
 from tests.support.browser import browser, page
 from tests.support.profiles import HOSTILE_NAMES, MAIN, add, hostile, new_profile, render, shop
 from tests.support.readers import svg_tooltips

@@ -9,12 +9,12 @@ import zlib
 import pytest
 
 from ci.benchmarks.rails import ARTICLES, NAP, rails_server
+from rbsample.profile.analysis.selection import Selection
+from rbsample.profile.analysis.tables import Table
 from rbsample.profile.frames import Frame
 from rbsample.profile.model import NATIVE_LOST
 from rbsample.profile.modes import Mode
 from rbsample.profile.samples import Run
-from rbsample.profile.selection import Selection
-from rbsample.profile.tables import Table
 from tests.support.browser import browser, page
 from tests.support.profiles import (
     BUSY,

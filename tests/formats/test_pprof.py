@@ -4,10 +4,10 @@ import re
 
 import pytest
 
+from rbsample.profile.analysis.selection import Selection
 from rbsample.profile.frames import FRAMES_CUT, Frame
 from rbsample.profile.model import Thread
 from rbsample.profile.modes import Mode
-from rbsample.profile.selection import Selection
 from tests.support import readers
 from tests.support.profiles import INLINED, MAIN, MEMCPY, OUTER, add, new_profile, render, shop
 

@@ -6,9 +6,9 @@ from collections import Counter
 import pytest
 
 from rbsample.formats.registry import FORMATS
-from rbsample.profile.loading import load
-from rbsample.profile.names import display_name, file_of
-from rbsample.profile.selection import Selection, select
+from rbsample.profile.analysis.names import display_name, file_of
+from rbsample.profile.analysis.selection import Selection, select
+from rbsample.profile.io.loading import load
 from tests.support import readers
 from tests.support.profiles import HOSTILE_NAMES, hostile, new_profile, render, shop
 from tests.support.tools import ROOT

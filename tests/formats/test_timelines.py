@@ -1,8 +1,8 @@
 import json
 
+from rbsample.profile.analysis.selection import Selection
 from rbsample.profile.model import Thread
 from rbsample.profile.modes import Mode
-from rbsample.profile.selection import Selection
 from tests.support import readers
 from tests.support.browser import browser, page  # noqa: F401
 from tests.support.profiles import BLOCKED, MAIN, SLEEP, add, new_profile, render, shop

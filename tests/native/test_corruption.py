@@ -4,12 +4,12 @@ import random
 import struct
 
 from rbsample.native.catalog import Catalog
-from rbsample.native.perf_map import PerfMap
 from rbsample.native.regions import Regions, unwind_index
-from rbsample.native.symbols import Symbols
-from rbsample.native.unwinder import MAX_FRAMES, unwind
+from rbsample.native.symbolize.perf_map import PerfMap
+from rbsample.native.symbolize.symbols import Symbols
+from rbsample.native.unwind.unwinder import MAX_FRAMES, unwind
 from rbsample.profile.text import harmless
-from rbsample.target.elf_file import SymbolTable
+from rbsample.target.elf.file import SymbolTable
 from rbsample.target.memory import Memory
 from tests.native.unwinding import Resting
 

@@ -2,8 +2,8 @@ import re
 
 import pytest
 
-from rbsample.native.eh_frame import EhFrame
 from rbsample.native.regions import unwind_index
+from rbsample.native.unwind.eh_frame import EhFrame
 from tests.native.unwinding import Resting
 from tests.support.situations import run
 

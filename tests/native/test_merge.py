@@ -2,14 +2,14 @@
 
 import random
 
-from rbsample.native.capture import Timing
+from rbsample.native.capture.registers import REGISTER_COUNT
+from rbsample.native.capture.stack import Timing
 from rbsample.native.interpreter import CORE, DISPATCH, ENTRY, FOREIGN, JIT, RUNTIME
 from rbsample.native.merge import GAP, merge
 from rbsample.native.pairing import Pairer
 from rbsample.native.regions import Site
-from rbsample.native.registers import REGISTER_COUNT
 from rbsample.native.ruby_levels import Level, frames_of
-from rbsample.native.unwinder import NativeStack
+from rbsample.native.unwind.unwinder import NativeStack
 from rbsample.profile.frames import Frame, Kind
 
 ROLES = [ENTRY, CORE, JIT, DISPATCH, DISPATCH, RUNTIME, FOREIGN, FOREIGN]

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from rbsample.native.demangle import demangle
-from rbsample.native.namer import Namer
-from rbsample.native.perf_map import PerfMap, open_perf_map
+from rbsample.native.symbolize.demangle import demangle
+from rbsample.native.symbolize.namer import Namer
+from rbsample.native.symbolize.perf_map import PerfMap, open_perf_map
 from tests.native.unwinding import Resting, names
 from tests.support.rubies import LATEST, find_ruby
 from tests.support.situations import NOBODY, library_of, run

@@ -76,14 +76,14 @@ def privileged():
 @pytest.fixture
 def unprivileged(monkeypatch):
     """The kernel's answer to a user without CAP_PERFMON. test_commands.py asks the kernel itself."""
-    from rbsample.native.event_pool import SwitchEvent
+    from rbsample.native.capture.event_pool import SwitchEvent
 
     def user_only(tid, may_sample_kernel):
         if may_sample_kernel:
             raise PermissionError(13, "Permission denied")
         return SwitchEvent(tid, False)
 
-    monkeypatch.setattr("rbsample.native.event_pool.SwitchEvent", user_only)
+    monkeypatch.setattr("rbsample.native.capture.event_pool.SwitchEvent", user_only)
 
 
 @pytest.fixture(params=["privileged", "unprivileged"])

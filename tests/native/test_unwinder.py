@@ -1,6 +1,6 @@
 import pytest
 
-from rbsample.native.unwinder import MAX_FRAMES, unwind
+from rbsample.native.unwind.unwinder import MAX_FRAMES, unwind
 from tests.native.unwinding import Resting, gdb_backtraces, holds_in_a_row, names
 from tests.support.rubies import DEBIAN, LATEST, find_ruby
 

@@ -3,12 +3,12 @@
 import subprocess
 import time
 
-from rbsample.native.blocked import blocked_registers
-from rbsample.native.capture import Capture, CStackCopier, Timing
+from rbsample.native.capture.blocked import blocked_registers
+from rbsample.native.capture.registers import RSP
+from rbsample.native.capture.stack import Capture, CStackCopier, Timing
 from rbsample.native.catalog import Catalog
 from rbsample.native.regions import Regions
-from rbsample.native.registers import RSP
-from rbsample.native.unwinder import unwind
+from rbsample.native.unwind.unwinder import unwind
 from rbsample.target.process import LiveProcess
 from tests.support.tools import tool
 

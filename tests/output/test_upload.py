@@ -12,10 +12,10 @@ from rbsample.output.pyroscope import Pyroscope, SendFailed
 from rbsample.output.raw import RawFile
 from rbsample.output.rendering import Rendering
 from rbsample.output.upload import Uploader
+from rbsample.profile.analysis.selection import Selection
 from rbsample.profile.frames import Frame
 from rbsample.profile.model import Batch, Header, Process, Thread
 from rbsample.profile.samples import ACTIVE, Runs
-from rbsample.profile.selection import Selection
 from rbsample.profile.stacks import Stacks
 from tests.support.pyroscope import PyroscopeServer
 

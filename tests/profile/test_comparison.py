@@ -2,9 +2,9 @@ import random
 
 import pytest
 
-from rbsample.profile.comparison import Comparison
+from rbsample.profile.analysis.comparison import Comparison
+from rbsample.profile.analysis.matching import identities
 from rbsample.profile.frames import Frame
-from rbsample.profile.matching import identities
 from tests.support.profiles import MAIN, add, new_profile
 
 

@@ -13,13 +13,13 @@ from rbsample.errors import RecordingError
 from rbsample.formats import diff_flamegraph
 from rbsample.formats.diff_table import diff_table
 from rbsample.formats.registry import FORMATS
-from rbsample.profile import limits
-from rbsample.profile.batch_coding import encode
-from rbsample.profile.comparison import Comparison
+from rbsample.profile.analysis.comparison import Comparison
+from rbsample.profile.analysis.selection import Selection
 from rbsample.profile.frames import Frame
-from rbsample.profile.loading import load
+from rbsample.profile.io import limits
+from rbsample.profile.io.batch_coding import encode
+from rbsample.profile.io.loading import load
 from rbsample.profile.modes import Mode
-from rbsample.profile.selection import Selection
 from tests.support.profiles import MAIN, add, as_batch, new_profile, render, save, shop
 
 BATCH = encode(as_batch(shop()))

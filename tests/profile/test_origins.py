@@ -1,6 +1,6 @@
 import pytest
 
-from rbsample.profile.origins import source_of
+from rbsample.profile.analysis.origins import source_of
 
 GEMS = "/opt/ruby/lib/ruby/gems/3.4.0"
 

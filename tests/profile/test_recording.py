@@ -5,11 +5,11 @@ from pathlib import Path
 import pytest
 
 from rbsample.errors import RecordingError
-from rbsample.profile.loading import load
+from rbsample.profile.analysis.selection import Selection
+from rbsample.profile.io.loading import load
+from rbsample.profile.io.recording import RecordingWriter
 from rbsample.profile.model import Batch, Process, Thread
-from rbsample.profile.recording import RecordingWriter
 from rbsample.profile.samples import Run, Runs
-from rbsample.profile.selection import Selection
 from tests.support.profiles import (
     BUSY,
     MAIN,

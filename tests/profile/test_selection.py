@@ -1,11 +1,11 @@
 import pytest
 
 from rbsample.errors import UsageError
+from rbsample.profile.analysis.selection import Selection, Selector, select
 from rbsample.profile.frames import Frame
 from rbsample.profile.model import Thread
 from rbsample.profile.modes import Mode
 from rbsample.profile.samples import ACTIVE, BLOCKED, NATIVE, ON_CPU, RUNNING, Runs
-from rbsample.profile.selection import Selection, Selector, select
 from tests.support.profiles import (
     EACH,
     GC,

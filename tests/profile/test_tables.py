@@ -5,12 +5,12 @@ from collections import Counter
 
 import pytest
 
-from rbsample.profile.calltree import CallTree
+from rbsample.profile.analysis.calltree import CallTree
+from rbsample.profile.analysis.names import method_of
+from rbsample.profile.analysis.tables import Table
+from rbsample.profile.analysis.weights import Weights
 from rbsample.profile.frames import Frame
-from rbsample.profile.names import method_of
 from rbsample.profile.samples import Runs
-from rbsample.profile.tables import Table
-from rbsample.profile.weights import Weights
 from tests.support.profiles import PERIOD_NS, add, counts, new_profile
 from tests.support.readers import expected
 

@@ -10,7 +10,7 @@ from contextlib import closing, suppress
 from rbsample.errors import AttachError
 from rbsample.profile.frames import UNREADABLE
 from rbsample.profile.model import UNLISTED
-from rbsample.ruby.attach import attach
+from rbsample.ruby.attach.discovery import attach
 from rbsample.ruby.steady import SteadyStack
 from rbsample.ruby.thread_list import VmGone
 from rbsample.ruby.vm import Vm

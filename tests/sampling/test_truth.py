@@ -7,7 +7,7 @@ import pytest
 
 from rbsample.profile.frames import UNREADABLE, Kind
 from rbsample.profile.stacks import Stacks
-from rbsample.ruby.attach import attach
+from rbsample.ruby.attach.discovery import attach
 from rbsample.sampling.reader import ProcessReader
 from rbsample.target.memory import BadMemory
 from rbsample.target.process import LiveProcess

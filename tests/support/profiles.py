@@ -3,11 +3,11 @@
 import io
 
 from rbsample.formats.registry import FORMATS, FormatOptions
+from rbsample.profile.analysis.selection import Selection, select
 from rbsample.profile.frames import UNREADABLE, Frame, Kind, NativeCode
+from rbsample.profile.io.recording import RecordingWriter
 from rbsample.profile.model import Batch, Header, Process, Profile, Thread
-from rbsample.profile.recording import RecordingWriter
 from rbsample.profile.samples import ACTIVE, BLOCKED, GVL_WAIT, ON_CPU, RUNNING, Run
-from rbsample.profile.selection import Selection, select
 from rbsample.profile.text import harmless
 
 PERIOD_NS = 10_000_000

@@ -12,7 +12,7 @@ from xml.etree import ElementTree
 
 import jsonschema
 
-from rbsample.profile.names import display_name
+from rbsample.profile.analysis.names import display_name
 from tests.support.recording import until
 from tests.support.tools import tool
 

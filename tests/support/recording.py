@@ -5,7 +5,7 @@ import subprocess
 import time
 
 from rbsample.errors import RecordingError
-from rbsample.profile.loading import load
+from rbsample.profile.io.loading import load
 from tests.support.tools import RBSAMPLE
 
 # Runs Object#spin, or whichever method a line on its input names, until that input closes.

@@ -2,7 +2,7 @@
 
 from rbsample.profile.frames import Kind
 from rbsample.profile.samples import State
-from rbsample.ruby.attach import attach
+from rbsample.ruby.attach.discovery import attach
 from rbsample.sampling.reader import ProcessReader
 from rbsample.sampling.snapshot import take_snapshot
 from rbsample.target.process import LiveProcess

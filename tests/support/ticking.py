@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from rbsample.profile.model import Profile
 from rbsample.profile.samples import State, state_of
-from rbsample.ruby.attach import attach
+from rbsample.ruby.attach.discovery import attach
 from rbsample.sampling.clock import Tick
 from rbsample.sampling.loop import Loop
 from rbsample.sampling.member import Member

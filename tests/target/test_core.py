@@ -6,7 +6,7 @@ import struct
 import pytest
 
 from rbsample.errors import AttachError
-from rbsample.target.core import CoreFile
+from rbsample.target.coredump.file import CoreFile
 from rbsample.target.memory import BadMemory
 from rbsample.target.process import LiveProcess
 from tests.support.rubies import find_ruby

@@ -10,9 +10,9 @@ from contextlib import contextmanager, suppress
 import pytest
 
 from rbsample.errors import AttachError
-from rbsample.ruby.attach import LayoutRefused, attach
-from rbsample.target.core import CoreFile
-from rbsample.target.elf_file import ElfFile, try_elf_file
+from rbsample.ruby.attach.discovery import LayoutRefused, attach
+from rbsample.target.coredump.file import CoreFile
+from rbsample.target.elf.file import ElfFile, try_elf_file
 from tests.support.rubies import find_ruby
 from tests.support.situations import Copy, gcore, library_of, park
 

@@ -1,8 +1,8 @@
 from collections import Counter
 
+from rbsample.profile.analysis.selection import Selection
 from rbsample.profile.frames import Frame
 from rbsample.profile.model import Thread
-from rbsample.profile.selection import Selection
 from rbsample.ui.top.history import SECOND_NS, LiveHistory
 from tests.support.profiles import MAIN, TOTAL, add, as_batch, new_profile
 

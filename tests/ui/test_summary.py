@@ -5,10 +5,10 @@ import tracemalloc
 
 import pytest
 
+from rbsample.profile.analysis.selection import Selection
 from rbsample.profile.frames import Frame
 from rbsample.profile.model import Batch
 from rbsample.profile.modes import Mode
-from rbsample.profile.selection import Selection
 from rbsample.ui.summary import LiveSummary
 from tests.support.profiles import HOSTILE_NAMES, MAIN, SLEEP, add, as_batch, hostile, new_profile, shop
 from tests.support.terminal import terminal

@@ -6,10 +6,10 @@ import re
 import pytest
 
 from rbsample.errors import OutputError
+from rbsample.profile.analysis.selection import Selection
 from rbsample.profile.frames import Frame
 from rbsample.profile.model import LATE, NATIVE_LOST, TICKS, UNREADABLE_SAMPLES
 from rbsample.profile.modes import Mode
-from rbsample.profile.selection import Selection
 from rbsample.ui.paint import width_of
 from rbsample.ui.top.app import Top
 from rbsample.ui.top.history import LiveHistory, RecordedHistory

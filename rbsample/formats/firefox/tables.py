@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from itertools import chain, islice
 
 from rbsample.formats.palette import LABELS
+from rbsample.profile.analysis.names import display_name, file_of
+from rbsample.profile.analysis.origins import Origin, origin_of
+from rbsample.profile.analysis.tables import Grouping
 from rbsample.profile.frames import Frame, Kind
-from rbsample.profile.names import display_name, file_of
-from rbsample.profile.origins import Origin, origin_of
 from rbsample.profile.stacks import Stacks
-from rbsample.profile.tables import Grouping
 
 _COLOURS = {
     Origin.GROUP: "grey",  # the profiler's default category is the first grey one

@@ -4,11 +4,11 @@ from array import array
 from collections.abc import Iterator, Sequence
 
 from rbsample.formats.firefox.tables import CATEGORY_OF, SharedTables, table
+from rbsample.profile.analysis.origins import Origin
+from rbsample.profile.analysis.runs import by_thread
 from rbsample.profile.frames import Kind
 from rbsample.profile.model import Profile
 from rbsample.profile.modes import Mode
-from rbsample.profile.origins import Origin
-from rbsample.profile.runs import by_thread
 from rbsample.profile.samples import Runs, State, state_of
 from rbsample.profile.stacks import EMPTY_STACK
 

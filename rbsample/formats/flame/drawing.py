@@ -7,8 +7,8 @@ from importlib.resources import files
 from typing import BinaryIO, NamedTuple
 from unicodedata import east_asian_width
 
-from rbsample.profile.calltree import CallTree, Node
-from rbsample.profile.names import display_name, place
+from rbsample.profile.analysis.calltree import CallTree, Node
+from rbsample.profile.analysis.names import display_name, place
 
 MAX_BOXES = 200_000  # a browser crawls beyond this
 

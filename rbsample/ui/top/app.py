@@ -7,9 +7,9 @@ from typing import Any
 from rbsample.errors import RbsampleError
 from rbsample.formats.registry import FormatOptions
 from rbsample.formats.wording import has_times
+from rbsample.profile.analysis.selection import Selection
 from rbsample.profile.model import Batch, Profile
 from rbsample.profile.modes import Mode
-from rbsample.profile.selection import Selection
 from rbsample.profile.text import harmless
 from rbsample.ui.paint import Line, clock, cut_middle, width_of
 from rbsample.ui.top.command_output import CommandOutput, OutputView

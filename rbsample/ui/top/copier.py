@@ -1,7 +1,7 @@
 """Carrying runs from one profile into another, with no more of its tables than they use."""
 
+from rbsample.profile.analysis.runs import renumber
 from rbsample.profile.model import Batch, Profile
-from rbsample.profile.runs import renumber
 from rbsample.profile.samples import Runs
 from rbsample.profile.stacks import EMPTY_STACK
 

@@ -4,14 +4,14 @@ from collections import Counter, deque
 from dataclasses import replace
 from typing import NamedTuple
 
-from rbsample.profile.calltree import CallTree
+from rbsample.profile.analysis.calltree import CallTree
+from rbsample.profile.analysis.names import line_of, method_of
+from rbsample.profile.analysis.selection import Selection, Selector
+from rbsample.profile.analysis.tables import Grouping, Table
+from rbsample.profile.analysis.weights import Weights
 from rbsample.profile.model import Profile
 from rbsample.profile.modes import Mode
-from rbsample.profile.names import line_of, method_of
 from rbsample.profile.samples import Runs
-from rbsample.profile.selection import Selection, Selector
-from rbsample.profile.tables import Grouping, Table
-from rbsample.profile.weights import Weights
 from rbsample.ui.top.history import Slice
 from rbsample.ui.top.states import Activity, activities
 

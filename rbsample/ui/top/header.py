@@ -3,8 +3,8 @@
 import re
 
 from rbsample.formats.wording import has_times, is_too_late, ruby_versions
+from rbsample.profile.analysis.selection import Selection
 from rbsample.profile.model import LATE, NATIVE_LOST, TICKS, UNLISTED, UNREADABLE_SAMPLES, Profile
-from rbsample.profile.selection import Selection
 from rbsample.profile.text import harmless
 from rbsample.ui.paint import Line, clock, cut_end, width_of
 from rbsample.ui.top.figures import Figures

@@ -4,10 +4,10 @@ from collections import Counter, deque
 from dataclasses import replace
 from typing import NamedTuple
 
+from rbsample.profile.analysis.runs import RunTotals, between, shift
+from rbsample.profile.analysis.selection import Selection
 from rbsample.profile.model import Batch, Profile
-from rbsample.profile.runs import RunTotals, between, shift
 from rbsample.profile.samples import Runs
-from rbsample.profile.selection import Selection
 from rbsample.ui.top.copier import Copier
 
 SECOND_NS = 10**9

@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
+from rbsample.profile.analysis.names import display_name, name_and_place, place
 from rbsample.profile.frames import Frame
-from rbsample.profile.names import display_name, name_and_place, place
 from rbsample.profile.stacks import EMPTY_STACK
 from rbsample.ui.columns import Columns
 from rbsample.ui.paint import Line

@@ -5,8 +5,8 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
+from rbsample.profile.analysis.names import process_name, thread_names
 from rbsample.profile.model import Profile
-from rbsample.profile.names import process_name, thread_names
 from rbsample.profile.samples import State
 from rbsample.ui.columns import SHARE_WIDTH
 from rbsample.ui.paint import Line

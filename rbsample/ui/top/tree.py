@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
-from rbsample.profile.calltree import Node
+from rbsample.profile.analysis.calltree import Node
 from rbsample.ui.columns import Columns
 from rbsample.ui.paint import Line
 from rbsample.ui.top.methods import FrameItem, FrameView

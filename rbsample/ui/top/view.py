@@ -4,8 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Hashable, Sequence
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
+from rbsample.profile.analysis.names import name_and_place
 from rbsample.profile.frames import Frame
-from rbsample.profile.names import name_and_place
 from rbsample.ui.paint import Line, filled
 from rbsample.ui.top.figures import Figures
 

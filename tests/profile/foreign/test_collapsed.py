@@ -3,11 +3,11 @@ import gzip
 import pytest
 
 from rbsample.errors import RecordingError
-from rbsample.profile import streams
-from rbsample.profile.foreign.collapsed import frame_from_text
+from rbsample.profile.analysis.selection import Selection
 from rbsample.profile.frames import Kind
-from rbsample.profile.loading import load
-from rbsample.profile.selection import Selection
+from rbsample.profile.io import streams
+from rbsample.profile.io.foreign.collapsed import frame_from_text
+from rbsample.profile.io.loading import load
 from tests.support.profiles import counts
 
 TEXT = "<main> - a.rb:1;größe - a.rb:5 30\n<main> - a.rb:1;sleep [c function] - (unknown) 12\n"

@@ -7,9 +7,9 @@ import subprocess
 import pytest
 
 from rbsample.errors import RecordingError
-from rbsample.profile.loading import load
+from rbsample.profile.analysis.selection import Selection
+from rbsample.profile.io.loading import load
 from rbsample.profile.modes import Mode
-from rbsample.profile.selection import Selection
 from tests.support.profiles import render
 from tests.support.rubies import Program, find_ruby
 from tests.support.tools import tool

@@ -1,0 +1,1 @@
+"""Captures a thread's registers and C stack."""

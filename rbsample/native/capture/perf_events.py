@@ -1,0 +1,105 @@
+"""perf_event_open, and the records that the kernel writes to an event's ring."""
+
+import ctypes
+import mmap
+import os
+import struct
+
+from rbsample.native.capture import registers as r
+
+TASK_CLOCK, CONTEXT_SWITCHES = 1, 3
+# Bits of perf_event_attr's flags.
+DISABLED, USER_ONLY = 1 << 0, 1 << 5 | 1 << 6
+RECORD_SWITCHES, WRITE_BACKWARD = 1 << 26, 1 << 27
+# Types of records.
+LOST, SAMPLE, SWITCH = 2, 9, 14
+
+_SYS_PERF_EVENT_OPEN = 298
+_TYPE_SOFTWARE = 1
+_SAMPLE_REGISTERS, _SAMPLE_STACK = 1 << 12, 1 << 13
+_CLOSE_ON_EXEC = 8
+_ABI_64 = 2
+_ATTRIBUTES = struct.Struct("<IIQQQ8xQI28xQI20x")
+_HEADER = struct.Struct("<IHH")
+_WORD = struct.Struct("<Q")
+_HEAD_AT, _TAIL_AT = 1024, 1032
+
+_REGISTER_MASK = 0xFF01FF
+_PERF_ORDER = (r.RAX, r.RBX, r.RCX, r.RDX, r.RSI, r.RDI, r.RBP, r.RSP, r.RIP, *range(r.R8, r.R15 + 1))
+_PLACES = [_PERF_ORDER.index(number) for number in range(r.REGISTER_COUNT)]
+_REGISTERS = struct.Struct(f"<Q{r.REGISTER_COUNT}Q")
+
+libc = ctypes.PyDLL(None, use_errno=True)  # keeps the GIL, so that no other thread of ours gets in between
+
+
+class Event:
+    """A software event on one thread. Its samples hold the thread's user registers. Raises OSError."""
+
+    def __init__(
+        self, tid: int, kind: int, period: int, flags: int, ring_size: int, stack_size: int = 0
+    ) -> None:
+        sample_type = _SAMPLE_REGISTERS | (_SAMPLE_STACK if stack_size else 0)
+        wake_every = 0 if flags & WRITE_BACKWARD else 1
+        attributes = _ATTRIBUTES.pack(
+            _TYPE_SOFTWARE,
+            _ATTRIBUTES.size,
+            kind,
+            period,
+            sample_type,
+            flags,
+            wake_every,
+            _REGISTER_MASK,
+            stack_size,
+        )
+        numbers = map(ctypes.c_long, (tid, -1, -1, _CLOSE_ON_EXEC))
+        self.descriptor: int = libc.syscall(ctypes.c_long(_SYS_PERF_EVENT_OPEN), attributes, *numbers)
+        if self.descriptor < 0:
+            code = ctypes.get_errno()
+            raise OSError(code, os.strerror(code))
+        self._size = ring_size
+        # The kernel overwrites a ring that is mapped read-only, and drops records for one that is not.
+        access = mmap.ACCESS_READ if flags & WRITE_BACKWARD else mmap.ACCESS_WRITE
+        try:
+            self._ring = mmap.mmap(self.descriptor, mmap.PAGESIZE + ring_size, access=access)
+        except OSError:
+            os.close(self.descriptor)
+            raise
+
+    def head(self) -> int:
+        """Where the kernel has written to."""
+        return int(_WORD.unpack_from(self._ring, _HEAD_AT)[0])
+
+    def release(self, position: int) -> None:
+        """Lets the kernel write over all before `position`."""
+        _WORD.pack_into(self._ring, _TAIL_AT, position)
+
+    def header(self, position: int) -> tuple[int, int, int]:
+        """The type, flags and size of a record."""
+        return _HEADER.unpack_from(self._ring, mmap.PAGESIZE + position % self._size)
+
+    def body(self, position: int, size: int) -> bytes:
+        start, size = (position + _HEADER.size) % self._size, size - _HEADER.size
+        body = self._ring[mmap.PAGESIZE + start : mmap.PAGESIZE + start + size]
+        return (
+            body + self._ring[mmap.PAGESIZE : mmap.PAGESIZE + size - len(body)] if len(body) < size else body
+        )
+
+    def close(self) -> None:
+        self._ring.close()
+        os.close(self.descriptor)
+
+
+def parse_sample(body: bytes) -> tuple[r.Registers, bytes] | None:
+    """The registers and the copy of the stack. None for a thread that has no user state left."""
+    if len(body) < _REGISTERS.size:
+        return None
+    abi, *values = _REGISTERS.unpack_from(body)
+    if abi != _ABI_64:
+        return None
+    start = _REGISTERS.size + _WORD.size
+    copied = _WORD.unpack_from(body, len(body) - _WORD.size)[0] if len(body) > start else 0
+    return [values[place] for place in _PLACES], body[start : start + copied]
+
+
+def parse_lost(body: bytes) -> int:
+    return int(_WORD.unpack_from(body, _WORD.size)[0])

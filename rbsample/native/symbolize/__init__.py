@@ -1,0 +1,1 @@
+"""Gives native frames their names and lines."""

@@ -1,0 +1,69 @@
+"""The child process that reads DWARF and demangles.
+
+That can take seconds, and its input is the target's. Here it holds no GIL that a tick needs, and what
+crashes or hangs on a damaged file is not the profiler.
+"""
+
+import json
+import os
+import resource
+import socket
+from contextlib import suppress
+
+from rbsample.native.symbolize.demangle import demangle
+from rbsample.native.symbolize.dwarf import Dwarf, Place
+
+_MAX_MEMORY = 4 << 30
+_MAX_PLACES = 200
+
+
+def serve(connection: socket.socket) -> None:
+    """Answers each line of JSON with one, until the connection closes."""
+    with suppress(ValueError):  # a lower limit holds already
+        resource.setrlimit(resource.RLIMIT_AS, (_MAX_MEMORY, _MAX_MEMORY))
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    os.nice(10)
+    binaries: dict[int, Dwarf | None] = {}
+    with suppress(ConnectionError):
+        while True:
+            request, descriptors = _receive(connection)
+            if not request:
+                return
+            number, symbol, offset = json.loads(request)
+            if descriptors:
+                binaries[number] = _load(descriptors[0])
+            places = _places(binaries.get(number), symbol, offset)
+            connection.sendall(json.dumps(places).encode() + b"\n")
+
+
+def _receive(connection: socket.socket) -> tuple[bytes, list[int]]:
+    request, descriptors = b"", []
+    while not request.endswith(b"\n"):
+        data, more, _, _ = socket.recv_fds(connection, 1 << 16, 1)
+        if not data:
+            return b"", []
+        request += data
+        descriptors += more
+    return request, descriptors
+
+
+def _load(descriptor: int) -> Dwarf | None:
+    with open(descriptor, "rb") as file, suppress(Exception):
+        return Dwarf(file)
+    return None
+
+
+def _places(dwarf: Dwarf | None, symbol: str, offset: int) -> list[Place]:
+    places = []
+    with suppress(Exception):
+        places = dwarf.places(offset)[:_MAX_PLACES] if dwarf else []
+    outermost, *inlined = places or [Place("", "", 0, 0)]
+    # The symbol is the name that callers know: `malloc`, where DWARF has `__GI___libc_malloc`.
+    places = [outermost._replace(function=symbol), *inlined]
+    return [
+        Place(demangle(name), path, _line(line), _line(first_line)) for name, path, line, first_line in places
+    ]
+
+
+def _line(value: object) -> int:
+    return value if isinstance(value, int) and 0 <= value < 1 << 31 else 0

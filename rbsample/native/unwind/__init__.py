@@ -1,0 +1,1 @@
+"""Unwinds a captured C stack."""

@@ -1,0 +1,87 @@
+"""From a capture to its C frames. The code at each frame decides how to get to its caller."""
+
+from bisect import bisect_right
+from typing import NamedTuple
+
+from rbsample.native.capture.registers import RBP, RIP, RSP, Registers
+from rbsample.native.capture.stack import Capture, StackMemory
+from rbsample.native.regions import Regions, Site
+from rbsample.native.unwind import frame_pointers, jit
+from rbsample.native.unwind.cursor import BadUnwindTable
+from rbsample.native.unwind.walk import Walk
+from rbsample.target.memory import BadMemory, TargetGone
+
+MAX_FRAMES = 1000
+
+
+class NativeStack(NamedTuple):
+    """Outermost first."""
+
+    sites: list[Site]
+    registers: list[Registers]  # of each frame
+    is_whole: bool  # reaches the root of its thread or fiber
+    uncopied: int  # the outer frames that were read from the process, which may have moved on by then
+    roles: bytes = b""  # of each frame, once the interpreter has been asked
+
+    def copied_part(self) -> "NativeStack":
+        start = self.uncopied
+        return NativeStack(self.sites[start:], self.registers[start:], False, 0, self.roles[start:])
+
+
+def unwind(capture: Capture, regions: Regions) -> NativeStack:
+    sites: list[Site] = []
+    kept: list[Registers] = []
+    walk = Walk(regions, StackMemory(capture, regions.memory))
+    try:
+        is_whole = _unwind(walk, capture.registers.copy(), sites, kept)
+    except (BadMemory, BadUnwindTable, TargetGone):
+        is_whole = False
+    copied = bisect_right(kept, walk.stack.end, key=lambda registers: registers[RSP] or 0)
+    return NativeStack(sites[::-1], kept[::-1], is_whole, len(sites) - copied)
+
+
+def _unwind(walk: Walk, registers: Registers, sites: list[Site], kept: list[Registers]) -> bool:
+    find, stack = walk.regions.site, walk.stack
+    is_innermost = True
+    while pc := registers[RIP]:  # a thread's root says that it has no caller; a fiber's returns to 0
+        address = pc if is_innermost else pc - 1
+        site = find(address) or (find(address) if walk.reread_maps() else None)
+        if site is None or len(sites) == MAX_FRAMES:
+            return False
+        sites.append(site)
+        kept.append(registers.copy())
+        rule, sp = site.rule, registers[RSP] or 0
+        if not (rule and rule.apply(registers, stack)):
+            if _is_root(walk, site, registers):
+                return True
+            if not (
+                _step_without_rule(walk, site, registers, is_innermost)
+                or (walk.reread_maps() and _step_without_rule(walk, site, registers, is_innermost))
+            ):
+                return False
+        is_innermost = rule is not None and rule.is_signal_frame  # what it interrupted made no call
+        if is_innermost:
+            sites[-1] = find(pc) or site  # nor did it
+        elif (registers[RSP] or 0) <= sp and registers[RIP]:
+            return False
+    return bool(sites)
+
+
+def _step_without_rule(walk: Walk, site: Site, registers: Registers, is_innermost: bool) -> bool:
+    if site.rule:  # which lacked a register
+        found = registers[RBP] is None and frame_pointers.recover(walk, site, registers)
+        return found and site.rule.apply(registers, walk.stack)
+    if site.library is None:
+        return jit.step(walk, registers)
+    return frame_pointers.step(walk, site, registers, is_innermost)
+
+
+def _is_root(walk: Walk, site: Site, registers: Registers) -> bool:
+    """The roots that have no rule."""
+    if site.library is None or site.rule:
+        return False
+    if site.library.binary.is_executable and registers[RBP] == 0:  # _start, which the ABI has clear it
+        return True
+    # makecontext has a fiber return to the first instruction of a function.
+    following = site.library.extent(site.address + 1) if site.address + 1 == registers[RIP] else None
+    return following is not None and following.start == registers[RIP] and site.function is None

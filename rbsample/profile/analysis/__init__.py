@@ -1,0 +1,1 @@
+"""Selects, sums and compares profiles."""

@@ -1,0 +1,163 @@
+"""Cutting a profile down."""
+
+import re
+from array import array
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+
+from rbsample.errors import UsageError
+from rbsample.profile.analysis.names import process_name, thread_names
+from rbsample.profile.analysis.rewriting import Rewriter, StackPattern
+from rbsample.profile.analysis.runs import between, kept, shift
+from rbsample.profile.frames import UNREADABLE, Frame, Kind
+from rbsample.profile.model import Labels, Profile
+from rbsample.profile.modes import Mode
+from rbsample.profile.samples import Runs
+from rbsample.profile.text import harmless
+
+_LONGEST_SECONDS = 1e9
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Which samples to keep and how to show them. A sample must pass each field, by any of its values."""
+
+    mode: Mode = Mode.ACTIVE
+    thread: tuple[str, ...] = ()  # names, which may hold * and ?; OS thread ids; or values of thread_names()
+    process: tuple[int, ...] = ()  # pids
+    where: Labels = ()  # each key must have one of the values given for it
+    focus: tuple[str, ...] = ()  # regular expressions, sought in each frame's name and file
+    ignore: tuple[str, ...] = ()
+    hide: tuple[str, ...] = ()
+    app_only: bool = False
+    from_seconds: float = 0
+    to_seconds: float | None = None
+    by_thread: bool = False
+    by_process: bool = False
+    by_tag: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        for option, patterns in (("focus", self.focus), ("ignore", self.ignore), ("hide", self.hide)):
+            for pattern in patterns:
+                try:
+                    re.compile(pattern)
+                except (re.error, OverflowError, RecursionError) as error:
+                    raise UsageError(
+                        f"--{option} '{harmless(pattern)}' is not a regular expression: {error}",
+                        "Put a backslash before each of ( ) [ ] * + ? that stands for itself.",
+                    ) from None
+        for option, seconds in (("from", self.from_seconds), ("to", self.to_seconds)):
+            if seconds is not None and not 0 <= seconds <= _LONGEST_SECONDS:
+                raise UsageError(
+                    f"--{option} takes seconds since the start of the recording, not {seconds:g}"
+                )
+        if self.to_seconds is not None and self.to_seconds <= self.from_seconds:
+            raise UsageError(f"--to {self.to_seconds:g} is not later than --from {self.from_seconds:g}")
+
+    @property
+    def span_ns(self) -> tuple[int, int | None]:
+        return round(self.from_seconds * 1e9), None if self.to_seconds is None else round(
+            self.to_seconds * 1e9
+        )
+
+
+EVERYTHING = Selection(mode=Mode.WALL)
+
+
+def select(profile: Profile, selection: Selection) -> Profile:
+    """The part of `profile` that `selection` keeps. Its times count from the start of that part."""
+    return crop(Selector(profile, selection).select(), selection)
+
+
+def crop(profile: Profile, selection: Selection) -> Profile:
+    """Make `profile`, whose runs all lie in the selected span of time, begin and end with that span."""
+    from_ns, to_ns = selection.span_ns
+    end_ns = profile.duration_ns if to_ns is None else min(profile.duration_ns, to_ns)
+    profile.duration_ns = max(0, end_ns - from_ns)
+    shift(profile.runs, -from_ns)
+    if profile.header.start_unix_ns:
+        profile.header = profile.header._replace(start_unix_ns=profile.header.start_unix_ns + from_ns)
+    return profile
+
+
+class Selector:
+    """Selects again and again from a profile that may be growing, and examines each stack only once."""
+
+    def __init__(self, source: Profile, selection: Selection) -> None:
+        self._source = source
+        self._selection = selection
+        self._focus = StackPattern(source.stacks, selection.focus)
+        self._ignore = StackPattern(source.stacks, selection.ignore)
+        self._adds_roots = selection.by_process or selection.by_thread or bool(selection.by_tag)
+        rewrites = self._adds_roots or selection.hide or selection.app_only
+        self._rewriter = Rewriter(source.stacks, selection.hide, selection.app_only) if rewrites else None
+        self.stacks = self._rewriter.stacks if self._rewriter else source.stacks  # those of every result
+
+    def select(self, runs: Runs | None = None) -> Profile:
+        """The profile of what is kept of `runs`, which are some of the source's; by default all."""
+        source, selection = self._source, self._selection
+        notes = list(source.notes)
+        runs = source.runs if runs is None else runs
+        runs = between(kept(runs, selection.mode.mask(runs)), *selection.span_ns)
+        if selection.thread or selection.process:
+            threads = self._wanted_threads()
+            runs = kept(runs, [thread in threads for thread in runs.threads])
+        if selection.where:
+            wanted = {labels: self._wants_labels(source.labels[labels]) for labels in set(runs.labels)}
+            runs = kept(runs, [wanted[labels] for labels in runs.labels])
+        if selection.focus:
+            matches = self._focus.matches()
+            notes += self._unreadable_note(runs, matches)
+            runs = kept(runs, [matches[stack] for stack in runs.stacks])
+        if selection.ignore:
+            matches = self._ignore.matches()
+            runs = kept(runs, [not matches[stack] for stack in runs.stacks])
+        if self._rewriter:
+            runs.stacks[:] = array("I", map(self._rewriter.copy, runs.stacks, self._roots(runs)))
+        return replace(source, stacks=self.stacks, runs=runs, notes=notes)
+
+    def _unreadable_note(self, runs: Runs, matches: bytearray) -> list[str]:
+        frames, leaves = self._source.stacks.frames, self._source.stacks.leaves
+        lost = {s for s in set(runs.stacks) if not matches[s] and frames[leaves[s]] == UNREADABLE}
+        samples = sum(count for stack, count in zip(runs.stacks, runs.samples, strict=True) if stack in lost)
+        return (
+            [f"--focus leaves out unreadable samples ({samples:,}), which may have matched"] if lost else []
+        )
+
+    def _wanted_threads(self) -> set[int]:
+        patterns, pids = self._selection.thread, self._selection.process
+        names = thread_names(self._source)
+        return {
+            key
+            for key, thread in self._source.threads.items()
+            if not pids or self._source.processes[thread.process].pid in pids
+            if not patterns
+            or any(
+                pattern in (thread.name, str(thread.tid), names[key]) or fnmatchcase(thread.name, pattern)
+                for pattern in patterns
+            )
+        }
+
+    def _wants_labels(self, labels: Labels) -> bool:
+        where = self._selection.where
+        return {key for key, _ in where} == {key for key, value in labels if (key, value) in where}
+
+    def _roots(self, runs: Runs) -> list[int]:
+        """For each run, the stack of group frames that goes beneath its own."""
+        if not self._adds_roots:
+            return [0] * len(runs)
+        source, selection = self._source, self._selection
+        threads = thread_names(source)
+        roots = {}
+        for thread, labels in dict.fromkeys(zip(runs.threads, runs.labels, strict=True)):
+            names = []
+            if selection.by_process:
+                names.append(process_name(source.processes[source.threads[thread].process]))
+            if selection.by_thread:
+                names.append(threads[thread])
+            tags = dict(source.labels[labels])
+            names += [f"{key}={tags[key]}" if key in tags else f"(no {key})" for key in selection.by_tag]
+            roots[thread, labels] = self.stacks.intern(
+                Frame(harmless(name), kind=Kind.GROUP) for name in names
+            )
+        return [roots[pair] for pair in zip(runs.threads, runs.labels, strict=True)]

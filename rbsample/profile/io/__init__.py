@@ -1,0 +1,1 @@
+"""Reads and writes our recordings, and reads other profilers' files."""

@@ -1,0 +1,156 @@
+"""Files of any kind that we can read, as one profile."""
+
+import os
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
+from dataclasses import replace
+
+from rbsample.errors import RecordingError, UsageError
+from rbsample.profile.analysis.merging import Merger
+from rbsample.profile.analysis.runs import RunTotals, between, kept, shift
+from rbsample.profile.analysis.selection import EVERYTHING, Selection, crop, select
+from rbsample.profile.io import limits
+from rbsample.profile.io.inputs import read_batches
+from rbsample.profile.io.streams import CHUNK_SIZE, CutShort
+from rbsample.profile.model import UNTIMED, Batch, Profile
+from rbsample.profile.samples import Runs
+from rbsample.profile.text import harmless
+
+STANDARD_INPUT = "-"
+
+Progress = Callable[[int, int | None], None]  # bytes read, and of how many if that is known
+
+_MAX_NOTES = 100
+_RUNS_AT_ONCE = 4000
+_BATCHES_AT_ONCE = 100
+
+
+def load(
+    paths: Sequence[str | os.PathLike[str]],
+    selection: Selection = EVERYTHING,
+    keep_times: bool = True,
+    progress: Progress | None = None,
+) -> Profile:
+    """Read and merge `paths`, one after another in time, and keep what `selection` asks for.
+
+    Without `keep_times`, equal runs are summed, so that memory does not grow with the length of a recording.
+    """
+    names = [os.fspath(path) for path in paths]
+    if names.count(STANDARD_INPUT) > 1:
+        raise UsageError("standard input can be read only once")
+    files, loader = _Files(names, progress), _Loader(selection, keep_times)
+    notes = []
+    for path in names:
+        name = input_name(path)
+        try:
+            try:
+                for batch in read_batches(files.chunks(path)):
+                    loader.add(batch)
+            except CutShort:
+                notes.append(f"{name} is unfinished or was cut short; it was read as far as it is whole")
+            loader.end_part()
+        except OSError as error:
+            raise RecordingError(f"can't read {name}: {error.strerror}") from None
+        except RecordingError as error:
+            raise RecordingError(f"can't read {name}: {error.message}", error.advice) from None
+        except OverflowError:
+            raise RecordingError(f"can't read {name}: {limits.SAMPLES.excess}") from None
+    profile = loader.finish()
+    profile.notes += notes
+    # The loader has cut the span already, and totals have no times to cut by.
+    return crop(select(profile, replace(selection, from_seconds=0, to_seconds=None)), selection)
+
+
+def input_name(path: str) -> str:
+    return "standard input" if path == STANDARD_INPUT else harmless(path)
+
+
+class _Files:
+    """Reads files, and tells `progress` how far it is through them all."""
+
+    def __init__(self, paths: list[str], progress: Progress | None) -> None:
+        self._progress = progress
+        self._done = 0
+        sized = all(path != STANDARD_INPUT and os.path.isfile(path) for path in paths)
+        self._total = sum(map(os.path.getsize, paths)) if sized else None
+
+    def chunks(self, path: str) -> Iterator[bytes]:
+        with nullcontext(sys.stdin.buffer) if path == STANDARD_INPUT else open(path, "rb") as file:
+            while chunk := file.read(CHUNK_SIZE // 4):
+                yield chunk
+                self._done += len(chunk)
+                if self._progress:
+                    self._progress(self._done, self._total)
+
+
+class _Loader:
+    """Gathers batches. Each header begins a part, whose ids and times count from 0."""
+
+    def __init__(self, selection: Selection, keep_times: bool) -> None:
+        self._selection = selection
+        self._new_store: Callable[[], Runs | RunTotals] = Runs if keep_times else RunTotals
+        self._merger = Merger()
+        self._runs = self._new_store()
+        self._part: Profile | None = None
+        self._part_runs = self._new_store()
+        self._total_ns = self._text_size = self._unsettled = 0
+
+    def add(self, batch: Batch) -> None:
+        if batch.header is not None or self._part is None:
+            self.end_part()
+            self._part = Profile()
+        if UNTIMED in batch.counters and self._selection.span_ns != EVERYTHING.span_ns:
+            raise RecordingError("collapsed stacks have no times for --from and --to to choose by")
+        part = self._part
+        part.add(batch)
+        if batch.frames or batch.labels:
+            self._text_size += sum(len(frame.name) + len(frame.path) for frame in batch.frames)
+            self._text_size += sum(len(key) + len(value) for tags in batch.labels for key, value in tags)
+            limits.TEXT.check(self._text_size)
+        # A batch has some dozens of runs, and they are far cheaper to deal with by the thousand.
+        self._unsettled += 1
+        if len(part.runs) >= _RUNS_AT_ONCE or self._unsettled >= _BATCHES_AT_ONCE:
+            self._settle(part)
+
+    def _settle(self, part: Profile) -> None:
+        runs, part.runs, self._unsettled = part.runs, Runs(), 0
+        part.notes = list(dict.fromkeys(part.notes))[:_MAX_NOTES]
+        self._total_ns += sum(runs.durations)
+        self._check_limits(part)
+        runs = kept(runs, self._selection.mode.mask(runs))
+        shift(runs, self._merger.profile.duration_ns)
+        self._part_runs.extend(between(runs, *self._selection.span_ns))
+
+    def end_part(self) -> None:
+        part, self._part = self._part, None
+        if part is None:
+            return
+        self._settle(part)
+        part.runs = _runs_of(self._part_runs)
+        runs = self._merger.absorb(part)
+        if self._merger.profile is part:  # the first part keeps its ids
+            self._runs = self._part_runs
+        else:
+            self._runs.extend(runs)
+        self._part_runs = self._new_store()
+        self._text_size = 0
+
+    def finish(self) -> Profile:
+        profile = replace(self._merger.profile, runs=_runs_of(self._runs))
+        self._runs = self._new_store()  # frees the index of the totals
+        return profile
+
+    def _check_limits(self, part: Profile) -> None:
+        whole = self._merger.profile
+        limits.TIME.check(max(self._total_ns, whole.duration_ns + part.duration_ns))
+        limits.RUNS.check(len(_runs_of(self._runs)) + len(_runs_of(self._part_runs)))
+        for profile in (whole, part):
+            limits.FRAMES.check(len(profile.stacks.frames))
+            limits.STACKS.check(len(profile.stacks))
+            for table in (profile.threads, profile.processes, profile.labels, profile.counters):
+                limits.THREADS.check(len(table))
+
+
+def _runs_of(store: Runs | RunTotals) -> Runs:
+    return store if isinstance(store, Runs) else store.runs

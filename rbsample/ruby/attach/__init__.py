@@ -1,0 +1,1 @@
+"""Discovers the VM, chooses a layout, calibrates it and validates it."""

@@ -1,0 +1,1 @@
+"""Readers of the VM's objects: values, symbols, classes, iseqs and methods."""

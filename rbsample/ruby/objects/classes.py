@@ -1,0 +1,84 @@
+"""The names of classes and modules."""
+
+from rbsample.ruby.facts import Facts
+from rbsample.ruby.objects.basic import Objects, read_fields
+from rbsample.ruby.objects.ids import Ids
+from rbsample.ruby.objects.tables import Tables
+from rbsample.target.memory import WORD, BadMemory
+
+_MAX_VARIABLES = 4096
+
+
+class Classes:
+    def __init__(self, objects: Objects, ids: Ids, facts: Facts, shapes: int) -> None:
+        self._objects = objects
+        self._memory = objects.memory
+        self._layout = objects.layout
+        self._ids = ids
+        self._facts = facts
+        self._tables = Tables(objects)
+        self._shapes = shapes
+        self._has_name_fields = self._layout.has("class_extension.path")
+        if shapes:
+            self._shape = self._layout.unpacker("shape", "name count parent")
+
+    def prefix(self, owner: int) -> str:
+        """What stands before the name of one of its methods: "Foo#", "Foo.", or nothing if it has no name."""
+        return self._facts.get("class", owner, self._prefix)
+
+    def _prefix(self, owner: int) -> str:
+        if not self._is_module(owner):
+            return ""
+        separator = "#"
+        if self._memory.word(owner) & self._objects.constants["RUBY_FL_SINGLETON"]:
+            separator, owner = ".", self._attached(owner)
+        name = self._name(owner) if self._is_module(owner) else ""
+        return name and name + separator
+
+    def _is_module(self, value: int) -> bool:
+        constants = self._objects.constants
+        return self._objects.type_of(value) in (constants["RUBY_T_CLASS"], constants["RUBY_T_MODULE"])
+
+    def _attached(self, singleton: int) -> int:
+        if self._has_name_fields:
+            return self._extension_word(singleton, "attached")
+        return self._variables(singleton).get("__attached__", 0)
+
+    def _name(self, module: int) -> str:
+        if self._has_name_fields:
+            flag = self._layout.fields["class_extension.permanent"]
+            is_permanent = flag.extract(self._memory.read(self._extension(module) + flag.offset, 1)[0])
+            return self._objects.string(self._extension_word(module, "path")) if is_permanent else ""
+        variables = self._variables(module)
+        if self._objects.is_a(path := variables.get("__classpath__", 0), "RUBY_T_STRING"):
+            name = self._objects.string(path)
+            return "" if name.startswith("#<") else name
+        # Before 2.7 a class made in C has only this until Ruby is asked for its name.
+        return self._ids.symbol_name(variables.get("__classid__", 0)) or ""
+
+    def _extension(self, module: int) -> int:
+        if self._layout.has("class.extension"):
+            return self._memory.word(module + self._layout.offset("class.extension"))
+        return module + self._layout.sizes["class"]
+
+    def _extension_word(self, module: int, field: str) -> int:
+        return self._memory.word(self._extension(module) + self._layout.offset(f"class_extension.{field}"))
+
+    def _variables(self, module: int) -> dict[str, int]:
+        """Its instance variables, among which older Rubies hide its name."""
+        if self._layout.has("class_extension.variable_table"):
+            pairs = self._tables.st_pairs(self._extension_word(module, "variable_table"))
+            return {self._ids.name_if_any(key): value for key, value in pairs}
+        values = self._extension_word(module, "variables")
+        shape = self._memory.word(module) >> self._objects.constants["SHAPE_FLAG_SHIFT"]
+        found: dict[str, int] = {}
+        for _ in range(_MAX_VARIABLES):
+            # A shape never changes, so these reads need not be witnessed.
+            key, count, shape = read_fields(
+                self._facts.memory, self._shape, self._shapes + shape * self._layout.sizes["shape"]
+            )
+            if not count:
+                return found
+            if (name := self._ids.name_if_any(key)) in ("__classpath__", "__attached__"):
+                found[name] = self._memory.word(values + (count - 1) * WORD)
+        raise BadMemory("a shape with no root")

@@ -1,0 +1,54 @@
+"""The names of IDs, from the VM's global symbol table."""
+
+from rbsample.ruby.objects.basic import Objects, is_pointer
+from rbsample.target.memory import BadMemory
+
+_ENTRY_WORDS = 2  # the String, then the Symbol
+_STATIC_SYMBOL_TAG = 0x0C
+_MAX_NAMES = 100_000
+
+
+class Ids:
+    def __init__(self, objects: Objects, variable: int) -> None:
+        """`variable` points to the table's Array of pages, which compaction may move."""
+        self.variable = variable
+        self._objects = objects
+        self._names: dict[int, str] = {}  # a serial number is never given out twice
+
+    def name(self, identifier: int) -> str:
+        constants = self._objects.constants
+        is_operator = identifier <= constants["tLAST_OP_ID"]
+        return self.name_of_serial(
+            identifier if is_operator else identifier >> constants["RUBY_ID_SCOPE_SHIFT"]
+        )
+
+    def name_of_serial(self, serial: int) -> str:
+        name = self._names.get(serial)
+        if name is None:
+            objects = self._objects
+            page_number, index = divmod(serial, objects.constants["ID_ENTRY_UNIT"])
+            page = objects.array_item(objects.memory.word(self.variable), page_number)
+            name = objects.string(objects.array_item(page, index * _ENTRY_WORDS))
+            if len(self._names) < _MAX_NAMES:
+                self._names[serial] = name
+        return name
+
+    def name_if_any(self, identifier: int) -> str:
+        """The VM keeps some things under IDs that have no name."""
+        try:
+            return self.name(identifier)
+        except BadMemory:
+            return ""
+
+    def symbol_name(self, value: int) -> str | None:
+        """None if `value` is not a Symbol."""
+        objects = self._objects
+        if value & 0xFF == _STATIC_SYMBOL_TAG:
+            return self.name(value >> 8)
+        if is_pointer(value) and objects.is_a(value, "RUBY_T_SYMBOL"):
+            return objects.string(objects.memory.word(value + objects.constants["RSYMBOL_FSTR_OFFSET"]))
+        return None
+
+    def is_sound(self) -> bool:
+        """An operator's ID is its character, in every Ruby."""
+        return all(self.name_if_any(ord(operator)) == operator for operator in "+-*")

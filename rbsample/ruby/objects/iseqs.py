@@ -1,0 +1,124 @@
+"""Compiled Ruby code: its label, file and lines."""
+
+import re
+from dataclasses import dataclass, field
+
+from rbsample.profile.text import harmless
+from rbsample.ruby.facts import Facts
+from rbsample.ruby.objects.basic import Objects, read_fields, signed
+from rbsample.ruby.objects.lines import LineTable
+from rbsample.target.memory import WORD, BadMemory
+
+_MAX_NESTED_EVALS = 1000
+_INT = (1 << 32) - 1
+_OWN_LABELS = ("<main>", "<compiled>", "singleton class", "<top (required)>")
+_NESTING = re.compile(r"((?:block(?: \(\d+ levels\))?|rescue|ensure) in )*")
+_NOT_A_METHOD = re.compile(r"<[a-z].*>|singleton class|")  # as <main> and <class:Foo> are not
+_HANDLER = re.compile(r"(?:rescue|ensure) in ")
+
+
+@dataclass(slots=True)
+class Iseq:
+    nesting: str  # such as "block in "
+    base_label: str
+    is_method: bool
+    is_in_method: bool
+    is_handler: bool  # a rescue or ensure clause
+    passes_for_c: bool  # Ruby's backtrace shows it as a C method
+    path: str
+    first_line: int
+    code: int
+    code_end: int
+    lines: LineTable
+    calls: int  # the address and the length of its array of call sites
+    call_count: int
+    keyword_call_count: int  # where these are counted apart, they follow the others and are larger
+    call_names: dict[int, int] = field(default_factory=dict)  # for CallSites
+
+    def name(self, prefix: str) -> str:
+        return harmless(self.nesting + (prefix if self.is_in_method else "") + self.base_label)
+
+    def line_before(self, pc: int) -> int | None:
+        """The line being run, `pc` having moved past the instruction. None if `pc` is not in this code."""
+        if not self.code <= pc <= self.code_end or pc % WORD or self.code == self.code_end:
+            return None
+        return self.lines.line_at(max((pc - self.code) // WORD - 1, 0))
+
+
+class Iseqs:
+    def __init__(self, objects: Objects, facts: Facts) -> None:
+        self._objects = objects
+        self._facts = facts
+        self._memory = objects.memory
+        layout = self._layout = objects.layout
+        self._head = layout.unpacker("iseq", "flags body")
+        self._body = layout.unpacker(
+            "body",
+            "type code_words code path absolute_path label first_line lines line_count line_index "
+            "calls call_count keyword_call_count builtin_attrs",
+        )
+        self._first_line_is_fixnum = layout.fields["body.first_line"].size == WORD
+
+    def get(self, address: int) -> Iseq:
+        return self._facts.get("iseq", address, self._decode)
+
+    def _decode(self, address: int) -> Iseq:
+        constants = self._objects.constants
+        body = self._body_of(address)
+        fields = read_fields(self._memory, self._body, body)
+        kind, words, code, path, absolute_path, label, first_line, lines, line_count, line_index = fields[:10]
+        calls, call_count, keyword_call_count, attributes = fields[10:]
+        if kind == constants["ISEQ_TYPE_EVAL"] and constants["EVAL_HAS_PARENTS_LABEL"]:
+            label = self._label_around_eval(body)
+        label_text = self._objects.string(label, () if kind == constants["ISEQ_TYPE_METHOD"] else _OWN_LABELS)
+        split = match.end() if (match := _NESTING.match(label_text)) else 0
+        nesting = label_text[:split]
+        if constants["RESCUE_REPLACES_PARENT"]:
+            nesting = _HANDLER.sub("", nesting)
+        path_text, is_internal = self._facts.get("path", path, self._path)
+        if self._objects.is_a(absolute_path, "RUBY_T_STRING"):
+            path_text = self._facts.get("path", absolute_path, self._path)[0]
+        return Iseq(
+            nesting=nesting,
+            base_label=label_text[split:],
+            is_method=kind == constants["ISEQ_TYPE_METHOD"],
+            is_in_method=not _NOT_A_METHOD.fullmatch(label_text, split),
+            is_handler=kind in (constants["ISEQ_TYPE_RESCUE"], constants["ISEQ_TYPE_ENSURE"]),
+            passes_for_c=bool(
+                (is_internal and constants["INTERNAL_IS_C"])
+                or attributes & constants.get("BUILTIN_ATTR_C_TRACE", 0)
+            ),
+            path=path_text,
+            first_line=signed((first_line >> 1 if self._first_line_is_fixnum else first_line) & _INT, 32),
+            code=code,
+            code_end=code + words * WORD,
+            # The body, which says where in the file the code starts and ends, is evidence enough for it.
+            lines=LineTable(self._facts.memory, self._layout, lines, line_count, line_index, words),
+            calls=calls,
+            call_count=call_count,
+            keyword_call_count=keyword_call_count,
+        )
+
+    def _label_around_eval(self, body: int) -> int:
+        for _ in range(_MAX_NESTED_EVALS):
+            body = self._body_of(self._memory.word(body + self._layout.offset("body.parent_iseq")))
+            kind, label = read_fields(self._memory, self._layout.unpacker("body", "type label"), body)
+            if kind != self._objects.constants["ISEQ_TYPE_EVAL"]:
+                return label
+        raise BadMemory("evals without end")
+
+    def _body_of(self, address: int) -> int:
+        flags, body = read_fields(self._memory, self._head, address)
+        if self._objects.memo_type(flags) != self._objects.constants["imemo_iseq"]:
+            raise BadMemory(f"{address:#x} is not an iseq")
+        return body
+
+    def _path(self, value: int) -> tuple[str, bool]:
+        """The real path if there is one, else the path as given; and whether it is one of Ruby's own."""
+        objects = self._objects
+        real = 0
+        if objects.is_a(value, "RUBY_T_ARRAY"):
+            value, real = objects.array_item(value, 0), objects.array_item(value, 1)
+        given = objects.string(value)
+        is_internal = given.startswith("<internal:")
+        return objects.string(real) if objects.is_a(real, "RUBY_T_STRING") else given, is_internal

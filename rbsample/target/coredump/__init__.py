@@ -1,0 +1,1 @@
+"""A core file as a target."""

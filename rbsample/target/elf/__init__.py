@@ -1,0 +1,1 @@
+"""ELF binaries, on disk and as a process has loaded them."""
