@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from rbsample.profile.frames import Frame
+from rbsample.profile.gc import GcReading
 from rbsample.profile.samples import Runs
 from rbsample.profile.stacks import Stacks
 
@@ -58,6 +59,7 @@ class Batch:
     runs: Runs = field(default_factory=Runs)
     counters: Counter[str] = field(default_factory=Counter)
     notes: list[str] = field(default_factory=list)  # things that the user should be told
+    gc: list[GcReading] = field(default_factory=list)
 
 
 @dataclass
@@ -71,6 +73,7 @@ class Profile:
     runs: Runs = field(default_factory=Runs)
     counters: Counter[str] = field(default_factory=Counter)
     notes: list[str] = field(default_factory=list)
+    gc: list[GcReading] = field(default_factory=list)  # those of one process are in time order
     sources: dict[str, list[str]] = field(default_factory=dict)  # lines by path, for formats that show code
 
     def add(self, batch: Batch) -> None:
@@ -84,3 +87,4 @@ class Profile:
         self.runs.extend(batch.runs)
         self.counters.update(batch.counters)
         self.notes.extend(batch.notes)
+        self.gc.extend(batch.gc)
