@@ -3,7 +3,7 @@
 import argparse
 
 from rbsample.cli.messages import warn
-from rbsample.cli.target_options import (
+from rbsample.cli.options import (
     add_command_argument,
     add_core_options,
     add_pid_option,

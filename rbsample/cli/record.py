@@ -1,15 +1,49 @@
-"""`rbsample record`: its flags."""
+"""`rbsample record`: sample a process or a command, and write its profile."""
+
+from __future__ import annotations
 
 import argparse
-from typing import Any
+import os
+import shlex
+import signal
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import nullcontext
+from typing import TYPE_CHECKING, Any
 
 from rbsample.cli import values
-from rbsample.cli.format_options import add_format_options
-from rbsample.cli.sampling_options import add_sampling_options
-from rbsample.cli.selection_options import add_selection_options
-from rbsample.formats.registry import DEFAULT_FORMAT, FORMATS
+from rbsample.cli.messages import say, warn
+from rbsample.cli.options import (
+    add_format_options,
+    add_sampling_options,
+    add_selection_options,
+    check_target,
+    format_options_from,
+    selection_from,
+)
+from rbsample.errors import UsageError
+from rbsample.formats.registry import (
+    DEFAULT_FORMAT,
+    FORMATS,
+    Format,
+    find_format,
+    format_named,
+    format_of_path,
+)
+from rbsample.output.files import STANDARD_OUTPUT, display_name
 
-UPLOAD_PERIOD_SECONDS = 10
+if TYPE_CHECKING:
+    from rbsample.cli.session import Session
+    from rbsample.output.plan import Plan
+    from rbsample.output.pyroscope import Pyroscope
+    from rbsample.output.raw import RawFile
+    from rbsample.output.recorder import Recorder
+    from rbsample.output.totals import Totals
+    from rbsample.profile.model import Batch
+
+_UPLOAD_PERIOD_SECONDS = 10
+_MAX_HELD_BACK = 120  # batches
+_LETTERS = "In `record`, -f is the file and -o is the format. In `report` it is the other way round."
 
 _DESCRIPTION = """\
 Sample a Ruby and write its profile. Recording ends on Ctrl-C, after --duration, or when the
@@ -59,7 +93,7 @@ def add_parser(subparsers: Any) -> None:
     add(
         "--upload",
         metavar="URL",
-        help=f"send each period (default: {UPLOAD_PERIOD_SECONDS} s) to this Grafana Pyroscope, with the "
+        help=f"send each period (default: {_UPLOAD_PERIOD_SECONDS} s) to this Grafana Pyroscope, with the "
         "credentials in PYROSCOPE_BASIC_AUTH_USER, PYROSCOPE_BASIC_AUTH_PASSWORD and PYROSCOPE_TENANT_ID",
     )
     add("--service", metavar="NAME", help="the name to upload under")
@@ -76,7 +110,193 @@ def add_parser(subparsers: Any) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from rbsample.cli.record_plan import plan_from
-    from rbsample.cli.record_run import Recording
+    return _Recording(args, _plan(args)).run()
 
-    return Recording(args, plan_from(args, UPLOAD_PERIOD_SECONDS)).run()
+
+def _plan(args: argparse.Namespace) -> Plan:
+    """Checks the flags against each other."""
+    from rbsample.output.plan import plan_once, plan_rotation
+    from rbsample.output.rendering import Rendering
+
+    check_target(args)
+    selection = selection_from(args)
+    for key in (*selection.by_tag, *(key for key, _ in selection.where)):
+        if key not in args.tag:
+            raise UsageError(f"the tag {key!r} would not be recorded", f"Add --tag {key}.")
+    rendering = Rendering(_format(args), format_options_from(args, selection.mode), selection)
+    _refuse_bytes_on_a_terminal(args, rendering.format)
+    server = _server(args)
+    rotate = args.rotate or (_UPLOAD_PERIOD_SECONDS if server else None)
+    if rotate is None:
+        if args.keep:
+            raise UsageError("--keep needs --rotate")
+        return plan_once(rendering, args.file, args.raw_file)
+    wants_files = server is None or args.format is not None or (args.keep and args.raw_file is None)
+    return plan_rotation(
+        rendering,
+        args.file,
+        args.raw_file,
+        rotate=rotate,
+        keep=args.keep,
+        server=server,
+        wants_files=bool(wants_files),
+    )
+
+
+def _format(args: argparse.Namespace) -> Format:
+    if args.format is not None and not find_format(args.format) and _looks_like_a_file(args.format):
+        raise UsageError(f"-o takes a format, and {args.format!r} looks like a file", _LETTERS)
+    if args.format is None and args.file is not None and find_format(args.file):
+        advice = f"{_LETTERS} For a file of that name, write ./{args.file}."
+        raise UsageError(f"-f takes a file, and {args.file!r} is a format", advice)
+    if args.format is not None:
+        return format_named(args.format)
+    return format_of_path(args.file or "") or DEFAULT_FORMAT
+
+
+def _looks_like_a_file(text: str) -> bool:
+    return "." in text or "/" in text or text == STANDARD_OUTPUT
+
+
+def _refuse_bytes_on_a_terminal(args: argparse.Namespace, format: Format) -> None:
+    if os.isatty(1) and (
+        args.raw_file == STANDARD_OUTPUT or (args.file == STANDARD_OUTPUT and format.binary)
+    ):
+        raise UsageError(
+            "that output is binary, and standard output is a terminal", "Name a file, or redirect it."
+        )
+
+
+def _server(args: argparse.Namespace) -> Pyroscope | None:
+    from rbsample.output.pyroscope import Pyroscope, check_label_name
+
+    if args.upload is None:
+        if args.service or args.label:
+            raise UsageError("--service and --label need --upload URL")
+        return None
+    if args.service is None:
+        raise UsageError("--upload needs --service NAME")
+    for key in args.tag:
+        check_label_name(key)
+    return Pyroscope(args.upload, args.service, args.label, os.environ)
+
+
+class _Recording:
+    """Passes the sampler's batches on to the recorder and the live summary."""
+
+    def __init__(self, args: argparse.Namespace, plan: Plan) -> None:
+        from rbsample.output.totals import Totals
+
+        self._args = args
+        self._plan = plan
+        self._totals = Totals()
+        self._wants_profile_so_far = False
+
+    def run(self) -> int:
+        from rbsample.cli.session import start_session
+        from rbsample.output.recorder import Recorder
+        from rbsample.sampling.command import SIGNAL_STATUS
+
+        signal.signal(signal.SIGUSR1, self._on_sigusr1)  # never restored: it would end us while we write
+        with start_session(self._args, self._plan.rotate) as session:
+            recorder = Recorder(self._plan, session.pid, self._say_unless_silent, warn)
+            try:
+                self._record(session, recorder)
+            except KeyboardInterrupt:
+                warn("interrupted")
+                return SIGNAL_STATUS + signal.SIGINT
+            finally:
+                if (raw := recorder.unwritten_raw) and raw.is_kept:
+                    say(_recovery_line(raw))
+            return session.exit_status() or int(recorder.has_failed)
+
+    def _record(self, session: Session, recorder: Recorder) -> None:
+        from rbsample.formats.wording import duration
+
+        args = self._args
+        if not args.command:
+            length = f" for {duration(round(args.duration * 1e9))}" if args.duration else ""
+            self._say_unless_silent(f"Recording process {session.pid}{length}. Ctrl-C stops it.")
+        try:
+            self._pass_batches_on(session, recorder)
+        except Exception:
+            if self._totals.seconds:  # whatever stopped the sampler, what it took is good
+                self._finish(session, recorder)
+            raise
+        self._finish(session, recorder)
+
+    def _pass_batches_on(self, session: Session, recorder: Recorder) -> None:
+        from rbsample.ui.summary import LiveSummary
+
+        plan, totals = self._plan, self._totals
+        wants_summary = not self._args.silent and (not plan.rotate or sys.stderr.isatty())
+        with LiveSummary(sys.stderr, plan.rendering.selection) if wants_summary else nullcontext() as summary:
+            for batch in _once_ruby_is_seen(session.sampler):
+                recorder.add(batch)
+                new_notes = totals.add(batch)
+                if plan.rotate:  # its end may be weeks away
+                    for note in new_notes:
+                        say(f"Note: {note}")
+                if recorder.must_stop:
+                    session.sampler.stop()
+                if self._wants_profile_so_far:
+                    self._wants_profile_so_far = False
+                    recorder.write_so_far()
+                if summary:
+                    summary.add(batch)
+
+    def _finish(self, session: Session, recorder: Recorder) -> None:
+        from rbsample.sampling.sampler import Ending
+
+        if session.sampler.ending is Ending.TARGET_EXITED and not session.command:
+            say(f"Process {session.pid} has exited.")
+        for line in self._totals.describe(self._args.rate, with_notes=not self._plan.rotate):
+            say(line)
+        recorder.finish()
+        for line in _written_lines(self._plan, recorder, self._totals):
+            say(line)
+
+    def _say_unless_silent(self, text: str) -> None:
+        if not self._args.silent:
+            say(text)
+
+    def _on_sigusr1(self, _number: int, _frame: object) -> None:
+        self._wants_profile_so_far = True
+
+
+def _once_ruby_is_seen(batches: Iterable[Batch]) -> Iterator[Batch]:
+    """Holds the first batches back, so that a command that turns out not to be Ruby replaces no file."""
+    batches, held = iter(batches), []
+    for batch in batches:
+        held.append(batch)
+        if batch.threads or len(held) == _MAX_HELD_BACK:
+            break
+    while held:
+        yield held.pop(0)
+    yield from batches
+
+
+def _written_lines(plan: Plan, recorder: Recorder, totals: Totals) -> Iterator[str]:
+    from rbsample.formats.wording import counted
+
+    if not recorder.shows_samples and not plan.rotate:
+        if totals.rate:
+            yield "The profile is empty: no sample passes its mode and filters. The recording has them all."
+        else:
+            yield "The profile is empty: it was over before the first sample. Try a higher --rate."
+    if recorder.last_output:
+        name = display_name(recorder.last_output)
+        if plan.rotate:
+            yield f"Wrote {counted(recorder.periods_written, 'period')}, the last to {name}"
+        else:
+            yield f"Wrote {plan.rendering.format.name} to {name}"
+    if recorder.last_raw and plan.keeps_raw:
+        yield f"Wrote the {'last ' if plan.rotate else ''}raw recording to {display_name(recorder.last_raw)}"
+    if uploader := recorder.uploader:
+        sent = counted(uploader.sent, "profile")
+        yield f"Uploaded {sent} to {uploader.server.url}; {uploader.dropped:,} dropped."
+
+
+def _recovery_line(raw: RawFile) -> str:
+    what = "The first part of the recording" if raw.error else "The recording"
+    return f"{what} is kept. To write it: rbsample report -i {shlex.quote(raw.path)} -o FILE"

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from typing import IO
 
 from rbsample.cli.messages import say, warn
-from rbsample.cli.sampling_options import check_target
+from rbsample.cli.options import check_target
 from rbsample.errors import AttachError, RbsampleError
 from rbsample.sampling.command import SIGNAL_STATUS, Command, CommandError
 from rbsample.sampling.sampler import Sampler, SamplerOptions

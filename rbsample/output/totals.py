@@ -1,13 +1,15 @@
 """How a recording went, summed over all of its periods."""
 
 from collections import Counter
+from collections.abc import Iterator
 
-from rbsample.profile.model import TICKS, Batch
+from rbsample.formats.wording import counted, duration, other_losses, percent
+from rbsample.profile.model import LATE, TICKS, UNREADABLE_SAMPLES, Batch
 
 _MAX_NOTES = 100
 
 
-class Tally:
+class Totals:
     def __init__(self) -> None:
         self.counters: Counter[str] = Counter()
         self.notes: list[str] = []  # without repeats
@@ -33,3 +35,16 @@ class Tally:
     @property
     def rate(self) -> float:
         return self.counters[TICKS] / self.seconds if self.seconds else 0
+
+    def describe(self, rate_asked: float, with_notes: bool) -> Iterator[str]:
+        """The lines that close a recording."""
+        ticks, late = self.counters[TICKS], self.counters[LATE]
+        late_share = f" ({percent(late, ticks + late)})" if late else ""
+        yield (
+            f"Sampled {counted(ticks, 'time')} in {duration(round(self.seconds * 1e9))}, "
+            f"at {self.rate:.1f} Hz of {rate_asked:g}: "
+            f"{late:,} late{late_share}, {self.counters[UNREADABLE_SAMPLES]:,} unreadable."
+        )
+        yield from (f"  {loss}" for loss in other_losses(self.counters))
+        if with_notes:
+            yield from (f"Note: {note}" for note in self.notes)

@@ -1,0 +1,168 @@
+"""The flags that several subcommands share: the target, sampling, selection and flamegraph options."""
+
+import argparse
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from rbsample.cli import values
+from rbsample.errors import UsageError
+from rbsample.formats.registry import FormatOptions
+from rbsample.profile.modes import Mode
+from rbsample.sampling.limits import MAX_RATE, MIN_RATE
+
+if TYPE_CHECKING:
+    from rbsample.profile.analysis.selection import Selection
+
+AddArgument = Callable[..., object]
+
+
+def add_pid_option(add: AddArgument) -> None:
+    add("-p", "--pid", type=values.pid, help="a running Ruby process")
+
+
+def add_command_argument(add: AddArgument) -> None:
+    add("command", nargs="*", metavar="COMMAND", help="a command to run; put -- before it")
+
+
+def add_core_options(add_core: AddArgument, add_exe: AddArgument) -> None:
+    add_core("--core", metavar="FILE", help="a core dump of one")
+    add_exe("--exe", metavar="FILE", help="with --core: its ruby or libruby, if that has moved")
+
+
+def add_version_option(add: AddArgument) -> None:
+    add(
+        "--force-version", type=values.ruby_version, metavar="VERSION", help="read it as this version of Ruby"
+    )
+
+
+def add_stack_options(add: AddArgument) -> None:
+    add(
+        "--tag",
+        action="append",
+        default=[],
+        metavar="KEY",
+        help="label each stack with Thread.current[:KEY] or Fiber[:KEY]; may be repeated",
+    )
+    add("--native", action="store_true", help="also show frames of C extensions and libraries")
+    add("--native-all", action="store_true", help="--native, with the interpreter's own frames")
+    add_version_option(add)
+    add("--nonblocking", action="store_true", help="no effect: the process is never paused")
+
+
+def check_exe(args: argparse.Namespace) -> None:
+    if args.core is None and args.exe is not None:
+        raise UsageError("--exe goes with --core.", "A running process needs only -p.")
+
+
+def add_sampling_options(parser: argparse.ArgumentParser) -> None:
+    target = parser.add_argument_group("what to sample")
+    add_pid_option(target.add_argument)
+    add_command_argument(target.add_argument)
+    target.add_argument(
+        "-s", "--subprocesses", action="store_true", help="also every Ruby process that descends from it"
+    )
+    target.add_argument(
+        "-n", "--no-drop-root", action="store_true", help="under sudo, run COMMAND as root and not as you"
+    )
+
+    how = parser.add_argument_group("how to sample")
+    how.add_argument(
+        "-r",
+        "--rate",
+        type=values.number("a rate", MIN_RATE, MAX_RATE),
+        default=99,
+        metavar="HZ",
+        help="samples a second (default: 99)",
+    )
+    how.add_argument(
+        "-d", "--duration", type=values.seconds(0.001), metavar="SECONDS", help="stop after so long"
+    )
+    add_stack_options(how.add_argument)
+
+
+def has_target(args: argparse.Namespace) -> bool:
+    return args.pid is not None or bool(args.command)
+
+
+def check_target(args: argparse.Namespace) -> None:
+    if not has_target(args):
+        raise UsageError("nothing to sample", "Give -p PID, or a command to run: -- ruby script.rb")
+    if args.pid is not None and args.command:
+        raise UsageError(
+            f"both -p {args.pid} and the command {args.command[0]!r} were given", "Give only one."
+        )
+
+
+def add_selection_options(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("what to show (a recording always keeps everything)")
+    add = group.add_argument
+    add(
+        "--mode",
+        choices=[mode.value for mode in Mode],
+        help="which threads count: those at work (active, the default), all (wall), "
+        "those on a CPU (cpu), or the GVL's holder (gvl)",
+    )
+    add("-c", "--on-cpu", action="store_true", help="the same as --mode cpu")
+
+    def add_list(flag: str, metavar: str, help: str) -> None:
+        add(flag, action="append", default=[], metavar=metavar, help=help)
+
+    add_list("--thread", "NAME", "only threads with this name (* and ? match) or OS thread id")
+    add_list("--where", "KEY=VALUE", "only samples whose --tag KEY had this value")
+    add_list("--focus", "REGEX", "only samples with a frame whose name or file matches")
+    add_list("--ignore", "REGEX", "drop samples with a frame that matches")
+    add_list("--hide", "REGEX", "remove frames that match, giving their time to the caller")
+    add("--app-only", action="store_true", help="fold each run of gem and stdlib frames into one")
+    add("--from", dest="from_seconds", type=float, default=0, metavar="SECONDS", help="start at this time")
+    add("--to", dest="to_seconds", type=float, metavar="SECONDS", help="end at this time")
+    add("--by-process", action="store_true", help="put each stack under its process")
+    add("--by-thread", action="store_true", help="put each stack under its thread")
+    add_list("--by-tag", "KEY", "put each stack under the value of --tag KEY")
+
+
+def selection_from(args: argparse.Namespace) -> "Selection":
+    from rbsample.profile.analysis.selection import Selection
+
+    if args.on_cpu and args.mode not in (None, Mode.CPU.value):
+        raise UsageError(f"--on-cpu means --mode cpu, so it can't go with --mode {args.mode}")
+    return Selection(
+        mode=Mode.CPU if args.on_cpu else Mode(args.mode or Mode.ACTIVE.value),
+        thread=tuple(args.thread),
+        where=tuple(map(_label, args.where)),
+        focus=tuple(args.focus),
+        ignore=tuple(args.ignore),
+        hide=tuple(args.hide),
+        app_only=args.app_only,
+        from_seconds=args.from_seconds,
+        to_seconds=args.to_seconds,
+        by_thread=args.by_thread,
+        by_process=args.by_process,
+        by_tag=tuple(args.by_tag),
+    )
+
+
+def _label(text: str) -> tuple[str, str]:
+    key, equals, value = text.partition("=")
+    if not key or not equals:
+        raise UsageError(f"--where takes KEY=VALUE, not {text!r}", "For example: --where endpoint=users#show")
+    return key, value
+
+
+def add_format_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("flamegraph").add_argument
+    add("--lines", action="store_true", help="draw a box for each line, not for each method")
+    add_min_width_option(add)
+
+
+def add_min_width_option(add: AddArgument) -> None:
+    add(
+        "--flame-min-width",
+        type=values.number("a percentage", 0, 100),
+        default=FormatOptions().min_width,
+        metavar="PERCENT",
+        help="leave out boxes narrower than this share of the whole (default: %(default)s)",
+    )
+
+
+def format_options_from(args: argparse.Namespace, mode: Mode) -> FormatOptions:
+    return FormatOptions(mode=mode, lines=args.lines, min_width=args.flame_min_width)
