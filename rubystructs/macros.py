@@ -11,6 +11,7 @@ _CONSTANTS: dict[str, dict[Series, int]] = {
     "VM_FRAME_MAGIC_IFUNC": {(2, 3): 0x81},
     "VM_FRAME_FLAG_FINISH": {(2, 3): 0x200},
     "VM_ENV_FLAG_LOCAL": {(2, 3): 0x2},
+    "VM_ENV_WORDS_BELOW_EP": {(2, 3): 1, (2, 4): 2},  # which lie between ep and the last local
     # internal.h, later internal/imemo.h
     "IMEMO_MASK": {(2, 3): 0x07, (2, 5): 0x0F},
     "FL_USHIFT": {(2, 3): 12},
@@ -30,6 +31,12 @@ _CONSTANTS: dict[str, dict[Series, int]] = {
     "CALLINFO_MID_OFFSET": {(3, 0): 16},
     # shape.h
     "SHAPE_FLAG_SHIFT": {(3, 2): 32},
+    "SHAPE_ID_OFFSET_MASK": {(3, 2): 0xFFFFFFFF, (4, 0): 0x7FFFF},
+    "COMPLEX_SHAPE_HAS_ID_TABLE": {(3, 2): True, (3, 3): False},
+    # internal/class.h: iv_index_tbl maps a name to a struct that begins with the index, not to the index.
+    "IV_INDEX_IS_IN_ENTRY": {(2, 3): False, (3, 0): True},
+    # rtypeddata.h: a bit of typed_flag, later of type
+    "TYPED_DATA_EMBEDDED": {(2, 3): 0, (3, 3): 2, (4, 0): 1},
     # Where a backtrace differs from the control frames, all in vm_backtrace.c:
     # a rescue or ensure frame stands in for the frame that it belongs to,
     "RESCUE_REPLACES_PARENT": {(2, 3): False, (3, 4): True},

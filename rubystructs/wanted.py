@@ -53,6 +53,8 @@ STRUCTS = {
             "native": "nt",
             "status": "status",
             "gvl_link": "sched.node.readyq.next native_thread_data.node.gvl.next",
+            "wait_flags": "sched.waiting_reason.flags",
+            "wait_fd": "sched.waiting_reason.data.fd",
             "blocking_region": "blocking_region_buffer",
             "interrupts": "pending_interrupt_queue",
             "awaited_mutex": "locking_mutex",
@@ -75,7 +77,8 @@ STRUCTS = {
         },
     ),
     "frame": WantedStruct(
-        "rb_control_frame_struct", {"pc": "pc", "sp": "sp", "iseq": "iseq", "flags": "flag", "ep": "ep"}
+        "rb_control_frame_struct",
+        {"pc": "pc", "sp": "sp", "iseq": "iseq", "flags": "flag", "self": "self", "ep": "ep"},
     ),
     "iseq": WantedStruct("rb_iseq_struct", {"flags": "flags", "body": "body"}),
     "body": WantedStruct(
@@ -92,6 +95,9 @@ STRUCTS = {
             "line_count": "insns_info.size insns_info_size line_info_size",
             "line_index": "insns_info.succ_index_table",
             "parent_iseq": "parent_iseq",
+            "local_table": "local_table",
+            "local_count": "local_table_size",
+            "parameter_count": "param.size",
             "builtin_attrs": "builtin_attrs",
             "calls": "call_data ci_entries",
             "call_count": "ci_size",
@@ -110,18 +116,51 @@ STRUCTS = {
         "rb_method_definition_struct", {"type": "type", "code": "body.cfunc.func", "id": "original_id"}
     ),
     "svar": WantedStruct("vm_svar", {"flags": "flags", "method": "cref_or_me"}),
-    "class": WantedStruct("RClass", {"flags": "basic.flags", "extension": "ptr"}),
+    "class": WantedStruct("RClass", {"flags": "basic.flags", "extension": "ptr", "super": "super"}),
     "class_extension": WantedStruct(
         "rb_classext_struct",
         {
             "variable_table": "iv_tbl",
             "variables": "iv_ptr",
+            "variable_index": "iv_index_tbl",
+            "fields": "fields_obj",
+            "super": "super",
             "path": "classpath",
             "permanent": "permanent_classpath",
             "attached": "as.singleton_class.attached_object",
         },
     ),
-    "shape": WantedStruct("rb_shape", {"name": "edge_name", "count": "next_iv_index", "parent": "parent_id"}),
+    "shape": WantedStruct(
+        "rb_shape",
+        {
+            "name": "edge_name",
+            "count": "next_iv_index next_field_index",
+            "parent": "parent_id",
+            "type": "type",
+        },
+    ),
+    "object": WantedStruct(
+        "RObject",
+        {
+            "flags": "basic.flags",
+            "class": "basic.klass",
+            "length": "as.heap.numiv",
+            "pointer": "as.heap.ivptr as.heap.fields",
+            "embedded": "as.ary",
+        },
+    ),
+    "struct": WantedStruct(
+        "RStruct",
+        {"flags": "basic.flags", "length": "as.heap.len", "pointer": "as.heap.ptr", "embedded": "as.ary"},
+    ),
+    "float": WantedStruct("RFloat", {"value": "float_value"}),
+    "rational": WantedStruct("RRational", {"numerator": "num", "denominator": "den"}),
+    "complex": WantedStruct("RComplex", {"real": "real", "imaginary": "imag"}),
+    "regexp": WantedStruct("RRegexp", {"source": "src"}),
+    "set": WantedStruct(
+        "set_table",
+        {"count": "num_entries", "start": "entries_start", "end": "entries_bound", "entries": "entries"},
+    ),
     "string": WantedStruct(
         "RString",
         {
@@ -136,11 +175,15 @@ STRUCTS = {
         "RArray",
         {"flags": "basic.flags", "length": "as.heap.len", "pointer": "as.heap.ptr", "embedded": "as.ary"},
     ),
-    "data": WantedStruct("RTypedData", {"flags": "basic.flags", "pointer": "data"}),
+    "data": WantedStruct(
+        "RTypedData", {"flags": "basic.flags", "type": "type", "typed_flag": "typed_flag", "pointer": "data"}
+    ),
     "table": WantedStruct(
         "st_table",
         {
             "entries": "entries as.packed.entries",
+            "count": "num_entries",
+            "start": "entries_start",
             "end": "entries_bound as.packed.real_entries",
             "packed": "entries_packed",
             "list": "as.big.private_list_head",
@@ -153,6 +196,10 @@ CONSTANTS = """
     RUBY_Qnil RUBY_Qundef RUBY_FL_SINGLETON RUBY_ENCODING_SHIFT
     RUBY_T_MASK RUBY_T_CLASS RUBY_T_MODULE RUBY_T_STRING RUBY_T_ARRAY RUBY_T_HASH RUBY_T_BIGNUM RUBY_T_DATA
     RUBY_T_SYMBOL RUBY_T_IMEMO imemo_svar imemo_ment imemo_iseq imemo_cref
+    RUBY_Qtrue RUBY_T_OBJECT RUBY_T_FLOAT RUBY_T_REGEXP RUBY_T_STRUCT RUBY_T_FILE RUBY_T_MATCH RUBY_T_COMPLEX
+    RUBY_T_RATIONAL RUBY_T_ICLASS ROBJECT_EMBED ROBJECT_HEAP RSTRUCT_EMBED_LEN_MASK RSTRUCT_EMBED_LEN_SHIFT
+    SHAPE_IVAR SHAPE_OBJ_TOO_COMPLEX SHAPE_ID_FL_TOO_COMPLEX
+    thread_sched_waiting_io_read thread_sched_waiting_io_write
     RSTRING_NOEMBED RSTRING_EMBED_LEN_MASK RSTRING_EMBED_LEN_SHIFT
     RARRAY_EMBED_FLAG RARRAY_EMBED_LEN_MASK RARRAY_EMBED_LEN_SHIFT
     VM_FRAME_MAGIC_MASK VM_FRAME_MAGIC_METHOD VM_FRAME_MAGIC_CFUNC VM_FRAME_MAGIC_IFUNC
@@ -162,4 +209,19 @@ CONSTANTS = """
 """.split()  # noqa: SIM905
 
 # The source files whose DWARF between them defines all of the above.
-SOURCE_FILES = ("vm.c", "iseq.c", "ractor.c", "variable.c", "hash.c", "string.c", "array.c", "symbol.c")
+SOURCE_FILES = (
+    "vm.c",
+    "iseq.c",
+    "ractor.c",
+    "variable.c",
+    "hash.c",
+    "string.c",
+    "array.c",
+    "symbol.c",
+    "struct.c",
+    "numeric.c",
+    "rational.c",
+    "complex.c",
+    "re.c",
+    "set.c",
+)

@@ -3,7 +3,7 @@
 import argparse
 
 from rbsample.cli.messages import warn
-from rbsample.cli.target_options import add_core_options, add_pid_option, add_stack_options, check_exe
+from rbsample.cli.options import add_core_options, add_pid_option, add_stack_options, check_exe
 from rbsample.errors import UsageError
 
 _EXAMPLES = """\
