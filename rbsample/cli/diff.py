@@ -3,8 +3,7 @@
 import argparse
 import sys
 
-from rbsample.cli.format_options import add_min_width_option
-from rbsample.cli.selection_options import add_selection_options, selection_from
+from rbsample.cli.options import add_min_width_option, add_selection_options, selection_from
 from rbsample.cli.values import count
 from rbsample.errors import UsageError
 from rbsample.formats.registry import DEFAULT_FORMAT, format_of_path
@@ -37,7 +36,7 @@ def add_parser(subparsers: "argparse._SubParsersAction[argparse.ArgumentParser]"
 def run(args: argparse.Namespace) -> int:
     from rbsample.cli.reading import check_output, load_with_progress, require_samples
     from rbsample.formats import diff_flamegraph
-    from rbsample.formats.diff_table import diff_table
+    from rbsample.formats.text.diff import diff_table
     from rbsample.output.files import STANDARD_OUTPUT, replacing
     from rbsample.profile.analysis.comparison import Comparison
     from rbsample.profile.io.loading import STANDARD_INPUT, input_name

@@ -4,8 +4,12 @@ import argparse
 import os
 import sys
 
-from rbsample.cli.format_options import add_format_options, format_options_from
-from rbsample.cli.selection_options import add_selection_options, selection_from
+from rbsample.cli.options import (
+    add_format_options,
+    add_selection_options,
+    format_options_from,
+    selection_from,
+)
 from rbsample.errors import UsageError
 from rbsample.formats.registry import (
     DEFAULT_FORMAT,

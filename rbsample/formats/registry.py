@@ -14,12 +14,14 @@ if TYPE_CHECKING:
 class FormatOptions(NamedTuple):
     title: str = ""  # by default, the command that was profiled
     mode: Mode = Mode.ACTIVE
+    filters: str = ""  # Selection.description, for the title
     lines: bool = False  # a flamegraph has a box for each line, not each method
     min_width: float = 0.1  # percent of the whole below which a flamegraph leaves a box out
 
 
 class Format(NamedTuple):
     name: str
+    writer: str  # `module` or `module:function` in this package; by default the function is `write`
     extensions: tuple[str, ...]  # the first is the one to give a new file
     needs_times: bool = False  # else it is content with the totals of runs
     needs_all_states: bool = False  # it takes the runs of every mode, and applies FormatOptions.mode itself
@@ -37,21 +39,26 @@ class Format(NamedTuple):
         return replace(selection, mode=Mode.WALL) if self.needs_all_states else selection
 
     def write(self, profile: "Profile", out: BinaryIO, options: FormatOptions) -> None:
-        import_module(f"rbsample.formats.{self.name.replace('-', '_')}").write(profile, out, options)
+        module, _, function = self.writer.partition(":")
+        getattr(import_module(f"rbsample.formats.{module}"), function or "write")(profile, out, options)
 
 
 FORMATS = {
     format.name: format
     for format in (
-        Format("flamegraph", (".svg",)),
-        Format("html", (".html", ".htm"), needs_times=True, needs_all_states=True, needs_sources=True),
-        Format("summary", (".summary.txt", ".txt")),
-        Format("summary-by-line", (".summary-by-line.txt", ".summary_by_line.txt")),
-        Format("collapsed", (".collapsed.txt", ".collapsed", ".folded")),
-        Format("pprof", (".pb.gz", ".pprof", ".pprof.gz"), binary=True),
-        Format("speedscope", (".speedscope.json", ".json"), needs_times=True),
-        Format("firefox", (".firefox.json",), needs_times=True, needs_all_states=True),
-        Format("callgrind", (".callgrind", ".callgrind.txt")),
+        Format("flamegraph", "flamegraph", (".svg",)),
+        Format(
+            "html", "html", (".html", ".htm"), needs_times=True, needs_all_states=True, needs_sources=True
+        ),
+        Format("summary", "text.summary", (".summary.txt", ".txt")),
+        Format(
+            "summary-by-line", "text.summary:write_by_line", (".summary-by-line.txt", ".summary_by_line.txt")
+        ),
+        Format("collapsed", "exchange.collapsed", (".collapsed.txt", ".collapsed", ".folded")),
+        Format("pprof", "exchange.pprof", (".pb.gz", ".pprof", ".pprof.gz"), binary=True),
+        Format("speedscope", "exchange.speedscope", (".speedscope.json", ".json"), needs_times=True),
+        Format("firefox", "exchange.firefox", (".firefox.json",), needs_times=True, needs_all_states=True),
+        Format("callgrind", "exchange.callgrind", (".callgrind", ".callgrind.txt")),
     )
 }
 DEFAULT_FORMAT = FORMATS["flamegraph"]

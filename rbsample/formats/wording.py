@@ -21,6 +21,12 @@ _TOLERABLY_LATE = 0.05
 
 
 def title_of(profile: Profile, options: FormatOptions) -> str:
+    """What was profiled, and how it was filtered."""
+    subject = subject_of(profile, options)
+    return f"{subject} [{options.filters}]" if options.filters else subject
+
+
+def subject_of(profile: Profile, options: FormatOptions) -> str:
     commands = (process.command for process in profile.processes.values())
     return harmless(options.title) or next(filter(None, commands), "Ruby profile")
 

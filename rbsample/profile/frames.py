@@ -1,4 +1,4 @@
-"""One level of a stack."""
+"""One frame of a stack."""
 
 from enum import Enum
 from typing import NamedTuple
@@ -11,7 +11,7 @@ class Kind(Enum):
     C_METHOD = "c"  # a Ruby method that is written in C
     NATIVE = "native"
     GC = "gc"
-    MARKER = "marker"  # stands where frames could not be read
+    MARKER = "marker"  # is no code: it says that frames are missing, or why the thread stood still
     GROUP = "group"  # added by a report: a thread, a process, a tag or a folded gem
 
 
@@ -38,3 +38,4 @@ class Frame(NamedTuple):
 UNREADABLE = Frame("(unreadable)", kind=Kind.MARKER)
 FRAMES_CUT = Frame("(frames cut)", kind=Kind.MARKER)
 NO_FRAMES = Frame("(no Ruby frames)", kind=Kind.MARKER)
+WAITING_FOR_CPU = Frame("(waiting for a CPU)", kind=Kind.MARKER)  # tops the stack of a runnable thread

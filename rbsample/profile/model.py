@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from rbsample.profile.frames import Frame
 from rbsample.profile.gc import GcReading
+from rbsample.profile.operations import Operation, Span, continued
 from rbsample.profile.samples import Runs
 from rbsample.profile.stacks import Stacks
 
@@ -21,6 +22,8 @@ UNTIMED = "untimed"  # samples that came with no time, and were given one
 NATIVE_PARTIAL = "samples with native frames missing"
 NATIVE_LOST = "native captures lost"
 UNLISTED = "ticks with an unreadable list of threads"
+CPU_WAIT_NS = "cpu wait ns"  # the time of samples whose top frame is WAITING_FOR_CPU
+HELD_NS = "held ns"  # the time for which the sampler held the target's CPUs
 
 
 class Process(NamedTuple):
@@ -60,6 +63,8 @@ class Batch:
     counters: Counter[str] = field(default_factory=Counter)
     notes: list[str] = field(default_factory=list)  # things that the user should be told
     gc: list[GcReading] = field(default_factory=list)
+    operations: dict[int, Operation] = field(default_factory=dict)  # all that were under way in this batch
+    spans: list[Span] = field(default_factory=list)  # of those operations, within the time of this batch
 
 
 @dataclass
@@ -74,6 +79,8 @@ class Profile:
     counters: Counter[str] = field(default_factory=Counter)
     notes: list[str] = field(default_factory=list)
     gc: list[GcReading] = field(default_factory=list)  # those of one process are in time order
+    operations: dict[int, Operation] = field(default_factory=dict)  # by a key from 1, which users see
+    spans: list[Span] = field(default_factory=list)
     sources: dict[str, list[str]] = field(default_factory=dict)  # lines by path, for formats that show code
 
     def add(self, batch: Batch) -> None:
@@ -88,3 +95,6 @@ class Profile:
         self.counters.update(batch.counters)
         self.notes.extend(batch.notes)
         self.gc.extend(batch.gc)
+        for key, operation in batch.operations.items():
+            self.operations[key] = continued(self.operations.get(key), operation)
+        self.spans.extend(batch.spans)

@@ -2,8 +2,7 @@ import random
 
 import pytest
 
-from rbsample.profile.analysis.comparison import Comparison
-from rbsample.profile.analysis.matching import identities
+from rbsample.profile.analysis.comparison import Comparison, identities
 from rbsample.profile.frames import Frame
 from tests.support.profiles import MAIN, add, new_profile
 

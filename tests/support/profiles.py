@@ -92,7 +92,8 @@ def as_batch(profile):
     stacks = profile.stacks
     tables = stacks.frames, stacks.parents[1:], stacks.leaves[1:], profile.labels[1:]
     rest = profile.processes, profile.threads, profile.runs, profile.counters, profile.notes
-    return Batch(profile.header, profile.duration_ns, *tables, *rest)
+    optional = {name: getattr(profile, name) for name in ("gc", "operations", "spans")}
+    return Batch(profile.header, profile.duration_ns, *tables, *rest, **optional)
 
 
 def save(path, *profiles):

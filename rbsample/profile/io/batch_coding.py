@@ -8,16 +8,19 @@ from collections import Counter
 from typing import Any
 
 from rbsample.profile.frames import Frame, Kind, NativeCode
+from rbsample.profile.gc import UNKNOWN, GcReading
 from rbsample.profile.io import limits
-from rbsample.profile.io.fields import INT32, integer, items, parsed, text, typed
+from rbsample.profile.io.fields import INT32, integer, items, parsed, row, text, typed
 from rbsample.profile.io.streams import Stream
 from rbsample.profile.model import Batch, Header, Labels, Process, Thread
+from rbsample.profile.operations import Operation, Span
 from rbsample.profile.samples import STATUS_LIMIT
 
 _SIZES = struct.Struct("<III")  # bytes of JSON, stacks, runs
 _KINDS = {kind.value: kind for kind in Kind}
 _KEYS = range(1 << 32)
 _USER_IDS = range(-1, 1 << 32)
+_FIGURES = range(UNKNOWN, 1 << 63)
 _TIMES = range(limits.TIME.most)
 
 
@@ -31,6 +34,9 @@ def encode(batch: Batch) -> bytes:
         "threads": {key: thread._asdict() for key, thread in batch.threads.items()},
         "counters": batch.counters,
         "notes": batch.notes,
+        "gc": batch.gc,
+        "operations": batch.operations,
+        "spans": batch.spans,
     }
     data = json.dumps({key: value for key, value in tables.items() if value}, separators=(",", ":")).encode()
     sizes = _SIZES.pack(len(data), len(batch.parents), len(batch.runs))
@@ -72,6 +78,7 @@ class Decoder:
             self._begin()
         self._check_stacks(batch)
         self._check_threads(batch)
+        self._check_operations(batch)
         if runs:
             self._check_runs(batch)
         return batch
@@ -94,6 +101,17 @@ class Decoder:
         self._threads.update(batch.threads)
         if not self._processes.issuperset(thread.process for thread in batch.threads.values()):
             raise ValueError("a thread is of an unknown process")
+        if not self._processes.issuperset(reading.process for reading in batch.gc):
+            raise ValueError("GC figures are of an unknown process")
+
+    def _check_operations(self, batch: Batch) -> None:
+        stretches: list[Operation | Span] = [*batch.operations.values(), *batch.spans]
+        if not self._threads.issuperset(each.thread for each in stretches):
+            raise ValueError("an operation is of an unknown thread")
+        if any(each.end_ns < each.start_ns for each in stretches):
+            raise ValueError("an operation ends before it starts")
+        if any(span.operation not in batch.operations for span in batch.spans):
+            raise ValueError("a span is of an unknown operation")
 
     def _check_runs(self, batch: Batch) -> None:
         runs = batch.runs
@@ -128,11 +146,14 @@ def _tables(tables: dict[str, Any]) -> Batch:
         threads={_key(key): _thread(value) for key, value in keyed("threads")},
         counters=Counter({text(key, "a counter"): integer(n, "a counter") for key, n in keyed("counters")}),
         notes=[text(note, "a note") for note in listed("notes")],
+        gc=list(map(_gc_reading, listed("gc"))),
+        operations={_key(key, _KEYS[1:]): _operation(value) for key, value in keyed("operations")},
+        spans=list(map(_span, listed("spans"))),
     )
 
 
-def _key(key: str) -> int:
-    return integer(int(key) if key.isdecimal() and len(key) <= 10 else None, "a key", _KEYS)
+def _key(key: str, within: range = _KEYS) -> int:
+    return integer(int(key) if key.isdecimal() and len(key) <= 10 else None, "a key", within)
 
 
 def _header(value: object) -> Header:
@@ -192,3 +213,30 @@ def _thread(value: object) -> Thread:
         text(fields.get("name"), "a thread's name"),
         integer(fields.get("ractor"), "a thread's Ractor"),
     )
+
+
+def _gc_reading(value: object) -> GcReading:
+    time_ns, *figures = row(value, "a reading of the GC", len(GcReading._fields))
+    return GcReading(
+        integer(time_ns, "a reading's time", _TIMES),
+        *(integer(figure, "a GC figure", _FIGURES) for figure in figures),
+    )
+
+
+def _operation(value: object) -> Operation:
+    name, kind, detail, thread, start, end, earlier, unfinished, allocated = row(value, "an operation", 9)
+    return Operation(
+        sys.intern(text(name, "an operation's name")),
+        sys.intern(text(kind, "an operation's kind")),
+        text(detail, "an operation's detail"),
+        integer(thread, "an operation's thread"),
+        integer(start, "an operation's start", _TIMES),
+        integer(end, "an operation's end", _TIMES),
+        typed(earlier, bool, "an operation's flag"),
+        typed(unfinished, bool, "an operation's flag"),
+        None if allocated is None else integer(allocated, "an operation's allocations"),
+    )
+
+
+def _span(value: object) -> Span:
+    return Span(*(integer(number, "a span", _TIMES) for number in row(value, "a span", 4)))

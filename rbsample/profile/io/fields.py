@@ -40,3 +40,8 @@ def items(value: object, what: str, length: int) -> list[Any]:
     if len(found) != length:
         raise ValueError(f"{what} does not have {length} parts")
     return found
+
+
+def row(value: object, what: str, length: int) -> list[Any]:
+    """The first `length` items of a list that later releases may make longer."""
+    return items(typed(value, list, what)[:length], what, length)

@@ -1,18 +1,22 @@
-"""A table of methods, by the share of time that each took."""
+"""A table of methods or of lines, by the share of time that each took."""
 
 from typing import BinaryIO
 
 from rbsample.formats.registry import FormatOptions
-from rbsample.profile.analysis.names import method_of, name_and_place
+from rbsample.profile.analysis.names import line_of, method_of, name_and_place
 from rbsample.profile.analysis.tables import Identity, Table
 from rbsample.profile.model import Profile
 
 
 def write(profile: Profile, out: BinaryIO, options: FormatOptions) -> None:
-    write_table(profile, out, method_of)
+    _write_table(profile, out, method_of)
 
 
-def write_table(profile: Profile, out: BinaryIO, identity: Identity) -> None:
+def write_by_line(profile: Profile, out: BinaryIO, options: FormatOptions) -> None:
+    _write_table(profile, out, line_of)
+
+
+def _write_table(profile: Profile, out: BinaryIO, identity: Identity) -> None:
     table = Table(profile.stacks, profile.runs, identity)
     percent = 100 / (table.total_ns or 1)
     out.write(b"% self  % total  name\n")

@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import BinaryIO
 
 from rbsample import __version__
-from rbsample.formats.json_stream import Verbatim, write_json
+from rbsample.formats.exchange.json_stream import Verbatim, write_json
 from rbsample.formats.registry import FormatOptions
 from rbsample.formats.wording import has_times, title_of
 from rbsample.profile.analysis.names import display_name, file_of, line_of, method_of, thread_names

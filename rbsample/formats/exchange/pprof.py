@@ -9,12 +9,12 @@ from collections.abc import Callable, Hashable, Iterator
 from io import BufferedWriter
 from typing import BinaryIO, Generic, TypeVar
 
-from rbsample.formats.protobuf import number, numbers, sized, varint
 from rbsample.formats.registry import FormatOptions
 from rbsample.profile.analysis.calltree import CallTree
 from rbsample.profile.analysis.names import display_name, file_of
 from rbsample.profile.analysis.weights import Weights
 from rbsample.profile.frames import Frame
+from rbsample.profile.io.protobuf import number, numbers, sized, varint
 from rbsample.profile.model import Labels, Profile
 from rbsample.profile.modes import Mode
 from rbsample.profile.samples import state_of

@@ -1,0 +1,232 @@
+"""The Firefox Profiler's processed format: a track for each thread, with its GC and waits as markers."""
+
+from array import array
+from collections.abc import Iterator, Sequence
+from itertools import chain, islice
+from typing import BinaryIO
+
+from rbsample.formats.exchange.json_stream import write_json
+from rbsample.formats.palette import LABELS
+from rbsample.formats.registry import FormatOptions
+from rbsample.formats.wording import title_of
+from rbsample.profile.analysis.names import display_name, file_of
+from rbsample.profile.analysis.origins import Origin, origin_of
+from rbsample.profile.analysis.runs import by_thread
+from rbsample.profile.analysis.tables import Grouping
+from rbsample.profile.frames import Frame, Kind
+from rbsample.profile.model import Profile
+from rbsample.profile.modes import Mode
+from rbsample.profile.samples import Runs, State, state_of
+from rbsample.profile.stacks import EMPTY_STACK, Stacks
+
+# The first version in which threads share their stacks. The profiler upgrades old versions as it loads them.
+_PROCESSED_VERSION = 60
+_GECKO_VERSION = 32
+
+_COLOURS = {
+    Origin.GROUP: "grey",  # the profiler's default category is the first grey one
+    Origin.APP: "orange",
+    Origin.GEM: "lightblue",
+    Origin.STDLIB: "green",
+    Origin.C: "yellow",
+    Origin.NATIVE: "purple",
+    Origin.GC: "red",
+    Origin.MARKER: "darkgray",
+}
+CATEGORY_OF = {origin: index for index, origin in enumerate(_COLOURS)}
+IDLE_CATEGORY = len(_COLOURS)
+CATEGORIES = [
+    {"name": name, "color": colour, "subcategories": ["Other"]}
+    for name, colour in [
+        *((LABELS[origin], colour) for origin, colour in _COLOURS.items()),
+        ("Idle", "transparent"),
+    ]
+]
+
+_IDLE = Frame("(idle)", kind=Kind.GROUP)
+
+_GC = "GC"
+_WAITS = {State.GVL_WAIT: "GVL wait", State.BLOCKED: "Blocked", State.NATIVE: "Without the GVL"}
+_INTERVAL = 1  # a marker's phase
+_MOST_POINTS = 100  # that a run is spread over; beyond that each weighs more than one sample
+
+MARKER_SCHEMAS = [
+    {"name": name, "display": ["marker-chart", "marker-table", *more], "fields": []}
+    for name, more in (("gc", ["timeline-overview"]), ("state", []), ("tag", []))
+]
+
+
+class SharedTables:
+    """Stack `n` of the profile is stack `n` here. The empty stack, which no run has, stands for idleness."""
+
+    def __init__(self, stacks: Stacks) -> None:
+        self._stacks = stacks
+        self._strings: dict[str, int] = {}
+
+    def string(self, text: str) -> int:
+        return self._strings.setdefault(text, len(self._strings))
+
+    def as_json(self) -> dict[str, object]:
+        stacks = self._stacks
+        grouping = Grouping(stacks)
+        function_of = [*grouping.numbers(), len(grouping.frames)]
+        frames, functions = [*stacks.frames, _IDLE], [*grouping.frames, _IDLE]
+        sources = {path: index for index, path in enumerate({file_of(f): 0 for f in functions if file_of(f)})}
+        return {
+            "stackTable": {
+                "frame": chain([len(stacks.frames)], islice(stacks.leaves, 1, None)),
+                "prefix": (parent or None for parent in stacks.parents),
+                "length": len(stacks),
+            },
+            "frameTable": table(
+                len(frames),
+                func=function_of,
+                line=[frame.line if frame.line > 0 else None for frame in frames],
+                category=[*(CATEGORY_OF[origin_of(frame)] for frame in stacks.frames), IDLE_CATEGORY],
+                subcategory=0,
+                address=-1,
+                inlineDepth=0,
+                nativeSymbol=None,
+                innerWindowID=None,
+                column=None,
+            ),
+            "funcTable": table(
+                len(functions),
+                name=[self.string(display_name(function)) for function in functions],
+                source=[sources.get(file_of(function)) for function in functions],
+                lineNumber=[function.line if function.line > 0 else None for function in functions],
+                isJS=[function.kind is Kind.RUBY for function in functions],
+                relevantForJS=False,
+                resource=-1,
+                columnNumber=None,
+            ),
+            "sources": table(len(sources), filename=list(map(self.string, sources)), uuid=None),
+            "resourceTable": table(0, lib=None, name=None, host=None, type=None),
+            "nativeSymbols": table(0, libIndex=None, address=None, name=None, functionSize=None),
+            "stringArray": self._all_strings(),
+        }
+
+    def _all_strings(self) -> Iterator[str]:
+        yield from self._strings  # not before they are written
+
+
+def table(length: int, **columns: object) -> dict[str, object]:
+    """A table by column. A value that is no list fills its column."""
+    filled = {name: each if isinstance(each, list) else [each] * length for name, each in columns.items()}
+    return {**filled, "length": length}
+
+
+def write(profile: Profile, out: BinaryIO, options: FormatOptions) -> None:
+    tables = SharedTables(profile.stacks)
+    meta = {
+        "version": _GECKO_VERSION,
+        "preprocessedProfileVersion": _PROCESSED_VERSION,
+        "product": title_of(profile, options),
+        "importedFrom": "rbsample",
+        "interval": profile.header.period_ns / 1e6,
+        "startTime": profile.header.start_unix_ns / 1e6,
+        "profilingStartTime": 0,
+        "profilingEndTime": profile.duration_ns / 1e6,
+        "processType": 0,
+        "stackwalk": 0,
+        "symbolicated": True,
+        "symbolicationNotSupported": True,
+        "usesOnlyOneStackType": True,
+        "sourceCodeIsNotOnSearchfox": True,
+        "keepProfileThreadOrder": True,
+        "categories": CATEGORIES,
+        "markerSchema": MARKER_SCHEMAS,
+    }
+    threads = tracks(profile, tables, options.mode)
+    # The threads come first, because they add to the shared strings.
+    write_json({"meta": meta, "libs": [], "threads": threads, "shared": tables.as_json()}, out)
+
+
+def tracks(profile: Profile, tables: SharedTables, mode: Mode) -> Iterator[dict[str, object]]:
+    tids: set[int | str] = set()
+    for key, indexes in by_thread(profile.runs).items():
+        thread = profile.threads[key]
+        process = profile.processes[thread.process]
+        tid = f"{thread.tid}#{key}" if thread.tid in tids else thread.tid  # the profiler needs them unique
+        tids.add(tid)
+        yield {
+            "name": thread.name or f"thread {tid}",
+            "isMainThread": tid == process.pid,
+            "pid": str(process.pid),
+            "tid": tid,
+            "processName": process.command or "ruby",
+            "processType": "default",
+            "processStartupTime": 0,
+            "processShutdownTime": None,
+            "registerTime": 0,
+            "unregisterTime": None,
+            "pausedRanges": [],
+            "samples": _samples(profile.runs, indexes, mode, profile.header.period_ns),
+            "markers": _markers(profile, indexes, tables),
+        }
+
+
+def _samples(runs: Runs, indexes: Sequence[int], mode: Mode, period_ns: int) -> dict[str, object]:
+    stacks, times, weights = array("I"), array("q"), array("I")
+
+    def add(stack: int, ns: int, weight: int) -> None:
+        stacks.append(stack)
+        times.append(max(ns, times[-1]) if times else ns)
+        weights.append(weight)
+
+    end_ns = 0
+    for index in indexes:
+        if not mode.admits(runs.statuses[index]):
+            continue
+        start_ns, length, samples = runs.starts[index], runs.durations[index], runs.samples[index]
+        # The graph stretches a sample to meet the next, so a gap is fenced by idle ones that weigh nothing.
+        if times and start_ns - end_ns > period_ns // 2:
+            add(EMPTY_STACK, end_ns, 0)
+            add(EMPTY_STACK, start_ns - period_ns, 0)
+        points = min(samples, _MOST_POINTS)
+        for point in range(points):
+            weight = samples * (point + 1) // points - samples * point // points
+            add(runs.stacks[index], start_ns + length * point // points, weight)
+        end_ns = start_ns + length
+    return {
+        "stack": iter(stacks),
+        "time": map(_milliseconds, times),
+        "weight": iter(weights),
+        "weightType": "samples",
+        "length": len(stacks),
+    }
+
+
+def _markers(profile: Profile, indexes: Sequence[int], tables: SharedTables) -> dict[str, object]:
+    runs, stacks = profile.runs, profile.stacks
+    kinds: list[tuple[str, str]] = []  # the schema and the name of each
+    starts: list[int] = []
+    ends: list[int] = []
+    latest: dict[tuple[str, str], int] = {}
+    for index in indexes:
+        now = [("tag", f"{key}={value}") for key, value in profile.labels[runs.labels[index]]]
+        if wait := _WAITS.get(state_of(runs.statuses[index])):
+            now.append(("state", wait))
+        if stacks.frames[stacks.leaves[runs.stacks[index]]].kind is Kind.GC:
+            now.append(("gc", _GC))
+        latest = {kind: latest[kind] for kind in now if kind in latest}  # those that go on
+        for kind in now:
+            if kind not in latest:
+                latest[kind] = len(kinds)
+                kinds.append(kind)
+                starts.append(runs.starts[index])
+                ends.append(0)
+            ends[latest[kind]] = runs.starts[index] + runs.durations[index]
+    return table(
+        len(kinds),
+        name=[tables.string(name) for _, name in kinds],
+        data=[{"type": schema} for schema, _ in kinds],
+        startTime=list(map(_milliseconds, starts)),
+        endTime=list(map(_milliseconds, ends)),
+        category=[CATEGORY_OF[Origin.GC if schema == "gc" else Origin.GROUP] for schema, _ in kinds],
+        phase=_INTERVAL,
+    )
+
+
+def _milliseconds(ns: int) -> float:
+    return ns // 1000 / 1000

@@ -1,0 +1,1 @@
+"""Reports that people read as text: the summary, operations, Markdown and the comparison of two profiles."""

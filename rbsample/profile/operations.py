@@ -1,0 +1,138 @@
+"""Requests, jobs and tests: each instance, and when a thread worked on it.
+
+A sampler records instances and spans beside its runs, not in their labels, so a name can be corrected after
+the samples have been written. Readers join the two, and give each sample the tag `operation`.
+"""
+
+from typing import NamedTuple
+
+# Tags. A sampler sets the last two itself; readers derive the first.
+OPERATION_TAG = "operation"
+QUERY_TAG = "query"
+WAITS_ON_TAG = "waits_on"
+
+# Kinds. Readers accept any other word too.
+REQUEST, JOB, TEST, TASK = "request", "job", "test", "task"
+
+
+class Operation(NamedTuple):
+    """One instance. All of its text has been through `harmless`."""
+
+    name: str  # shared by all instances of the same work, such as `articles#show`; empty where unknown
+    kind: str
+    detail: str  # tells this instance from others, such as `GET /articles/7` or a job's id
+    thread: int  # key of Profile.threads: where it was first seen
+    start_ns: int  # since the start of the profile
+    end_ns: int  # as far as it has been seen
+    began_earlier: bool = False  # it was already under way at `start_ns`
+    unfinished: bool = False  # it was still under way at `end_ns`
+    allocated: int | None = None  # an estimate of the objects allocated between those times
+
+    @property
+    def duration_ns(self) -> int:
+        return self.end_ns - self.start_ns
+
+    @property
+    def is_whole(self) -> bool:
+        return not (self.began_earlier or self.unfinished)
+
+
+class Span(NamedTuple):
+    """A stretch of time in which a thread worked on one instance.
+
+    Fibers and nested operations give an instance several. Those of one thread are in time order and don't
+    overlap.
+    """
+
+    operation: int  # key of Profile.operations
+    thread: int
+    start_ns: int
+    end_ns: int
+
+
+class OperationLog:
+    """Keeps a sampler's instances and spans, and hands them over batch by batch.
+
+    One log serves a whole recording, so that an instance keeps its key across --rotate. Times are the
+    sampler's: give the start of the tick at which something was first seen, or first seen to be over.
+    """
+
+    def __init__(self) -> None:
+        self._last_key = 0
+        self._operations: dict[int, Operation] = {}  # those under way, or ended since the last batch
+        self._current: dict[int, tuple[int, int]] = {}  # by thread: the instance's key, and since when
+        self._spans: list[Span] = []
+
+    def begin(
+        self, thread: int, at_ns: int, name: str, kind: str, detail: str = "", began_earlier: bool = False
+    ) -> int:
+        """Add an instance, on which `thread` works from now on. Returns its key."""
+        key = self._last_key = self._last_key + 1
+        self._operations[key] = Operation(name, kind, detail, thread, at_ns, at_ns, began_earlier, True)
+        self.switch(thread, key, at_ns)
+        return key
+
+    def rename(self, key: int, name: str) -> None:
+        """Give an instance that is under way a better name, which its earlier samples get too."""
+        self._operations[key] = self._operations[key]._replace(name=name)
+
+    def add_allocations(self, key: int, objects: int) -> None:
+        operation = self._operations[key]
+        self._operations[key] = operation._replace(allocated=(operation.allocated or 0) + objects)
+
+    def switch(self, thread: int, key: int | None, at_ns: int) -> None:
+        """From now on `thread` works on another instance, or on none. The one that it leaves does not end."""
+        if current := self._current.pop(thread, None):
+            self._add_span(current[0], thread, current[1], at_ns)
+        if key is not None:
+            self._current[thread] = key, at_ns
+
+    def end(self, key: int, at_ns: int) -> None:
+        operation = self._operations[key]
+        self._operations[key] = operation._replace(end_ns=at_ns, unfinished=False)
+        for thread in [thread for thread, (current, _) in self._current.items() if current == key]:
+            self.switch(thread, None, at_ns)
+
+    def take(self, origin_ns: int, end_ns: int) -> tuple[dict[int, Operation], list[Span]]:
+        """The operations and spans of a batch that reaches `end_ns`, in a profile begun at `origin_ns`."""
+        for thread, (key, _) in list(self._current.items()):
+            self.switch(thread, key, end_ns)
+        operations = {
+            key: operation._replace(
+                start_ns=max(0, operation.start_ns - origin_ns),
+                end_ns=max(0, (end_ns if operation.unfinished else operation.end_ns) - origin_ns),
+                began_earlier=operation.began_earlier or operation.start_ns < origin_ns,
+            )
+            for key, operation in self._operations.items()
+        }
+        spans = [
+            Span(key, thread, max(0, start - origin_ns), end - origin_ns)
+            for key, thread, start, end in self._spans
+            if end > origin_ns
+        ]
+        # Each batch tells only of the allocations that were added since the one before.
+        self._operations = {
+            key: operation._replace(allocated=None)
+            for key, operation in self._operations.items()
+            if operation.unfinished
+        }
+        self._spans = []
+        return operations, spans
+
+    def _add_span(self, key: int, thread: int, start_ns: int, end_ns: int) -> None:
+        if end_ns > start_ns:
+            self._spans.append(Span(key, thread, start_ns, end_ns))
+
+
+def continued(earlier: Operation | None, later: Operation) -> Operation:
+    """An instance as it stands after a later batch has told more of it."""
+    if earlier is None:
+        return later
+    amounts = [each.allocated for each in (earlier, later) if each.allocated is not None]
+    return later._replace(
+        thread=earlier.thread,
+        start_ns=earlier.start_ns,
+        end_ns=max(earlier.end_ns, later.end_ns),
+        began_earlier=earlier.began_earlier,
+        allocated=sum(amounts) if amounts else None,
+    )
