@@ -15,7 +15,7 @@ from rbsample.profile.model import (
     Process,
     Profile,
 )
-from rbsample.profile.text import harmless
+from rbsample.profile.text import escape_control_chars
 
 _TOLERABLY_LATE = 0.05
 
@@ -28,7 +28,7 @@ def title_of(profile: Profile, options: FormatOptions) -> str:
 
 def subject_of(profile: Profile, options: FormatOptions) -> str:
     commands = (process.command for process in profile.processes.values())
-    return harmless(options.title) or next(filter(None, commands), "Ruby profile")
+    return escape_control_chars(options.title) or next(filter(None, commands), "Ruby profile")
 
 
 def has_times(profile: Profile) -> bool:

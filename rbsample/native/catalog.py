@@ -4,7 +4,7 @@ from typing import BinaryIO
 
 from rbsample.native.symbolize.symbols import Symbols
 from rbsample.profile.frames import NativeCode
-from rbsample.profile.text import harmless
+from rbsample.profile.text import escape_control_chars
 from rbsample.target.elf.binary import Binary
 from rbsample.target.elf.file import try_elf_file
 
@@ -32,7 +32,7 @@ class Catalog:
         symbols = Symbols(binary.symbol_table())
         if len(self._symbols) < _MAX_BINARIES:
             self._symbols[identity] = symbols
-            key = harmless(binary.path), binary.build_id
+            key = escape_control_chars(binary.path), binary.build_id
             if self._identities.setdefault(key, identity) is identity:
                 self._dwarf_files[key] = _open_dwarf(binary)
             elif not binary.build_id:  # two files by one name: no lines are better than the other's

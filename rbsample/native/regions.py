@@ -12,7 +12,7 @@ from rbsample.native.symbolize.symbols import Symbols
 from rbsample.native.unwind.eh_frame import EhFrame
 from rbsample.native.unwind.rules import Rule
 from rbsample.profile.frames import Frame, Kind, NativeCode
-from rbsample.profile.text import harmless
+from rbsample.profile.text import escape_control_chars
 from rbsample.target.elf.binary import Binary
 from rbsample.target.maps import Mapping
 from rbsample.target.process import LiveProcess
@@ -49,7 +49,7 @@ class Library:
 
     def __init__(self, binary: Binary, process: LiveProcess, catalog: Catalog) -> None:
         self.binary = binary
-        self._path = harmless(binary.path)
+        self._path = escape_control_chars(binary.path)
         self._catalog = catalog
         index = unwind_index(binary)
         self._eh_frame = EhFrame(process.memory, index) if index else None

@@ -11,7 +11,7 @@ from urllib.parse import urlencode, urlsplit
 
 from rbsample import __version__
 from rbsample.errors import UsageError
-from rbsample.profile.text import harmless
+from rbsample.profile.text import escape_control_chars
 
 USER_VARIABLE = "PYROSCOPE_BASIC_AUTH_USER"
 PASSWORD_VARIABLE = "PYROSCOPE_BASIC_AUTH_PASSWORD"
@@ -89,7 +89,7 @@ class Pyroscope:
     def _printable(self, text: str) -> str:
         for secret in self._secrets:  # a server may echo what it was sent
             text = text.replace(secret, "***")
-        return harmless(text.strip()[:_MAX_REASON_LENGTH])
+        return escape_control_chars(text.strip()[:_MAX_REASON_LENGTH])
 
 
 class _NoRedirects(urllib.request.HTTPRedirectHandler):

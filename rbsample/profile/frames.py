@@ -25,7 +25,7 @@ class NativeCode(NamedTuple):
 
 
 class Frame(NamedTuple):
-    """A method and the line it is running. All of its text has been through `harmless`."""
+    """A method and the line it is running. All of its text has been through `escape_control_chars`."""
 
     name: str
     path: str = ""

@@ -16,7 +16,7 @@ REQUEST, JOB, TEST, TASK = "request", "job", "test", "task"
 
 
 class Operation(NamedTuple):
-    """One instance. All of its text has been through `harmless`."""
+    """One instance. All of its text has been through `escape_control_chars`."""
 
     name: str  # shared by all instances of the same work, such as `articles#show`; empty where unknown
     kind: str

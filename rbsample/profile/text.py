@@ -5,13 +5,15 @@ import re
 MAX_TEXT_LENGTH = 4096
 
 # Controls drive terminals, separators break lines, bidi overrides reorder them, and XML has no surrogates.
-_HARMFUL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+_CONTROL_CHARS = re.compile(
+    "[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
+)
 _SHORT_ESCAPES = {"\n": "\\n", "\r": "\\r", "\t": "\\t", "\x1b": "\\e"}
 
 
-def harmless(text: str) -> str:
+def escape_control_chars(text: str) -> str:
     """Bound `text` and spell out its control characters. Markup is left for each format to escape."""
-    text = _HARMFUL.sub(_spell_out, text)
+    text = _CONTROL_CHARS.sub(_spell_out, text)
     return text if len(text) <= MAX_TEXT_LENGTH else text[: MAX_TEXT_LENGTH - 1] + "…"
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from rbsample.profile.frames import Frame, Kind
 from rbsample.profile.stacks import Stacks
-from rbsample.profile.text import harmless
+from rbsample.profile.text import escape_control_chars
 from rbsample.ruby.facts import Facts
 from rbsample.ruby.gc import gc_progress, is_settled, major_collections
 from rbsample.ruby.objects.iseqs import Iseq, Iseqs
@@ -137,7 +137,7 @@ class Levels:
         if not iseq_address:
             if method is None or not method.c_name:
                 raise BadMemory("a C frame without a C method")
-            name = harmless(method.prefix + method.c_name)
+            name = escape_control_chars(method.prefix + method.c_name)
             return Level(C_METHOD, Frame(name, kind=Kind.C_METHOD), method=method)
         iseq = self._iseqs.get(iseq_address)
         if iseq.is_method and (method is None or method.iseq not in (0, iseq_address)):

@@ -5,7 +5,7 @@ from itertools import count
 
 from rbsample.errors import AttachError
 from rbsample.profile.model import UNLISTED, Process, Thread
-from rbsample.profile.text import harmless
+from rbsample.profile.text import escape_control_chars
 from rbsample.ruby.attach.discovery import LayoutRefused, attach, attach_to_fork, is_fork_of
 from rbsample.ruby.thread_list import VmGone
 from rbsample.ruby.vm import Vm
@@ -67,7 +67,7 @@ class Member:
         """Servers change their title and their user as they go."""
         process = self.process
         if self.reader and (words := process.command_line() or (not self._description and [""])):
-            command = harmless(" ".join(words)[:_MAX_COMMAND_LENGTH])
+            command = escape_control_chars(" ".join(words)[:_MAX_COMMAND_LENGTH])
             version = self.reader.vm.findings.version
             description = Process(process.pid, process.parent_pid, command, version, process.uid, process.gid)
             if description != self._description:

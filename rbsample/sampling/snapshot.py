@@ -7,7 +7,7 @@ from rbsample.profile.frames import UNREADABLE
 from rbsample.profile.samples import ON_CPU, state_of
 from rbsample.profile.snapshot import Snapshot, ThreadSnapshot
 from rbsample.profile.stacks import EMPTY_STACK
-from rbsample.profile.text import harmless
+from rbsample.profile.text import escape_control_chars
 from rbsample.ruby.attach.discovery import Progress, attach
 from rbsample.ruby.fiber_scan import find_fibers
 from rbsample.ruby.locks import mutex_owner
@@ -89,7 +89,9 @@ def take_snapshot(reader: ProcessReader, fibers: bool = False, seat: Seat | None
         ) from None
     except BadMemory as error:
         raise AttachError(f"Process {target.pid} can't be read: {error}.") from None
-    return Snapshot(target.pid, harmless(" ".join(target.command_line())), vm.findings.version, threads)
+    return Snapshot(
+        target.pid, escape_control_chars(" ".join(target.command_line())), vm.findings.version, threads
+    )
 
 
 def _describe(reader: ProcessReader, sighting: Sighting, numbers: dict[int, int]) -> ThreadSnapshot:

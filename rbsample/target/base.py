@@ -12,7 +12,7 @@ _Self = TypeVar("_Self", bound="Target")
 
 
 class Target(ABC):
-    """Paths and the command line are the target's own text: pass them through `harmless` to show them."""
+    """Paths and the command line are the target's own text: show them with `escape_control_chars`."""
 
     pid: int
     memory: Memory

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import BinaryIO, NamedTuple
 
-from rbsample.profile.text import harmless
+from rbsample.profile.text import escape_control_chars
 
 MAX_SOURCE_SIZE = 2 << 20
 MAX_SOURCES_SIZE = 32 << 20
@@ -157,7 +157,7 @@ def read_sources(paths: Iterable[str], files: TargetFiles) -> dict[str, list[str
 def _lines(data: bytes) -> list[str]:
     # Only "\n" ends a line for Ruby, so `splitlines` would shift the numbers.
     lines = data.decode("utf-8-sig", "surrogateescape").removesuffix("\n").split("\n")
-    return [harmless(line.removesuffix("\r").expandtabs()) for line in lines]
+    return [escape_control_chars(line.removesuffix("\r").expandtabs()) for line in lines]
 
 
 def _reopen_regular(descriptor: int, max_size: int) -> BinaryIO | None:

@@ -8,7 +8,7 @@ from rbsample.native.regions import Regions, unwind_index
 from rbsample.native.symbolize.perf_map import PerfMap
 from rbsample.native.symbolize.symbols import Symbols
 from rbsample.native.unwind.unwinder import MAX_FRAMES, unwind
-from rbsample.profile.text import harmless
+from rbsample.profile.text import escape_control_chars
 from rbsample.target.elf.file import SymbolTable
 from rbsample.target.memory import Memory
 from tests.native.unwinding import Resting
@@ -86,7 +86,7 @@ def test_damaged_symbol_tables(ruby, extension, start):
         found |= {function.name for address in range(0, 0x3000, 24) if (function := symbols.find(address))}
     assert "hot_caller" in found
     assert len(found) > 100
-    assert found == set(map(harmless, found))
+    assert found == set(map(escape_control_chars, found))
 
 
 def test_damaged_perf_maps(tmp_path):
@@ -99,4 +99,4 @@ def test_damaged_perf_maps(tmp_path):
         perf_map = PerfMap(lambda: path.open("rb"))
         found |= {perf_map.name(0x1000 + 16 * n) for n in range(20)}
     assert {None, "[JIT] method7@app.rb"} < found
-    assert all(name == harmless(name) for name in found - {None})
+    assert all(name == escape_control_chars(name) for name in found - {None})

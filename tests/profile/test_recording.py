@@ -161,7 +161,7 @@ def test_what_refers_to_nothing_is_refused(raw, spoil, reason):
         load([raw])
 
 
-def test_all_text_is_made_harmless(raw):
+def test_control_characters_are_escaped_in_all_text(raw):
     bad = "\x1b[2J\udcff"
     profile = new_profile(Thread(0, 1, bad))
     profile.processes[0] = Process(1, 0, bad, bad)

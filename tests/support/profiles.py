@@ -8,7 +8,7 @@ from rbsample.profile.frames import UNREADABLE, Frame, Kind, NativeCode
 from rbsample.profile.io.recording import RecordingWriter
 from rbsample.profile.model import Batch, Header, Process, Profile, Thread
 from rbsample.profile.samples import ACTIVE, BLOCKED, GVL_WAIT, ON_CPU, RUNNING, Run
-from rbsample.profile.text import harmless
+from rbsample.profile.text import escape_control_chars
 
 PERIOD_NS = 10_000_000
 BUSY = RUNNING | ACTIVE | ON_CPU
@@ -26,7 +26,7 @@ INLINED = Frame("hot_leaf", "/build/ext.c", 12, Kind.NATIVE, code=OUTER.code._re
 MEMCPY = Frame("memcpy", kind=Kind.NATIVE, code=NativeCode("/lib/libc.so.6", "cd34", 0x99))
 
 HOSTILE_NAMES = [
-    harmless(name)
+    escape_control_chars(name)
     for name in (
         "a;b",
         "line\nbreak\r",

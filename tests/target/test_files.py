@@ -157,7 +157,7 @@ def test_a_containers_files_outlive_it(start, ruby, tmp_path):
     assert read_sources([f"{tmp_path}/a.rb"], files) == {f"{tmp_path}/a.rb": ["private"]}
 
 
-def test_sources_are_harmless_and_keep_their_line_numbers(root, files):
+def test_sources_are_escaped_and_keep_their_line_numbers(root, files):
     (root / "a.rb").write_bytes(b"\xef\xbb\xbf\tx\r\n\x1b[2J\x0c\xe2\x80\xa8\n\n\xe9\n")
     (root / "binary").write_bytes(b"\x7fELF\0")
     assert read_sources(["/a.rb", "/binary", "/absent", "a.rb"], files) == {

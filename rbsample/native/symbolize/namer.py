@@ -9,7 +9,7 @@ from collections.abc import Callable
 from rbsample.native.catalog import BinaryKey, Catalog, key_of
 from rbsample.native.symbolize.symbols import is_mangled
 from rbsample.profile.frames import Frame, NativeCode
-from rbsample.profile.text import harmless
+from rbsample.profile.text import escape_control_chars
 
 _TIMEOUT = 20.0  # seconds for one address
 _MAX_ANSWER = 4 << 20
@@ -67,7 +67,14 @@ class Namer:
             )
             return [frame]
         return [
-            Frame(harmless(name), harmless(path), line, frame.kind, first, code._replace(inlined=depth > 0))
+            Frame(
+                escape_control_chars(name),
+                escape_control_chars(path),
+                line,
+                frame.kind,
+                first,
+                code._replace(inlined=depth > 0),
+            )
             for depth, (name, path, line, first) in enumerate(places)
         ]
 

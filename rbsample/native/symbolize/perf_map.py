@@ -7,7 +7,7 @@ from bisect import bisect_right
 from collections.abc import Callable
 from typing import BinaryIO
 
-from rbsample.profile.text import harmless
+from rbsample.profile.text import escape_control_chars
 from rbsample.target import procfs
 from rbsample.target.process import LiveProcess
 
@@ -45,7 +45,7 @@ class PerfMap:
         if found is None:
             self._read_on()
             found = self._find(address)
-        return harmless(found.decode(errors="surrogateescape")) if found else None
+        return escape_control_chars(found.decode(errors="surrogateescape")) if found else None
 
     def _find(self, address: int) -> bytes | None:
         number = bisect_right(self._starts, address)

@@ -5,7 +5,7 @@ from array import array
 from bisect import bisect_left, bisect_right
 from typing import NamedTuple
 
-from rbsample.profile.text import harmless
+from rbsample.profile.text import escape_control_chars
 from rbsample.target.elf import records as elf
 from rbsample.target.elf.file import SymbolTable
 
@@ -58,5 +58,5 @@ class Symbols:
     def _ranked_name(self, number: int) -> tuple[int, bool, int, str]:
         """Of aliases, the public one sorts first: `malloc` before `__libc_malloc`."""
         raw = elf.c_string(self._names, self._name_offsets[number]).decode(errors="surrogateescape")
-        name = harmless(_SUFFIXES.sub("", raw, count=1))
+        name = escape_control_chars(_SUFFIXES.sub("", raw, count=1))
         return len(name) - len(name.lstrip("_")), self._bindings[number] == _LOCAL, len(name), name

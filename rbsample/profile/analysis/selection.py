@@ -13,7 +13,7 @@ from rbsample.profile.frames import UNREADABLE, Frame, Kind
 from rbsample.profile.model import Labels, Profile
 from rbsample.profile.modes import Mode
 from rbsample.profile.samples import Runs
-from rbsample.profile.text import harmless
+from rbsample.profile.text import escape_control_chars
 
 _LONGEST_SECONDS = 1e9
 
@@ -43,7 +43,7 @@ class Selection:
                     re.compile(pattern)
                 except (re.error, OverflowError, RecursionError) as error:
                     raise UsageError(
-                        f"--{option} '{harmless(pattern)}' is not a regular expression: {error}",
+                        f"--{option} '{escape_control_chars(pattern)}' is not a regular expression: {error}",
                         "Put a backslash before each of ( ) [ ] * + ? that stands for itself.",
                     ) from None
         for option, seconds in (("from", self.from_seconds), ("to", self.to_seconds)):
@@ -158,6 +158,6 @@ class Selector:
             tags = dict(source.labels[labels])
             names += [f"{key}={tags[key]}" if key in tags else f"(no {key})" for key in selection.by_tag]
             roots[thread, labels] = self.stacks.intern(
-                Frame(harmless(name), kind=Kind.GROUP) for name in names
+                Frame(escape_control_chars(name), kind=Kind.GROUP) for name in names
             )
         return [roots[pair] for pair in zip(runs.threads, runs.labels, strict=True)]

@@ -3,7 +3,7 @@
 import json
 from typing import Any, TypeVar
 
-from rbsample.profile.text import harmless
+from rbsample.profile.text import escape_control_chars
 
 _Value = TypeVar("_Value")
 
@@ -25,7 +25,7 @@ def typed(value: object, kind: type[_Value], what: str) -> _Value:
 
 
 def text(value: object, what: str) -> str:
-    return harmless(typed(value, str, what))
+    return escape_control_chars(typed(value, str, what))
 
 
 def integer(value: object, what: str, within: range = NATURAL) -> int:

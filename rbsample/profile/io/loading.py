@@ -15,7 +15,7 @@ from rbsample.profile.io.inputs import read_batches
 from rbsample.profile.io.streams import CHUNK_SIZE, CutShort
 from rbsample.profile.model import UNTIMED, Batch, Profile
 from rbsample.profile.samples import Runs
-from rbsample.profile.text import harmless
+from rbsample.profile.text import escape_control_chars
 
 STANDARD_INPUT = "-"
 
@@ -63,7 +63,7 @@ def load(
 
 
 def input_name(path: str) -> str:
-    return "standard input" if path == STANDARD_INPUT else harmless(path)
+    return "standard input" if path == STANDARD_INPUT else escape_control_chars(path)
 
 
 class _Files:

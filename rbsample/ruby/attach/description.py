@@ -4,7 +4,7 @@ import os
 import platform
 
 from rbsample import __version__
-from rbsample.profile.text import harmless
+from rbsample.profile.text import escape_control_chars
 from rbsample.ruby.attach.calibration import Check
 from rbsample.ruby.attach.discovery import Attempt
 from rbsample.ruby.vm import Findings
@@ -70,4 +70,4 @@ def _checks(checks: list[Check]) -> str:
 
 
 def _table(rows: list[Row]) -> str:
-    return "\n".join(f"{label:<12}{harmless(text)}" for label, text in rows)
+    return "\n".join(f"{label:<12}{escape_control_chars(text)}" for label, text in rows)

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from rbsample.errors import AttachError, UsageError
-from rbsample.profile.text import harmless
+from rbsample.profile.text import escape_control_chars
 from rbsample.ruby.attach.calibration import Check, Misfit
 from rbsample.ruby.attach.candidates import FORCED, Suspect, find_suspects, has_ruby
 from rbsample.ruby.attach.data_scan import DataScan
@@ -49,7 +49,9 @@ def attach(
 ) -> Vm:
     """`may_be_booting`: the caller will try again, so slow ways of finding a layout can wait."""
     if force_version and not series_of(force_version):
-        raise UsageError(f"{harmless(force_version)!r} is not a Ruby version.", "Give one such as 3.4.8.")
+        raise UsageError(
+            f"{escape_control_chars(force_version)!r} is not a Ruby version.", "Give one such as 3.4.8."
+        )
     attempts = []
     for suspect in find_suspects(target, force_version):
         scan = DataScan(target, suspect.data_spans)
@@ -85,7 +87,9 @@ def attach_to_fork(target: Target, parent: Vm) -> Vm | None:
 
 
 def _not_ruby(target: Target, force_version: str | None) -> NotRuby:
-    program = harmless(target.executable_path or " ".join(target.command_line()[:1]) or "an unknown program")
+    program = escape_control_chars(
+        target.executable_path or " ".join(target.command_line()[:1]) or "an unknown program"
+    )
     if not isinstance(target, LiveProcess):
         version = f"Ruby {force_version}" if force_version else "Ruby version"
         return NotRuby(

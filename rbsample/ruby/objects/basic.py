@@ -3,7 +3,7 @@
 from array import array
 from collections.abc import Callable, Sequence
 
-from rbsample.profile.text import MAX_TEXT_LENGTH, harmless
+from rbsample.profile.text import MAX_TEXT_LENGTH, escape_control_chars
 from rbsample.target.coredump.memory import NotDumped
 from rbsample.target.memory import WORD, BadMemory, Memory
 from rubystructs.layout import Layout, Unpacker
@@ -77,7 +77,9 @@ class Objects:
                 return next((text for text in literals if len(text) == length), "(not in the core file)")
         encoding = flags >> constants["RUBY_ENCODING_SHIFT"] & _ENCODING_MASK
         is_ascii = data.isascii() and 0 not in data  # as UTF-16 is not
-        return harmless(data.decode("ascii" if is_ascii else self._codec_of(encoding), "backslashreplace"))
+        return escape_control_chars(
+            data.decode("ascii" if is_ascii else self._codec_of(encoding), "backslashreplace")
+        )
 
     def array_item(self, value: int, index: int) -> int:
         constants = self.constants

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass, field
 
-from rbsample.profile.text import harmless
+from rbsample.profile.text import escape_control_chars
 from rbsample.ruby.facts import Facts
 from rbsample.ruby.objects.basic import Objects, read_fields, signed
 from rbsample.ruby.objects.lines import LineTable
@@ -36,7 +36,7 @@ class Iseq:
     call_names: dict[int, int] = field(default_factory=dict)  # for CallSites
 
     def name(self, prefix: str) -> str:
-        return harmless(self.nesting + (prefix if self.is_in_method else "") + self.base_label)
+        return escape_control_chars(self.nesting + (prefix if self.is_in_method else "") + self.base_label)
 
     def line_before(self, pc: int) -> int | None:
         """The line being run, `pc` having moved past the instruction. None if `pc` is not in this code."""

@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from typing import BinaryIO
 
 from rbsample.errors import AttachError
-from rbsample.profile.text import harmless
+from rbsample.profile.text import escape_control_chars
 from rbsample.target.base import Target
 from rbsample.target.coredump.memory import CoreMemory, read_at
 from rbsample.target.coredump.notes import CoreContents, TruncatedCore, parse_core
@@ -136,7 +136,8 @@ class CoreFile(Target):
         with _open(exe) as file:
             if not any(self._compare(binary, file) for binary in self._binaries):
                 raise AttachError(
-                    f"{harmless(exe)} is not a program or library of the process in {harmless(self.path)}.",
+                    f"{escape_control_chars(exe)} is not a program or library of the process "
+                    f"in {escape_control_chars(self.path)}.",
                     "Give the very build that was running, or leave out --exe and give --force-version.",
                 )
 
@@ -149,7 +150,7 @@ def _open(path: str) -> BinaryIO:
         reason = "Permission denied" if os.path.isfile(path) else "it is not a regular file"
     except OSError as error:
         reason = str(error.strerror)
-    raise AttachError(f"Can't read {harmless(path)}: {reason}.")
+    raise AttachError(f"Can't read {escape_control_chars(path)}: {reason}.")
 
 
 def _parse(file: BinaryIO, path: str) -> CoreContents:
@@ -157,11 +158,11 @@ def _parse(file: BinaryIO, path: str) -> CoreContents:
         return parse_core(file)
     except TruncatedCore as error:
         raise AttachError(
-            f"The core file {harmless(path)} is truncated: {error}.",
+            f"The core file {escape_control_chars(path)} is truncated: {error}.",
             "Copy it again, or take another with `ulimit -c unlimited` and enough free disk space.",
         ) from None
     except (ElfError, OSError) as error:
         raise AttachError(
-            f"{harmless(path)} is not a usable core file: {error}.",
+            f"{escape_control_chars(path)} is not a usable core file: {error}.",
             "Take one with `gcore PID`, or export one with `coredumpctl dump -o FILE`.",
         ) from None

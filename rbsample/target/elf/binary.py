@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import BinaryIO, NamedTuple, Protocol
 
-from rbsample.profile.text import harmless
+from rbsample.profile.text import escape_control_chars
 from rbsample.target.elf import records as elf
 from rbsample.target.elf.debug_files import open_debug_file
 from rbsample.target.elf.file import SymbolTable, try_elf_file
@@ -68,7 +68,7 @@ class Binary:
     def origin(self) -> str:
         if found := self._files.open_mapped(self):
             found.file.close()
-            return harmless(found.origin)
+            return escape_control_chars(found.origin)
         reason = "was deleted or replaced" if self.mappings[0].deleted else "is not at hand"
         return f"the mapped image, as the file {reason}"
 
@@ -125,7 +125,7 @@ class Binary:
         if (file := self.open_elf()) and (table := _take_symbol_table(file)):
             return table, ".symtab"
         if (found := self._open_separate_debug_file()) and (table := _take_symbol_table(found.file)):
-            return table, f"debug file {harmless(found.origin)}"
+            return table, f"debug file {escape_control_chars(found.origin)}"
         return None
 
     def _mapped(self, flag: int) -> list[Span]:

@@ -10,7 +10,7 @@ from rbsample.formats.wording import has_times
 from rbsample.profile.analysis.selection import Selection
 from rbsample.profile.model import Batch, Profile
 from rbsample.profile.modes import Mode
-from rbsample.profile.text import harmless
+from rbsample.profile.text import escape_control_chars
 from rbsample.ui.paint import Line, clock, cut_middle, width_of
 from rbsample.ui.top.command_output import CommandOutput, OutputView
 from rbsample.ui.top.figures import Choice, Figures
@@ -49,7 +49,12 @@ class Top:
         self.has_quit = False
         self.status = ""  # why no more samples come
         self.message = ""  # shown until the next key
-        self._history, self._save, self._source, self._output = history, save, harmless(source), output
+        self._history, self._save, self._source, self._output = (
+            history,
+            save,
+            escape_control_chars(source),
+            output,
+        )
         self._choice = Choice(selection)
         self._by_total = False
         self._table, self._tree = TableView(), TreeView()
@@ -148,7 +153,7 @@ class Top:
 
     def _status_line(self, width: int) -> Line:
         if self.message:
-            return [(cut_middle(f" {harmless(self.message)}", width, width // 2), "bold yellow")]
+            return [(cut_middle(f" {escape_control_chars(self.message)}", width, width // 2), "bold yellow")]
         line = [(" filter ", "cyan"), (self._view.filter, "bold yellow")]
         if self._is_typing:
             return [*line, (" ", "reverse")]

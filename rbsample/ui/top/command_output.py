@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from rbsample.profile.text import harmless
+from rbsample.profile.text import escape_control_chars
 from rbsample.ui.paint import Line
 from rbsample.ui.top.view import Query, View
 
@@ -51,7 +51,7 @@ class CommandOutput:
         with self._lock:
             lines = self._held.rstrip(b"\n").rsplit(b"\n", _SHOWN_LINES)[-_SHOWN_LINES:] if self._held else []
         texts = (_COLOUR_OR_MOVE.sub("", line.decode("utf-8", "surrogateescape")) for line in lines)
-        return [harmless(text.rstrip("\r").rpartition("\r")[2].expandtabs()) for text in texts]
+        return [escape_control_chars(text.rstrip("\r").rpartition("\r")[2].expandtabs()) for text in texts]
 
     def release(self) -> None:
         """Print what was held back, and from now on all that comes."""

@@ -5,7 +5,7 @@ import re
 from rbsample.formats.wording import has_times, is_too_late, ruby_versions
 from rbsample.profile.analysis.selection import Selection
 from rbsample.profile.model import LATE, NATIVE_LOST, TICKS, UNLISTED, UNREADABLE_SAMPLES, Profile
-from rbsample.profile.text import harmless
+from rbsample.profile.text import escape_control_chars
 from rbsample.ui.paint import Line, clock, cut_end, width_of
 from rbsample.ui.top.figures import Figures
 from rbsample.ui.top.states import shares
@@ -77,7 +77,7 @@ def _choices(figures: Figures, span: str) -> Line:
     line += _fact("by", "line" if figures.choice.by_line else "method")
     for label, values in _narrowings(selection):
         if values:
-            line += _fact(label, harmless(", ".join(values)), "bold yellow")
+            line += _fact(label, escape_control_chars(", ".join(values)), "bold yellow")
     if selection.app_only:
         line.append(("  app only", "bold yellow"))
     return _flush_left(line)

@@ -12,7 +12,7 @@ from rbsample.profile.io.foreign.builder import Builder
 from rbsample.profile.io.streams import Stream, lines
 from rbsample.profile.model import UNREADABLE_SAMPLES, UNTIMED, Batch
 from rbsample.profile.samples import ACTIVE, RUNNING
-from rbsample.profile.text import harmless
+from rbsample.profile.text import escape_control_chars
 
 _COUNT = re.compile(rb"(\d{1,20})(?:\.0*)?")
 _NUMBER = re.compile(rb"[-+]?[\d.,]+")
@@ -53,7 +53,7 @@ def _split(line: bytes) -> tuple[bytes, int]:
 
 
 def _end_of(line: bytes) -> str:
-    end = harmless(line[-_SHOWN:].decode("utf-8", "surrogateescape"))
+    end = escape_control_chars(line[-_SHOWN:].decode("utf-8", "surrogateescape"))
     return f"'…{end}'" if len(line) > _SHOWN else f"'{end}'"
 
 
@@ -62,12 +62,12 @@ def frame_from_text(text: str) -> Frame:
     located, _, number = text.rpartition(":")
     name, _, path = located.partition(" - ")
     if path and _LINE.fullmatch(number):
-        name, path, line = harmless(name), sys.intern(harmless(path)), int(number)
+        name, path, line = escape_control_chars(name), sys.intern(escape_control_chars(path)), int(number)
         for suffix, kind in ((C_SUFFIX, Kind.C_METHOD), (NATIVE_SUFFIX, Kind.NATIVE)):
             if name.endswith(suffix):
                 return Frame(name.removesuffix(suffix), path, line, kind)
         return Frame(name, path, line)
-    text = harmless(text)
+    text = escape_control_chars(text)
     if text.endswith(ending := f"{C_SUFFIX} - {UNKNOWN_PATH}"):
         return Frame(text.removesuffix(ending), kind=Kind.C_METHOD)
     name, is_native, binary = text.partition(f"{NATIVE_SUFFIX} - ")
