@@ -35,8 +35,8 @@ def add_parser(subparsers: "argparse._SubParsersAction[argparse.ArgumentParser]"
 
 def run(args: argparse.Namespace) -> int:
     from rbsample.cli.reading import check_output, load_with_progress, require_samples
-    from rbsample.formats import diff_flamegraph
     from rbsample.formats.text.diff import diff_table
+    from rbsample.formats.viewer import diff_flamegraph
     from rbsample.output.files import STANDARD_OUTPUT, replacing
     from rbsample.profile.analysis.comparison import Comparison
     from rbsample.profile.io.loading import STANDARD_INPUT, input_name

@@ -46,9 +46,14 @@ class Format(NamedTuple):
 FORMATS = {
     format.name: format
     for format in (
-        Format("flamegraph", "flamegraph", (".svg",)),
+        Format("flamegraph", "viewer.flamegraph", (".svg",)),
         Format(
-            "html", "html", (".html", ".htm"), needs_times=True, needs_all_states=True, needs_sources=True
+            "html",
+            "viewer.html",
+            (".html", ".htm"),
+            needs_times=True,
+            needs_all_states=True,
+            needs_sources=True,
         ),
         Format("summary", "text.summary", (".summary.txt", ".txt")),
         Format(

@@ -10,9 +10,9 @@ import zlib
 import pytest
 
 from rbsample.errors import RecordingError
-from rbsample.formats import diff_flamegraph
 from rbsample.formats.registry import FORMATS
 from rbsample.formats.text.diff import diff_table
+from rbsample.formats.viewer import diff_flamegraph
 from rbsample.profile.analysis.comparison import Comparison
 from rbsample.profile.analysis.selection import Selection
 from rbsample.profile.frames import Frame

@@ -6,8 +6,8 @@ from itertools import chain, islice
 from typing import BinaryIO
 
 from rbsample.formats.exchange.json_stream import write_json
-from rbsample.formats.palette import LABELS
 from rbsample.formats.registry import FormatOptions
+from rbsample.formats.viewer.palette import LABELS
 from rbsample.formats.wording import title_of
 from rbsample.profile.analysis.names import display_name, file_of
 from rbsample.profile.analysis.origins import Origin, origin_of

@@ -1,6 +1,6 @@
 """What the keys do: the bar at the bottom, and the overlay."""
 
-from rbsample.formats.palette import LABELS
+from rbsample.formats.viewer.palette import LABELS
 from rbsample.profile.analysis.origins import Origin
 from rbsample.ui.columns import ORIGIN_STYLES
 from rbsample.ui.paint import Line, cut_end, width_of

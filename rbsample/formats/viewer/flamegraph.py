@@ -3,9 +3,9 @@
 from collections import Counter
 from typing import BinaryIO
 
-from rbsample.formats.flame.drawing import Heading, Look, draw
-from rbsample.formats.palette import COLOURS, LABELS, colour_of
 from rbsample.formats.registry import FormatOptions
+from rbsample.formats.viewer.palette import COLOURS, LABELS, colour_of
+from rbsample.formats.viewer.svg import Heading, Look, draw
 from rbsample.formats.wording import (
     counted,
     duration,

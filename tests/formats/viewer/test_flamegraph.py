@@ -1,8 +1,8 @@
 # ruff: noqa: F401, F811
 import pytest
 
-from rbsample.formats.flame import drawing
-from rbsample.formats.palette import COLOURS
+from rbsample.formats.viewer import svg as drawing
+from rbsample.formats.viewer.palette import COLOURS
 from rbsample.profile.analysis.origins import Origin
 from rbsample.profile.analysis.selection import Selection
 from rbsample.profile.frames import Frame

@@ -3,8 +3,8 @@
 from array import array
 from typing import BinaryIO
 
-from rbsample.formats.flame.drawing import Heading, Look, draw
-from rbsample.formats.palette import blend
+from rbsample.formats.viewer.palette import blend
+from rbsample.formats.viewer.svg import Heading, Look, draw
 from rbsample.formats.wording import counted, percent
 from rbsample.profile.analysis.calltree import CallTree, Node
 from rbsample.profile.analysis.comparison import Change, Comparison

@@ -1,4 +1,4 @@
-"""The profile as html_page/profile.js reads it: a line of JSON, then columns of 32-bit numbers, deflated.
+"""The profile as report/profile.js reads it: a line of JSON, then columns of 32-bit numbers, deflated.
 
 It holds only what the runs refer to, so what a filter left out is not in the file.
 """
@@ -13,8 +13,8 @@ from dataclasses import replace
 from itertools import compress
 from typing import Any
 
-from rbsample.formats.palette import COLOURS, LABELS, colour_of
 from rbsample.formats.registry import FormatOptions
+from rbsample.formats.viewer.palette import COLOURS, LABELS, colour_of
 from rbsample.formats.wording import duration, has_times, other_losses, ruby_versions, start_time, title_of
 from rbsample.profile.analysis.names import display_name, method_of, place, process_name, thread_names
 from rbsample.profile.analysis.origins import Origin, origin_of

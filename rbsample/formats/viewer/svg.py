@@ -46,7 +46,7 @@ def draw(
     whole_ns = tree.root().total_ns
     boxes, is_complete = _lay_out(tree, whole_ns * min_width / 100) if whole_ns else ([], True)
     height = _HEADER + _ROW * (max((box.depth for box in boxes), default=0) + 2)
-    assets = files(__package__)
+    assets = files(__package__) / "flame"
     parts = [
         '<?xml version="1.0" encoding="UTF-8"?>',
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{_WIDTH}" height="{height}" '

@@ -1,4 +1,4 @@
-"""An interactive report in one HTML file that needs no network. html_page/ holds the page's own code."""
+"""An interactive report in one HTML file that needs no network. report/ holds the page's own code."""
 
 from base64 import b64encode
 from hashlib import sha256
@@ -6,8 +6,8 @@ from importlib.resources import files
 from string import Template
 from typing import BinaryIO
 
-from rbsample.formats.html_data import pack
 from rbsample.formats.registry import FormatOptions
+from rbsample.formats.viewer.html_data import pack
 from rbsample.profile.model import Profile
 
 # Joined into one module; each may use those before it.
@@ -25,7 +25,7 @@ def write(profile: Profile, out: BinaryIO, options: FormatOptions) -> None:
 
 
 def _asset(name: str) -> str:
-    return (files("rbsample.formats") / "html_page" / name).read_text("utf-8")
+    return (files(__package__) / "report" / name).read_text("utf-8")
 
 
 def _allow(code: str) -> str:

@@ -1,1 +1,0 @@
-"""Drawing a flamegraph as SVG, for a profile or for a comparison of two."""
