@@ -1,21 +1,31 @@
-"""Headless Chromium, driven by Playwright. Import the fixtures `browser` and `page` into a test module."""
+"""Headless browsers, driven by Playwright. Import the fixtures `browser` and `page` into a test module."""
+
+from contextlib import contextmanager
 
 import pytest
 
 from tests.support.tools import missing, tool
 
 
-@pytest.fixture(scope="module")
-def browser():
+@contextmanager
+def launched(name):
     try:
         from playwright.sync_api import sync_playwright
     except ImportError:
         missing("playwright")
-    chromium = tool("chromium")
+    program = tool({"chromium": "chromium", "firefox": "firefox-esr"}[name])
+    # A stock Firefox is driven through WebDriver BiDi, which is what this channel means.
+    stock = {"channel": "moz-firefox", "firefox_user_prefs": {"network.dns.disabled": True}}
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium)
+        browser = playwright[name].launch(executable_path=program, **(stock if name == "firefox" else {}))
         yield browser
         browser.close()
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with launched("chromium") as browser:
+        yield browser
 
 
 @pytest.fixture
