@@ -18,6 +18,10 @@ class AttachError(RbsampleError):
     """A process or core file can't be profiled."""
 
 
+class NoRubySeen(AttachError):
+    """Sampling ended before a Ruby could be read, and none was refused."""
+
+
 class RecordingError(RbsampleError):
     """An input file is not a profile that can be read."""
 

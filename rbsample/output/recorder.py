@@ -10,12 +10,12 @@ from functools import partial
 
 from rbsample.errors import RbsampleError
 from rbsample.output.files import display_name, is_stream
-from rbsample.output.offload import in_own_process
 from rbsample.output.plan import Plan
 from rbsample.output.raw import RawFile
 from rbsample.output.sources import LiveFiles
 from rbsample.output.upload import Uploader
 from rbsample.profile.model import TICKS, Batch
+from rbsample.workers import call_in_worker
 
 _MAX_BACKLOG = 8
 
@@ -125,7 +125,7 @@ class Recorder:
 
     def _write_so_far(self, raw: int, output: str) -> None:
         try:
-            in_own_process(partial(self._plan.rendering.write, raw, output), [raw])
+            call_in_worker(partial(self._plan.rendering.write, raw, output), [raw])
         except RbsampleError as error:
             self._warn(str(error))
         else:
@@ -138,10 +138,10 @@ class Recorder:
         try:
             if self.uploader:
                 payloads = partial(rendering.payloads, raw)
-                for payload in in_own_process(payloads, [raw]) if while_sampling else payloads():
+                for payload in call_in_worker(payloads, [raw]) if while_sampling else payloads():
                     self.uploader.offer(payload)
             if period.output and while_sampling:
-                in_own_process(partial(rendering.write, raw, period.output), [raw])
+                call_in_worker(partial(rendering.write, raw, period.output), [raw])
                 self._say(f"Wrote {display_name(period.output)}")
             elif period.output:
                 self.shows_samples = rendering.write(raw, period.output, self._files)

@@ -2,24 +2,18 @@
 
 import json
 import socket
-import subprocess
-import sys
 from collections.abc import Callable
 
 from rbsample.native.catalog import BinaryKey, Catalog, key_of
 from rbsample.native.symbolize.symbols import is_mangled
 from rbsample.profile.frames import Frame, NativeCode
 from rbsample.profile.text import escape_control_chars
+from rbsample.workers import Worker
 
 _TIMEOUT = 20.0  # seconds for one address
 _MAX_ANSWER = 4 << 20
 _MAX_CACHED = 100_000
 _MAX_FAILURES = 3
-# With -I and our own sys.path, no module comes from the working directory that did not for us.
-_CHILD = (
-    "import socket, sys; sys.path[:] = sys.argv[1:]; "
-    "from rbsample.native.symbolize.namer_process import serve; serve(socket.socket(fileno=0))"
-)
 
 
 class Namer:
@@ -81,15 +75,8 @@ class Namer:
 
 class _Child:
     def __init__(self) -> None:
-        self._connection, theirs = socket.socketpair()
-        with theirs:
-            self._process = subprocess.Popen(
-                [sys.executable, "-I", "-c", _CHILD, *sys.path],
-                stdin=theirs.fileno(),
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-                start_new_session=True,  # Ctrl-C is for us, and the last frames still need names
-            )
+        self._worker = Worker("rbsample.native.symbolize.namer_process")
+        self._connection = self._worker.connection
         self._connection.settimeout(_TIMEOUT)
         self._answers = self._connection.makefile("rb")
         self._numbers: dict[BinaryKey, int] = {}
@@ -109,6 +96,4 @@ class _Child:
 
     def close(self) -> None:
         self._answers.close()
-        self._connection.close()
-        self._process.kill()
-        self._process.wait()
+        self._worker.close()
