@@ -12,6 +12,8 @@ _CONSTANTS: dict[str, dict[Series, int]] = {
     "VM_FRAME_FLAG_FINISH": {(2, 3): 0x200},
     "VM_ENV_FLAG_LOCAL": {(2, 3): 0x2},
     "VM_ENV_WORDS_BELOW_EP": {(2, 3): 1, (2, 4): 2},  # which lie between ep and the last local
+    "PARAM_HAS_BLOCK": {(2, 3): 0x40},  # in param.flags, the 4 bytes before param.size
+    "VM_FRAME_FLAG_MODIFIED_BLOCK_PARAM": {(2, 5): 0x200},
     # internal.h, later internal/imemo.h
     "IMEMO_MASK": {(2, 3): 0x07, (2, 5): 0x0F},
     "FL_USHIFT": {(2, 3): 12},
@@ -23,6 +25,7 @@ _CONSTANTS: dict[str, dict[Series, int]] = {
     # internal/hash.h
     "RHASH_ST_TABLE_FLAG": {(2, 6): 0x8000},
     "RHASH_AR_TABLE_BOUND_SHIFT": {(2, 6): 20},
+    "AR_TABLE_ENTRY_WORDS": {(2, 6): 3, (2, 7): 2},  # in 2.6 each pair follows its hash
     "RHASH_TABLE_IS_EMBEDDED": {(2, 3): False, (3, 3): True},
     "RHASH_TABLE_OFFSET": {(2, 3): 16, (3, 3): 24},
     # vm_callinfo.h, where a call's method id is packed into a word or kept in an object
@@ -33,8 +36,6 @@ _CONSTANTS: dict[str, dict[Series, int]] = {
     "SHAPE_FLAG_SHIFT": {(3, 2): 32},
     "SHAPE_ID_OFFSET_MASK": {(3, 2): 0xFFFFFFFF, (4, 0): 0x7FFFF},
     "COMPLEX_SHAPE_HAS_ID_TABLE": {(3, 2): True, (3, 3): False},
-    # internal/class.h: iv_index_tbl maps a name to a struct that begins with the index, not to the index.
-    "IV_INDEX_IS_IN_ENTRY": {(2, 3): False, (3, 0): True},
     # rtypeddata.h: a bit of typed_flag, later of type
     "TYPED_DATA_EMBEDDED": {(2, 3): 0, (3, 3): 2, (4, 0): 1},
     # Where a backtrace differs from the control frames, all in vm_backtrace.c:

@@ -1,4 +1,4 @@
-"""Ruby's basic objects: strings, arrays and wrapped C data."""
+"""Ruby's basic objects: integers, strings, arrays, structs and wrapped C data."""
 
 from array import array
 from collections.abc import Callable, Sequence
@@ -13,6 +13,13 @@ NOT_AN_OBJECT = 0
 
 _MAX_STRING_BYTES = 4 * MAX_TEXT_LENGTH
 _ENCODING_MASK = 0x7F
+_TYPED_FLAGS = 3
+_MAX_TYPE_NAME = 32
+# A Bignum's flags, in internal/bignum.h, above FL_USHIFT.
+_BIGNUM_POSITIVE, _BIGNUM_EMBEDDED, _BIGNUM_LENGTH_SHIFT = 1 << 1, 1 << 2, 3
+_BIGNUM_LENGTH_MASK = 0x1FF
+_BIGNUM_DIGITS_OFFSET = 16
+_DIGIT_SIZE = 4
 
 
 def is_pointer(value: int) -> bool:
@@ -29,7 +36,7 @@ def read_fields(memory: Memory, unpacker: Unpacker, address: int) -> tuple[int, 
 
 
 def read_words(memory: Memory, address: int, count: int) -> "array[int]":
-    return array("Q", memory.read(address, count * WORD))
+    return array("Q", memory.read(address, count * WORD) if count else b"")
 
 
 class Objects:
@@ -61,6 +68,14 @@ class Objects:
 
     def string(self, value: int, literals: Sequence[str] = ()) -> str:
         """Ruby's own literals stay in its binary. In a core without it, `literals` are told by length."""
+        try:
+            return escape_control_chars(self.raw_string(value, _MAX_STRING_BYTES)[0])
+        except NotDumped:
+            length = self.raw_string(value, 0)[1]
+            return next((text for text in literals if len(text) == length), "(not in the core file)")
+
+    def raw_string(self, value: int, max_bytes: int) -> tuple[str, int]:
+        """The start of a String, with any control characters, and the size of the whole in bytes."""
         constants = self.constants
         slot = self._slot(value, "RUBY_T_STRING")
         flags, length, pointer = self._string(slot)
@@ -68,34 +83,75 @@ class Objects:
             pointer = value + self._string_start
             if self._length_is_in_flags:
                 length = (flags & constants["RSTRING_EMBED_LEN_MASK"]) >> constants["RSTRING_EMBED_LEN_SHIFT"]
-        if value <= pointer <= value + SLOT_SIZE - length:
-            data = slot[pointer - value :][:length]
+        size = min(length, max_bytes)
+        if value <= pointer <= value + SLOT_SIZE - size:
+            data = slot[pointer - value :][:size]
         else:
-            try:
-                data = self.memory.read(pointer, min(length, _MAX_STRING_BYTES))
-            except NotDumped:
-                return next((text for text in literals if len(text) == length), "(not in the core file)")
+            data = self.memory.read(pointer, size) if size else b""
         encoding = flags >> constants["RUBY_ENCODING_SHIFT"] & _ENCODING_MASK
         is_ascii = data.isascii() and 0 not in data  # as UTF-16 is not
-        return escape_control_chars(
-            data.decode("ascii" if is_ascii else self._codec_of(encoding), "backslashreplace")
-        )
+        return data.decode("ascii" if is_ascii else self._codec_of(encoding), "backslashreplace"), length
 
-    def array_item(self, value: int, index: int) -> int:
+    def array_span(self, value: int) -> tuple[int, int]:
+        """The address of an Array's first item, and its length."""
         constants = self.constants
         flags, length, pointer = self._array(self._slot(value, "RUBY_T_ARRAY"))
         if flags & constants["RARRAY_EMBED_FLAG"]:
             length = (flags & constants["RARRAY_EMBED_LEN_MASK"]) >> constants["RARRAY_EMBED_LEN_SHIFT"]
             pointer = value + self.layout.offset("array.embedded")
+        return pointer, length
+
+    def array_item(self, value: int, index: int) -> int:
+        pointer, length = self.array_span(value)
         if index >= length:
             raise BadMemory("an index past the end of an array")
         return self.memory.word(pointer + index * WORD)
+
+    def array_items(self, value: int, limit: int) -> "array[int]":
+        pointer, length = self.array_span(value)
+        return read_words(self.memory, pointer, min(length, limit))
+
+    def struct_items(self, value: int, limit: int) -> "array[int]":
+        """The members of a Struct, a Data or a Range."""
+        constants = self.constants
+        unpacker = self.layout.unpacker("struct", "flags length pointer")
+        flags, length, pointer = unpacker.unpack(self._slot(value, "RUBY_T_STRUCT"))
+        if embedded := (flags & constants["RSTRUCT_EMBED_LEN_MASK"]) >> constants["RSTRUCT_EMBED_LEN_SHIFT"]:
+            length, pointer = embedded, value + self.layout.offset("struct.embedded")
+        return read_words(self.memory, pointer, min(length, limit))
+
+    def integer(self, value: int, max_bytes: int) -> int:
+        if value & 1:
+            return signed(value, 64) >> 1
+        flags, _, count, digits, _ = array("Q", self._slot(value, "RUBY_T_BIGNUM"))
+        flags >>= self.constants["FL_USHIFT"]
+        if flags & _BIGNUM_EMBEDDED:
+            count, digits = flags >> _BIGNUM_LENGTH_SHIFT & _BIGNUM_LENGTH_MASK, value + _BIGNUM_DIGITS_OFFSET
+        if count * _DIGIT_SIZE > max_bytes:
+            raise BadMemory("a number too long to show")
+        number = int.from_bytes(self.memory.read(digits, count * _DIGIT_SIZE), "little")
+        return number if flags & _BIGNUM_POSITIVE else -number
 
     def wrapped(self, value: int) -> int:
         """The address of the C struct that an object such as a Thread or a Mutex wraps."""
         slot = self._slot(value, "RUBY_T_DATA")
         at = self.layout.offset("data.pointer")
         return int.from_bytes(slot[at : at + WORD], "little")
+
+    def typed_data(self, value: int) -> tuple[str, int]:
+        """The name of a wrapped struct's rb_data_type_t, and where the struct is, be it within the object."""
+        fields = self.layout.unpacker("data", "flags type typed_flag pointer")
+        _, data_type, typed_flag, pointer = fields.unpack(self._slot(value, "RUBY_T_DATA"))
+        has_flag = self.layout.has("data.typed_flag")
+        if has_flag and not 0 < typed_flag <= _TYPED_FLAGS:
+            return "", pointer
+        if (typed_flag if has_flag else data_type) & self.constants["TYPED_DATA_EMBEDDED"]:
+            pointer = value + self.layout.offset("data.pointer")
+        try:
+            name = self.memory.read(self.memory.word(data_type & ~_TYPED_FLAGS), _MAX_TYPE_NAME)
+        except BadMemory:
+            return "", pointer
+        return name.partition(b"\0")[0].decode("ascii", "replace"), pointer
 
     def wraps(self, value: int, address: int) -> bool:
         try:
