@@ -8,6 +8,7 @@ from rbsample.api.recording import Recording, mode_named, samples_of
 from rbsample.api.values import Sample, Thread, public_frame
 from rbsample.errors import UsageError
 from rbsample.output.sources import LiveFiles
+from rbsample.profile.analysis.tagging import OperationTagger, tag_operations
 from rbsample.profile.model import Batch, Profile
 from rbsample.profile.samples import Runs
 from rbsample.sampling import sampler
@@ -23,6 +24,7 @@ class Sampler:
         self._running = ExitStack()
         self._has_started = False
         self._profile = Profile()
+        self._tagger = OperationTagger()
         self._files = LiveFiles()
         self._files.hold(_pid)
 
@@ -39,16 +41,14 @@ class Sampler:
     def samples(self, mode: str = "active") -> Iterator[Sample]:
         """Samples as they come, up to a second late, until sampling ends. They are not kept."""
         wanted = mode_named(mode)
-        for batch in self._batches():
-            self._profile.add(replace(batch, runs=Runs()))
+        for batch in map(self._tagger.tag, self._batches()):
+            self._profile.add(replace(batch, runs=Runs(), gc=[], operations={}, spans=[]))
             yield from samples_of(self._profile, batch.runs, wanted)
 
     def record(self) -> Recording:
         """Wait until sampling ends, and give all that `samples` has not taken."""
-        for batch in self._batches():
+        for batch in tag_operations(self._batches(), self._tagger):
             self._profile.add(batch)
-            for process in batch.processes.values():
-                self._files.hold(process.pid)
         return Recording(self._profile, self._files)
 
     def stop(self) -> None:
@@ -58,7 +58,12 @@ class Sampler:
     def _batches(self) -> Iterator[Batch]:
         if not self._has_started:
             raise UsageError("sampling has not started", "Write: with rbsample.attach(pid) as sampler:")
-        return iter(self._sampler)
+        return map(self._hold_files, self._sampler)
+
+    def _hold_files(self, batch: Batch) -> Batch:
+        for process in batch.processes.values():
+            self._files.hold(process.pid)
+        return batch
 
 
 def attach(

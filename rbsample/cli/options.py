@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from rbsample.cli import values
 from rbsample.errors import UsageError
 from rbsample.formats.registry import FormatOptions
-from rbsample.profile.modes import Mode
+from rbsample.profile.modes import STATE_NAMES, Mode
 from rbsample.sampling.limits import MAX_RATE, MIN_RATE
 
 if TYPE_CHECKING:
@@ -100,7 +100,7 @@ def add_selection_options(parser: argparse.ArgumentParser) -> None:
         "--mode",
         choices=[mode.value for mode in Mode],
         help="which threads count: those at work (active, the default), all (wall), "
-        "those on a CPU (cpu), or the GVL's holder (gvl)",
+        "those on a CPU (cpu), the GVL's holder (gvl), or all but the idle (busy)",
     )
     add("-c", "--on-cpu", action="store_true", help="the same as --mode cpu")
 
@@ -108,16 +108,26 @@ def add_selection_options(parser: argparse.ArgumentParser) -> None:
         add(flag, action="append", default=[], metavar=metavar, help=help)
 
     add_list("--thread", "NAME", "only threads with this name (* and ? match) or OS thread id")
-    add_list("--where", "KEY=VALUE", "only samples whose --tag KEY had this value")
+    add(
+        "--state",
+        action="append",
+        default=[],
+        choices=STATE_NAMES,
+        metavar="STATE",
+        help=f"only threads in this state: {', '.join(STATE_NAMES)}; implies --mode wall",
+    )
+    add_list("--operation", "ID", "only this request, job or test, by its id or name; implies --mode wall")
+    add_list("--where", "KEY=VALUE", "only samples with this tag: operation, query, waits_on or a --tag")
     add_list("--focus", "REGEX", "only samples with a frame whose name or file matches")
     add_list("--ignore", "REGEX", "drop samples with a frame that matches")
     add_list("--hide", "REGEX", "remove frames that match, giving their time to the caller")
     add("--app-only", action="store_true", help="fold each run of gem and stdlib frames into one")
+    add("--blame", action="store_true", help="charge all time to the innermost line of the app's own code")
     add("--from", dest="from_seconds", type=float, default=0, metavar="SECONDS", help="start at this time")
     add("--to", dest="to_seconds", type=float, metavar="SECONDS", help="end at this time")
     add("--by-process", action="store_true", help="put each stack under its process")
     add("--by-thread", action="store_true", help="put each stack under its thread")
-    add_list("--by-tag", "KEY", "put each stack under the value of --tag KEY")
+    add_list("--by-tag", "KEY", "put each stack under the value of its tag KEY")
 
 
 def selection_from(args: argparse.Namespace) -> "Selection":
@@ -125,8 +135,12 @@ def selection_from(args: argparse.Namespace) -> "Selection":
 
     if args.on_cpu and args.mode not in (None, Mode.CPU.value):
         raise UsageError(f"--on-cpu means --mode cpu, so it can't go with --mode {args.mode}")
+    default_mode = Mode.WALL if args.state or args.operation else Mode.ACTIVE
     return Selection(
-        mode=Mode.CPU if args.on_cpu else Mode(args.mode or Mode.ACTIVE.value),
+        mode=Mode.CPU if args.on_cpu else Mode(args.mode or default_mode),
+        state=tuple(args.state),
+        operation=tuple(args.operation),
+        blame=args.blame,
         thread=tuple(args.thread),
         where=tuple(map(_label, args.where)),
         focus=tuple(args.focus),
@@ -165,4 +179,5 @@ def add_min_width_option(add: AddArgument) -> None:
 
 
 def format_options_from(args: argparse.Namespace, mode: Mode) -> FormatOptions:
-    return FormatOptions(mode=mode, lines=args.lines, min_width=args.flame_min_width)
+    filters = selection_from(args).description
+    return FormatOptions(mode=mode, filters=filters, lines=args.lines, min_width=args.flame_min_width)

@@ -27,6 +27,7 @@ class Format(NamedTuple):
     needs_all_states: bool = False  # it takes the runs of every mode, and applies FormatOptions.mode itself
     needs_sources: bool = False
     binary: bool = False
+    needs_whole_stacks: bool = False  # it finds the app's lines itself, so --blame and --app-only don't apply
 
     @property
     def extension(self) -> str:
@@ -36,6 +37,8 @@ class Format(NamedTuple):
         """What to load in order to show `selection` in this format."""
         from dataclasses import replace
 
+        if self.needs_whole_stacks:
+            selection = replace(selection, blame=False, app_only=False)
         return replace(selection, mode=Mode.WALL) if self.needs_all_states else selection
 
     def write(self, profile: "Profile", out: BinaryIO, options: FormatOptions) -> None:

@@ -33,6 +33,11 @@ class Operation(NamedTuple):
         return self.end_ns - self.start_ns
 
     @property
+    def label(self) -> str:
+        """The name that reports show, and the value of the tag."""
+        return self.name or f"(unnamed {self.kind})"
+
+    @property
     def is_whole(self) -> bool:
         return not (self.began_earlier or self.unfinished)
 

@@ -20,13 +20,20 @@ RUNNING, NATIVE, GVL_WAIT, BLOCKED = range(4)
 STATE_MASK = 3
 ON_CPU = 4
 ACTIVE = 8  # running, or the last of its process to run while no recorded thread does
-STATUS_LIMIT = 16
+RECORDED_STATUS_LIMIT = 16
+IN_OPERATION = 16  # not recorded: readers derive it from the spans
+STATUS_LIMIT = 32
 
 _STATES = (State.RUNNING, State.NATIVE, State.GVL_WAIT, State.BLOCKED)
 
 
 def state_of(status: int) -> State:
     return _STATES[status & STATE_MASK]
+
+
+def is_idle(status: int) -> bool:
+    """Blocked with no request, job or test in hand."""
+    return status & (STATE_MASK | IN_OPERATION) == BLOCKED
 
 
 class Run(NamedTuple):

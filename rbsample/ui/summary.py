@@ -10,6 +10,7 @@ from typing import IO
 from rbsample.profile.analysis.runs import RunTotals
 from rbsample.profile.analysis.selection import Selection, Selector
 from rbsample.profile.analysis.tables import Row, Table
+from rbsample.profile.analysis.tagging import OperationTagger
 from rbsample.profile.model import Batch, Profile
 from rbsample.profile.samples import Runs
 from rbsample.ui.columns import Columns
@@ -33,6 +34,7 @@ class LiveSummary:
         self._panel = Panel(stream, self._painter, _HEADING_LINES + _ROWS)
         self._exits = ExitStack()
         self._next_draw = 0.0
+        self._tagger = OperationTagger()
         self._start_profile()
 
     def __enter__(self) -> "LiveSummary":
@@ -49,7 +51,9 @@ class LiveSummary:
     def add(self, batch: Batch) -> None:
         if batch.header is not None:
             self._start_profile()
-        self._profile.add(replace(batch, runs=Runs(), notes=[]))
+        batch = self._tagger.tag(batch)
+        self._profile.operations, self._profile.spans = {}, []  # only this batch's are needed
+        self._profile.add(replace(batch, runs=Runs(), notes=[], gc=[]))
         self._uncounted.extend(self._selector.select(batch.runs).runs)
         if self._painter.is_terminal and time.monotonic() >= self._next_draw:
             self._next_draw = time.monotonic() + _REDRAW_SECONDS

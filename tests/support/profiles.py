@@ -1,13 +1,17 @@
 """Profiles made up for tests, whose counts are known."""
 
 import io
+from contextlib import contextmanager
 
 from rbsample.formats.registry import FORMATS, FormatOptions
 from rbsample.profile.analysis.selection import Selection, select
+from rbsample.profile.analysis.tagging import tag_operations
 from rbsample.profile.frames import UNREADABLE, Frame, Kind, NativeCode
+from rbsample.profile.gc import GcReading
 from rbsample.profile.io.recording import RecordingWriter
 from rbsample.profile.model import Batch, Header, Process, Profile, Thread
-from rbsample.profile.samples import ACTIVE, BLOCKED, GVL_WAIT, ON_CPU, RUNNING, Run
+from rbsample.profile.operations import JOB, REQUEST, Operation, Span
+from rbsample.profile.samples import ACTIVE, BLOCKED, GVL_WAIT, NATIVE, ON_CPU, RUNNING, Run
 from rbsample.profile.text import escape_control_chars
 
 PERIOD_NS = 10_000_000
@@ -20,6 +24,11 @@ TOTAL = Frame("Order#total", "/srv/shop/app/models/order.rb", 12, first_line=10)
 GENERATE = Frame("JSON.generate", "/usr/local/lib/ruby/3.4.0/json/common.rb", 310, first_line=300)
 EACH = Frame("Array#each", kind=Kind.C_METHOD)
 SLEEP = Frame("Kernel#sleep", kind=Kind.C_METHOD)
+FIND = Frame(
+    "ActiveRecord::Core.find", "/usr/local/bundle/gems/activerecord-8.0.1/lib/core.rb", 7, first_line=5
+)
+HTTP = Frame("Net::HTTP.get", "/usr/local/lib/ruby/3.4.0/net/http.rb", 80, first_line=78)
+POP = Frame("Thread::Queue#pop", kind=Kind.C_METHOD)
 GC = Frame("(garbage collection: marking)", kind=Kind.GC)
 OUTER = Frame("hot_outer", "/build/ext.c", 30, Kind.NATIVE, code=NativeCode("/opt/ext.so", "ab12", 0x1234))
 INLINED = Frame("hot_leaf", "/build/ext.c", 12, Kind.NATIVE, code=OUTER.code._replace(inlined=True))
@@ -55,7 +64,7 @@ def add(profile, frames, samples=1, thread=0, status=BUSY, **tags):
     labels = tuple(tags.items())
     if labels not in profile.labels:
         profile.labels.append(labels)
-    start = sum(run.duration_ns for run in profile.runs if run.thread == thread)
+    start = end_of(profile, thread)
     stack, duration = profile.stacks.intern(frames), samples * PERIOD_NS
     profile.runs.append(Run(start, duration, samples, thread, stack, status, profile.labels.index(labels)))
     profile.duration_ns = max(profile.duration_ns, start + duration)
@@ -76,6 +85,58 @@ def shop():
     add(profile, [*request, GENERATE], 25, 2, endpoint="export")
     add(profile, [*request, EACH, OUTER, INLINED, MEMCPY], 13, 2, endpoint="export")
     add(profile, [UNREADABLE], 2, 2)
+    return profile
+
+
+@contextmanager
+def operation(profile, name, detail="", thread=0, kind=REQUEST, **fields):
+    """Makes one instance of the runs that are added to `thread` inside the block. See `tagged`."""
+    start = end_of(profile, thread)
+    yield
+    key, end = len(profile.operations) + 1, end_of(profile, thread)
+    profile.operations[key] = Operation(name, kind, detail, thread, start, end, **fields)
+    profile.spans.append(Span(key, thread, start, end))
+
+
+def end_of(profile, thread):
+    return sum(run.duration_ns for run in profile.runs if run.thread == thread)
+
+
+def tagged(profile):
+    """`profile` as it is once saved and loaded, with its operations joined to its samples."""
+    result = Profile(sources=profile.sources)
+    for batch in tag_operations([as_batch(profile)]):
+        result.add(batch)
+    return result
+
+
+QUERY = "SELECT * FROM orders WHERE id = ?"
+
+
+def server():
+    """Two seconds of a server as they are recorded: three requests, a job, an idle thread and GC figures."""
+    profile = new_profile(Thread(0, 100, "main"), Thread(0, 101, "web"), Thread(0, 102, "jobs"))
+    request = [RACK, INDEX]
+    add(profile, [MAIN, SLEEP], 100, 0, BLOCKED)
+    add(profile, [MAIN, SLEEP], 100, 0, BLOCKED | ACTIVE)
+    with operation(profile, "orders#index", "GET /orders", 1, allocated=120_000):
+        add(profile, [*request, TOTAL], 20, 1)
+        add(profile, [*request, TOTAL, FIND], 30, 1, NATIVE | ACTIVE, query=QUERY)
+        add(profile, [*request, TOTAL, GC], 10, 1)
+    with operation(profile, "orders#index", "GET /orders/all", 1):
+        add(profile, [*request, TOTAL], 20, 1)
+    with operation(profile, "orders#show", "GET /orders/7", 1):
+        add(profile, request, 10, 1, GVL_WAIT)
+        add(profile, request, 10, 1)
+    add(profile, [POP], 100, 1, BLOCKED)
+    add(profile, [POP], 80, 2, BLOCKED)
+    with operation(profile, "ExportJob", "jid b4a577", 2, JOB):
+        add(profile, [TOTAL._replace(line=15)], 10, 2)
+        add(profile, [TOTAL._replace(line=16), HTTP], 90, 2, BLOCKED, waits_on="tcp 10.0.0.9:443")
+    add(profile, [POP], 20, 2, BLOCKED)
+    for step in range(5):
+        figures = (100 + step) << 20, 50_000 + 1000 * step, 40_000, 1 << 20, 10**5 * step, 2 * step, step // 4
+        profile.gc.append(GcReading(step * 500_000_000, 0, *figures, step * 25_000_000))
     return profile
 
 

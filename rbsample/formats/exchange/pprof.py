@@ -21,6 +21,7 @@ from rbsample.profile.samples import state_of
 
 _SAMPLE_TYPE, _SAMPLE, _MAPPING, _LOCATION, _FUNCTION, _STRING = range(1, 7)
 _TIME, _DURATION, _PERIOD_TYPE, _PERIOD = range(9, 13)
+_COMMENT = 13
 _SAMPLE_LOCATIONS, _SAMPLE_VALUES, _SAMPLE_LABEL = range(1, 4)
 _LOCATION_LINE = 4
 
@@ -42,7 +43,7 @@ class _Memo(dict[_Key, _Value], Generic[_Key, _Value]):
 
 def write(profile: Profile, out: BinaryIO, options: FormatOptions) -> None:
     with gzip.GzipFile("", "wb", 5, out, mtime=0) as zipped, BufferedWriter(zipped, 1 << 18) as buffered:
-        buffered.writelines(_Encoder(profile).messages(options.mode))
+        buffered.writelines(_Encoder(profile).messages(options))
 
 
 class _Encoder:
@@ -55,13 +56,15 @@ class _Encoder:
         self._labels = _Memo(self._labels_of)
         self._encoded_labels = _Memo(self._encode_labels)
 
-    def messages(self, mode: Mode) -> Iterator[bytes]:
+    def messages(self, options: FormatOptions) -> Iterator[bytes]:
         profile, strings = self._profile, self._strings
-        time_type = numbers(strings["cpu" if mode is Mode.CPU else "wall"], strings["nanoseconds"])
+        time_type = numbers(strings["cpu" if options.mode is Mode.CPU else "wall"], strings["nanoseconds"])
         yield sized(_SAMPLE_TYPE, numbers(strings["samples"], strings["count"]))
         yield sized(_SAMPLE_TYPE, time_type)
         yield from self._samples()
         yield from self._code()
+        if options.filters:
+            yield number(_COMMENT, strings[f"Filtered with {options.filters}"])
         yield from (sized(_STRING, string.encode()) for string in strings)
         yield number(_TIME, profile.header.start_unix_ns) + number(_DURATION, profile.duration_ns)
         yield sized(_PERIOD_TYPE, time_type) + number(_PERIOD, profile.header.period_ns)

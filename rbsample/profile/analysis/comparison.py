@@ -7,10 +7,9 @@ from math import sqrt
 from statistics import NormalDist
 from typing import NamedTuple
 
-from rbsample.profile.analysis.merging import copy_stacks
+from rbsample.profile.analysis.merging import StackMapper
 from rbsample.profile.analysis.names import file_of, method_of
 from rbsample.profile.analysis.origins import source_of
-from rbsample.profile.analysis.runs import renumber
 from rbsample.profile.analysis.tables import Row, Table
 from rbsample.profile.frames import Frame, Kind
 from rbsample.profile.model import Profile
@@ -68,7 +67,7 @@ class Comparison:
         runs = Runs()
         runs.extend(profile.runs)
         frames = [frame_ids[frame] for frame in profile.stacks.frames]
-        renumber(runs.stacks, copy_stacks(profile.stacks, self.stacks, frames))
+        StackMapper(profile.stacks, self.stacks, frames.__getitem__).renumber(runs)
         return runs
 
     def change(self, ns: tuple[int, int], samples: tuple[int, int]) -> Change:

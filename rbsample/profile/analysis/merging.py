@@ -1,73 +1,160 @@
-"""Several profiles as one."""
+"""Carrying samples from one profile into another, which numbers things differently."""
 
-from array import array
-from collections import Counter
-from collections.abc import Iterable
+from collections import defaultdict, deque
+from collections.abc import Callable, Hashable, Iterable
 from typing import TypeVar
 
 from rbsample.profile.analysis.runs import renumber
-from rbsample.profile.model import Profile
+from rbsample.profile.model import Batch, Process, Profile
+from rbsample.profile.operations import Operation, Span, continued
 from rbsample.profile.samples import Runs
 from rbsample.profile.stacks import EMPTY_STACK, Stacks
 
 _Entry = TypeVar("_Entry")
 
 
-class Merger:
-    """Gives the stacks, threads and labels of each part their ids in `profile`."""
+class StackMapper:
+    """Copies stacks of `source`, which may be growing, into `target`, each once and only when asked for."""
 
-    def __init__(self) -> None:
-        self.profile = Profile()
-        self._is_empty = True
+    def __init__(self, source: Stacks, target: Stacks, frame_id: Callable[[int], int] | None = None) -> None:
+        """`frame_id` gives the target's frame for one of the source; by default, an equal one."""
+        self._source, self._target = source, target
+        self._frame_id = frame_id or (lambda frame: target.frame_id(source.frames[frame]))
+        self._frames: dict[int, int] = {}
+        self._stacks = {EMPTY_STACK: EMPTY_STACK}
 
-    def absorb(self, part: Profile) -> Runs:
-        """Take in all of `part` but its runs, which are returned with their new ids. `part` is used up."""
-        whole, runs = self.profile, part.runs
-        if self._is_empty:
-            self._is_empty = False
-            self.profile, part.runs = part, Runs()
-            return runs
-        starts = [start for start in (whole.header.start_unix_ns, part.header.start_unix_ns) if start]
-        period = min(whole.header.period_ns, part.header.period_ns)
-        whole.header = whole.header._replace(start_unix_ns=min(starts, default=0), period_ns=period)
-        whole.duration_ns += part.duration_ns
-        whole.counters.update(part.counters)
-        whole.notes += [note for note in part.notes if note not in whole.notes]
+    def renumber(self, runs: Runs) -> None:
+        renumber(runs.stacks, {stack: self._stack(stack) for stack in sorted(set(runs.stacks))})
 
-        frames = list(map(whole.stacks.frame_id, part.stacks.frames))
-        renumber(runs.stacks, copy_stacks(part.stacks, whole.stacks, frames))
+    def _stack(self, stack: int) -> int:
+        source, missing = self._source, []
+        while (copy := self._stacks.get(stack)) is None:
+            missing.append(stack)
+            stack = source.parents[stack]
+        for stack in reversed(missing):
+            if (leaf := source.leaves[stack]) not in self._frames:
+                self._frames[leaf] = self._frame_id(leaf)
+            copy = self._stacks[stack] = self._target.push(copy, self._frames[leaf])
+        return copy
 
-        labels = dict(enumerate(whole.labels))
-        renumber(runs.labels, _unite(labels, enumerate(part.labels)))
-        whole.labels = list(labels.values())
-        processes = _unite(whole.processes, part.processes.items())
-        threads = ((key, t._replace(process=processes[t.process])) for key, t in part.threads.items())
-        renumber(runs.threads, _unite(whole.threads, threads))
+
+class IdMapper:
+    """Gives runs the ids of `target`, copying there what they use of `source`, which may be growing.
+
+    A process or thread that `target` already has is known by its looks. Equal ones of one source stay apart.
+    """
+
+    def __init__(
+        self, source: Profile, target: Profile, process_identity: Callable[[Process], Hashable] = tuple
+    ) -> None:
+        self._source, self._target = source, target
+        self._process_identity = process_identity
+        self._stacks = StackMapper(source.stacks, target.stacks)
+        self._labels = {labels: index for index, labels in enumerate(target.labels)}
+        self._processes: dict[int, int] = {}
+        self._threads: dict[int, int] = {}
+        self._unclaimed_processes = _keys((key, process_identity(p)) for key, p in target.processes.items())
+        self._unclaimed_threads = _keys(target.threads.items())
+
+    def renumber(self, runs: Runs) -> Runs:
+        """Changes `runs` in place."""
+        self._stacks.renumber(runs)
+        renumber(runs.threads, {thread: self.thread(thread) for thread in sorted(set(runs.threads))})
+        renumber(runs.labels, {labels: self.labels(labels) for labels in sorted(set(runs.labels))})
         return runs
 
+    def refresh(self, batch: Batch) -> None:
+        """Follow the changes of name that `batch` made to the source."""
+        for key in batch.processes.keys() & self._processes.keys():
+            self._target.processes[self._processes[key]] = batch.processes[key]
+        for key in batch.threads.keys() & self._threads.keys():
+            thread = batch.threads[key]
+            self._target.threads[self._threads[key]] = thread._replace(process=self.process(thread.process))
 
-def copy_stacks(source: Stacks, target: Stacks, frame_ids: list[int]) -> "array[int]":
-    """The id in `target` of each stack of `source`, given that of each frame."""
-    stacks = array("I", [EMPTY_STACK])
-    for parent, leaf in zip(source.parents[1:], source.leaves[1:], strict=True):
-        stacks.append(target.push(stacks[parent], frame_ids[leaf]))
-    return stacks
+    def labels(self, index: int) -> int:
+        labels = self._source.labels[index]
+        if labels not in self._labels:
+            self._labels[labels] = len(self._target.labels)
+            self._target.labels.append(labels)
+        return self._labels[labels]
+
+    def process(self, key: int) -> int:
+        if key not in self._processes:
+            process = self._source.processes[key]
+            unclaimed = self._unclaimed_processes.get(self._process_identity(process))
+            self._processes[key] = _store(self._target.processes, process, unclaimed)
+        return self._processes[key]
+
+    def thread(self, key: int) -> int:
+        if key not in self._threads:
+            thread = self._source.threads[key]
+            thread = thread._replace(process=self.process(thread.process))
+            self._threads[key] = _store(self._target.threads, thread, self._unclaimed_threads.get(thread))
+        return self._threads[key]
 
 
-def _unite(known: dict[int, _Entry], entries: Iterable[tuple[int, _Entry]]) -> dict[int, int]:
-    """Add what is new to `known`, and give each entry's key there. Equal entries of one part stay apart."""
-    seen: Counter[_Entry] = Counter()
-    keys = {}
-    for key, entry in known.items():
-        seen[entry] += 1
-        keys[entry, seen[entry]] = key
-    seen.clear()
-    next_key = max(known, default=-1) + 1
-    new_keys = {}
+def _keys(entries: Iterable[tuple[int, Hashable]]) -> "dict[Hashable, deque[int]]":
+    found: defaultdict[Hashable, deque[int]] = defaultdict(deque)
     for key, entry in entries:
-        seen[entry] += 1
-        new_keys[key] = keys.get((entry, seen[entry]), next_key)
-        if new_keys[key] == next_key:
-            known[next_key] = entry
-            next_key += 1
-    return new_keys
+        found[entry].append(key)
+    return found
+
+
+def _store(table: dict[int, _Entry], entry: _Entry, unclaimed: "deque[int] | None") -> int:
+    if unclaimed:
+        key = unclaimed.popleft()
+    else:
+        key = next(reversed(table), -1) + 1
+        while key in table:
+            key += 1
+    table[key] = entry
+    return key
+
+
+def append_profile(whole: Profile, part: Profile) -> Runs:
+    """Add `part` after the end of `whole`, all but its runs. Returns those with new ids, and old times."""
+    mapper, offset_ns = IdMapper(part, whole), whole.duration_ns
+    starts = [start for start in (whole.header.start_unix_ns, part.header.start_unix_ns) if start]
+    period = min(whole.header.period_ns, part.header.period_ns)
+    whole.header = whole.header._replace(start_unix_ns=min(starts, default=0), period_ns=period)
+    whole.duration_ns += part.duration_ns
+    whole.counters.update(part.counters)
+    whole.notes += [note for note in part.notes if note not in whole.notes]
+    # Also those that no run uses: a message may list them as what could be chosen.
+    for index in range(len(part.labels)):
+        mapper.labels(index)
+    for key in part.processes:
+        mapper.process(key)
+    for key in part.threads:
+        mapper.thread(key)
+    whole.gc += (
+        reading._replace(time_ns=reading.time_ns + offset_ns, process=mapper.process(reading.process))
+        for reading in part.gc
+    )
+    _append_operations(whole, part, mapper, offset_ns)
+    return mapper.renumber(part.runs)
+
+
+def _append_operations(whole: Profile, part: Profile, mapper: IdMapper, offset_ns: int) -> None:
+    """The periods of one recording share their keys. Another recording's are moved past those in use."""
+    known = whole.operations
+    operations = {
+        key: each._replace(
+            thread=mapper.thread(each.thread),
+            start_ns=each.start_ns + offset_ns,
+            end_ns=each.end_ns + offset_ns,
+        )
+        for key, each in part.operations.items()
+    }
+    is_sequel = all(key not in known or _goes_on(known[key], each) for key, each in operations.items())
+    shift = 0 if is_sequel else max(known)
+    for key, operation in operations.items():
+        known[key + shift] = continued(known.get(key + shift), operation)
+    whole.spans += (
+        Span(key + shift, mapper.thread(thread), start + offset_ns, end + offset_ns)
+        for key, thread, start, end in part.spans
+    )
+
+
+def _goes_on(earlier: Operation, later: Operation) -> bool:
+    return earlier.unfinished and later.began_earlier and earlier[1:3] == later[1:3]

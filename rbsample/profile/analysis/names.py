@@ -36,7 +36,14 @@ def place(frame: Frame, short: bool = True) -> str:
     return f"{path}:{frame.line}" if path and frame.path and frame.line else path
 
 
+def names_its_place(frame: Frame) -> bool:
+    """True of the frames that --blame adds, such as `app/models/issue.rb:41, in ActiveRecord`."""
+    return bool(frame.path) and frame.name.partition(", in ")[0] == place(frame)
+
+
 def name_and_place(frame: Frame) -> str:
+    if names_its_place(frame):
+        return frame.name
     return " - ".join(filter(None, (display_name(frame), place(frame))))
 
 

@@ -1,11 +1,12 @@
-"""Stacks with frames hidden, libraries folded and roots added."""
+"""Stacks with frames hidden, libraries folded, lines blamed and roots added."""
 
 import re
 from collections.abc import Sequence
 
+from rbsample.profile.analysis.blame import Charges
 from rbsample.profile.analysis.names import display_name, file_of
 from rbsample.profile.analysis.origins import Origin, library_frame, origin_of, source_of
-from rbsample.profile.frames import UNREADABLE, Frame, Kind
+from rbsample.profile.frames import UNREADABLE, WAITING_FOR_CPU, Frame, Kind
 from rbsample.profile.stacks import EMPTY_STACK, Stacks
 
 ALL_HIDDEN = Frame("(hidden)", kind=Kind.MARKER)
@@ -81,7 +82,7 @@ class Rewriter:
         return self.stacks.push(stack, frame)
 
     def _copy_frame(self, frame: Frame) -> int | None:
-        if frame != UNREADABLE and self._hide.matches(frame):
+        if frame not in (UNREADABLE, WAITING_FOR_CPU) and self._hide.matches(frame):
             return None
         origin = origin_of(frame)
         if not self._app_only or origin not in (Origin.GEM, Origin.STDLIB, Origin.C, Origin.NATIVE):
@@ -93,3 +94,19 @@ class Rewriter:
         if frame.kind is Kind.GROUP:
             self._libraries[frame_id] = origin
         return frame_id
+
+
+class BlamingRewriter:
+    """A Rewriter for --blame. Frames are hidden first, so a hidden line is never blamed."""
+
+    def __init__(self, source: Stacks, hide: Sequence[str]) -> None:
+        self.stacks = Stacks()
+        self._hider = Rewriter(source, hide, app_only=False) if hide else None
+        self._charges = Charges(self._hider.stacks if self._hider else source)
+        self._copies: dict[tuple[int, int], int] = {}
+
+    def copy(self, stack: int, root: int) -> int:
+        if (stack, root) not in self._copies:
+            shown = self._hider.copy(stack, EMPTY_STACK) if self._hider else stack
+            self._copies[stack, root] = self.stacks.intern(self._charges.frames(shown), root)
+        return self._copies[stack, root]

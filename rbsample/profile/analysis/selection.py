@@ -1,17 +1,20 @@
 """Cutting a profile down."""
 
 import re
+import shlex
 from array import array
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 
 from rbsample.errors import UsageError
 from rbsample.profile.analysis.names import process_name, thread_names
-from rbsample.profile.analysis.rewriting import Rewriter, StackPattern
+from rbsample.profile.analysis.rewriting import BlamingRewriter, Rewriter, StackPattern
 from rbsample.profile.analysis.runs import between, kept, shift
-from rbsample.profile.frames import UNREADABLE, Frame, Kind
+from rbsample.profile.analysis.tagging import SpanIndex
+from rbsample.profile.frames import UNREADABLE, WAITING_FOR_CPU, Frame, Kind
 from rbsample.profile.model import Labels, Profile
-from rbsample.profile.modes import Mode
+from rbsample.profile.modes import Mode, state_names
+from rbsample.profile.operations import OPERATION_TAG, Operation
 from rbsample.profile.samples import Runs
 from rbsample.profile.text import escape_control_chars
 
@@ -35,6 +38,9 @@ class Selection:
     by_thread: bool = False
     by_process: bool = False
     by_tag: tuple[str, ...] = ()
+    blame: bool = False
+    state: tuple[str, ...] = ()  # of STATE_NAMES
+    operation: tuple[str, ...] = ()  # an instance's key, its detail or a word of that, or a name
 
     def __post_init__(self) -> None:
         for option, patterns in (("focus", self.focus), ("ignore", self.ignore), ("hide", self.hide)):
@@ -56,9 +62,27 @@ class Selection:
 
     @property
     def span_ns(self) -> tuple[int, int | None]:
-        return round(self.from_seconds * 1e9), None if self.to_seconds is None else round(
-            self.to_seconds * 1e9
-        )
+        to_ns = None if self.to_seconds is None else round(self.to_seconds * 1e9)
+        return round(self.from_seconds * 1e9), to_ns
+
+    @property
+    def description(self) -> str:
+        """The filters as their flags, for a title. Formats tell the mode in their own way."""
+        values = {
+            "operation": self.operation,
+            "where": map("=".join, self.where),
+            "process": map(str, self.process),
+            "thread": self.thread,
+            "state": self.state,
+            "focus": self.focus,
+            "ignore": self.ignore,
+            "hide": self.hide,
+            "from": [f"{self.from_seconds:g}"] if self.from_seconds else [],
+            "to": [] if self.to_seconds is None else [f"{self.to_seconds:g}"],
+        }
+        flags = [f"--{flag} {shlex.quote(value)}" for flag, given in values.items() for value in given]
+        flags += ["--blame"] if self.blame else ["--app-only"] if self.app_only else []
+        return escape_control_chars(" ".join(flags))
 
 
 EVERYTHING = Selection(mode=Mode.WALL)
@@ -66,7 +90,15 @@ EVERYTHING = Selection(mode=Mode.WALL)
 
 def select(profile: Profile, selection: Selection) -> Profile:
     """The part of `profile` that `selection` keeps. Its times count from the start of that part."""
-    return crop(Selector(profile, selection).select(), selection)
+    selector = Selector(profile, selection)
+    selected = selector.select()
+    selected.operations = selector.operations()
+    selected.spans = [span for span in profile.spans if span.operation in selected.operations]
+    if selection.process:
+        selected.gc = [
+            each for each in profile.gc if profile.processes[each.process].pid in selection.process
+        ]
+    return crop(selected, selection)
 
 
 def crop(profile: Profile, selection: Selection) -> Profile:
@@ -77,7 +109,35 @@ def crop(profile: Profile, selection: Selection) -> Profile:
     shift(profile.runs, -from_ns)
     if profile.header.start_unix_ns:
         profile.header = profile.header._replace(start_unix_ns=profile.header.start_unix_ns + from_ns)
+    if from_ns or to_ns is not None:
+        _crop_timelines(profile, from_ns, end_ns)
     return profile
+
+
+def _crop_timelines(profile: Profile, from_ns: int, end_ns: int) -> None:
+    profile.gc = [
+        each._replace(time_ns=each.time_ns - from_ns)
+        for each in profile.gc
+        if from_ns <= each.time_ns <= end_ns
+    ]
+    profile.operations = {
+        key: each._replace(
+            start_ns=max(each.start_ns, from_ns) - from_ns,
+            end_ns=min(each.end_ns, end_ns) - from_ns,
+            began_earlier=each.began_earlier or each.start_ns < from_ns,
+            unfinished=each.unfinished or each.end_ns > end_ns,
+            allocated=each.allocated if from_ns <= each.start_ns and each.end_ns <= end_ns else None,
+        )
+        for key, each in profile.operations.items()
+        if each.start_ns < end_ns and each.end_ns > from_ns
+    }
+    profile.spans = [
+        span._replace(
+            start_ns=max(span.start_ns, from_ns) - from_ns, end_ns=min(span.end_ns, end_ns) - from_ns
+        )
+        for span in profile.spans
+        if span.start_ns < end_ns and span.end_ns > from_ns and span.operation in profile.operations
+    ]
 
 
 class Selector:
@@ -89,8 +149,11 @@ class Selector:
         self._focus = StackPattern(source.stacks, selection.focus)
         self._ignore = StackPattern(source.stacks, selection.ignore)
         self._adds_roots = selection.by_process or selection.by_thread or bool(selection.by_tag)
-        rewrites = self._adds_roots or selection.hide or selection.app_only
-        self._rewriter = Rewriter(source.stacks, selection.hide, selection.app_only) if rewrites else None
+        self._rewriter: Rewriter | BlamingRewriter | None = None
+        if selection.blame:
+            self._rewriter = BlamingRewriter(source.stacks, selection.hide)
+        elif self._adds_roots or selection.hide or selection.app_only:
+            self._rewriter = Rewriter(source.stacks, selection.hide, selection.app_only)
         self.stacks = self._rewriter.stacks if self._rewriter else source.stacks  # those of every result
 
     def select(self, runs: Runs | None = None) -> Profile:
@@ -102,6 +165,13 @@ class Selector:
         if selection.thread or selection.process:
             threads = self._wanted_threads()
             runs = kept(runs, [thread in threads for thread in runs.threads])
+        if selection.operation:
+            keys = {key for key, each in source.operations.items() if self._wants_instance(key, each)}
+            runs = kept(runs, [key in keys for key in SpanIndex(source.spans).instances(runs)])
+        if selection.state:
+            pairs = list(zip(runs.stacks, runs.statuses, strict=True))
+            in_state = {pair: self._wants_state(*pair) for pair in set(pairs)}
+            runs = kept(runs, [in_state[pair] for pair in pairs])
         if selection.where:
             wanted = {labels: self._wants_labels(source.labels[labels]) for labels in set(runs.labels)}
             runs = kept(runs, [wanted[labels] for labels in runs.labels])
@@ -115,6 +185,35 @@ class Selector:
         if self._rewriter:
             runs.stacks[:] = array("I", map(self._rewriter.copy, runs.stacks, self._roots(runs)))
         return replace(source, stacks=self.stacks, runs=runs, notes=notes)
+
+    def operations(self) -> dict[int, Operation]:
+        """The source's instances, without those that the filters rule out as a whole."""
+        selection, source = self._selection, self._source
+        names = {value for key, value in selection.where if key == OPERATION_TAG}
+        if not names <= {each.label for each in source.operations.values()}:
+            names = set()  # they are the values of a --tag of that name
+        threads = self._wanted_threads() if selection.thread or selection.process else source.threads
+        elsewhere = {span.operation for span in source.spans if span.thread in threads}
+        return {
+            key: each
+            for key, each in source.operations.items()
+            if each.thread in threads or key in elsewhere
+            if not names or each.label in names
+            if not selection.operation or self._wants_instance(key, each)
+        }
+
+    def _wants_instance(self, key: int, operation: Operation) -> bool:
+        names = str(key), f"#{key}", operation.label, operation.detail
+        words = operation.detail.split()
+        return any(
+            wanted in names or (wanted in words and not wanted.isdecimal())
+            for wanted in self._selection.operation
+        )
+
+    def _wants_state(self, stack: int, status: int) -> bool:
+        stacks = self._source.stacks
+        names = state_names(status, waits_for_cpu=stacks.frames[stacks.leaves[stack]] == WAITING_FOR_CPU)
+        return any(name in names for name in self._selection.state)
 
     def _unreadable_note(self, runs: Runs, matches: bytearray) -> list[str]:
         frames, leaves = self._source.stacks.frames, self._source.stacks.leaves

@@ -14,7 +14,7 @@ from rbsample.profile.io.fields import INT32, integer, items, parsed, row, text,
 from rbsample.profile.io.streams import Stream
 from rbsample.profile.model import Batch, Header, Labels, Process, Thread
 from rbsample.profile.operations import Operation, Span
-from rbsample.profile.samples import STATUS_LIMIT
+from rbsample.profile.samples import RECORDED_STATUS_LIMIT
 
 _SIZES = struct.Struct("<III")  # bytes of JSON, stacks, runs
 _KINDS = {kind.value: kind for kind in Kind}
@@ -120,7 +120,7 @@ class Decoder:
             ("duration", runs.durations, _TIMES),
             ("number of samples", runs.samples, range(1, 1 << 32)),
             ("stack", runs.stacks, range(1, len(self._depths))),
-            ("status", runs.statuses, range(STATUS_LIMIT)),
+            ("status", runs.statuses, range(RECORDED_STATUS_LIMIT)),
             ("set of tags", runs.labels, range(self._labels)),
         ):
             if min(column) not in allowed or max(column) not in allowed:

@@ -7,9 +7,10 @@ from contextlib import nullcontext
 from dataclasses import replace
 
 from rbsample.errors import RecordingError, UsageError
-from rbsample.profile.analysis.merging import Merger
+from rbsample.profile.analysis.merging import append_profile
 from rbsample.profile.analysis.runs import RunTotals, between, kept, shift
 from rbsample.profile.analysis.selection import EVERYTHING, Selection, crop, select
+from rbsample.profile.analysis.tagging import tag_operations
 from rbsample.profile.io import limits
 from rbsample.profile.io.inputs import read_batches
 from rbsample.profile.io.streams import CHUNK_SIZE, CutShort
@@ -31,21 +32,24 @@ def load(
     selection: Selection = EVERYTHING,
     keep_times: bool = True,
     progress: Progress | None = None,
+    keep_operations: bool = False,
 ) -> Profile:
     """Read and merge `paths`, one after another in time, and keep what `selection` asks for.
 
     Without `keep_times`, equal runs are summed, so that memory does not grow with the length of a recording.
+    Spans and GC figures are then left out, and so are instances unless `keep_operations` asks for them.
     """
     names = [os.fspath(path) for path in paths]
     if names.count(STANDARD_INPUT) > 1:
         raise UsageError("standard input can be read only once")
-    files, loader = _Files(names, progress), _Loader(selection, keep_times)
+    files = _Files(names, progress)
+    loader = _Loader(selection, keep_times or bool(selection.operation), keep_operations)
     notes = []
     for path in names:
         name = input_name(path)
         try:
             try:
-                for batch in read_batches(files.chunks(path)):
+                for batch in tag_operations(read_batches(files.chunks(path))):
                     loader.add(batch)
             except CutShort:
                 notes.append(f"{name} is unfinished or was cut short; it was read as far as it is whole")
@@ -87,10 +91,12 @@ class _Files:
 class _Loader:
     """Gathers batches. Each header begins a part, whose ids and times count from 0."""
 
-    def __init__(self, selection: Selection, keep_times: bool) -> None:
+    def __init__(self, selection: Selection, keep_times: bool, keep_operations: bool) -> None:
         self._selection = selection
+        self._keeps_times, self._keeps_operations = keep_times, keep_times or keep_operations
         self._new_store: Callable[[], Runs | RunTotals] = Runs if keep_times else RunTotals
-        self._merger = Merger()
+        self._whole = Profile()
+        self._is_empty = True
         self._runs = self._new_store()
         self._part: Profile | None = None
         self._part_runs = self._new_store()
@@ -103,6 +109,10 @@ class _Loader:
         if UNTIMED in batch.counters and self._selection.span_ns != EVERYTHING.span_ns:
             raise RecordingError("collapsed stacks have no times for --from and --to to choose by")
         part = self._part
+        if not self._keeps_times:
+            batch = replace(
+                batch, gc=[], spans=[], operations=batch.operations if self._keeps_operations else {}
+            )
         part.add(batch)
         if batch.frames or batch.labels:
             self._text_size += sum(len(frame.name) + len(frame.path) for frame in batch.frames)
@@ -119,7 +129,7 @@ class _Loader:
         self._total_ns += sum(runs.durations)
         self._check_limits(part)
         runs = kept(runs, self._selection.mode.mask(runs))
-        shift(runs, self._merger.profile.duration_ns)
+        shift(runs, self._whole.duration_ns)
         self._part_runs.extend(between(runs, *self._selection.span_ns))
 
     def end_part(self) -> None:
@@ -128,21 +138,20 @@ class _Loader:
             return
         self._settle(part)
         part.runs = _runs_of(self._part_runs)
-        runs = self._merger.absorb(part)
-        if self._merger.profile is part:  # the first part keeps its ids
-            self._runs = self._part_runs
+        if self._is_empty:  # the first part keeps its ids
+            self._whole, self._runs, self._is_empty = replace(part, runs=Runs()), self._part_runs, False
         else:
-            self._runs.extend(runs)
+            self._runs.extend(append_profile(self._whole, part))
         self._part_runs = self._new_store()
         self._text_size = 0
 
     def finish(self) -> Profile:
-        profile = replace(self._merger.profile, runs=_runs_of(self._runs))
+        profile = replace(self._whole, runs=_runs_of(self._runs))
         self._runs = self._new_store()  # frees the index of the totals
         return profile
 
     def _check_limits(self, part: Profile) -> None:
-        whole = self._merger.profile
+        whole = self._whole
         limits.TIME.check(max(self._total_ns, whole.duration_ns + part.duration_ns))
         limits.RUNS.check(len(_runs_of(self._runs)) + len(_runs_of(self._part_runs)))
         for profile in (whole, part):
@@ -150,6 +159,7 @@ class _Loader:
             limits.STACKS.check(len(profile.stacks))
             for table in (profile.threads, profile.processes, profile.labels, profile.counters):
                 limits.THREADS.check(len(table))
+            limits.OPERATIONS.check(len(profile.operations) + len(profile.spans) + len(profile.gc))
 
 
 def _runs_of(store: Runs | RunTotals) -> Runs:

@@ -282,9 +282,11 @@ class Top:
             self.message = "There are no samples to save."
             return
         try:
-            name = self._save(
-                profile, FormatOptions(mode=self._choice.selection.mode, lines=self._choice.by_line)
+            selection = self._choice.selection
+            options = FormatOptions(
+                mode=selection.mode, filters=selection.description, lines=self._choice.by_line
             )
+            name = self._save(profile, options)
             self.message = f"Saved {name}"
         except RbsampleError as error:
             self.message = error.message

@@ -4,11 +4,11 @@ from collections import Counter, deque
 from dataclasses import replace
 from typing import NamedTuple
 
+from rbsample.profile.analysis.merging import IdMapper
 from rbsample.profile.analysis.runs import RunTotals, between, shift
 from rbsample.profile.analysis.selection import Selection
 from rbsample.profile.model import Batch, Profile
 from rbsample.profile.samples import Runs
-from rbsample.ui.top.copier import Copier
 
 SECOND_NS = 10**9
 WINDOWS_NS = (10 * SECOND_NS, 60 * SECOND_NS)
@@ -72,7 +72,7 @@ class LiveHistory:
         """Forget all samples. `profile` is then another object, as it is whenever its ids change."""
         self.profile = Profile(self._period.header)
         self.has_forgotten = False
-        self._copier = Copier(self._period, self.profile)
+        self._mapper = _mapper(self._period, self.profile)
         self._recent: deque[Slice] = deque()
         self._older, self._younger = _Generation(), _Generation()
         self._inherited_size = 0
@@ -81,10 +81,10 @@ class LiveHistory:
         """Gives what was counted of `batch`, with the ids of `profile`."""
         if batch.header is not None:
             self._period, self._period_start_ns = Profile(), self.elapsed_ns
-            self._copier = Copier(self._period, self.profile)
+            self._mapper = _mapper(self._period, self.profile)
             self.profile.header = batch.header
         self._period.add(replace(batch, runs=Runs(), counters=Counter(), notes=[]))
-        self._copier.refresh(batch)
+        self._mapper.refresh(batch)
         began_ns, self.elapsed_ns = self.elapsed_ns, self._period_start_ns + self._period.duration_ns
         from_ns, to_ns = self._span_ns
         length_ns = min(self.elapsed_ns, to_ns or self.elapsed_ns) - max(began_ns, from_ns)
@@ -96,7 +96,7 @@ class LiveHistory:
         runs = Runs()
         runs.extend(batch.runs)
         shift(runs, self._period_start_ns)
-        piece = Slice(length_ns, self._copier.copy(between(runs, from_ns, to_ns)))
+        piece = Slice(length_ns, self._mapper.renumber(between(runs, from_ns, to_ns)))
         self.profile.duration_ns += length_ns
         self.profile.counters.update(batch.counters)
         self._younger.length_ns += length_ns
@@ -121,12 +121,12 @@ class LiveHistory:
         before = self.profile
         self.profile = Profile(before.header, before.duration_ns, counters=before.counters)
         self.has_forgotten |= bool(self._older.length_ns)
-        copier = Copier(before, self.profile)
+        mapper = _mapper(before, self.profile)
         self._older, self._younger = self._younger, _Generation()
         totals, self._older.totals = self._older.totals, RunTotals()
-        self._older.totals.runs = copier.copy(totals.runs)  # it gains no more, so it needs no index
-        self._recent = deque(Slice(length, copier.copy(runs)) for length, runs in self._recent)
-        self._copier = Copier(self._period, self.profile)
+        self._older.totals.runs = mapper.renumber(totals.runs)  # it gains no more, so it needs no index
+        self._recent = deque(Slice(length, mapper.renumber(runs)) for length, runs in self._recent)
+        self._mapper = _mapper(self._period, self.profile)
         self._inherited_size = self._size()
 
 
@@ -134,3 +134,7 @@ def _drop_expired(slices: "deque[Slice]", window_ns: int) -> None:
     covered_ns = sum(piece.length_ns for piece in slices)
     while slices and covered_ns - slices[0].length_ns >= window_ns:
         covered_ns -= slices.popleft().length_ns
+
+
+def _mapper(source: Profile, target: Profile) -> IdMapper:
+    return IdMapper(source, target, process_identity=lambda process: process.pid)  # its title may change

@@ -1,0 +1,124 @@
+"""Charges each stack to the innermost line of the app's own code, and says what that line was in."""
+
+import re
+from typing import NamedTuple
+
+from rbsample.profile.analysis.names import file_of, names_its_place, place
+from rbsample.profile.analysis.origins import Origin, Source, library_frame, origin_of, source_of
+from rbsample.profile.frames import UNREADABLE, WAITING_FOR_CPU, Frame, Kind
+from rbsample.profile.stacks import EMPTY_STACK, Stacks
+
+_RAILS_GEM = re.compile(r"(active|action)(record|support|model|job|storage|view|pack|mailer|cable|text)")
+_EXECUTABLE = re.compile(r"(?:^|/)(?:s?bin|exe)/[^/]+$")
+_TOP_LEVELS = ("<main>", "<top (required)>")
+_LOADS = re.compile(r"(?:^|[#.])(?:load|require|load_and_activate_bin_path)$")
+
+
+class Charge(NamedTuple):
+    """Whom a stack's time is charged to."""
+
+    line: Frame | None = None  # the app's innermost; None if the stack has none
+    spent_in: Frame | None = None  # the library or C method above it; None for the line's own code
+    caller: "Charge | None" = None  # as things stood beneath `line`
+
+    @property
+    def text(self) -> str:
+        """Such as `app/models/issue.rb:41, in ActiveRecord`."""
+        if self.line is None:
+            return _library_or_self(self.spent_in or UNREADABLE).name
+        return place(self.line) + (f", in {self.spent_in_name}" if self.spent_in else "")
+
+    @property
+    def spent_in_name(self) -> str:
+        frame = self.spent_in
+        if frame is None:
+            return ""
+        if frame.kind is Kind.GC:
+            return "GC"
+        source = _library_of(frame)
+        if source is None:
+            return frame.name
+        if found := _RAILS_GEM.fullmatch(source.library):
+            return found[1].title() + found[2].title()
+        if source.library == "net":
+            return "/".join(source.short_path.removesuffix(".rb").split("/")[:2])
+        return source.library
+
+
+class Charges:
+    """The charge of each stack of `stacks`, which may go on growing."""
+
+    def __init__(self, stacks: Stacks) -> None:
+        self._stacks = stacks
+        self._known = {EMPTY_STACK: Charge()}
+
+    def of(self, stack: int) -> Charge:
+        stacks, missing = self._stacks, []
+        while (charge := self._known.get(stack)) is None:
+            missing.append(stack)
+            stack = stacks.parents[stack]
+        for stack in reversed(missing):
+            charge = self._known[stack] = _with_frame(charge, stacks.frames[stacks.leaves[stack]])
+        return charge
+
+    def frames(self, stack: int) -> list[Frame]:
+        """The stack as --blame shows it: the app's frames, and on top one that spells out the charge."""
+        charge, top = self.of(stack), self._stacks.frames[self._stacks.leaves[stack]]
+        if charge.line is None:
+            frames = [_library_or_self(charge.spent_in or top)]
+            return [*frames, top] if top != frames[0] and top.kind in (Kind.GC, Kind.MARKER) else frames
+        frames, link = [], charge
+        while link.line and link.caller:
+            frames.append(link.line)
+            link = link.caller
+        frames.reverse()
+        if not names_its_place(line := charge.line):  # else it has been through here before
+            kind = Kind.GC if charge.spent_in and charge.spent_in.kind is Kind.GC else Kind.RUBY
+            frames.append(Frame(charge.text, line.path, line.line, kind, line.line))
+        return [*frames, top] if top.kind is Kind.MARKER else frames
+
+
+def _with_frame(charge: Charge, frame: Frame) -> Charge:
+    if _is_apps(frame):
+        return Charge(frame, None, charge)
+    if frame == WAITING_FOR_CPU or (frame.kind is Kind.MARKER and charge.line):
+        return charge
+    if charge.line is None:  # the innermost gem is the one at work
+        return Charge(None, frame) if _rank(frame) >= _rank(charge.spent_in) else charge
+    if charge.spent_in is None and charge.caller and _launches(charge.line, frame):
+        return charge.caller
+    # The outermost is the one that the line called.
+    if frame.kind is Kind.GC or _rank(frame) > _rank(charge.spent_in):
+        return charge._replace(spent_in=frame)
+    return charge
+
+
+def _is_apps(frame: Frame) -> bool:
+    if frame.kind is Kind.GC:
+        return names_its_place(frame)
+    return origin_of(frame) is Origin.APP and file_of(frame) not in ("", "(eval)")
+
+
+def _launches(line: Frame, callee: Frame) -> bool:
+    """A stub such as bin/rails or /usr/bin/rspec lies beneath every stack, and is to blame for none."""
+    return line.name in _TOP_LEVELS and bool(_EXECUTABLE.search(line.path) and _LOADS.search(callee.name))
+
+
+def _rank(frame: Frame | None) -> int:
+    """How much a frame tells of where time went: a gem most, then the standard library, then a method."""
+    if frame is None:
+        return 0
+    if frame.kind is Kind.GROUP or _library_of(frame):
+        return {Origin.GEM: 4, Origin.STDLIB: 3}.get(origin_of(frame), 0)
+    return 1 if frame.kind in (Kind.GC, Kind.MARKER) else 2
+
+
+def _library_of(frame: Frame) -> Source | None:
+    if frame.kind is Kind.GROUP and (origin := origin_of(frame)) is not Origin.GROUP:  # it was folded
+        return Source(origin, name := frame.name[:-1].partition(" ")[2], name)
+    source = source_of(frame.path)
+    return source if frame.kind is Kind.RUBY and source.library else None
+
+
+def _library_or_self(frame: Frame) -> Frame:
+    return library_frame(source) if (source := _library_of(frame)) else frame

@@ -1,0 +1,99 @@
+"""Where the time of requests, jobs and tests went: for each instance, and summed by name."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from statistics import median
+
+from rbsample.profile.analysis.activity import Activities, Activity
+from rbsample.profile.analysis.blame import Charges
+from rbsample.profile.analysis.tagging import SpanIndex
+from rbsample.profile.model import Profile
+from rbsample.profile.operations import QUERY_TAG, WAITS_ON_TAG, Operation
+
+
+@dataclass(slots=True)
+class Instance:
+    """One operation, and the nanoseconds of its samples."""
+
+    key: int
+    operation: Operation
+    times: Counter[Activity] = field(default_factory=Counter)
+    runs: list[int] = field(default_factory=list)  # indexes into the profile's
+
+
+@dataclass
+class OperationTotals:
+    """The instances of one name."""
+
+    name: str
+    kind: str
+    durations_ns: list[int] = field(default_factory=list)
+    times: Counter[Activity] = field(default_factory=Counter)
+
+    @property
+    def seen(self) -> int:
+        return len(self.durations_ns)
+
+    @property
+    def total_ns(self) -> int:
+        """Of the samples, so a filter lessens it, as does the time for which another operation was nested."""
+        return self.times.total()
+
+    @property
+    def median_ns(self) -> int:
+        return round(median(self.durations_ns))
+
+    @property
+    def longest_ns(self) -> int:
+        return max(self.durations_ns)
+
+
+@dataclass
+class Costs:
+    """The nanoseconds of some samples, by the app's line as --blame words it, by query and by peer."""
+
+    lines: Counter[str] = field(default_factory=Counter)
+    queries: Counter[str] = field(default_factory=Counter)
+    waits: Counter[str] = field(default_factory=Counter)
+
+
+class OperationAnalysis:
+    """Of a profile loaded with its times, in wall mode. Instances with no sample are left out."""
+
+    def __init__(self, profile: Profile) -> None:
+        self._profile = profile
+        self._charges = Charges(profile.stacks)
+        runs, found = profile.runs, {}
+        keys, activities = SpanIndex(profile.spans).instances(runs), Activities(profile).of(runs)
+        for index, (key, activity, ns) in enumerate(zip(keys, activities, runs.durations, strict=True)):
+            if key in profile.operations:
+                if key not in found:
+                    found[key] = Instance(key, profile.operations[key])
+                found[key].times[activity] += ns
+                found[key].runs.append(index)
+        self.instances = sorted(found.values(), key=lambda each: (-each.operation.duration_ns, each.key))
+
+    def by_name(self) -> list[OperationTotals]:
+        """Most time first."""
+        groups = defaultdict(list)
+        for instance in self.instances:
+            groups[instance.operation.label].append(instance)
+        found = []
+        for name, instances in groups.items():
+            found.append(totals := OperationTotals(name, instances[0].operation.kind))
+            for instance in instances:
+                totals.durations_ns.append(instance.operation.duration_ns)
+                totals.times.update(instance.times)
+        return sorted(found, key=lambda totals: (-totals.total_ns, totals.name))
+
+    def costs(self, instances: Iterable[Instance]) -> Costs:
+        profile, runs, costs = self._profile, self._profile.runs, Costs()
+        for index in (index for instance in instances for index in instance.runs):
+            ns, tags = runs.durations[index], dict(profile.labels[runs.labels[index]])
+            costs.lines[self._charges.of(runs.stacks[index]).text] += ns
+            if QUERY_TAG in tags:
+                costs.queries[tags[QUERY_TAG]] += ns
+            elif WAITS_ON_TAG in tags:
+                costs.waits[tags[WAITS_ON_TAG]] += ns
+        return costs
