@@ -31,7 +31,7 @@ class Findings:
 
     version: str
     version_source: str
-    binary: Binary | None  # None in a core that has no ELF headers
+    binary: Binary | None  # None where a core lacks its ELF header
     data_spans: list[Span]
     layout: Layout
     layout_source: str
@@ -70,6 +70,12 @@ class Vm:
     def word(self, field_name: str, struct: int | None = None) -> int:
         """A field of the VM, or of the struct at `struct`."""
         return self.memory.word((self.address if struct is None else struct) + self.layout.offset(field_name))
+
+    def is_exiting(self) -> bool:
+        """After at_exit, rb_ec_cleanup marks the main thread killed, ends the others and runs finalizers."""
+        status = self.layout.fields["thread.status"]
+        data = self.memory.read(self.word("vm.main_thread") + status.offset, status.size)
+        return status.extract(int.from_bytes(data, "little")) == self.layout.constants["THREAD_KILLED"]
 
     def tags(self, keys: Sequence[str]) -> Tags:
         return Tags(self._witnessed, self.ids, self.facts, keys)

@@ -6,6 +6,7 @@ import shutil
 import pytest
 
 from rbsample.target.coredump.file import CoreFile
+from rbsample.target.elf.file import ElfFile
 from tests.support.rubies import find_ruby
 from tests.support.sightings import read_parked
 from tests.support.situations import Copy, after, gcore, kernel_core, park, without_notes
@@ -32,6 +33,24 @@ def test_a_kernel_core_from_elsewhere(start, ruby, tmp_path, contents):
     read_parked(CoreFile(core), ruby.version)
     read_parked(CoreFile(without_notes(core, {"NT_FILE"})), ruby.version)
     assert "--force-version" in rbsample("snapshot", "--core", core).stderr
+
+
+def test_a_core_with_the_loaders_elf_header_but_not_rubys(start, ruby, tmp_path):
+    """Older gdbs wrote such cores."""
+    copy = Copy(ruby, tmp_path / "ruby").strip()
+    core = gcore(park(start, *copy.command).pid, tmp_path / "core")
+    shutil.rmtree(copy.folder)
+    with CoreFile(core) as intact:
+        starts = {binary.image.start for binary in intact.binaries() if "/ld-" not in binary.path}
+    with open(core, "r+b") as file:
+        for segment in ElfFile(file).segments:
+            if segment.address in starts and segment.file_size:
+                os.pwrite(file.fileno(), bytes(64), segment.offset)
+    with CoreFile(core) as damaged:
+        paths = [binary.path for binary in damaged.binaries()]
+    assert any("/ld-" in path for path in paths) and not any("libruby" in path for path in paths)
+    assert read_parked(CoreFile(core), ruby.version).binary is None
+    core.unlink()
 
 
 def test_the_command(start, tmp_path):

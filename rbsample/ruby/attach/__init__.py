@@ -1,1 +1,9 @@
-"""Discovers the VM, chooses a layout, calibrates it and validates it."""
+"""Finds the Ruby VM in a process or a core file. `discovery.attach` is the way in.
+
+It takes these steps: list the binaries that may hold a Ruby (`candidates`) and the layouts to try on each
+(`layouts`); find the VM and the ID table (`globals`, `data_scan`); correct the offsets that differ between
+builds (`calibration`); read things that every Ruby has (`validation`). `refusals` says why that failed, and
+`description` writes the output of `rbsample inspect`.
+
+It may import the rest of `rbsample.ruby`, `rbsample.target` and `rubystructs`.
+"""

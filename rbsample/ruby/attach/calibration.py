@@ -5,7 +5,7 @@ releases. What lies deep in them is found by what must be true of it, nearest to
 """
 
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from rbsample.ruby.lists import list_nodes
 from rbsample.ruby.objects.basic import Objects, is_pointer, read_words
@@ -22,7 +22,7 @@ class Check(NamedTuple):
     detail: str = ""
 
 
-class Misfit(Exception):
+class CheckFailed(Exception):
     """The layout does not describe this VM, or the VM is not yet whole."""
 
     def __init__(self, checks: list[Check]) -> None:
@@ -46,7 +46,7 @@ class Calibration:
             "vm.main_thread", "a thread of this VM", lambda at: self._is_thread(self._memory.word(at)), vm
         )
         self.main_thread = self._word(vm, "vm.main_thread")
-        self.require("the main thread's context has a stack and points back", self._context_is_sound)
+        self.require("the main thread's context has a stack and points back", self._context_is_valid)
         if self.layout.has("vm.main_ractor"):
             self._find_ractor_fields(self._word(vm, "vm.main_ractor"))
         else:
@@ -58,13 +58,13 @@ class Calibration:
     def require(self, name: str, test: Callable[[], object]) -> None:
         self.checks.append(Check(name, _passes(test)))
         if not self.checks[-1].passed:
-            raise Misfit(self.checks)
+            raise CheckFailed(self.checks)
 
     def require_all(self) -> None:
         """Also those whose failure would only have dropped a field."""
         for index, check in enumerate(self.checks):
             if not check.passed:
-                raise Misfit([*self.checks[:index], check._replace(detail="")])
+                raise CheckFailed([*self.checks[:index], check._replace(detail="")])
 
     def _find(self, field: str, what: str, test: Callable[[int], bool], struct: int) -> int:
         """Moves `field` to where `test` passes, and gives how far that was."""
@@ -75,7 +75,7 @@ class Calibration:
                 self.checks.append(Check(f"{field} is {what}", True, f"at {offset}{moved}"))
                 self.layout = self.layout.moved({field: offset})
                 return offset - expected
-        raise Misfit([*self.checks, Check(f"{field} is {what}", False)])
+        raise CheckFailed([*self.checks, Check(f"{field} is {what}", False)])
 
     def _shift(self, field: str, distance: int) -> None:
         if self.layout.has(field):
@@ -113,11 +113,11 @@ class Calibration:
         self._require_owner(ractor, "ractor")
 
     def _require_owner(self, struct: int, name: str) -> None:
-        def is_sound() -> bool:
+        def is_valid() -> bool:
             owner = self._word(struct, f"{name}.gvl_owner")
             return not owner or self._is_thread(owner)
 
-        self.require("the GVL's owner is a thread, or none", is_sound)
+        self.require("the GVL's owner is a thread, or none", is_valid)
 
     def _place_late_thread_fields(self) -> None:
         """Most can't be told by their values. They move with a neighbour that can, or are dropped."""
@@ -136,18 +136,15 @@ class Calibration:
         for field, empty, kind in (("thread.awaited_mutex", 0, "DATA"), ("thread.name", nil, "STRING")):
             self._shift(field, distance)
             value = self._word(self.main_thread, field)
-            is_sound = value == empty or _passes(self._objects.is_a, value, f"RUBY_T_{kind}")
+            is_valid = value == empty or _passes(self._objects.is_a, value, f"RUBY_T_{kind}")
             self.checks.append(
-                Check(f"{field} is empty or a T_{kind}", is_sound, "" if is_sound else "not used")
+                Check(f"{field} is empty or a T_{kind}", is_valid, "" if is_valid else "not used")
             )
-            if not is_sound:
+            if not is_valid:
                 self.layout = self.layout.moved({field: None})
 
     def _word(self, struct: int, field: str) -> int:
         return self._memory.word(struct + self.layout.offset(field))
-
-    def _parse(self, name: str, address: int) -> Any:
-        return self.layout.struct(name).parse(self._memory.read(address, self.layout.extent(name)))
 
     def _is_thread(self, address: int) -> bool:
         return (
@@ -156,15 +153,18 @@ class Calibration:
             and self._objects.wraps(self._word(address, "thread.self"), address)
         )
 
-    def _context_is_sound(self) -> bool:
+    def _context_is_valid(self) -> bool:
         thread = self.main_thread
-        context = self._parse("context", self._parse("thread", thread).get("context", thread))
-        end = context.stack + context.stack_words * WORD
-        return bool(
-            context.get("thread", thread) == thread
-            and context.stack_words < _MAX_STACK_WORDS
-            and context.stack < context.top_frame < end
-            and (end - context.top_frame) % self.layout.sizes["frame"] == 0
+        context = self._word(thread, "thread.context") if self.layout.has("thread.context") else thread
+        stack, words, top = (
+            self._word(context, f"context.{f}") for f in ("stack", "stack_words", "top_frame")
+        )
+        end = stack + words * WORD
+        return (
+            (not self.layout.has("context.thread") or self._word(context, "context.thread") == thread)
+            and words < _MAX_STACK_WORDS
+            and stack < top < end
+            and (end - top) % self.layout.sizes["frame"] == 0
         )
 
     def _are_arrays(self, address: int) -> bool:

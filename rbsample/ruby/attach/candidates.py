@@ -9,6 +9,7 @@ from rbsample.target.elf import records as elf
 from rbsample.target.elf.binary import Binary
 from rbsample.target.elf.file import try_elf_file
 from rbsample.target.memory import Span
+from rbsample.target.process import LiveProcess
 from rubystructs.catalog import series_of
 
 FORCED = "--force-version"
@@ -22,15 +23,17 @@ _DESCRIPTION = re.compile(rb"ruby (\d{1,2}\.\d{1,2}\.\d{1,3})\w{0,16} \(\d{4}-\d
 _described: dict[object, str] = {}  # a program that is no Ruby is asked again and again
 
 
-class Suspect(NamedTuple):
-    binary: Binary | None  # None in a core that has no ELF headers
+class Candidate(NamedTuple):
+    """A binary that may hold the Ruby VM."""
+
+    binary: Binary | None  # None where a core lacks its ELF header
     data_spans: list[Span]
     version: str
     version_source: str
     is_ruby: bool  # False until a VM is found there
 
 
-def find_suspects(target: Target, force_version: str | None) -> Iterator[Suspect]:
+def find_candidates(target: Target, force_version: str | None) -> Iterator[Candidate]:
     """Likeliest first. A program that embeds Ruby may hold a copy of `ruby_version`, so there can be two."""
     binaries = [binary for binary in target.binaries() if binary.word_size == 8]
     binaries.sort(key=lambda binary: (not _is_named_ruby(binary), not binary.is_executable))
@@ -42,17 +45,20 @@ def find_suspects(target: Target, force_version: str | None) -> Iterator[Suspect
             version = force_version or _text_at(target, symbol.address)
             source = FORCED if force_version else f"ruby_version in {symbol.source}"
             if series_of(version):
-                yield Suspect(binary, binary.data_spans(), version, source, True)
+                yield Candidate(binary, binary.data_spans(), version, source, True)
     if has_symbol:
         return
     if force_version:
+        places: list[tuple[Binary | None, list[Span]]]
         places = [(binary, spans) for binary in binaries if (spans := binary.data_spans())]
-        for place, spans in (places or _likely_data(target))[:_MAX_BLIND_SCANS]:
-            yield Suspect(place, spans, force_version, FORCED, False)
+        if not isinstance(target, LiveProcess):  # a core may keep some ELF headers and lack Ruby's
+            places += [(None, spans) for spans in _likely_data(target, binaries)]
+        for place, spans in places[:_MAX_BLIND_SCANS]:
+            yield Candidate(place, spans, force_version, FORCED, False)
         return
     for binary in binaries:
         if binary.is_executable and (version := _described_version(binary)):
-            yield Suspect(binary, binary.data_spans(), version, "the text of RUBY_DESCRIPTION", False)
+            yield Candidate(binary, binary.data_spans(), version, "the text of RUBY_DESCRIPTION", False)
 
 
 def has_ruby(target: Target) -> bool:
@@ -88,14 +94,19 @@ def _search_constants(binary: Binary) -> str:
     return match[1].decode() if match else ""
 
 
-def _likely_data(target: Target) -> list[tuple[None, list[Span]]]:
-    """A binary's variables are where its mappings turn writable, and its bss may be the mapping after."""
+def _likely_data(target: Target, known: list[Binary]) -> list[list[Span]]:
+    """Where binaries other than the `known` ones may keep their variables.
+
+    That is where their mappings turn writable, and their bss may be the mapping after.
+    """
+    taken = {mapping.start for binary in known for mapping in binary.mappings}
     mappings = target.mappings()
     found = []
     for index, mapping in enumerate(mappings[1:], 1):
         before = mappings[index - 1]
-        if mapping.permissions[:2] == "rw" and before.permissions[:2] != "rw" and before.end == mapping.start:
+        turns_writable = mapping.permissions[:2] == "rw" and before.permissions[:2] != "rw"
+        if turns_writable and before.end == mapping.start and mapping.start not in taken:
             spans = [(m.start, min(m.end - m.start, _MAX_BLIND_SPAN)) for m in mappings[index : index + 2]]
             found.append(spans)
     # Threads' stacks look the same, after their guard pages, but are larger.
-    return [(None, spans) for spans in sorted(found, key=lambda spans: spans[0][1])]
+    return sorted(found, key=lambda spans: spans[0][1])

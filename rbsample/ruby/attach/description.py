@@ -6,7 +6,7 @@ import platform
 from rbsample import __version__
 from rbsample.profile.text import escape_control_chars
 from rbsample.ruby.attach.calibration import Check
-from rbsample.ruby.attach.discovery import Attempt
+from rbsample.ruby.attach.refusals import FailedAttempt
 from rbsample.ruby.vm import Findings
 from rbsample.target.base import Target
 from rbsample.target.elf.binary import Binary
@@ -40,19 +40,19 @@ def describe_findings(findings: Findings) -> str:
     return f"{_table(rows)}\n\n{_checks(findings.checks)}"
 
 
-def describe_refusal(attempt: Attempt) -> str:
-    suspect, candidate, checks = attempt
+def describe_refusal(attempt: FailedAttempt) -> str:
+    candidate, option, checks = attempt
     rows = [
-        ("version", f"{suspect.version}, from {suspect.version_source}"),
-        *_binary_rows(suspect.binary),
-        ("layout", f"{candidate.layout.name} ({candidate.source}): refused"),
+        ("version", f"{candidate.version}, from {candidate.version_source}"),
+        *_binary_rows(candidate.binary),
+        ("layout", f"{option.layout.name} ({option.source}): refused"),
     ]
     return f"{_table(rows)}\n\n{_checks(checks)}"
 
 
 def _binary_rows(binary: Binary | None) -> list[Row]:
     if binary is None:
-        return [("binary", "none: the core has no ELF headers")]
+        return [("binary", "none: the core lacks its ELF header")]
     return [
         ("binary", f"{binary.path} ({binary.machine}), loaded at {binary.image.start:#x}"),
         ("read from", binary.origin),

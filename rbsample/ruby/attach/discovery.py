@@ -1,44 +1,45 @@
-"""From a target to a checked VM, or to a refusal that says why not."""
+"""Tries each layout on each candidate binary, until one gives a VM that passes every check."""
 
-from typing import NamedTuple
+import struct
+from dataclasses import replace
+from itertools import islice
 
-from rbsample.errors import AttachError, UsageError
+from rbsample.errors import UsageError
 from rbsample.profile.text import escape_control_chars
-from rbsample.ruby.attach.calibration import Check, Misfit
-from rbsample.ruby.attach.candidates import FORCED, Suspect, find_suspects, has_ruby
+from rbsample.ruby.attach.calibration import Calibration, Check, CheckFailed
+from rbsample.ruby.attach.candidates import Candidate, find_candidates, has_ruby
 from rbsample.ruby.attach.data_scan import DataScan
-from rbsample.ruby.attach.fitting import NO_VM, fit
-from rbsample.ruby.attach.layouts import Candidate, Progress, candidate_layouts
-from rbsample.ruby.attach.other_runtimes import refuse_other_runtimes
-from rbsample.ruby.vm import Vm
+from rbsample.ruby.attach.globals import id_variable, vm_variables
+from rbsample.ruby.attach.layouts import LayoutOption, Progress, layout_options
+from rbsample.ruby.attach.refusals import (
+    NO_VM,
+    FailedAttempt,
+    LayoutRefused,
+    NotRuby,
+    RubyExiting,
+    explain_failure,
+    is_torn_down,
+)
+from rbsample.ruby.attach.validation import validate
+from rbsample.ruby.gc import find_gc_probe
+from rbsample.ruby.objects.basic import Objects
+from rbsample.ruby.vm import Findings, Vm
 from rbsample.target.base import Target
 from rbsample.target.memory import WORD, BadMemory
-from rbsample.target.process import LiveProcess
-from rubystructs.catalog import known_series, series_of
+from rubystructs.catalog import series_of
 
-__all__ = ["LayoutRefused", "NotRuby", "Progress", "attach", "attach_to_fork", "has_ruby", "is_fork_of"]
+__all__ = [
+    "LayoutRefused",
+    "NotRuby",
+    "Progress",
+    "RubyExiting",
+    "attach",
+    "attach_to_fork",
+    "has_ruby",
+    "is_fork_of",
+]
 
-
-class Attempt(NamedTuple):
-    suspect: Suspect
-    candidate: Candidate
-    checks: list[Check]  # the last one failed
-
-
-class NotRuby(AttachError):
-    """No Ruby is loaded, at least not yet."""
-
-
-class LayoutRefused(AttachError):
-    """There is a Ruby, but no layout passes its checks. One that is still booting looks the same."""
-
-    def __init__(self, pid: int, closest: Attempt) -> None:
-        super().__init__(
-            f"Process {pid} can't be read as Ruby {closest.suspect.version}: with the layout of "
-            f"{closest.candidate.layout.name}, this check failed: {closest.checks[-1].name}.",
-            f"{_advice(closest)} `rbsample inspect` lists every check.",
-        )
-        self.closest = closest
+_MAX_VM_VARIABLES = 16
 
 
 def attach(
@@ -53,18 +54,17 @@ def attach(
             f"{escape_control_chars(force_version)!r} is not a Ruby version.", "Give one such as 3.4.8."
         )
     attempts = []
-    for suspect in find_suspects(target, force_version):
-        scan = DataScan(target, suspect.data_spans)
-        for candidate in candidate_layouts(suspect, may_be_booting, progress):
+    for candidate in find_candidates(target, force_version):
+        scan = DataScan(target, candidate.data_spans)
+        for option in layout_options(candidate, may_be_booting, progress):
             try:
-                return fit(target, suspect, scan, candidate)
-            except Misfit as misfit:
-                if suspect.is_ruby or len(misfit.checks) > 1:
-                    attempts.append(Attempt(suspect, candidate, misfit.checks))
-    refuse_other_runtimes(target)
-    if attempts:
-        raise LayoutRefused(target.pid, max(attempts, key=lambda attempt: len(attempt.checks)))
-    raise _not_ruby(target, force_version)
+                return _try_layout(target, candidate, scan, option)
+            except CheckFailed as failure:
+                if candidate.is_ruby or len(failure.checks) > 1:
+                    attempts.append(FailedAttempt(candidate, option, failure.checks))
+            if is_torn_down(target, candidate):
+                raise RubyExiting(target)
+    raise explain_failure(target, attempts, force_version)
 
 
 def is_fork_of(target: Target, parent: Vm) -> bool:
@@ -86,28 +86,68 @@ def attach_to_fork(target: Target, parent: Vm) -> Vm | None:
     return vm
 
 
-def _not_ruby(target: Target, force_version: str | None) -> NotRuby:
-    program = escape_control_chars(
-        target.executable_path or " ".join(target.command_line()[:1]) or "an unknown program"
-    )
-    if not isinstance(target, LiveProcess):
-        version = f"Ruby {force_version}" if force_version else "Ruby version"
-        return NotRuby(
-            f"No {version} was found in this core of {program}.",
-            "If it is a Ruby from another machine, give its binary with --exe, "
-            "or the version that it ran with --force-version.",
-        )
-    return NotRuby(
-        f"Process {target.pid} is not a Ruby: it runs {program}.",
-        "Check the pid (`pgrep -a ruby`). If it only starts Ruby, add --subprocesses.",
-    )
+def _try_layout(target: Target, candidate: Candidate, scan: DataScan, option: LayoutOption) -> Vm:
+    """Whatever goes wrong because of the layout is raised as CheckFailed."""
+    try:
+        return _checked_vm(target, candidate, scan, option)
+    except BadMemory as error:
+        raise CheckFailed([Check("the VM can be read", False, str(error))]) from None
+    except (KeyError, ArithmeticError, struct.error) as error:
+        if not option.is_derived:
+            raise
+        raise CheckFailed([Check("the DWARF has all that is needed", False, repr(error))]) from None
 
 
-def _advice(closest: Attempt) -> str:
-    if closest.suspect.version_source == FORCED:
-        return "Leave out --force-version, or give the version that it really runs."
-    if series_of(closest.suspect.version) not in known_series():
-        return "Upgrade rbsample, or install this Ruby's debug info, from which a layout can be derived."
-    if closest.checks[-1] == NO_VM:
-        return "Ruby is loaded, but may not have started yet or may have ended."
-    return "If it is a custom build, install its debug info. Otherwise please report this."
+def _checked_vm(target: Target, candidate: Candidate, scan: DataScan, option: LayoutOption) -> Vm:
+    objects = Objects(target.memory, option.layout, lambda _: "utf-8")
+    calibration, variable, source = _find_vm(target, candidate, scan, objects)
+    if option.is_a_guess:
+        calibration.require_all()
+    ids = id_variable(candidate.binary, objects, scan)
+    calibration.require("the ID table names +, - and *", lambda: ids)
+    assert ids
+    findings = Findings(
+        version=candidate.version,
+        version_source=candidate.version_source,
+        binary=candidate.binary,
+        data_spans=candidate.data_spans,
+        layout=calibration.layout,
+        layout_source=option.source,
+        vm=calibration.vm,
+        vm_variable=variable,
+        vm_source=source,
+        id_variable=ids[0],
+        id_source=ids[1],
+        gc=find_gc_probe(candidate.binary, target.memory, calibration.vm) if candidate.binary else None,
+    )
+    vm = Vm(target, findings)
+    validate(vm, calibration)
+    vm.findings = replace(findings, tid_offset=vm.os_threads.offset, checks=calibration.checks)
+    return vm
+
+
+def _find_vm(
+    target: Target, candidate: Candidate, scan: DataScan, objects: Objects
+) -> tuple[Calibration, int, str]:
+    """Also gives the variable that points to it, and how that was found."""
+    closest = CheckFailed([NO_VM])
+    for variable, source in islice(vm_variables(candidate.binary, objects, scan), _MAX_VM_VARIABLES):
+        address = int.from_bytes(target.memory.try_read(variable, WORD) or b"", "little")
+        if not address:  # Ruby has not started, or has ended
+            break
+        passed = []
+        for growth in _mutex_growths(target, candidate):
+            try:
+                passed.append(Calibration(objects, address, growth))
+            except CheckFailed as failure:
+                closest = max(failure, closest, key=lambda each: len(each.checks))
+        if passed:
+            return max(passed, key=lambda each: sum(check.passed for check in each.checks)), variable, source
+    raise closest
+
+
+def _mutex_growths(target: Target, candidate: Candidate) -> tuple[int, ...]:
+    """Likeliest first. A pthread mutex has 48 bytes in glibc on aarch64, and 40 on x86-64 and in musl."""
+    if (candidate.binary.machine if candidate.binary else target.machine) != "aarch64":
+        return (0,)
+    return (0, 8) if any("musl" in mapping.path for mapping in target.mappings()) else (8, 0)

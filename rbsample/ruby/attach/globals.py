@@ -35,7 +35,7 @@ def id_variable(binary: Binary | None, objects: Objects, scan: DataScan) -> tupl
             if pointee[0] & constants["RUBY_T_MASK"] == constants["RUBY_T_ARRAY"]:
                 yield variable, _SCAN
 
-    return next((found for found in candidates() if Ids(objects, found[0]).is_sound()), None)
+    return next((found for found in candidates() if Ids(objects, found[0]).is_valid()), None)
 
 
 def _by_symbol(binary: Binary | None, *names: str) -> Iterator[tuple[int, str]]:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rbsample import __version__
-from rbsample.ruby.attach.candidates import FORCED, Suspect
+from rbsample.ruby.attach.candidates import FORCED, Candidate
 from rbsample.target.elf.binary import Binary
 from rubystructs.catalog import nearest_layout, series_of
 from rubystructs.layout import Layout
@@ -18,33 +18,33 @@ Progress = Callable[[str], None]
 _derived: dict[object, Layout | None] = {}  # failures too: each try takes seconds
 
 
-class Candidate(NamedTuple):
+class LayoutOption(NamedTuple):
     layout: Layout
     source: str
     is_a_guess: bool = False  # nothing says that it is this Ruby's, so no check may fail
     is_derived: bool = False
 
 
-def candidate_layouts(suspect: Suspect, may_be_booting: bool, progress: Progress) -> Iterator[Candidate]:
+def layout_options(candidate: Candidate, may_be_booting: bool, progress: Progress) -> Iterator[LayoutOption]:
     """While a Ruby `may_be_booting`, a likely layout that fails is no reason to spend seconds on DWARF."""
-    series = series_of(suspect.version)
+    series = series_of(candidate.version)
     assert series
     nearest = nearest_layout(series)
-    is_known, is_forced = nearest.series == series, suspect.version_source == FORCED
+    is_known, is_forced = nearest.series == series, candidate.version_source == FORCED
     if is_known:
-        yield Candidate(nearest, "built in", is_a_guess=is_forced)
-    if suspect.binary and not is_forced:
-        cache_file = _cache_file(series, suspect.binary.build_id)
+        yield LayoutOption(nearest, "built in", is_a_guess=is_forced)
+    if candidate.binary and not is_forced:
+        cache_file = _cache_file(series, candidate.binary.build_id)
         if cached := _load(cache_file):
-            yield Candidate(_completed(cached, nearest), "DWARF, cached by build id", is_derived=True)
+            yield LayoutOption(_completed(cached, nearest), "DWARF, cached by build id", is_derived=True)
         if not (may_be_booting and (is_known or cached)):
-            key = (suspect.binary.identity, series)
+            key = (candidate.binary.identity, series)
             if key not in _derived:
-                _derived[key] = _derive(series, suspect.binary, cache_file, progress)
+                _derived[key] = _derive(series, candidate.binary, cache_file, progress)
             if derived := _derived[key]:
-                yield Candidate(_completed(derived, nearest), "DWARF", is_derived=True)
+                yield LayoutOption(_completed(derived, nearest), "DWARF", is_derived=True)
     if not is_known:
-        yield Candidate(nearest, "built in, the nearest to this version", is_a_guess=True)
+        yield LayoutOption(nearest, "built in, the nearest to this version", is_a_guess=True)
 
 
 def _derive(series: Series, binary: Binary, cache_file: Path | None, progress: Progress) -> Layout | None:

@@ -1,4 +1,4 @@
-"""Reads things that every Ruby has, so that a layout which only nearly fits is refused."""
+"""Reads things that every Ruby has, so that a layout which is only nearly right is refused."""
 
 from rbsample.ruby.attach.calibration import Calibration, Check
 from rbsample.ruby.thread import Gvl, RubyThread
@@ -8,8 +8,8 @@ from rbsample.target.memory import WORD, BadMemory
 _WALKS = 50  # the main thread may be moving
 
 
-def prove(vm: Vm, calibration: Calibration) -> None:
-    """Adds to the calibration's checks, and raises Misfit if one that matters fails."""
+def validate(vm: Vm, calibration: Calibration) -> None:
+    """Adds to the calibration's checks, and raises CheckFailed if one that matters fails."""
     vm_class = vm.memory.word(vm.word("vm.self") + WORD)
     calibration.require("the VM's class is named RubyVM", lambda: vm.classes.prefix(vm_class) == "RubyVM#")
     calibration.require(

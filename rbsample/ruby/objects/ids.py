@@ -49,6 +49,6 @@ class Ids:
             return objects.string(objects.memory.word(value + objects.constants["RSYMBOL_FSTR_OFFSET"]))
         return None
 
-    def is_sound(self) -> bool:
+    def is_valid(self) -> bool:
         """An operator's ID is its character, in every Ruby."""
         return all(self.name_if_any(ord(operator)) == operator for operator in "+-*")
