@@ -31,6 +31,11 @@ class Target(ABC):
     def executable_path(self) -> str:
         """The main program, or "" if that is not known."""
 
+    @property
+    def is_stopped(self) -> bool:
+        """Whether a signal or a debugger has stopped it, so that none of its threads can run."""
+        return False
+
     @abstractmethod
     def mappings(self) -> list[Mapping]:
         """In order of address."""

@@ -14,6 +14,8 @@ _GRANT_CAPABILITY = (
 
 
 class Credentials(NamedTuple):
+    """Not from psutil, which lacks most of these, and believes a process that names itself "Uid: 0 0 0"."""
+
     uids: tuple[int, ...]  # real, effective, saved, file system
     gids: tuple[int, ...]
     groups: tuple[int, ...]

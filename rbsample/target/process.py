@@ -1,9 +1,18 @@
-"""A running process."""
+"""A running process.
+
+psutil gives its state, parent, start time and command line. Each direct read of /proc says why it is one.
+"""
 
 import ctypes
 import os
+import select
+import struct
+import time
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import cached_property
+
+import psutil
 
 from rbsample.errors import AttachError
 from rbsample.target import permissions, procfs
@@ -14,11 +23,15 @@ from rbsample.target.elf.binary import Binary, find_binaries
 from rbsample.target.elf.file import MAX_FILE_SIZE, try_elf_file
 from rbsample.target.files import FoundFile, TargetFiles, open_regular
 from rbsample.target.live_memory import LiveMemory
-from rbsample.target.liveness import Liveness
-from rbsample.target.maps import Mapping, parse_maps, split_deleted
+from rbsample.target.maps import Mapping, parse_maps, populated_spans, split_deleted
 from rbsample.target.memory import Span, TargetGone
-from rbsample.target.pages import populated_spans
 from rbsample.target.permissions import CAP_DAC_OVERRIDE, CAP_DAC_READ_SEARCH, Credentials
+
+_SYS_PIDFD_OPEN = 434  # on every processor; some builds of Python lack os.pidfd_open
+_KTHREADD = 2
+_EXITED = (psutil.STATUS_ZOMBIE, psutil.STATUS_DEAD)
+
+_libc = ctypes.PyDLL(None)  # keeps the GIL, unlike select.poll
 
 
 class LiveProcess(Target):
@@ -28,19 +41,39 @@ class LiveProcess(Target):
         self.pid = pid
         self.memory = LiveMemory(pid)
         self._folder = f"/proc/{pid}"
-        status = procfs.status(self._folder)
-        stat, credentials = procfs.stat(pid), Credentials.of(self._folder)
-        if not status or stat is None or credentials is None:
+        try:
+            self._process = process = psutil.Process(pid)
+            self.parent_pid, state = process.ppid(), process.status()
+            self._seconds_from_boot = process.create_time() - psutil.boot_time()
+        except (psutil.Error, ValueError):
+            raise _not_found(pid) from None
+        except OSError as error:
+            raise AttachError(f"Can't read process {pid}: {error.strerror}.") from None
+        status, credentials = procfs.status(self._folder), Credentials.of(self._folder)
+        if not status or credentials is None:
             raise _not_found(pid)
-        _require_process(pid, stat, int(status["Tgid"][0]))
-        _require_permission(pid)
-        self.parent_pid = stat.parent_pid
+        _require_process(pid, int(status["Tgid"][0]), state, self.parent_pid)
+        _require_permission(pid, self.parent_pid)
         self._credentials = credentials
         self._shares_pid_namespace = len(status.get("NSpid", ())) <= 1
         self._host_tids: dict[int, int] = {}
         self._files: tuple[object, TargetFiles] | None = None
-        self._liveness = Liveness(pid, stat.start_time)
-        self.is_alive = self._liveness.is_alive
+        self._pidfd: int | None = None
+        self._open_pidfd()
+
+    def is_alive(self) -> bool:
+        """False once it has exited, even if another process has its pid. A tick can afford the pidfd."""
+        if self._pidfd is not None and (ready := _libc.poll(self._pollfd, 1, 0)) >= 0:
+            return not ready
+        return self._state() not in _EXITED
+
+    @property
+    def is_stopped(self) -> bool:
+        return self._state() in (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP)
+
+    @property
+    def age_seconds(self) -> float:
+        return time.clock_gettime(time.CLOCK_BOOTTIME) - self._seconds_from_boot
 
     @property
     def uid(self) -> int:
@@ -62,6 +95,7 @@ class LiveProcess(Target):
 
     @property
     def executable_path(self) -> str:
+        """psutil would keep its first answer across exec, or guess one from the command line."""
         return split_deleted(procfs.read_link(f"{self._folder}/exe"))[0]
 
     @property
@@ -108,8 +142,13 @@ class LiveProcess(Target):
         return list(find_binaries(self.memory, mappings, heads, executable, self))
 
     def command_line(self) -> list[str]:
-        text = procfs.read(f"{self._folder}/cmdline").rstrip(b"\0 ")  # a changed title is padded
-        return [os.fsdecode(word) for word in text.split(b"\0")] if text else []
+        try:
+            words = self._process.cmdline()
+        except (psutil.Error, OSError):
+            return []
+        while words and not words[-1]:  # a changed title is padded
+            words.pop()
+        return words
 
     def children(self) -> list[int]:
         found = children_of(self.pid)
@@ -133,7 +172,9 @@ class LiveProcess(Target):
 
     def close(self) -> None:
         """`files` stays usable for whoever holds it."""
-        self._liveness.close()
+        if self._pidfd is not None:
+            descriptor, self._pidfd = self._pidfd, None
+            os.close(descriptor)
 
     def open_mapped(self, binary: Binary) -> FoundFile | None:
         head = binary.mappings[0]
@@ -151,6 +192,22 @@ class LiveProcess(Target):
 
     def debug_roots(self) -> Sequence[TargetFiles]:
         return self.files, self._our_files
+
+    def _open_pidfd(self) -> None:
+        """It names one process for good. Linux has it since 5.3."""
+        descriptor = _libc.syscall(*map(ctypes.c_long, (_SYS_PIDFD_OPEN, self.pid, 0)))
+        if descriptor >= 0:
+            self._pidfd = descriptor
+            self._pollfd = ctypes.create_string_buffer(struct.pack("ihh", descriptor, select.POLLIN, 0))
+            if self._state() in _EXITED:  # so the descriptor may name a successor
+                self.close()
+
+    def _state(self) -> str:
+        """psutil tells it from a successor by its start time."""
+        try:
+            return self._process.status() if self._process.is_running() else psutil.STATUS_DEAD
+        except (psutil.Error, OSError):
+            return psutil.STATUS_DEAD
 
     def _candidate_files(self, binary: Binary) -> Iterator[FoundFile]:
         head = binary.mappings[0]
@@ -193,7 +250,7 @@ def _within(root: str, path: str) -> str:
 
 
 def _not_found(pid: int) -> AttachError:
-    if pid > 0 and _exists(pid):
+    if pid > 0 and _is_hidden(pid):
         return AttachError(
             f"No permission to read process {pid}: /proc hides other users' processes (hidepid).",
             "Run rbsample with sudo, or as the process's user.",
@@ -204,37 +261,51 @@ def _not_found(pid: int) -> AttachError:
     )
 
 
-def _exists(pid: int) -> bool:
+def _is_hidden(pid: int) -> bool:
+    """hidepid=2 hides a process's folder, and hidepid=1 forbids entering it.
+
+    psutil.pid_exists would send it a null signal.
+    """
     try:
-        os.getpgid(pid)
-    except (OSError, OverflowError):
-        return False
-    return not os.path.exists(f"/proc/{pid}")
+        os.stat(f"/proc/{pid}/stat")
+    except (FileNotFoundError, PermissionError):
+        with suppress(OSError, OverflowError):
+            os.getpgid(pid)
+            return True
+    except OSError:
+        pass
+    return False
 
 
-def _require_process(pid: int, stat: procfs.Stat, group: int) -> None:
+def _require_process(pid: int, group: int, state: str, parent_pid: int) -> None:
     if group != pid:
         raise AttachError(
             f"{pid} is a thread of process {group}.", f"Use -p {group}: all its threads are read."
         )
-    if stat.is_kernel_thread:
-        raise AttachError(f"Process {pid} is a kernel thread, not a Ruby.")
-    if stat.has_exited:
+    if state in _EXITED:
         raise AttachError(
             f"Process {pid} is a zombie: it has exited, and its memory is gone.",
-            f"It stays listed until its parent, process {stat.parent_pid}, waits for it.",
+            f"It stays listed until its parent, process {parent_pid}, waits for it.",
         )
 
 
-def _require_permission(pid: int) -> None:
+def _require_permission(pid: int, parent_pid: int) -> None:
     if _can_read(pid, 0):
         return
     own = ctypes.c_char()
     seen = permissions.observe(pid, call_is_blocked=not _can_read(os.getpid(), ctypes.addressof(own)))
-    stat = procfs.stat(pid)
-    if seen is None or stat is None or not procfs.read(f"/proc/{pid}/statm").strip(b"0 \n"):
-        raise AttachError(f"Process {pid} has just exited.")
-    raise permissions.explain_refusal(pid, seen)
+    if seen and _has_memory(pid):
+        raise permissions.explain_refusal(pid, seen)
+    if seen and _KTHREADD in (pid, parent_pid):
+        raise AttachError(f"Process {pid} is a kernel thread, not a Ruby.")
+    raise AttachError(f"Process {pid} has just exited.")
+
+
+def _has_memory(pid: int) -> bool:
+    try:
+        return psutil.Process(pid).memory_info().vms > 0
+    except (psutil.Error, OSError):
+        return False
 
 
 def _can_read(pid: int, address: int) -> bool:

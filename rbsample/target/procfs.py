@@ -1,4 +1,4 @@
-"""Small files of /proc. One that is gone or forbidden reads as empty."""
+"""Small files of /proc, for what psutil does not tell. One that is gone or forbidden reads as empty."""
 
 import os
 import time
@@ -54,6 +54,7 @@ def status(folder: str) -> dict[str, list[str]]:
 
 
 def task_ids(pid: int) -> list[int]:
+    """psutil would also open a file for each thread."""
     try:
         return list(map(int, os.listdir(f"/proc/{pid}/task")))
     except OSError:

@@ -176,3 +176,32 @@ def without_notes(core, kinds):
         for offset in offsets:
             os.pwrite(file.fileno(), b"\xff\x7f\x00\x00", offset + 8)
     return core
+
+
+_WITHOUT_SYSCALL = """
+#include <errno.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+int main(int argc, char **argv) {
+    struct sock_filter rules[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, 0),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, CALL, 0, 1),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | ERROR),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+    };
+    struct sock_fprog filter = {4, rules};
+    return prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) || prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter)
+        || execv(argv[1], argv + 1);
+}
+"""
+
+
+def without_syscall(name, error, folder):
+    """A prefix for a command in which that system call fails with that errno."""
+    program = folder / f"without-{name}"
+    run("gcc", f"-DCALL=SYS_{name}", f"-DERROR={error}", "-xc", "-", "-o", program, input=_WITHOUT_SYSCALL)
+    return [program]

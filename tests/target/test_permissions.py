@@ -4,7 +4,16 @@ import sys
 import pytest
 
 from rbsample.target.permissions import CAP_SYS_PTRACE, Circumstances, Credentials, explain_refusal
-from tests.support.situations import NOBODY, after, as_user, container, evaluate, park, require_root, run
+from tests.support.situations import (
+    NOBODY,
+    after,
+    as_user,
+    container,
+    evaluate,
+    park,
+    require_root,
+    without_syscall,
+)
 from tests.support.tools import ROOT, tool
 
 ATTACH = """
@@ -15,27 +24,6 @@ try:
     LiveProcess(int(sys.argv[1]))
 except AttachError as error:
     print(error)
-"""
-
-BLOCK_READS = """
-#include <errno.h>
-#include <linux/filter.h>
-#include <linux/seccomp.h>
-#include <sys/prctl.h>
-#include <sys/syscall.h>
-#include <unistd.h>
-
-int main(int argc, char **argv) {
-    struct sock_filter rules[] = {
-        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, 0),
-        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_process_vm_readv, 0, 1),
-        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
-        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
-    };
-    struct sock_fprog filter = {4, rules};
-    return prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) || prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter)
-        || execv(argv[1], argv + 1);
-}
 """
 
 
@@ -67,14 +55,16 @@ def test_root_in_a_container_lacks_the_capability(start, ruby):
 
 
 def test_seccomp(start, ruby, tmp_path):
-    run("gcc", "-xc", "-", "-o", tmp_path / "confine", input=BLOCK_READS)
-    assert "seccomp" in refusal([tmp_path / "confine"], park(start, ruby.path).pid)
+    confined = without_syscall("process_vm_readv", "EPERM", tmp_path)
+    assert "seccomp" in refusal(confined, park(start, ruby.path).pid)
 
 
-def test_hidden_processes():
-    # The shell, pid 1, stays as the process to be hidden.
-    hide = after("mount -o remount,hidepid=2 /proc")
-    assert "hidepid" in refusal([*container(), *hide, "sh", "-c", '"$@"; true', "sh", *as_user()], 1)
+@pytest.mark.parametrize("level", [1, 2])
+def test_hidden_processes(level):
+    hidden = after(f"mount -o remount,hidepid={level} /proc")
+    with_its_pid = ["sh", "-c", 'sleep 60 >&- & "$@" $!', "sh"]
+    command = [*container(), *hidden, *with_its_pid, *as_user(), sys.executable, "-c", ATTACH]
+    assert "(hidepid)" in subprocess.check_output(command, cwd=ROOT, text=True)
 
 
 @pytest.mark.parametrize(
