@@ -3,7 +3,6 @@
 import ctypes
 import os
 import stat
-import struct
 import weakref
 from collections.abc import Iterable
 from contextlib import suppress
@@ -180,7 +179,9 @@ def _access_list(descriptor: int) -> list[tuple[int, int, int]]:
         data = os.getxattr(f"/proc/self/fd/{descriptor}", "system.posix_acl_access")
     except OSError:
         return []
-    return list(struct.iter_unpack("<HHI", data[4:]))
+    from construct import GreedyRange, Int16ul, Int32ul, Sequence  # few files have one
+
+    return list(GreedyRange(Sequence(Int16ul, Int16ul, Int32ul)).parse(data[4:]))
 
 
 def _close_all(descriptors: list[int]) -> None:

@@ -44,7 +44,6 @@ class LiveProcess(Target):
         try:
             self._process = process = psutil.Process(pid)
             self.parent_pid, state = process.ppid(), process.status()
-            self._seconds_from_boot = process.create_time() - psutil.boot_time()
         except (psutil.Error, ValueError):
             raise _not_found(pid) from None
         except OSError as error:
@@ -73,7 +72,8 @@ class LiveProcess(Target):
 
     @property
     def age_seconds(self) -> float:
-        return time.clock_gettime(time.CLOCK_BOOTTIME) - self._seconds_from_boot
+        """psutil's start time is off by up to a second, as its boot time is, so that is taken out again."""
+        return time.clock_gettime(time.CLOCK_BOOTTIME) - self._start_time_since_boot
 
     @property
     def uid(self) -> int:
@@ -220,6 +220,13 @@ class LiveProcess(Target):
         path = _within(procfs.read_link(f"{self._folder}/root"), head.path)
         if not head.deleted and (file := self.files.open(path, MAX_FILE_SIZE)):
             yield FoundFile(file, f"its path under {self._folder}/root")
+
+    @cached_property
+    def _start_time_since_boot(self) -> float:
+        try:
+            return self._process.create_time() - psutil.boot_time()
+        except (psutil.Error, OSError):
+            return 0
 
     @cached_property
     def _our_files(self) -> TargetFiles:

@@ -1,9 +1,26 @@
 """The segments and notes of an ELF core file."""
 
 import os
-import struct
+from functools import partial
 from itertools import islice
-from typing import BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
+
+from construct import (
+    Array,
+    Bytes,
+    Check,
+    ConstructError,
+    GreedyBytes,
+    GreedyRange,
+    Int16ul,
+    Int32ul,
+    Int64ul,
+    NullTerminated,
+    Padding,
+    Seek,
+    Struct,
+    this,
+)
 
 from rbsample.target.elf import records as elf
 from rbsample.target.elf.file import MAX_TABLE_SIZE, ElfFile
@@ -16,12 +33,46 @@ _NT_PRSTATUS, _NT_PRPSINFO, _NT_AUXV, _NT_FILE = 1, 3, 6, 0x46494C45
 _AT_PHDR = 3  # in the auxiliary vector: where the main program's segment table is
 _MANY_SEGMENTS = 0xFFFF  # the true count is in the first section header
 _MAX_NOTES = 1 << 18
+_MAX_AUXV_SIZE = 4096
 _COMPRESSORS = {
     b"\x1f\x8b": "gzip",
     b"\x28\xb5\x2f\xfd": "zstd",
     b"\x04\x22\x4d\x18": "lz4",
     b"\xfd7zXZ": "xz",
 }
+
+
+def _note_structs(word: Any) -> dict[int, Any]:
+    """By the type of note, as linux/elfcore.h and fs/binfmt_elf.c write them."""
+    return {
+        _NT_PRSTATUS: Struct(
+            "signal_info" / Array(3, Int32ul),
+            "signal" / Int16ul,
+            Padding(2),
+            "pending_signals" / word,
+            "blocked_signals" / word,
+            "tid" / Int32ul,
+        ),
+        # It begins differently on each machine, but always ends like this.
+        _NT_PRPSINFO: Struct(
+            Seek(-112, os.SEEK_END),
+            "pid" / Int32ul,
+            "parent_group_and_session" / Array(3, Int32ul),
+            "name" / Bytes(16),
+            "arguments" / NullTerminated(GreedyBytes, require=False),
+        ),
+        _NT_AUXV: GreedyRange(Struct("tag" / word, "value" / word)),
+        _NT_FILE: Struct(
+            "count" / word,
+            Check(this.count <= MAX_SEGMENTS),
+            "page_size" / word,
+            "ranges" / Array(this.count, Struct("start" / word, "end" / word, "page" / word)),
+            "paths" / GreedyBytes,
+        ),
+    }
+
+
+_NOTE_STRUCTS = {4: _note_structs(Int32ul), 8: _note_structs(Int64ul)}
 
 
 class TruncatedCore(ElfError):
@@ -52,20 +103,28 @@ def parse_core(file: BinaryIO) -> CoreContents:
     if not any(load.file_size for load in loads):
         raise ElfError("it holds no memory")
     notes = _notes(core, segments)
-    word_size = core.header.word_size
     first = {note.type: note.data for note in reversed(notes)}
-    # struct elf_prpsinfo begins differently on each machine, but ends in pid, 3 more ids, name[16], args[80].
-    process = first.get(_NT_PRPSINFO, b"")
-    tid_at = 16 + 2 * word_size
+    parse = partial(_parse_note, core.header.word_size)
+    process = parse(_NT_PRPSINFO, first.get(_NT_PRPSINFO, b""))
+    threads = (parse(note.type, note.data) for note in notes if note.type == _NT_PRSTATUS)
+    vector = parse(_NT_AUXV, first.get(_NT_AUXV, b"")[:_MAX_AUXV_SIZE])
     return CoreContents(
         core.header,
         loads,
-        _mappings(loads, _file_table(first.get(_NT_FILE, b""), word_size)),
-        _integer(process[-112:-108]),
-        frozenset(_integer(note.data[tid_at : tid_at + 4]) for note in notes if note.type == _NT_PRSTATUS),
-        os.fsdecode(elf.c_string(process[-80:])).split(),
-        elf.parse_tagged_words(first.get(_NT_AUXV, b"")[:4096], word_size).get(_AT_PHDR, 0),
+        _mappings(loads, _file_mappings(parse(_NT_FILE, first.get(_NT_FILE, b"")))),
+        process.pid if process else 0,
+        frozenset(thread.tid for thread in threads if thread),
+        os.fsdecode(process.arguments).split() if process else [],
+        next((entry.value for entry in vector if entry.tag == _AT_PHDR), 0),
     )
+
+
+def _parse_note(word_size: int, kind: int, data: bytes) -> Any:
+    """None for a note that is damaged or missing."""
+    try:
+        return _NOTE_STRUCTS[word_size][kind].parse(data)
+    except ConstructError:
+        return None
 
 
 def _segments(core: ElfFile) -> list[elf.Segment]:
@@ -98,17 +157,15 @@ def _notes(core: ElfFile, segments: list[elf.Segment]) -> list[elf.Note]:
     return [note for note in islice(notes, _MAX_NOTES) if note.owner == b"CORE"]
 
 
-def _file_table(data: bytes, word_size: int) -> dict[int, Mapping]:
-    """The file mappings by their start. A damaged table counts as none."""
-    count, page_size = _integer(data[:word_size]), _integer(data[word_size : 2 * word_size])
-    names_at = (2 + 3 * count) * word_size
-    if count > MAX_SEGMENTS or names_at > len(data):
+def _file_mappings(table: Any) -> dict[int, Mapping]:
+    """By their start."""
+    if table is None:
         return {}
-    rows = struct.iter_unpack("<QQQ" if word_size == 8 else "<III", data[2 * word_size : names_at])
+    paths = (split_deleted(os.fsdecode(path[:4096])) for path in table.paths.split(b"\0", table.count))
     return {
-        start: Mapping(start, end, "r--p", page * page_size, 0, 0, *split_deleted(os.fsdecode(name[:4096])))
-        for (start, end, page), name in zip(rows, data[names_at:].split(b"\0", count), strict=False)
-        if start < end
+        each.start: Mapping(each.start, each.end, "r--p", each.page * table.page_size, 0, 0, *path)
+        for each, path in zip(table.ranges, paths, strict=False)
+        if each.start < each.end
     }
 
 
@@ -121,7 +178,3 @@ def _mappings(loads: list[elf.Segment], files: dict[int, Mapping]) -> list[Mappi
         anonymous = Mapping(load.address, load.address + load.memory_size, "", 0, 0, 0, "", False)
         mappings[load.address] = files.get(load.address, anonymous)._replace(permissions=permissions)
     return sorted(mappings.values())
-
-
-def _integer(data: bytes) -> int:
-    return int.from_bytes(data, "little")

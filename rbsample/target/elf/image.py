@@ -155,5 +155,5 @@ class Image:
             if segment.type == elf.PT_DYNAMIC:
                 size = min(segment.file_size, _MAX_DYNAMIC_SIZE)
                 data = self._memory.try_read(self.bias + segment.address, size)
-                return elf.parse_tagged_words(data or b"", self.header.word_size)
+                return elf.parse_dynamic(data or b"", self.header.word_size)
         return {}

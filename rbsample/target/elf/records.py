@@ -1,7 +1,7 @@
 """The records of the ELF format, for files and for mapped images alike.
 
-Attaching looks up a few symbols in up to hundreds of binaries. That takes about a millisecond this way,
-while pyelftools needs longer just to be imported.
+They are unpacked by hand because every attach reads them, for each of up to hundreds of binaries. A segment
+table takes construct 14 times as long, and importing it or pyelftools would add a fifth to a snapshot's time.
 """
 
 import struct
@@ -138,8 +138,8 @@ def build_id_in(notes: bytes) -> str:
     return ""
 
 
-def parse_tagged_words(data: bytes, word_size: int) -> dict[int, int]:
-    """A dynamic section or an auxiliary vector: pairs of a tag and a value."""
+def parse_dynamic(data: bytes, word_size: int) -> dict[int, int]:
+    """A dynamic section: pairs of a tag and a value."""
     entry = struct.Struct("<QQ" if word_size == 8 else "<II")
     return dict(entry.iter_unpack(data[: len(data) - len(data) % entry.size]))
 
