@@ -65,3 +65,9 @@ class Program:
         self.process.wait()
         self.process.stdin.close()
         self.process.stdout.close()
+
+
+def foreign_root(architecture):
+    """The folder into which Debian's Ruby for another processor was unpacked."""
+    root = CACHE / "foreign" / architecture
+    return root if root.exists() else missing(f"Debian's Ruby for {architecture} (ci/foreign-rubies)")

@@ -4,8 +4,13 @@ import subprocess
 
 import pytest
 
-from rbsample.target import files as files_module
-from rbsample.target.files import TargetFiles, read_sources
+from rbsample.target.files import (
+    MAX_SOURCE_LINES,
+    MAX_SOURCE_SIZE,
+    MAX_SOURCES_SIZE,
+    TargetFiles,
+    read_sources,
+)
 from rbsample.target.process import LiveProcess
 from tests.support.situations import (
     NOBODY,
@@ -165,13 +170,11 @@ def test_sources_are_escaped_and_keep_their_line_numbers(root, files):
     }
 
 
-def test_sources_are_bounded(root, files, monkeypatch):
-    monkeypatch.setattr(files_module, "MAX_SOURCES_SIZE", 250_000)
-    sizes = {"huge": files_module.MAX_SOURCE_SIZE + 1, "first": 100_000, "second": 100_000, "small": 10}
-    for name, size in sizes.items():
-        (root / name).write_text("x" * size)
-    (root / "lines").write_text("\n" * (files_module.MAX_SOURCE_LINES + 1))
-    assert list(read_sources(["/huge", "/lines", "/first", "/second", "/small"], files)) == [
-        "/first",
-        "/small",
-    ]
+def test_sources_are_bounded(root, files):
+    largest = "x" * MAX_SOURCE_SIZE
+    fillers = [f"/filler{number}" for number in range(MAX_SOURCES_SIZE // MAX_SOURCE_SIZE - 1)]
+    texts = {"/huge": largest + "x", "/lines": "\n" * (MAX_SOURCE_LINES + 1)}
+    texts |= dict.fromkeys([*fillers, "/over the total"], largest) | {"/small": "x"}
+    for path, text in texts.items():
+        (root / path[1:]).write_text(text)
+    assert list(read_sources(texts, files)) == [*fillers, "/small"]

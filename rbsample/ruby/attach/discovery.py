@@ -55,6 +55,8 @@ def attach(
         )
     attempts = []
     for candidate in find_candidates(target, force_version):
+        if is_torn_down(target, candidate):
+            raise RubyExiting(target)
         scan = DataScan(target, candidate.data_spans)
         for option in layout_options(candidate, may_be_booting, progress):
             try:
@@ -62,8 +64,6 @@ def attach(
             except CheckFailed as failure:
                 if candidate.is_ruby or len(failure.checks) > 1:
                     attempts.append(FailedAttempt(candidate, option, failure.checks))
-            if is_torn_down(target, candidate):
-                raise RubyExiting(target)
     raise explain_failure(target, attempts, force_version)
 
 

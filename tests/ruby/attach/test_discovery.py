@@ -15,8 +15,8 @@ from rbsample.ruby.attach.discovery import LayoutRefused, NotRuby, attach
 from rbsample.sampling.sampler import Ending, Sampler, SamplerOptions
 from rbsample.sampling.snapshot import snapshot_process
 from rbsample.target.process import LiveProcess
+from tests.support.parked import PARKED_STACK, outline, read_parked
 from tests.support.rubies import find_ruby
-from tests.support.sightings import PARKED_STACK, outline, read_parked
 from tests.support.situations import PARKED, Copy, container, park
 from tests.support.tools import ROOT, rbsample
 

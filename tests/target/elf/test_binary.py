@@ -2,13 +2,16 @@ import mmap
 import os
 import random
 import shutil
+import subprocess
+import sys
+from functools import partial
 
 import pytest
 
-from rbsample.target import process as process_module
 from rbsample.target.process import LiveProcess
 from tests.support.rubies import find_ruby
-from tests.support.situations import Copy, build_id_of, library_of, park, run, symbols_of
+from tests.support.situations import Copy, build_id_of, library_of, park, run, symbols_of, unprivileged
+from tests.support.tools import ROOT
 
 
 def libruby(process):
@@ -16,13 +19,19 @@ def libruby(process):
     return found
 
 
-@pytest.fixture
-def without_map_files(monkeypatch):
-    """As for any user but root."""
-    real = process_module.open_regular
-    monkeypatch.setattr(
-        process_module, "open_regular", lambda path, size: None if "map_files" in path else real(path, size)
-    )
+ASK = """
+import sys
+from rbsample.target.process import LiveProcess
+process = LiveProcess(int(sys.argv[1]))
+(binary,) = [binary for binary in process.binaries() if sys.argv[2] in binary.path]
+print(eval(sys.argv[3]))
+"""
+
+
+def ask_as_owner(pid, name, expression):
+    """Only root may open /proc/PID/map_files, so another user has to find a binary's file another way."""
+    command = [*unprivileged(), sys.executable, "-c", ASK, str(pid), name, expression]
+    return subprocess.check_output(command, cwd=ROOT, text=True).strip()
 
 
 def test_symbols_agree_with_readelf(start, every_ruby):
@@ -76,25 +85,23 @@ def test_an_elf_file_mapped_to_be_read_is_no_binary(ruby):
     assert "[vdso]" in before
 
 
-def test_a_replaced_library_is_never_taken_for_the_mapped_one(start, tmp_path, without_map_files):
+def test_a_replaced_library_is_never_taken_for_the_mapped_one(start, tmp_path):
     copy = Copy(find_ruby("3.4.8"), tmp_path)
-    with LiveProcess(park(start, *copy.command).pid) as process:
-        assert libruby(process).symbol("ruby_current_vm_ptr").source == ".symtab"
-        copy.library.unlink()
-        shutil.copy(library_of(find_ruby("3.3.6")), copy.library)
-        binary = libruby(process)
-        assert binary.open_elf() is binary.symbol("ruby_current_vm_ptr") is None
-        assert process.memory.read(binary.symbol("ruby_version").address, 5) == b"3.4.8"
-        assert binary.origin == "the mapped image, as the file was deleted or replaced"
+    ask = partial(ask_as_owner, park(start, *unprivileged(), *copy.command).pid, "/libruby")
+    assert ask("binary.symbol('ruby_current_vm_ptr').source") == ".symtab"
+    copy.library.unlink()
+    shutil.copy(library_of(find_ruby("3.3.6")), copy.library)
+    assert ask("binary.open_elf(), binary.symbol('ruby_current_vm_ptr')") == "(None, None)"
+    assert ask("process.memory.read(binary.symbol('ruby_version').address, 5)") == "b'3.4.8'"
+    assert ask("binary.origin") == "the mapped image, as the file was deleted or replaced"
 
 
-def test_a_deleted_executable_is_still_opened(start, ruby, tmp_path, without_map_files):
+def test_a_deleted_executable_is_still_opened(start, ruby, tmp_path):
     copy = Copy(ruby, tmp_path)
-    with LiveProcess(park(start, *copy.command).pid) as process:
-        copy.executable.unlink()
-        (binary,) = [binary for binary in process.binaries() if binary.is_executable]
-        with binary.open_elf() as file:
-            assert file.read() == ruby.path.read_bytes()
+    pid = park(start, *unprivileged(), *copy.command).pid
+    copy.executable.unlink()
+    is_same = f"binary.open_elf().read() == open({str(ruby.path)!r}, 'rb').read()"
+    assert ask_as_owner(pid, "bin/ruby", is_same) == "True"
 
 
 @pytest.mark.parametrize("version", ["2.3.3", "3.4.8"], ids=["by build id", "by checksum"])

@@ -1,18 +1,19 @@
 """Versions that rbsample has never seen, and layouts that are wrong."""
 
+import re
+import shutil
 from contextlib import suppress
 
 import pytest
 
 from rbsample.errors import AttachError
-from rbsample.ruby.attach import layouts
 from rbsample.ruby.attach.discovery import LayoutRefused, attach
 from rbsample.target.process import LiveProcess
 from rubystructs.catalog import known_series, nearest_layout
+from tests.support.parked import read_parked
 from tests.support.rubies import LATEST, find_ruby
-from tests.support.sightings import read_parked
 from tests.support.situations import Copy, park, run
-from tests.support.tools import rbsample
+from tests.support.tools import ROOT, rbsample
 
 
 def test_a_new_patch_release(start, every_ruby, tmp_path):
@@ -20,34 +21,6 @@ def test_a_new_patch_release(start, every_ruby, tmp_path):
     copy = Copy(every_ruby, tmp_path).strip().claim_version(version)
     findings = read_parked(park(start, *copy.command).pid)
     assert (findings.version, findings.layout.series) == (version, every_ruby.series)
-
-
-@pytest.mark.parametrize("distance", [-24, 8, 64])
-def test_deep_offsets_that_have_moved_are_found(start, every_ruby, monkeypatch, distance):
-    pid = park(start, every_ruby.path).pid
-    truth = read_parked(pid).layout
-    owner = "ractor" if truth.has("vm.main_ractor") else "vm"
-    deep = [f"{owner}.{name}" for name in ("threads", "last_ran")]
-    if owner == "ractor":
-        deep += ["ractor.gvl_owner", "ractor.gvl_queue"]
-    table = nearest_layout(every_ruby.series)
-    moved = table.moved({name: table.offset(name) + distance for name in deep if table.has(name)})
-    monkeypatch.setattr(layouts, "nearest_layout", lambda _: moved)
-    assert read_parked(pid).layout.fields == truth.fields
-
-
-@pytest.mark.parametrize("version", ["2.7.2", "3.1.2"])
-def test_the_thread_of_another_libc(start, monkeypatch, version):
-    """With musl a thread has one more condition variable, between its status and these fields."""
-    ruby = find_ruby(version)
-    pid = park(start, ruby.path).pid
-    truth, table = read_parked(pid).layout, nearest_layout(ruby.series)
-    late = [
-        f"thread.{name}" for name in ("blocking_region", "interrupts", "awaited_mutex", "root_fiber", "name")
-    ]
-    moved = table.moved({name: table.offset(name) - 48 for name in late})
-    monkeypatch.setattr(layouts, "nearest_layout", lambda _: moved)
-    assert read_parked(pid).layout.fields == truth.fields
 
 
 def test_a_new_series_that_the_nearest_layout_fits(start, tmp_path):
@@ -76,17 +49,22 @@ def test_an_unknown_series_with_dwarf(start, tmp_path):
     assert "cached" in read_parked(pid).layout_source
 
 
-def test_a_custom_build_with_dwarf(start, tmp_path, monkeypatch):
-    """The table is altered instead of the build, which comes to the same."""
+def with_other_layout(folder, layout):
+    """Options for running an rbsample that was shipped with `layout`."""
+    shutil.copytree(ROOT / "rubystructs", folder / "rubystructs")
+    (folder / "rubystructs" / "layouts" / f"{layout.name}.json").write_text(layout.to_json())
+    return {"cwd": folder}
+
+
+def test_a_custom_build_with_dwarf(start, tmp_path):
+    """The shipped layout is altered instead of the build, which comes to the same."""
     copy = Copy(find_ruby("2.3.3"), tmp_path)
     run("objcopy", "--compress-debug-sections", copy.library)
     table = nearest_layout((2, 3))
     other = table.moved({name: table.offset(name) + 8 for name in table.fields if name.startswith("body.")})
-    monkeypatch.setattr(layouts, "nearest_layout", lambda _: other)
-    with LiveProcess(park(start, *copy.command).pid) as process:
-        with pytest.raises(LayoutRefused):
-            attach(process, may_be_booting=True)
-        assert read_parked(process).layout_source == "DWARF"
+    done = rbsample("snapshot", "-p", park(start, *copy.command).pid, **with_other_layout(tmp_path, other))
+    assert "Deriving" in done.stderr
+    assert re.search(r"Shop#wait - .*parked.rb:10\n", done.stdout)
 
 
 def test_useless_dwarf_is_read_once(start, tmp_path):

@@ -1,5 +1,5 @@
+from tests.support.parked import read_parked
 from tests.support.rubies import find_ruby
-from tests.support.sightings import read_parked
 from tests.support.situations import Copy, build_id_of, gcore, park
 from tests.support.tools import rbsample
 

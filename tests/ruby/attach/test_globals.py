@@ -2,8 +2,8 @@
 
 import pytest
 
+from tests.support.parked import read_parked
 from tests.support.rubies import find_ruby
-from tests.support.sightings import read_parked
 from tests.support.situations import Copy, after, build_id_of, contained_pid, container, park, run, symbols_of
 
 

@@ -7,8 +7,8 @@ import pytest
 
 from rbsample.target.coredump.file import CoreFile
 from rbsample.target.elf.file import ElfFile
+from tests.support.parked import read_parked
 from tests.support.rubies import find_ruby
-from tests.support.sightings import read_parked
 from tests.support.situations import Copy, after, gcore, kernel_core, park, without_notes
 from tests.support.tools import rbsample
 
