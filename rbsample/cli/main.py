@@ -10,6 +10,8 @@ from typing import Any, NoReturn
 from rbsample import __version__
 from rbsample.cli.messages import warn
 from rbsample.errors import RbsampleError, UsageError
+from rbsample.formats.registry import FORMATS
+from rbsample.output.files import StandardOutputClosed
 
 # Each has add_parser(subparsers), which sets `run`, and leaves heavy imports to it so that --help is quick.
 SUBCOMMANDS = ("record", "top", "snapshot", "report", "diff", "inspect")
@@ -24,7 +26,7 @@ examples:
   rbsample top -p 1234                   watch where its time goes
   rbsample snapshot -p 1234              print what each of its threads is doing
 
-`rbsample SUBCOMMAND --help` gives the flags of each.
+`rbsample help SUBCOMMAND` gives the flags of each.
 """
 
 
@@ -46,6 +48,9 @@ def build_parser() -> argparse.ArgumentParser:
         epilog=_EXAMPLES,
     )
     parser.add_argument("-V", "--version", action="version", version=f"rbsample {__version__}")
+    parser.add_argument(
+        "--completion", choices=("bash", "zsh"), help="print a script that completes commands in this shell"
+    )
     subparsers = parser.add_subparsers(dest="subcommand", title="subcommands", metavar="SUBCOMMAND")
     for name in SUBCOMMANDS:
         import_module(f"rbsample.cli.{name}").add_parser(subparsers)
@@ -59,6 +64,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             return _run(argv)
         finally:
             sys.stdout.flush()
+    except (BrokenPipeError, StandardOutputClosed):  # `| head` has what it wants
+        return 0
     except RbsampleError as error:
         warn(error)
         return _USAGE_STATUS if isinstance(error, UsageError) else 1
@@ -76,12 +83,18 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _run(argv: Sequence[str] | None) -> int:
     parser = build_parser()
-    args, unknown = parser.parse_known_args(argv)
+    words = list(sys.argv[1:] if argv is None else argv)
+    if words[:1] == ["help"]:  # as rbspy has it
+        words = [*(word for word in words[1:2] if word != "help"), "--help"]
+    args, unknown = parser.parse_known_args(words)
     if unknown:
         advice = f"See `{' '.join(filter(None, (parser.prog, args.subcommand)))} --help`."
         if getattr(args, "command", None):
             advice = f"If that is meant for {args.command[0]}, put -- before the command."
         raise UsageError(f"unrecognized arguments: {' '.join(unknown)}", advice)
+    if args.completion:
+        print(_completion_script(parser, args.completion))
+        return 0
     if args.subcommand is None:
         parser.print_help(sys.stderr)
         return _USAGE_STATUS
@@ -89,9 +102,26 @@ def _run(argv: Sequence[str] | None) -> int:
     return status
 
 
+def _completion_script(parser: argparse.ArgumentParser, shell: str) -> str:
+    import shtab
+
+    parsers = [parser]
+    for each in parsers:
+        for action in each._actions:
+            if isinstance(action, argparse._SubParsersAction):
+                parsers += action.choices.values()
+            elif action.dest == "format":
+                action.choices = list(FORMATS)
+            elif action.nargs != 0 and not action.choices and _takes_a_file(action):
+                vars(action)["complete"] = shtab.FILE
+    return shtab.complete(parser, shell)
+
+
+def _takes_a_file(action: argparse.Action) -> bool:
+    return not action.option_strings or (action.metavar or action.dest.upper()) == "FILE"
+
+
 def _explain(error: Exception) -> str:
-    if isinstance(error, BrokenPipeError):
-        return "can't write standard output: the program that was reading it has closed it"
     if isinstance(error, OSError) and error.strerror:
         return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
     if isinstance(error, MemoryError):

@@ -64,6 +64,10 @@ def add_sampling_options(parser: argparse.ArgumentParser) -> None:
     target.add_argument(
         "-n", "--no-drop-root", action="store_true", help="under sudo, run COMMAND as root and not as you"
     )
+    target.add_argument(
+        "--follow-daemons", action="store_true", help="-s, and go on until the daemons of COMMAND have ended"
+    )
+    target.add_argument("--terminate", action="store_true", help="send COMMAND SIGTERM when sampling ends")
 
     how = parser.add_argument_group("how to sample")
     how.add_argument(
@@ -91,6 +95,10 @@ def check_target(args: argparse.Namespace) -> None:
         raise UsageError(
             f"both -p {args.pid} and the command {args.command[0]!r} were given", "Give only one."
         )
+    if args.follow_daemons and not args.command:
+        raise UsageError("--follow-daemons needs a command", "For a running daemon, give its own pid and -s.")
+    if args.terminate and not args.command:
+        raise UsageError("--terminate needs a command", "rbsample sends no signal to a process given by -p.")
 
 
 def add_selection_options(parser: argparse.ArgumentParser) -> None:

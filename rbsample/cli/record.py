@@ -7,8 +7,9 @@ import os
 import shlex
 import signal
 import sys
+import time
 from collections.abc import Iterable, Iterator
-from contextlib import nullcontext
+from contextlib import ExitStack, nullcontext
 from typing import TYPE_CHECKING, Any
 
 from rbsample.cli import values
@@ -21,7 +22,7 @@ from rbsample.cli.options import (
     format_options_from,
     selection_from,
 )
-from rbsample.errors import UsageError
+from rbsample.errors import OutputError, UsageError
 from rbsample.formats.registry import (
     DEFAULT_FORMAT,
     FORMATS,
@@ -110,20 +111,28 @@ def add_parser(subparsers: Any) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    return _Recording(args, _plan(args)).run()
+    recording = _Recording(args)
+    signal.signal(signal.SIGUSR1, recording.on_sigusr1)
+    try:
+        return recording.run()
+    finally:
+        signal.signal(signal.SIGUSR1, signal.SIG_IGN)  # as it exits, Python would make it fatal again
 
 
 def _plan(args: argparse.Namespace) -> Plan:
     """Checks the flags against each other."""
     from rbsample.output.plan import plan_once, plan_rotation
     from rbsample.output.rendering import Rendering
+    from rbsample.profile.operations import OPERATION_TAG, QUERY_TAG, WAITS_ON_TAG
 
     check_target(args)
     selection = selection_from(args)
     for key in (*selection.by_tag, *(key for key, _ in selection.where)):
-        if key not in args.tag:
+        if key not in (*args.tag, OPERATION_TAG, QUERY_TAG, WAITS_ON_TAG):
             raise UsageError(f"the tag {key!r} would not be recorded", f"Add --tag {key}.")
-    rendering = Rendering(_format(args), format_options_from(args, selection.mode), selection)
+    rendering = Rendering(
+        _format(args), format_options_from(args, selection.mode), selection, tuple(args.tag)
+    )
     _refuse_bytes_on_a_terminal(args, rendering.format)
     server = _server(args)
     rotate = args.rotate or (_UPLOAD_PERIOD_SECONDS if server else None)
@@ -184,22 +193,35 @@ def _server(args: argparse.Namespace) -> Pyroscope | None:
 class _Recording:
     """Passes the sampler's batches on to the recorder and the live summary."""
 
-    def __init__(self, args: argparse.Namespace, plan: Plan) -> None:
-        from rbsample.output.totals import Totals
-
+    def __init__(self, args: argparse.Namespace) -> None:
         self._args = args
-        self._plan = plan
-        self._totals = Totals()
         self._wants_profile_so_far = False
+        self._session: Session | None = None
+        self._stalled_streams: set[str] = set()
 
     def run(self) -> int:
+        from rbsample.cli.session import TooBrief
+        from rbsample.output.totals import Totals
+
+        self._plan = _plan(self._args)
+        self._totals = Totals()
+        with ExitStack() as locks:
+            locks.enter_context(self._plan.lock())
+            try:
+                return self._run_session(locks)
+            except TooBrief:
+                return self._write_empty_profile()
+
+    def on_sigusr1(self, _number: int, _frame: object) -> None:
+        self._wants_profile_so_far = True
+
+    def _run_session(self, locks: ExitStack) -> int:
         from rbsample.cli.session import start_session
-        from rbsample.output.recorder import Recorder
         from rbsample.sampling.command import SIGNAL_STATUS
 
-        signal.signal(signal.SIGUSR1, self._on_sigusr1)  # never restored: it would end us while we write
         with start_session(self._args, self._plan.rotate) as session:
-            recorder = Recorder(self._plan, session.pid, self._say_unless_silent, warn)
+            self._session = session
+            recorder = self._new_recorder(session.pid)
             try:
                 self._record(session, recorder)
             except KeyboardInterrupt:
@@ -208,7 +230,25 @@ class _Recording:
             finally:
                 if (raw := recorder.unwritten_raw) and raw.is_kept:
                     say(_recovery_line(raw))
+            locks.close()  # the command may run on for long
             return session.exit_status() or int(recorder.has_failed)
+
+    def _write_empty_profile(self) -> int:
+        """A script that sees status 0 goes on to use the files."""
+        from rbsample.profile.model import Batch, Header
+
+        self._session = None
+        recorder = self._new_recorder(None)
+        recorder.add(Batch(header=Header(time.time_ns(), round(1e9 / self._args.rate))))
+        recorder.finish()
+        for line in _written_lines(self._plan, recorder, self._totals):
+            say(line)
+        return int(recorder.has_failed)
+
+    def _new_recorder(self, pid: int | None) -> Recorder:
+        from rbsample.output.recorder import Recorder
+
+        return Recorder(self._plan, pid, self._say_unless_silent, warn, self._on_stall)
 
     def _record(self, session: Session, recorder: Recorder) -> None:
         from rbsample.formats.wording import duration
@@ -260,8 +300,16 @@ class _Recording:
         if not self._args.silent:
             say(text)
 
-    def _on_sigusr1(self, _number: int, _frame: object) -> None:
-        self._wants_profile_so_far = True
+    def _on_stall(self, name: str, seconds: float) -> None:
+        from rbsample.cli.session import GRACE_SECONDS
+
+        if seconds < GRACE_SECONDS:
+            return
+        if self._session and self._session.must_exit:
+            raise OutputError(f"can't write {name}: nothing is reading it")
+        if name not in self._stalled_streams and name != display_name(STANDARD_OUTPUT):  # that may be a pager
+            self._stalled_streams.add(name)
+            say(f"Waiting for a program to read {name}.")
 
 
 def _once_ruby_is_seen(batches: Iterable[Batch]) -> Iterator[Batch]:

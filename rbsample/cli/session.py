@@ -2,21 +2,33 @@
 
 import argparse
 import os
+import select
 import signal
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import IO
+
+import psutil
 
 from rbsample.cli.messages import say, warn
 from rbsample.cli.options import check_target
-from rbsample.errors import AttachError, RbsampleError
+from rbsample.errors import AttachError, NoRubySeen, RbsampleError
+from rbsample.profile.text import escape_control_chars
 from rbsample.sampling.command import SIGNAL_STATUS, Command, CommandError
 from rbsample.sampling.sampler import Sampler, SamplerOptions
 
 _ECHO_SECONDS = 0.25  # sudo and timeout can deliver one signal twice
 _MOMENT_SECONDS = 0.2
-_GRACE_SECONDS = 2.0
+_POLL_SECONDS = 0.02
+GRACE_SECONDS = 2.0  # how long anything may hold us up after SIGTERM or SIGHUP
+
+_MAX_DAEMONS_NAMED = 5
+_MAX_TITLE_LENGTH = 60
+
+
+class TooBrief(SystemExit):
+    """The command was a Ruby that succeeded before it could be sampled. The user has been told."""
 
 
 class Session:
@@ -24,28 +36,64 @@ class Session:
 
     sampler: Sampler
 
-    def __init__(self, pid: int, command: Command | None) -> None:
-        self.pid = pid
+    def __init__(self, args: argparse.Namespace, command: Command | None) -> None:
+        self.pid: int = command.pid if command else args.pid
         self.command = command
         self.stop_signal: int | None = None
+        self.must_exit = False  # whoever sent the signal will not wait long
+        self._args = args
         self._stopped_at = 0.0
 
     def exit_status(self) -> int:
-        """Stop sampling, wait for the COMMAND if there is one, and give the status to exit with."""
+        """Stop sampling, end or wait for the COMMAND if there is one, and give the status to exit with."""
         self._stop_sampler()
         if self.command is None:
             return 0
-        if (status := self.command.wait(_MOMENT_SECONDS)) is not None:
+        status = self._terminate(self.command) if self._args.terminate else self._await(self.command)
+        if status is None:
+            say(f"The command is still running, as pid {self.command.pid}.")
+            return SIGNAL_STATUS + (self.stop_signal or 0)
+        self._name_daemons(self.command)
+        return status
+
+    def _await(self, command: Command) -> int | None:
+        if (status := command.wait(_MOMENT_SECONDS)) is not None:
             return status
         if self._command_is_ours_to_wait_for():
-            say(f"Waiting for the command (pid {self.command.pid}) to end.")
+            say(
+                f"Waiting for the command (pid {command.pid}) to end. With --terminate, it would get SIGTERM."
+            )
         while self._command_is_ours_to_wait_for():
-            if (status := self.command.wait(_MOMENT_SECONDS)) is not None:
+            if (status := command.wait(_MOMENT_SECONDS)) is not None:
                 return status
-        if (status := self.command.wait(_GRACE_SECONDS)) is not None:
-            return status
-        say(f"The command is still running, as pid {self.command.pid}.")
-        return SIGNAL_STATUS + (self.stop_signal or 0)
+        return command.wait(GRACE_SECONDS)
+
+    def _terminate(self, command: Command) -> int | None:
+        """Waits for as long as a server takes to shut down, unless another signal comes."""
+        self.stop_signal = None
+        daemons = command.daemons() if self._args.follow_daemons else []
+        for daemon in daemons:
+            with suppress(psutil.Error):
+                daemon.terminate()
+        was_running = command.terminate()
+        slow_at: float | None = time.monotonic() + GRACE_SECONDS
+        while not self.stop_signal and (command.wait(0) is None or any(map(_is_running, daemons))):
+            if slow_at and time.monotonic() > slow_at:
+                slow_at = None
+                say("Sent SIGTERM to the command. Waiting for it to end; Ctrl-C leaves it running.")
+            time.sleep(_POLL_SECONDS)
+        status = command.wait(0)
+        return 0 if was_running and status == SIGNAL_STATUS + signal.SIGTERM else status
+
+    def _name_daemons(self, command: Command) -> None:
+        if not (daemons := command.daemons()):
+            return
+        named = ", ".join(map(_describe, daemons[:_MAX_DAEMONS_NAMED]))
+        more = f" and {len(daemons) - _MAX_DAEMONS_NAMED} more" if len(daemons) > _MAX_DAEMONS_NAMED else ""
+        advice = (
+            "" if self._args.follow_daemons else " Add --follow-daemons to record until such daemons end."
+        )
+        say(f"Note: The command has left Ruby running: {named}{more}.{advice}")
 
     def _command_is_ours_to_wait_for(self) -> bool:
         # A terminal's Ctrl-C reaches the command too. Any other signal may have come to us alone.
@@ -61,6 +109,9 @@ class Session:
         elif number == signal.SIGINT and time.monotonic() - self._stopped_at > _ECHO_SECONDS:
             raise KeyboardInterrupt
         self.stop_signal = number
+        if number != signal.SIGINT and not self.must_exit:
+            self.must_exit = True
+            signal.setitimer(signal.ITIMER_REAL, GRACE_SECONDS, GRACE_SECONDS)
         self._stop_sampler()
 
 
@@ -75,7 +126,7 @@ def start_session(
     except CommandError as error:
         warn(error)
         raise SystemExit(error.status) from None
-    session = Session(command.pid if command else args.pid, command)
+    session = Session(args, command)
     with _handling_signals(session):
         try:
             with _attach(session, _options(args, rotate)) as sampler:
@@ -86,6 +137,13 @@ def start_session(
         except RbsampleError as error:
             if command is None:
                 raise
+            if (
+                isinstance(error, NoRubySeen)
+                and command.wait(_MOMENT_SECONDS) == 0
+                and command.ended_as_ruby()
+            ):
+                say("Note: The Ruby ended before it could be sampled.")
+                raise TooBrief(session.exit_status()) from None
             warn(error)  # now, because the command may run on for long
             raise SystemExit(session.exit_status() or 1) from None
 
@@ -95,7 +153,7 @@ def _attach(session: Session, options: SamplerOptions) -> Sampler:
         return Sampler(session.pid, options, warn)
     except AttachError:
         if session.command and session.command.wait(_MOMENT_SECONDS) is not None:
-            raise AttachError("The command ended before it was seen running Ruby.") from None
+            raise NoRubySeen("The command ended before it was seen running Ruby.") from None
         raise
 
 
@@ -103,7 +161,7 @@ def _options(args: argparse.Namespace, rotate: float | None) -> SamplerOptions:
     return SamplerOptions(
         rate=args.rate,
         duration=args.duration,
-        subprocesses=args.subprocesses,
+        subprocesses=args.subprocesses or args.follow_daemons,
         tags=tuple(dict.fromkeys(args.tag)),
         force_version=args.force_version,
         native=args.native or args.native_all,
@@ -119,11 +177,33 @@ def _handling_signals(session: Session) -> Iterator[None]:
     if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup
         numbers.append(signal.SIGHUP)
     previous = {number: signal.signal(number, session._on_signal) for number in numbers}
+    previous[signal.SIGALRM] = signal.signal(signal.SIGALRM, _drop_unread_messages)
     try:
         yield
     finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
         for number, handler in previous.items():
             signal.signal(number, handler)
+
+
+def _drop_unread_messages(_number: int, _frame: object) -> None:
+    """Or a full pipe on standard error would outlast SIGTERM. The interrupted write goes to /dev/null."""
+    if not select.select([], [2], [], _MOMENT_SECONDS)[1]:
+        with open(os.devnull, "wb") as null:
+            os.dup2(null.fileno(), 2)
+
+
+def _is_running(process: psutil.Process) -> bool:
+    with suppress(psutil.Error):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+def _describe(process: psutil.Process) -> str:
+    with suppress(psutil.Error):
+        if title := " ".join(process.cmdline()).strip()[:_MAX_TITLE_LENGTH]:
+            return f"pid {process.pid} ({escape_control_chars(title)})"
+    return f"pid {process.pid}"
 
 
 def _in_foreground() -> bool:

@@ -139,7 +139,8 @@ class _Saver:
         self._paths: list[Path] = []
 
     def save(self, profile: Profile, options: FormatOptions) -> str:
-        from rbsample.output.names import default_pattern, writable_folder
+        from rbsample.output.cache import writable_folder
+        from rbsample.output.names import default_pattern
 
         format = FORMATS["flamegraph"]
         path = writable_folder([Path()]) / (time.strftime(default_pattern()) + format.extension)

@@ -3,9 +3,12 @@
 import base64
 import http.client
 import re
+import socket
+import threading
 import urllib.error
 import urllib.request
 from collections.abc import Mapping, Sequence
+from contextlib import closing, suppress
 from typing import Any, NamedTuple
 from urllib.parse import urlencode, urlsplit
 
@@ -17,13 +20,17 @@ USER_VARIABLE = "PYROSCOPE_BASIC_AUTH_USER"
 PASSWORD_VARIABLE = "PYROSCOPE_BASIC_AUTH_PASSWORD"
 TENANT_VARIABLE = "PYROSCOPE_TENANT_ID"
 
-# The server's default limits for one profile.
+# The server's default limits, from pkg/validation/limits.go.
 MAX_SAMPLES = 16_000
-MAX_UNCOMPRESSED_BYTES = 4 << 20
+MAX_DEPTH = 1000  # it cuts a deeper stack's innermost frames off
+BYTES_PER_SECOND = 4 << 20
+# Uncompressed. Its rate limiter never admits more than 2 MiB at once, which all clients of a tenant share.
+MAX_BYTES = 1 << 20
 
-_TIMEOUT_SECONDS = 10
 _MAX_REASON_LENGTH = 200
-_PASSING_FAILURES = (408, 429)  # and every 5xx
+# Also every 5xx. ingest_handler.go answers 422 for any failure behind it, so only the text tells them apart.
+_PASSING_FAILURES = (408, 422, 429)
+_INVALID_PROFILE = re.compile("invalid_argument|parsing IngestInput")
 _SERVICE = re.compile(r"[\w./-]+", re.ASCII)
 _LABEL_NAME = re.compile(r"(?!__)[A-Za-z_][\w.]*", re.ASCII)
 _LABEL_VALUE = re.compile(r"[^,{}\x00-\x1f\ud800-\udfff]+")
@@ -35,6 +42,10 @@ class Payload(NamedTuple):
     start_unix_ns: int
     end_unix_ns: int
 
+    @property
+    def uncompressed_size(self) -> int:
+        return int.from_bytes(self.pprof[-4:], "little")  # gzip's last field
+
 
 class SendFailed(Exception):
     def __init__(self, reason: str, worth_retrying: bool) -> None:
@@ -45,12 +56,19 @@ class SendFailed(Exception):
 class Pyroscope:
     """Credentials come from `environment` and appear in no message."""
 
-    def __init__(self, url: str, service: str, labels: Sequence[str], environment: Mapping[str, str]) -> None:
+    def __init__(
+        self,
+        url: str,
+        service: str,
+        labels: Sequence[str],
+        environment: Mapping[str, str],
+        timeout: float = 10,
+    ) -> None:
         self.url = _ingest_url(url)
         self._name = _series_name(service, labels)
         self._headers = {"Content-Type": "application/octet-stream", "User-Agent": f"rbsample/{__version__}"}
         self._secrets: list[str] = []
-        self._opener = urllib.request.build_opener(_NoRedirects)
+        self._timeout = timeout  # seconds for a whole request
         self._authenticate(environment)
 
     def send(self, payload: Payload) -> None:
@@ -62,15 +80,22 @@ class Pyroscope:
             "spyName": "rbsample",
         }
         request = urllib.request.Request(f"{self.url}?{urlencode(query)}", payload.pprof, self._headers)
-        try:
-            self._opener.open(request, timeout=_TIMEOUT_SECONDS).close()
-        except urllib.error.HTTPError as refusal:
-            with refusal:
-                reason = self._printable(f"HTTP {refusal.code} {_explanation(refusal)}")
-            raise SendFailed(reason, refusal.code >= 500 or refusal.code in _PASSING_FAILURES) from None
-        except (OSError, http.client.HTTPException) as error:
-            cause = error.reason if isinstance(error, urllib.error.URLError) else error
-            raise SendFailed(self._printable(getattr(cause, "strerror", None) or str(cause)), True) from None
+        with closing(_Deadline(self._timeout)) as deadline:
+            try:
+                opener = urllib.request.build_opener(_NoRedirects, deadline)
+                opener.open(request, timeout=self._timeout).close()
+            except urllib.error.HTTPError as refusal:
+                with refusal:
+                    explanation = _explanation(refusal)
+                is_passing = refusal.code >= 500 or refusal.code in _PASSING_FAILURES
+                reason = self._printable(f"HTTP {refusal.code} {explanation}")
+                raise SendFailed(reason, is_passing and not _INVALID_PROFILE.search(explanation)) from None
+            except (OSError, http.client.HTTPException) as error:
+                cause = error.reason if isinstance(error, urllib.error.URLError) else error
+                reason = (
+                    "timed out" if deadline.has_passed else getattr(cause, "strerror", None) or str(cause)
+                )
+                raise SendFailed(self._printable(reason), True) from None
 
     def _authenticate(self, environment: Mapping[str, str]) -> None:
         user, password = environment.get(USER_VARIABLE, ""), environment.get(PASSWORD_VARIABLE, "")
@@ -90,6 +115,45 @@ class Pyroscope:
         for secret in self._secrets:  # a server may echo what it was sent
             text = text.replace(secret, "***")
         return escape_control_chars(text.strip()[:_MAX_REASON_LENGTH])
+
+
+class _Deadline(urllib.request.HTTPHandler, urllib.request.HTTPSHandler):
+    """Cuts the connection off. A socket's own timeout starts again with every byte that arrives."""
+
+    def __init__(self, seconds: float) -> None:
+        super().__init__()
+        self.has_passed = False
+        self._sockets: list[socket.socket] = []
+        self._timer = threading.Timer(seconds, self._cut_off)
+        self._timer.daemon = True
+        self._timer.start()
+
+    def do_open(self, http_class: Any, req: urllib.request.Request, **options: Any) -> Any:
+        def new_connection(*arguments: Any, **settings: Any) -> Any:
+            connection = http_class(*arguments, **settings)
+            connection._create_connection = self._connect
+            return connection
+
+        return super().do_open(new_connection, req, **options)
+
+    def close(self) -> None:
+        self._timer.cancel()
+        self._timer.join()
+        for each in self._sockets:
+            each.close()
+
+    def _connect(self, *arguments: Any) -> socket.socket:
+        connected = socket.create_connection(*arguments)
+        self._sockets.append(connected.dup())  # TLS takes the original over
+        if self.has_passed:
+            self._cut_off()
+        return connected
+
+    def _cut_off(self) -> None:
+        self.has_passed = True
+        for each in self._sockets:
+            with suppress(OSError):
+                each.shutdown(socket.SHUT_RDWR)
 
 
 class _NoRedirects(urllib.request.HTTPRedirectHandler):

@@ -1,13 +1,15 @@
 """The raw recording as it is being written."""
 
 import ctypes
+import io
 import os
 import tempfile
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from typing import BinaryIO, cast
 
 from rbsample.errors import OutputError
-from rbsample.output.files import growing, is_stream, write_error
+from rbsample.output.files import OnStall, growing, is_stream, real_path, unlink_if_same, write_error
 from rbsample.profile.io.recording import RecordingWriter
 from rbsample.profile.model import Batch
 
@@ -20,46 +22,53 @@ class RawFile:
     Such a failure is not raised but left in `error`, so that the caller can still make its output.
     """
 
-    def __init__(self, path: str) -> None:
+    def __init__(
+        self, path: str, make_folders: Callable[[str], None] | None = None, on_stall: OnStall | None = None
+    ) -> None:
         self.path = path
         self.error: OutputError | None = None
         self.is_kept = False  # whether `path` is a file with at least one batch in it
         self._files = ExitStack()
         self._size = 0
-        self._file: int | None = None
-        self._copy: int | None = None  # where `path` can't be read back
+        self._file: io.RawIOBase | None = None
+        self._copy: io.RawIOBase | None = None  # where `path` can't be read back
+        self._created: tuple[str, os.stat_result] | None = None
         try:
+            if make_folders:
+                make_folders(path)
             if is_stream(path):
-                self._copy = self._files.enter_context(_unnamed_file()).fileno()
-            self._file = self._files.enter_context(growing(path)).fileno()
+                self._copy = self._files.enter_context(_unnamed_file())
+            self._file = self._files.enter_context(growing(path, on_stall))
+            if self._copy is None:
+                self._created = real_path(path), os.fstat(self._file.fileno())
         except OutputError as error:
             self._go_on_in_memory(error)
-        self._is_on_disk = self._copy is None
         self._writer = RecordingWriter(cast(BinaryIO, self))
 
     @property
     def descriptor(self) -> int:
-        descriptor = self._file if self._copy is None else self._copy
-        assert descriptor is not None
-        return descriptor
+        file = self._copy or self._file
+        assert file is not None
+        return file.fileno()
 
     def add(self, batch: Batch) -> None:
         self._writer.write(batch)
-        self.is_kept |= self._is_on_disk and not self.error
+        self.is_kept |= self._created is not None and not self.error
 
     def finish(self) -> None:
         self._writer.finish()
 
     def close(self) -> None:
+        if not self.is_kept:
+            self.delete()
         with suppress(OutputError):  # whatever went wrong with it is in `error` already
             self._files.close()
-        if self._is_on_disk and not self.is_kept:
-            self.delete()
 
     def delete(self) -> None:
         self.is_kept = False
-        with suppress(OSError):
-            os.unlink(self.path)
+        if self._created:
+            unlink_if_same(*self._created)
+            self._created = None
 
     def write(self, data: bytes) -> None:
         try:
@@ -67,6 +76,8 @@ class RawFile:
                 _write_all(self._file, data)
         except OSError as error:
             self._go_on_in_memory(write_error(self.path, error))
+        except OutputError as error:
+            self._go_on_in_memory(error)
         try:
             if self._copy is not None:
                 _write_all(self._copy, data)
@@ -80,28 +91,30 @@ class RawFile:
     def _go_on_in_memory(self, error: OutputError) -> None:
         self.error = error
         if self._copy is None:
-            self._copy = self._files.enter_context(_memory_file()).fileno()
+            self._copy = self._files.enter_context(_memory_file())
             if self._file is not None:
-                _write_all(self._copy, os.pread(self._file, self._size, 0))
+                _write_all(self._copy, os.pread(self._file.fileno(), self._size, 0))
         self._file = None
 
 
-def _write_all(descriptor: int, data: bytes) -> None:
+def _write_all(file: io.RawIOBase, data: bytes) -> None:
     rest = memoryview(data)
     while rest:
-        rest = rest[os.write(descriptor, rest) :]
+        rest = rest[file.write(rest) :]
 
 
-def _unnamed_file() -> BinaryIO:
+def _unnamed_file() -> io.RawIOBase:
     try:
-        return tempfile.TemporaryFile()
+        return tempfile.TemporaryFile(buffering=0)
     except OSError:
         return _memory_file()
 
 
-def _memory_file() -> BinaryIO:
+def _memory_file() -> io.RawIOBase:
     # Pythons that were built against an old libc, as conda-forge's are, lack os.memfd_create.
     libc = ctypes.CDLL(None, use_errno=True)
+    if not hasattr(libc, "memfd_create"):  # before glibc 2.27
+        return tempfile.TemporaryFile(buffering=0, dir="/dev/shm")
     if (descriptor := libc.memfd_create(b"rbsample", _MFD_CLOEXEC)) < 0:
         raise OutputError(f"can't hold the recording in memory: {os.strerror(ctypes.get_errno())}")
-    return open(descriptor, "r+b")
+    return open(descriptor, "r+b", buffering=0)

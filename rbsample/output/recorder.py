@@ -9,7 +9,9 @@ from dataclasses import dataclass
 from functools import partial
 
 from rbsample.errors import RbsampleError
-from rbsample.output.files import display_name, is_stream
+from rbsample.formats.wording import counted
+from rbsample.output import cache
+from rbsample.output.files import OnStall, StandardOutputClosed, display_name, is_stream
 from rbsample.output.plan import Plan
 from rbsample.output.raw import RawFile
 from rbsample.output.sources import LiveFiles
@@ -33,7 +35,14 @@ class Recorder:
     Nothing is created before the first batch. Failures are told to `warn`, not raised.
     """
 
-    def __init__(self, plan: Plan, pid: int, say: Callable[[str], None], warn: Callable[[str], None]) -> None:
+    def __init__(
+        self,
+        plan: Plan,
+        pid: int | None,
+        say: Callable[[str], None],
+        warn: Callable[[str], None],
+        on_stall: OnStall,
+    ) -> None:
         self.uploader = Uploader(plan.server, warn) if plan.server else None
         self.periods_written = 0
         self.last_output: str | None = None
@@ -42,10 +51,11 @@ class Recorder:
         self.unwritten_raw: RawFile | None = None  # the latest, if no output has been made of it
         self._failed = False
         self._plan = plan
-        self._say, self._warn = say, warn
+        self._say, self._warn, self._on_stall = say, warn, on_stall
         self._period: _Period | None = None
         self._files = LiveFiles()
-        self._hold_files(pid)
+        if pid:
+            self._hold_files(pid)
         self._jobs: queue.Queue[Callable[[], None]] = queue.Queue()
         threading.Thread(target=self._work, name="rendering", daemon=True).start()
 
@@ -93,7 +103,7 @@ class Recorder:
 
     def _begin(self, start: float) -> _Period:
         outputs = self._plan.outputs
-        raw = RawFile(self._plan.raws.reserve(start))
+        raw = RawFile(self._plan.raws.reserve(start), self._plan.raws.make_folders, self._on_stall)
         self.unwritten_raw = raw
         return _Period(raw, outputs.reserve(start) if outputs else None)
 
@@ -125,6 +135,7 @@ class Recorder:
 
     def _write_so_far(self, raw: int, output: str) -> None:
         try:
+            self._make_folders(output)
             call_in_worker(partial(self._plan.rendering.write, raw, output), [raw])
         except RbsampleError as error:
             self._warn(str(error))
@@ -140,11 +151,13 @@ class Recorder:
                 payloads = partial(rendering.payloads, raw)
                 for payload in call_in_worker(payloads, [raw]) if while_sampling else payloads():
                     self.uploader.offer(payload)
+            if period.output:
+                self._make_folders(period.output)
             if period.output and while_sampling:
                 call_in_worker(partial(rendering.write, raw, period.output), [raw])
                 self._say(f"Wrote {display_name(period.output)}")
             elif period.output:
-                self.shows_samples = rendering.write(raw, period.output, self._files)
+                self.shows_samples = rendering.write(raw, period.output, self._files, self._on_stall)
         except RbsampleError as error:
             self._fail(error)
             self._release(period)
@@ -162,12 +175,23 @@ class Recorder:
         period.raw.delete()
         self._release(period)
 
+    def _make_folders(self, output: str) -> None:
+        if self._plan.outputs:
+            self._plan.outputs.make_folders(output)
+
     def _release(self, period: _Period) -> None:
+        folder = self._plan.cache_folder
+        if folder and period.raw.is_kept and (deleted := cache.prune(folder)):  # while ours is still in use
+            limit = f"{cache.MAX_BYTES >> 30} GiB"
+            self._say(
+                f"Deleted {counted(deleted, 'old recording')} from {folder}, to keep it within {limit}."
+            )
         period.raw.close()
         self._plan.raws.release(period.raw.path)
         if self._plan.outputs and period.output:
             self._plan.outputs.release(period.output)
 
     def _fail(self, problem: object) -> None:
-        self._failed = True
-        self._warn(str(problem))
+        if not isinstance(problem, StandardOutputClosed):
+            self._failed = True
+            self._warn(str(problem))

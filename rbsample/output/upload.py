@@ -6,10 +6,10 @@ import time
 from collections import deque
 from collections.abc import Callable
 
-from rbsample.output.pyroscope import Payload, Pyroscope, SendFailed
+from rbsample.output.pyroscope import BYTES_PER_SECOND, Payload, Pyroscope, SendFailed
 
 MAX_QUEUED = 60
-_FIRST_DELAY_SECONDS = 1.0
+MAX_TRIES = 6  # for each profile, so that one which is never accepted does not block the rest
 _LONGEST_DELAY_SECONDS = 30.0
 
 # At the end there is little time left.
@@ -21,11 +21,12 @@ _LAST_DELAY_SECONDS = 0.5
 class Uploader:
     """Retries with back-off. When the queue is full, the oldest profile in it is dropped and counted."""
 
-    def __init__(self, server: Pyroscope, warn: Callable[[str], None]) -> None:
+    def __init__(self, server: Pyroscope, warn: Callable[[str], None], first_delay: float = 1.0) -> None:
         self.server = server
         self.sent = 0
         self._offered = 0
         self._warn = warn
+        self._first_delay = self._delay = first_delay
         self._last_problem = ""
         self._queue: deque[Payload] = deque()
         self._closing = False
@@ -55,25 +56,37 @@ class Uploader:
         self._thread.join(_CLOSING_SECONDS)
 
     def _work(self) -> None:
-        delay = _FIRST_DELAY_SECONDS
+        while payload := self._oldest():
+            is_worth_going_on = self._deliver(payload)
+            self._remove(payload)
+            if not is_worth_going_on:
+                return
+
+    def _deliver(self, payload: Payload) -> bool:
+        """False if we are closing and the server seems to be down."""
         last_tries = _LAST_TRIES
-        while last_tries and (payload := self._oldest()):
+        for tries_left in reversed(range(MAX_TRIES)):
             try:
                 self.server.send(payload)
             except SendFailed as failure:
                 self._report(failure)
-                if failure.worth_retrying:
-                    last_tries -= self._closing
-                    self._pause(delay if last_tries else 0)
-                    delay = min(2 * delay, _LONGEST_DELAY_SECONDS)
-                    continue
+                if not failure.worth_retrying:
+                    return True
+                last_tries -= self._closing
+                if not last_tries:
+                    return False
+                if tries_left:
+                    self._pause(self._delay)
+                    self._delay = min(2 * self._delay, _LONGEST_DELAY_SECONDS)
             else:
                 self.sent += 1
                 if self._last_problem:
                     self._warn("uploads are getting through again")
-                self._last_problem = ""
-            delay = _FIRST_DELAY_SECONDS
-            self._remove(payload)
+                self._last_problem, self._delay = "", self._first_delay
+                time.sleep(payload.uncompressed_size / BYTES_PER_SECOND)  # or the next part would get 429
+                return True
+        self._warn(f"a profile is dropped after {MAX_TRIES} tries")
+        return True
 
     def _pause(self, seconds: float) -> None:
         if self._closing:

@@ -1,16 +1,31 @@
-"""A command that we start in order to profile it. It is never sent a signal."""
+"""A command that we start in order to profile it, and the daemons that it leaves behind."""
 
+import ctypes
 import os
 import pwd
+import re
+import shutil
+import signal
 import subprocess
+import threading
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
-from rbsample.errors import RbsampleError
+import psutil
+
+from rbsample.errors import AttachError, RbsampleError
+from rbsample.ruby.attach.candidates import has_ruby
 from rbsample.sudo import User, calling_user
+from rbsample.target.memory import TargetGone
+from rbsample.target.process import LiveProcess
 
 SIGNAL_STATUS = 128  # plus the number of the signal, as in a shell
+
+_PR_SET_CHILD_SUBREAPER = 36
+_RUBY_NAME = re.compile(r"(mini)?ruby[\d.]*")
+_RUBY_SHEBANG = re.compile(rb"#![^\n]*\bruby")
 
 
 class CommandError(RbsampleError):
@@ -22,7 +37,11 @@ class CommandError(RbsampleError):
 
 
 class Command:
-    """Has our input and output. Given `output`, it writes there instead and does not read the terminal."""
+    """Has our input and output. Given `output`, it writes there instead and does not read the terminal.
+
+    Our process becomes a subreaper: a descendant whose parent exits, as a daemon's does, becomes our child
+    and not init's. From then on this class reaps every child of ours, so it is not for use in a library.
+    """
 
     def __init__(self, words: Sequence[str], drop_root: bool = True, output: IO[bytes] | None = None) -> None:
         options: dict[str, Any] = {"env": _original_environment(), "close_fds": False}
@@ -30,6 +49,8 @@ class Command:
             options.update(stdin=subprocess.DEVNULL if os.isatty(0) else None, stdout=output, stderr=output)
         if drop_root and (user := calling_user()):
             options.update(_as_user(user, options["env"]))
+        self._earlier_children = set(psutil.Process().children())  # of a shell that ran us with `exec`
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
         try:
             self._process = subprocess.Popen(words, **options)
         except FileNotFoundError:
@@ -39,14 +60,64 @@ class Command:
         except OSError as error:
             raise CommandError(f"can't run {words[0]}: {error.strerror}", "", 126) from None
         self.pid = self._process.pid
+        self._program = words[0]
+        self._last_name = ""
+        self._ended = threading.Event()
+        threading.Thread(target=self._reap, name="reaper", daemon=True).start()
 
     def wait(self, timeout: float | None = None) -> int | None:
         """Its exit status as a shell gives it, or None if it is still running after `timeout` seconds."""
-        try:
-            status = self._process.wait(timeout)
-        except subprocess.TimeoutExpired:
+        if not self._ended.wait(timeout):
             return None
+        status = self._process.returncode
         return status if status >= 0 else SIGNAL_STATUS - status
+
+    def terminate(self) -> bool:
+        """Send it SIGTERM. False if it had ended."""
+        if self._ended.is_set():
+            return False
+        self._process.terminate()
+        return True
+
+    def ended_as_ruby(self) -> bool:
+        """Told by its name alone, for a process that was gone before it could be read."""
+        if _RUBY_NAME.fullmatch(self._last_name):
+            return True
+        with suppress(OSError), open(shutil.which(self._program) or "", "rb") as script:
+            return bool(_RUBY_SHEBANG.match(script.read(256)))
+        return False
+
+    def daemons(self) -> list[psutil.Process]:
+        """The Rubies that descend from it and have lost their parent, without their own Ruby children."""
+        pending = [
+            child
+            for child in psutil.Process().children()
+            if child.pid != self.pid and child not in self._earlier_children
+        ]
+        found = []
+        for process in pending:
+            with suppress(AttachError, TargetGone, psutil.Error), LiveProcess(process.pid) as live:
+                if has_ruby(live):
+                    found.append(process)
+                else:
+                    pending += process.children()
+        return found
+
+    def _reap(self) -> None:
+        """As init would: a program that stops its daemon waits for that pid to disappear."""
+        signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+        with suppress(ChildProcessError):  # no descendant is left
+            while ended := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOWAIT):
+                if ended.si_pid == self.pid and not self._ended.is_set():
+                    with suppress(psutil.Error):
+                        self._last_name = psutil.Process(self.pid).name()
+                    self._process.wait()
+                    self._ended.set()
+                else:
+                    with suppress(ChildProcessError):  # a worker of ours, which its launcher has reaped
+                        os.waitpid(ended.si_pid, os.WNOHANG)
+        self._process.wait()  # if we inherited an ignored SIGCHLD, the kernel has reaped it
+        self._ended.set()
 
 
 def _original_environment() -> dict[bytes, bytes]:

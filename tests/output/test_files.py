@@ -72,7 +72,7 @@ def test_a_growing_file_can_be_read_at_once(tmp_path):
         assert (tmp_path / "raw").read_bytes() == b"so far"
 
 
-@pytest.mark.parametrize("name", ["-", "/dev/stdout", "/dev/fd/1"])
+@pytest.mark.parametrize("name", ["-", "/dev/stdout", "/dev/fd/1", "//dev/./fd//1"])
 def test_standard_output_is_appended_to_and_stays_open(capfdbinary, name):
     os.write(1, b"before ")
     write(name)

@@ -7,17 +7,16 @@ import pytest
 
 from rbsample.errors import UsageError
 from rbsample.formats.registry import DEFAULT_FORMAT, FormatOptions
-from rbsample.output import pyroscope, upload
 from rbsample.output.pyroscope import Pyroscope, SendFailed
 from rbsample.output.raw import RawFile
 from rbsample.output.rendering import Rendering
-from rbsample.output.upload import Uploader
+from rbsample.output.upload import MAX_QUEUED, MAX_TRIES, Uploader
 from rbsample.profile.analysis.selection import Selection
 from rbsample.profile.frames import Frame
 from rbsample.profile.model import Batch, Header, Process, Thread
 from rbsample.profile.samples import ACTIVE, Runs
 from rbsample.profile.stacks import Stacks
-from tests.support.pyroscope import PyroscopeServer
+from tests.support.pyroscope import BACKEND_DOWN, INVALID, PyroscopeServer
 
 CREDENTIALS = {
     "PYROSCOPE_BASIC_AUTH_USER": "account-7",
@@ -27,15 +26,14 @@ CREDENTIALS = {
 
 
 @pytest.fixture(autouse=True)
-def direct_and_quick(monkeypatch):
+def no_proxy(monkeypatch):
     monkeypatch.setenv("no_proxy", "*")
-    monkeypatch.setattr(upload, "_FIRST_DELAY_SECONDS", 0.05)
 
 
-def payloads_of(method_names):
-    """What would be uploaded for one sample in each of these methods."""
+def payloads_of(method_names, tags=()):
+    """What would be uploaded for one sample in each of these methods, or stacks of methods."""
     stacks = Stacks()
-    tops = [stacks.intern([Frame(name, "app.rb", 1)]) for name in method_names]
+    tops = [stacks.intern(Frame(name, "app.rb", 1) for name in names.split()) for names in method_names]
     raw = RawFile(os.devnull)
     raw.add(
         Batch(
@@ -44,9 +42,10 @@ def payloads_of(method_names):
             frames=stacks.frames,
             parents=stacks.parents[1:],
             leaves=stacks.leaves[1:],
+            labels=[tags],
             processes={0: Process(1)},
             threads={0: Thread(0)},
-            runs=Runs((1000 * at, 1000, 1, 0, top, ACTIVE, 0) for at, top in enumerate(tops)),
+            runs=Runs((1000 * at, 1000, 1, 0, top, ACTIVE, 1) for at, top in enumerate(tops)),
         )
     )
     raw.finish()
@@ -61,7 +60,9 @@ def payload(name="Shop#sell"):
 
 def uploader_to(url, environment=None):
     warnings = []
-    return Uploader(Pyroscope(url, "shop", [], environment or {}), warnings.append), warnings
+    return Uploader(
+        Pyroscope(url, "shop", [], environment or {}), warnings.append, first_delay=0.05
+    ), warnings
 
 
 def test_a_profile_arrives_with_its_service_labels_and_credentials():
@@ -74,22 +75,52 @@ def test_a_profile_arrives_with_its_service_labels_and_credentials():
     assert re.findall(r"(\w+):\[", ingested.text) == ["state"]
 
 
+def test_queries_and_peers_are_not_uploaded():
+    tags = (("operation", "carts#show"), ("query", "SELECT ?"), ("waits_on", "tcp db:5432"), ("plan", "free"))
+    with PyroscopeServer() as server:
+        Pyroscope(server.url, "shop", [], {}).send(*payloads_of(["Shop#sell"], tags))
+    assert re.findall(r"(\w+):\[", server.ingested.get_nowait().text) == ["operation", "plan", "state"]
+
+
 @pytest.mark.parametrize(
     "names",
-    [[f"m{n}" for n in range(16_001)], [f"{n}{'m' * 4000}" for n in range(1100)]],
-    ids=["many", "large"],
+    [[f"m{n}" for n in range(16_001)], [f"{n}{'m' * 4000}" for n in range(750)]],
+    ids=["many", "beyond the burst"],
 )
 def test_a_profile_beyond_the_servers_limits_goes_in_parts(names):
+    parts = payloads_of(names)
     with PyroscopeServer() as server:
-        for part in payloads_of(names):
-            Pyroscope(server.url, "shop", [], {}).send(part)
-    parts = list(server.ingested.queue)
-    assert len(parts) == 2
-    assert sum(part.samples for part in parts) == len(names)
+        uploader, warnings = uploader_to(server.url)
+        for part in parts:
+            uploader.offer(part)
+        assert sum(server.ingested.get(timeout=100).samples for _ in parts) == len(names)
+        uploader.close()
+    assert 1 < len(parts) <= 4
+    assert warnings == []
+
+
+@pytest.mark.parametrize("depth", [1000, 1001, 3000])
+def test_a_stack_beyond_the_servers_depth_keeps_both_ends(depth):
+    names = [f"m{n}" for n in range(depth)]
+    with PyroscopeServer() as server:
+        Pyroscope(server.url, "shop", [], {}).send(payload(" ".join(names)))
+    expected = names if depth == 1000 else [*names[:499], "(frames cut)", *names[-500:]]
+    assert server.ingested.get_nowait().stacks == [expected]
+
+
+def test_a_profile_that_is_never_accepted_does_not_block_the_next():
+    with PyroscopeServer(failures=[429] * MAX_TRIES) as server:
+        uploader, warnings = uploader_to(server.url)
+        uploader.offer(payload("refused"))
+        uploader.offer(payload("accepted"))
+        assert "accepted" in server.ingested.get(timeout=100).text
+        uploader.close()
+    assert (uploader.sent, uploader.dropped) == (1, 1)
+    assert f"a profile is dropped after {MAX_TRIES} tries" in warnings
 
 
 def test_passing_failures_are_retried_with_growing_pauses_and_in_order():
-    with PyroscopeServer(failures=[503, 429, 503, 503]) as server:
+    with PyroscopeServer(failures=[503, 429, BACKEND_DOWN, 408]) as server:
         uploader, warnings = uploader_to(server.url)
         uploader.offer(payload("first"))
         uploader.offer(payload("second"))
@@ -104,7 +135,7 @@ def test_passing_failures_are_retried_with_growing_pauses_and_in_order():
 
 @pytest.mark.parametrize("status", [302, 400, 401, 422])
 def test_a_refusal_is_dropped_and_counted_and_tells_no_secret(status):
-    with PyroscopeServer(*CREDENTIALS.values(), failures=[status]) as server:
+    with PyroscopeServer(*CREDENTIALS.values(), failures=[INVALID if status == 422 else status]) as server:
         uploader, warnings = uploader_to(server.url, CREDENTIALS)
         uploader.offer(payload("refused"))
         uploader.offer(payload("accepted"))
@@ -115,20 +146,19 @@ def test_a_refusal_is_dropped_and_counted_and_tells_no_secret(status):
     assert not any(secret in warnings[0] for secret in (*CREDENTIALS.values(), server.authorization))
 
 
-def test_a_hung_server_costs_the_oldest_profiles_and_blocks_no_one(monkeypatch):
-    monkeypatch.setattr(upload, "MAX_QUEUED", 2)
-    with PyroscopeServer() as server:
+def test_a_hung_server_costs_the_oldest_profiles_and_blocks_no_one():
+    with PyroscopeServer(failures=[400] * (MAX_QUEUED - 1)) as server:  # refusing is quicker than reading
         server.open.clear()
         uploader, warnings = uploader_to(server.url)
-        uploader.offer(payload("number0"))
+        uploader.offer(payload("hung"))
         server.requests.get(timeout=60)
-        for n in range(1, 6):
+        for n in range(MAX_QUEUED + 3):
             uploader.offer(payload(f"number{n}"))
         server.open.set()
-        for n in (0, 4, 5):
+        for n in (MAX_QUEUED + 1, MAX_QUEUED + 2):
             assert f"number{n}" in server.ingested.get(timeout=100).text
         uploader.close()
-    assert (uploader.sent, uploader.dropped) == (3, 3)
+    assert server.requests.qsize() == MAX_QUEUED
     assert "queue is full" in warnings[0]
 
 
@@ -152,13 +182,25 @@ def test_a_passing_failure_at_the_very_end_is_retried_too():
         assert server.ingested.get(timeout=100).samples == 1
 
 
-def test_a_silent_server_times_out(monkeypatch):
-    monkeypatch.setattr(pyroscope, "_TIMEOUT_SECONDS", 0.1)
+def test_a_silent_server_times_out():
     with PyroscopeServer() as server:
         server.open.clear()
         with pytest.raises(SendFailed, match="timed out") as failure:
-            Pyroscope(server.url, "shop", [], {}).send(payload())
+            Pyroscope(server.url, "shop", [], {}, timeout=0.1).send(payload())
     assert failure.value.worth_retrying
+
+
+@pytest.mark.parametrize(
+    ("beginning", "reason"),
+    [(b"HTTP/1.", "timed out"), (b"HTTP/1.1 503 No\r\nX: ", "503"), (b"HTTP/1.1 503 No\r\n\r\n", "503")],
+    ids=["status", "headers", "body"],
+)
+def test_a_server_that_answers_a_byte_at_a_time_is_cut_off(beginning, reason):
+    started = time.monotonic()
+    with PyroscopeServer(failures=[beginning]) as server, pytest.raises(SendFailed, match=reason) as failure:
+        Pyroscope(server.url, "shop", [], {}, timeout=0.5).send(payload())
+    assert failure.value.worth_retrying
+    assert time.monotonic() - started < 30  # the shortest of these answers would take 80 s
 
 
 @pytest.mark.parametrize(

@@ -145,7 +145,7 @@ def test_the_summary_is_live_on_a_terminal(start, target):
     ("arguments", "message"),
     [
         ("", "nothing to sample"),
-        ("-p 1 ruby", "Give only one"),
+        ("-p 4194304 ruby", "Give only one"),
         ("-p 0", "not a process id"),
         ("-p puma", "not a process id"),
         ("-r 0 COMMAND", "not a rate from"),
@@ -162,6 +162,9 @@ def test_the_summary_is_live_on_a_terminal(start, target):
         ("-f same --raw-file ./same COMMAND", "Give each its own name"),
         ("--focus ( COMMAND", "not a regular expression"),
         ("--by-tag job COMMAND", "Add --tag job"),
+        ("-p 4194304 --follow-daemons", "--follow-daemons needs a command"),
+        ("-p 4194304 --terminate", "--terminate needs a command"),
+        ("--rotate 5 -f %H/../x.svg COMMAND", "has .. after a time field"),
         ("--keep 2 COMMAND", "--keep needs --rotate"),
         ("--rotate 0 COMMAND", "not a number of seconds"),
         ("--rotate 5 -f - COMMAND", "can't be written to standard output"),

@@ -74,8 +74,45 @@ def test_a_duration_writes_the_output_and_then_waits_for_it(start, ruby, tmp_pat
     recording = Recording(start, tmp_path, "-d", 1, "--", ruby.path, "--disable-gems", "-e", SPINNER)
     until(lambda: "Waiting for the command" in recording.messages)
     assert samples_in(recording.output)
+    assert "--terminate" in recording.messages
     recording.process.stdin.close()
     assert recording.wait() == 7
+
+
+@pytest.mark.parametrize(("trap", "status"), [("", 0), ("trap(:TERM) { exit! 4 };", 4)])
+def test_terminate_ends_it_after_the_duration(start, ruby, tmp_path, trap, status):
+    command = (ruby.path, "--disable-gems", "-e", trap + SPINNER)
+    recording = Recording(start, tmp_path, "-d", 1, "--terminate", "--", *command)
+    assert recording.wait() == status
+    assert samples_in(recording.output)
+
+
+def test_terminate_passes_our_sigterm_on(start, ruby, tmp_path):
+    recording = Recording(start, tmp_path, "--terminate", "--", ruby.path, "--disable-gems", "-e", SPINNER)
+    recording.await_samples()
+    (command,) = psutil.Process(recording.process.pid).children()
+    assert recording.stop(signal.SIGTERM) == 0
+    assert not command.is_running()
+
+
+def test_a_daemon_that_is_left_behind_is_named(start, ruby, tmp_path):
+    script = f"{NAP}; Process.daemon(true, true); $0 = 'shop'; puts $$; $stdout.flush; $stdin.read"
+    recording = Recording(start, tmp_path, "-s", "--", ruby.path, "--disable-gems", "-e", script)
+    daemon = int(recording.program.line())
+    assert recording.wait() == 0
+    assert f"left Ruby running: pid {daemon} (shop). Add --follow-daemons" in recording.messages
+
+
+def test_a_daemon_that_ends_is_reaped_while_the_command_runs(record, ruby):
+    script = """
+    reader, writer = IO.pipe
+    Process.wait fork { Process.daemon; writer.puts $$ }
+    pid = reader.gets.to_i
+    sleep 0.01 while File.exist?("/proc/#{pid}")
+    """
+    done = record(ruby.path, "--disable-gems", "-e", script + NAP)
+    assert done.returncode == 0, done.stderr
+    assert "left Ruby running" not in done.stderr
 
 
 def test_a_signal_to_us_is_not_passed_on(start, ruby, tmp_path):

@@ -73,12 +73,12 @@ def test_a_second_ctrl_c_gives_up_the_output_and_keeps_the_recording(start, targ
     assert samples_in(recording.raw) >= seen
 
 
-@pytest.mark.parametrize(("file", "cause"), [("/dev/full", "No space left"), ("-", "has closed it")])
-def test_an_output_that_fails_leaves_the_recording(start, target, tmp_path, file, cause):
+@pytest.mark.parametrize(("file", "status"), [("/dev/full", 1), ("-", 0)])
+def test_an_output_that_fails_leaves_the_recording(start, target, tmp_path, file, status):
     recording = Recording(start, tmp_path, "-p", target.pid, "-d", 0.3, "-f", file)
     recording.process.stdout.close()
-    assert recording.wait() == 1
-    assert cause in recording.messages
+    assert recording.wait() == status
+    assert ("rbsample: can't write" in recording.messages) == (file == "/dev/full")
     assert "Wrote flamegraph" not in recording.messages
     assert f"rbsample report -i {recording.raw}" in recording.messages
     assert samples_in(recording.raw)
@@ -88,8 +88,8 @@ def test_a_closed_pipe_under_the_recording_leaves_the_output(start, target, tmp_
     recording = Recording(start, tmp_path, "-p", target.pid, "--raw-file", "-")
     assert recording.process.stdout.read(1)
     recording.process.stdout.close()
-    assert recording.wait() == 1
-    assert "can't write standard output: the program that was reading it has closed it" in recording.messages
+    assert recording.wait() == 0
+    assert "can't write" not in recording.messages
     assert samples_in(recording.output)
 
 
