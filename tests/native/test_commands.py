@@ -14,10 +14,9 @@ from rbsample.sampling.sampler import Sampler, SamplerOptions
 from tests.support.extension import FIXTURES, WORKLOAD, WORKLOAD_STACK
 from tests.support.readers import pprof
 from tests.support.recording import Recording, samples_in, until
-from tests.support.situations import as_user, build_id_of, contained_pid, container, run
+from tests.support.situations import as_user, build_id_of, contained_pid, container, without_syscall
 from tests.support.terminal import terminal  # noqa: F401
 from tests.support.tools import RBSAMPLE, rbsample
-from tests.target.test_permissions import BLOCK_READS
 
 HOT_LINE = next(
     number
@@ -61,9 +60,8 @@ def test_the_targets_own_user_gets_native_frames(busy):
 
 
 def test_without_perf_events_blocked_threads_keep_their_native_frames(busy, tmp_path):
-    confine = tmp_path / "confine"
-    run("gcc", "-xc", "-", "-o", confine, input=BLOCK_READS.replace("process_vm_readv", "perf_event_open"))
-    stacks, said = collapsed(busy(script=BUSY_AND_BLOCKED).pid, "--mode", "wall", prefix=[confine])
+    confined = without_syscall("perf_event_open", "EPERM", tmp_path)
+    stacks, said = collapsed(busy(script=BUSY_AND_BLOCKED).pid, "--mode", "wall", prefix=confined)
     assert "seccomp" in said
     assert "PERFMON" in said
     assert re.search(r"\d+ samples with native frames missing", said)
