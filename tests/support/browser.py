@@ -28,11 +28,9 @@ def browser():
         yield browser
 
 
-@pytest.fixture
-def page(browser):
-    """A page with no network. The test fails if it asks for any, logs an error or opens a dialog."""
-    context = browser.new_context(viewport={"width": 1280, "height": 800}, offline=True)
-    page = context.new_page()
+def watched_page(browser):
+    """A page with no network, and a list that grows if it asks for any, logs an error or opens a dialog."""
+    page = browser.new_context(viewport={"width": 1280, "height": 800}, offline=True).new_page()
     problems = []
 
     def on_request(request):
@@ -47,6 +45,12 @@ def page(browser):
     page.on("dialog", on_dialog)
     page.on("pageerror", lambda error: problems.append(str(error)))
     page.on("console", lambda message: message.type == "error" and problems.append(message.text))
+    return page, problems
+
+
+@pytest.fixture
+def page(browser):
+    page, problems = watched_page(browser)
     yield page
-    context.close()
+    page.context.close()
     assert not problems

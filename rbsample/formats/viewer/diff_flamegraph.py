@@ -3,10 +3,10 @@
 from array import array
 from typing import BinaryIO
 
-from rbsample.formats.viewer.palette import blend
+from rbsample.formats.viewer.palette import blend, is_prominent
 from rbsample.formats.viewer.svg import Heading, Look, draw
 from rbsample.formats.wording import counted, percent
-from rbsample.profile.analysis.calltree import CallTree, Node
+from rbsample.profile.analysis.calltree import Node
 from rbsample.profile.analysis.comparison import Change, Comparison
 from rbsample.profile.analysis.weights import Weights
 from rbsample.profile.samples import Runs
@@ -16,7 +16,9 @@ RED, BLUE, GREY = "#f2645a", "#5c9df2", "#e4e6e9"
 _WHOLE = 1 << 50  # what each profile's time is scaled to
 
 
-def write(comparison: Comparison, names: tuple[str, str], out: BinaryIO, min_width: float) -> None:
+def write(
+    comparison: Comparison, names: tuple[str, str], out: BinaryIO, min_width: float, filters: str = ""
+) -> None:
     sides = [Weights(comparison.stacks, runs) for runs in (comparison.before, comparison.after)]
 
     def look(node: Node) -> Look:
@@ -24,7 +26,7 @@ def write(comparison: Comparison, names: tuple[str, str], out: BinaryIO, min_wid
         total = comparison.change((old.total_ns, new.total_ns), (old.total_samples, new.total_samples))
         own = comparison.change((old.self_ns, new.self_ns), (old.self_samples, new.self_samples))
         details = [_describe("total", total), *([_describe("self", own)] if node.self_samples else [])]
-        return Look(_colour(total), details)
+        return Look(_colour(total), details, is_prominent(node.frame), (total.before, total.after))
 
     # Widths are the mean of both, so that code which is gone has a box too.
     mean = Weights(comparison.stacks, _scaled(comparison.before))
@@ -35,8 +37,10 @@ def write(comparison: Comparison, names: tuple[str, str], out: BinaryIO, min_wid
         [f"{before} before", f"{after} after", "a box is as wide as the mean of its two shares"],
         "Share of time:",
         [(RED, "grew"), (BLUE, "shrank"), (GREY, "within sampling noise")],
+        filters=filters,
+        unit_of_sides="share",
     )
-    draw(out, CallTree(mean), look, heading, min_width)
+    draw(out, mean, look, heading, min_width)
 
 
 def _scaled(runs: Runs) -> Runs:

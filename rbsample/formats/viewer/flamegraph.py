@@ -4,7 +4,14 @@ from collections import Counter
 from typing import BinaryIO
 
 from rbsample.formats.registry import FormatOptions
-from rbsample.formats.viewer.palette import COLOURS, LABELS, colour_of
+from rbsample.formats.viewer.palette import (
+    CPU_WAIT,
+    LEGEND,
+    LegendEntry,
+    colour_of,
+    is_prominent,
+    legend_entry,
+)
 from rbsample.formats.viewer.svg import Heading, Look, draw
 from rbsample.formats.wording import (
     counted,
@@ -14,14 +21,16 @@ from rbsample.formats.wording import (
     percent,
     ruby_versions,
     start_time,
-    title_of,
+    subject_of,
 )
-from rbsample.profile.analysis.calltree import CallTree, Node
+from rbsample.profile.analysis.calltree import Node
 from rbsample.profile.analysis.names import line_of, method_of
-from rbsample.profile.analysis.origins import Origin, origin_of
 from rbsample.profile.analysis.weights import Weights
 from rbsample.profile.frames import UNREADABLE
 from rbsample.profile.model import LATE, TICKS, Profile
+
+_ALWAYS_IN_LEGEND = 4  # app, gem, stdlib and C method
+_NOTABLE_CPU_WAIT = 0.05
 
 
 def write(profile: Profile, out: BinaryIO, options: FormatOptions) -> None:
@@ -36,10 +45,10 @@ def write(profile: Profile, out: BinaryIO, options: FormatOptions) -> None:
         details = [amount("total", node.total_ns, node.total_samples)]
         if node.self_samples:
             details.append(amount("self", node.self_ns, node.self_samples))
-        return Look(colour_of(node.frame), details)
+        return Look(colour_of(node.frame), details, is_prominent(node.frame))
 
-    tree = CallTree(weights, line_of if options.lines else method_of)
-    draw(out, tree, look, _heading(profile, weights, options), options.min_width)
+    heading = _heading(profile, weights, options)
+    draw(out, weights, look, heading, options.min_width, line_of if options.lines else method_of)
 
 
 def _heading(profile: Profile, weights: Weights, options: FormatOptions) -> Heading:
@@ -47,20 +56,24 @@ def _heading(profile: Profile, weights: Weights, options: FormatOptions) -> Head
     by_leaf: Counter[int] = Counter()
     for stack in set(profile.runs.stacks):
         by_leaf[stacks.leaves[stack]] += weights.self_ns[stack]
-    by_origin: Counter[Origin] = Counter()
+    by_entry: Counter[LegendEntry] = Counter()
     for leaf, ns in by_leaf.items():
-        by_origin[origin_of(stacks.frames[leaf])] += ns
-    unreadable_ns = sum(ns for leaf, ns in by_leaf.items() if stacks.frames[leaf] == UNREADABLE)
+        by_entry[legend_entry(stacks.frames[leaf])] += ns
+    troubles = {
+        "unreadable": sum(ns for leaf, ns in by_leaf.items() if stacks.frames[leaf] == UNREADABLE),
+        CPU_WAIT.label: by_entry[CPU_WAIT] if by_entry[CPU_WAIT] > _NOTABLE_CPU_WAIT * whole_ns else 0,
+    }
     return Heading(
-        title_of(profile, options),
+        subject_of(profile, options),
         _facts(profile, weights.total_samples[0], options),
         "Self time:",
         [
-            (COLOURS[origin], f"{LABELS[origin]} {percent(by_origin[origin], whole_ns)}")
-            for origin in Origin
-            if by_origin[origin] or origin in (Origin.APP, Origin.GEM, Origin.STDLIB, Origin.C)
+            (entry.colour, f"{entry.label} {percent(by_entry[entry], whole_ns)}")
+            for index, entry in enumerate(LEGEND)
+            if by_entry[entry] or index < _ALWAYS_IN_LEGEND
         ],
-        f"{percent(unreadable_ns, whole_ns)} unreadable" if unreadable_ns else "",
+        " · ".join(f"{percent(ns, whole_ns)} {trouble}" for trouble, ns in troubles.items() if ns),
+        options.filters,
     )
 
 

@@ -14,15 +14,17 @@ from itertools import compress
 from typing import Any
 
 from rbsample.formats.registry import FormatOptions
-from rbsample.formats.viewer.palette import COLOURS, LABELS, colour_of
-from rbsample.formats.wording import duration, has_times, other_losses, ruby_versions, start_time, title_of
+from rbsample.formats.viewer.palette import LEGEND, colour_of, is_prominent, legend_entry
+from rbsample.formats.wording import duration, has_times, other_losses, ruby_versions, start_time, subject_of
+from rbsample.profile.analysis.activity import Activities, Activity
 from rbsample.profile.analysis.names import display_name, method_of, place, process_name, thread_names
-from rbsample.profile.analysis.origins import Origin, origin_of
 from rbsample.profile.analysis.selection import EVERYTHING, Selector
-from rbsample.profile.frames import Frame, Kind
+from rbsample.profile.analysis.tagging import SpanIndex
+from rbsample.profile.frames import WAITING_FOR_CPU, Frame
+from rbsample.profile.gc import UNKNOWN, gc_intervals
 from rbsample.profile.model import LATE, TICKS, UNREADABLE_SAMPLES, Profile
-from rbsample.profile.modes import Mode
-from rbsample.profile.samples import STATUS_LIMIT, state_of
+from rbsample.profile.modes import Mode, state_names
+from rbsample.profile.samples import ACTIVE, IN_OPERATION, STATUS_LIMIT, Runs, is_idle
 from rbsample.profile.stacks import EMPTY_STACK
 
 _LINES_OF_CONTEXT = 8
@@ -31,7 +33,7 @@ _IDLE_SHARE = 0.01  # of the busiest thread's work
 _FINEST_UNIT_NS = 1000
 _LARGEST = 0xFFFF_FFFF
 _NONE = -1
-_ORIGINS = list(Origin)
+_STATUSES = [(status, waits_for_cpu) for waits_for_cpu in (False, True) for status in range(STATUS_LIMIT)]
 
 Json = dict[str, Any]
 
@@ -40,33 +42,43 @@ def pack(profile: Profile, options: FormatOptions) -> bytes:
     runs = profile.runs
     end_ns = max(profile.duration_ns, max(map(int.__add__, runs.starts, runs.durations), default=0), 1)
     unit_ns = max(_FINEST_UNIT_NS, end_ns // _LARGEST + 1)
-    threads = _in_track_order(profile)
+    idle = _idle_threads(runs)
+    # Threads at work come first, since a server's idle ones would fill the timeline.
+    threads = sorted(set(runs.threads), key=lambda key: (key in idle, profile.threads[key].process, key))
     tracks = {key: track for track, key in enumerate(threads)}
+    operations = _Operations(profile, tracks, unit_ns)
     forest = _Forest()
     columns = {
         ("runs", "stack"): forest.add(profile),
         ("runs", "appStack"): forest.add(Selector(profile, replace(EVERYTHING, app_only=True)).select()),
+        ("runs", "blameStack"): forest.add(Selector(profile, replace(EVERYTHING, blame=True)).select()),
         ("runs", "start"): array("I", (start // unit_ns for start in runs.starts)),
         ("runs", "duration"): array("I", (round(length / unit_ns) or 1 for length in runs.durations)),
         ("runs", "samples"): runs.samples,
         ("runs", "thread"): array("I", map(tracks.__getitem__, runs.threads)),
-        ("runs", "status"): array("I", runs.statuses),
+        ("runs", "status"): _statuses(profile),
         ("runs", "labels"): runs.labels,
+        **operations.columns,
         ("stacks", "parent"): forest.parents,
         ("stacks", "frame"): forest.leaves,
     }
     tables = {
-        "title": title_of(profile, options),
+        "title": subject_of(profile, options),
+        "filters": options.filters,
         "facts": [(name, value) for name, value in _facts(profile, threads) if value],
         "notes": [*profile.notes, *other_losses(profile.counters)],
         "timed": has_times(profile),
         "secondsPerUnit": unit_ns / 1e9,
         "span": (0, end_ns / unit_ns),
         "mode": options.mode.value,
-        "modes": {mode.value: list(map(mode.admits, range(STATUS_LIMIT))) for mode in Mode},
-        "stateOfStatus": [state_of(status).value for status in range(STATUS_LIMIT)],
-        "origins": [{"label": LABELS[origin], "colour": COLOURS[origin]} for origin in _ORIGINS],
-        "threads": _threads(profile, threads),
+        "modes": {mode.value: [mode.admits(status) for status, _ in _STATUSES] for mode in Mode},
+        "statesOfStatus": [state_names(*status) for status in _STATUSES],
+        "legend": [entry._asdict() for entry in LEGEND],
+        "activities": [activity.value for activity in Activity],
+        "operations": operations.names,
+        "details": operations.details,
+        "memory": _memory(profile, threads, unit_ns),
+        "threads": _threads(profile, threads, idle),
         "tags": _tags(profile),
         **_code(forest.frames, profile.sources),
         "columns": [(*name, len(column)) for name, column in columns.items()],
@@ -81,6 +93,61 @@ def _planes(column: "array[int]") -> Iterator[bytes]:
     """The lowest byte of every number, then the next, and so on, which deflates far better."""
     data = column.tobytes()
     return (data[at::4] for at in (range(4) if sys.byteorder == "little" else reversed(range(4))))
+
+
+def _waits_for_cpu(profile: Profile) -> Iterator[bool]:
+    """For each run."""
+    stacks = profile.stacks
+    markers = {number for number, frame in enumerate(stacks.frames) if frame == WAITING_FOR_CPU}
+    return (stack != EMPTY_STACK and stacks.leaves[stack] in markers for stack in profile.runs.stacks)
+
+
+def _statuses(profile: Profile) -> "array[int]":
+    """Each run's index into _STATUSES."""
+    pairs = zip(profile.runs.statuses, _waits_for_cpu(profile), strict=True)
+    return array("I", (status + STATUS_LIMIT * waits for status, waits in pairs))
+
+
+class _Operations:
+    """The instances that have samples, numbered from 1, with their spans and their names."""
+
+    def __init__(self, profile: Profile, tracks: dict[int, int], unit_ns: int) -> None:
+        self.names: list[Json] = []
+        self.details: list[str] = []
+        self.columns: dict[tuple[str, str], array[int]] = {}
+        key_of_run = SpanIndex(profile.spans).instances(profile.runs) if profile.spans else []
+        keys = sorted(profile.operations.keys() & key_of_run)
+        if not keys:
+            return
+        numbers = {key: number for number, key in enumerate(keys, 1)}
+        instances = [profile.operations[key] for key in keys]
+        kinds = {each.label: each.kind for each in instances}
+        names = {label: index for index, label in enumerate(kinds)}
+        activities = {activity: index for index, activity in enumerate(Activity)}
+        spans = [span for span in profile.spans if span.operation in numbers and span.thread in tracks]
+        self.names = [{"name": label, "kind": kind} for label, kind in kinds.items()]
+        self.details = [each.detail for each in instances]
+        columns: dict[tuple[str, str], Iterable[int]] = {
+            ("runs", "instance"): (numbers.get(key, 0) for key in key_of_run),
+            ("runs", "activity"): map(activities.__getitem__, Activities(profile).of(profile.runs)),
+            ("instances", "key"): keys,
+            ("instances", "operation"): (names[each.label] for each in instances),
+            ("instances", "start"): (each.start_ns // unit_ns for each in instances),
+            ("instances", "duration"): (each.duration_ns // unit_ns for each in instances),
+            ("instances", "beganEarlier"): (each.began_earlier for each in instances),
+            ("instances", "unfinished"): (each.unfinished for each in instances),
+            ("instances", "allocated"): (
+                _LARGEST if each.allocated is None else each.allocated for each in instances
+            ),
+            ("spans", "instance"): (numbers[span.operation] for span in spans),
+            ("spans", "thread"): (tracks[span.thread] for span in spans),
+            ("spans", "start"): (span.start_ns // unit_ns for span in spans),
+            ("spans", "end"): (span.end_ns // unit_ns for span in spans),
+        }
+        self.columns = {
+            name: array("I", (max(0, min(value, _LARGEST)) for value in values))
+            for name, values in columns.items()
+        }
 
 
 class _Forest:
@@ -155,23 +222,23 @@ def _method(method: Frame, file: int) -> Json:
         "name": display_name(method),
         "file": file,
         "line": method.line if method.path else 0,
-        "origin": _ORIGINS.index(origin_of(method)),
+        "legend": LEGEND.index(legend_entry(method)),
+        "isProminent": is_prominent(method),
         "colour": colour_of(method),
-        "gc": method.kind is Kind.GC,
+        "kind": method.kind.value,
     }
 
 
-def _in_track_order(profile: Profile) -> list[int]:
-    """Threads at work come first, since a server's idle ones would fill the timeline; then by process."""
-    runs = profile.runs
+def _idle_threads(runs: Runs) -> set[int]:
     work_ns = dict.fromkeys(runs.threads, 0)
-    for thread, ns in compress(zip(runs.threads, runs.durations, strict=True), Mode.ACTIVE.mask(runs)):
+    at_work = (status & (ACTIVE | IN_OPERATION) and not is_idle(status) for status in runs.statuses)
+    for thread, ns in compress(zip(runs.threads, runs.durations, strict=True), at_work):
         work_ns[thread] += ns
-    idle_ns = _IDLE_SHARE * max(work_ns.values(), default=0)
-    return sorted(work_ns, key=lambda key: (work_ns[key] < idle_ns, profile.threads[key].process, key))
+    least_ns = _IDLE_SHARE * max(work_ns.values(), default=0)
+    return {thread for thread, ns in work_ns.items() if ns < least_ns}
 
 
-def _threads(profile: Profile, keys: list[int]) -> list[Json]:
+def _threads(profile: Profile, keys: list[int], idle: set[int]) -> list[Json]:
     names = thread_names(profile)
     processes = [profile.processes[profile.threads[key].process] for key in keys]
     several = len(set(processes)) > 1
@@ -179,6 +246,8 @@ def _threads(profile: Profile, keys: list[int]) -> list[Json]:
         {
             "name": (f"{process.pid} " if several else "") + names[key].removeprefix("thread "),
             "process": process_name(process),
+            "pid": process.pid,
+            "isIdle": key in idle,
         }
         for key, process in zip(keys, processes, strict=True)
     ]
@@ -188,8 +257,35 @@ def _tags(profile: Profile) -> list[Json]:
     holders = defaultdict(list)
     for labels in sorted(set(profile.runs.labels)):
         for key, value in profile.labels[labels]:
-            holders[f"{key}={value}"].append(labels)
-    return [{"name": name, "labels": holders[name]} for name in sorted(holders)]
+            holders[key, value].append(labels)
+    return [{"key": key, "value": value, "labels": holders[key, value]} for key, value in sorted(holders)]
+
+
+def _memory(profile: Profile, threads: list[int], unit_ns: int) -> list[Json]:
+    """The GC's figures of each process that has a track: a row for each interval, as it stood at the end."""
+    processes = {profile.threads[thread].process for thread in threads}
+    found = []
+    for process, intervals in gc_intervals(each for each in profile.gc if each.process in processes).items():
+        rows = [
+            {
+                "from": each.before.time_ns // unit_ns,
+                "to": each.after.time_ns // unit_ns,
+                "resident": _known(each.after.resident_bytes),
+                "live": _known(each.after.live_objects),
+                "old": _known(each.after.old_objects),
+                "allocations": round(each.allocations_per_second),
+                "gcShare": each.gc_share and round(each.gc_share, 4),
+                "minor": each.minor_collections,
+                "major": each.major_collections,
+            }
+            for each in intervals
+        ]
+        found.append({"pid": profile.processes[process].pid, "rows": rows})
+    return found
+
+
+def _known(figure: int) -> int | None:
+    return None if figure == UNKNOWN else figure
 
 
 def _facts(profile: Profile, threads: list[int]) -> Iterator[tuple[str, str]]:
@@ -199,9 +295,18 @@ def _facts(profile: Profile, threads: list[int]) -> Iterator[tuple[str, str]]:
         return
     yield "Started", start_time(profile)
     yield "Length", duration(profile.duration_ns)
-    yield "Rate", f"{1e9 / profile.header.period_ns:.4g} Hz"
+    yield "Rate", _rate(profile)
     yield "Processes", f"{len(processes):,}"
     yield "Threads", f"{len(threads):,}"
     if profile.counters[TICKS]:
         yield "Late ticks", f"{profile.counters[LATE]:,}"
         yield "Unreadable", f"{profile.counters[UNREADABLE_SAMPLES]:,}"
+    waits = _waits_for_cpu(profile)
+    if wait_ns := sum(compress(profile.runs.durations, waits)):
+        yield "Waiting for a CPU", duration(wait_ns)
+
+
+def _rate(profile: Profile) -> str:
+    """The rate achieved, and then the one asked for. Other profilers' files tell only the second."""
+    asked, ticks, late = 1e9 / profile.header.period_ns, profile.counters[TICKS], profile.counters[LATE]
+    return f"{asked * ticks / (ticks + late):.1f} Hz of {asked:.4g}" if ticks else f"{asked:.4g} Hz"

@@ -2,9 +2,10 @@
 
 import zlib
 from functools import cache
+from typing import NamedTuple
 
 from rbsample.profile.analysis.origins import Origin, origin_of, source_of
-from rbsample.profile.frames import Frame
+from rbsample.profile.frames import WAITING_FOR_CPU, Frame
 
 _SHADES = 5
 
@@ -31,11 +32,30 @@ LABELS = {
 }
 
 
+class LegendEntry(NamedTuple):
+    colour: str
+    label: str
+
+
+CPU_WAIT = LegendEntry("#cfa98f", "waiting for a CPU")
+LEGEND = [*(LegendEntry(COLOURS[origin], LABELS[origin]) for origin in Origin), CPU_WAIT]
+
+
+def legend_entry(frame: Frame) -> LegendEntry:
+    origin = origin_of(frame)
+    return CPU_WAIT if frame == WAITING_FOR_CPU else LegendEntry(COLOURS[origin], LABELS[origin])
+
+
+def is_prominent(frame: Frame) -> bool:
+    """The app's own code and the headings of groups, which a reader looks for."""
+    return origin_of(frame) in (Origin.APP, Origin.GROUP)
+
+
 def colour_of(frame: Frame) -> str:
     """Its origin's colour, in a shade that one library keeps throughout, so that its layers stand out."""
     origin = origin_of(frame)
     if origin in (Origin.GC, Origin.MARKER, Origin.GROUP):
-        return COLOURS[origin]
+        return legend_entry(frame).colour
     return _shade(origin, zlib.crc32((source_of(frame.path).library or frame.name).encode()) % _SHADES)
 
 

@@ -6,7 +6,7 @@ from typing import BinaryIO, NamedTuple
 from rbsample.formats.viewer.palette import COLOURS
 from rbsample.formats.viewer.svg import Heading, Look, draw
 from rbsample.formats.wording import counted, percent
-from rbsample.profile.analysis.calltree import CallTree, Node
+from rbsample.profile.analysis.calltree import Node
 from rbsample.profile.analysis.origins import Origin
 from rbsample.profile.analysis.weights import Weights
 from rbsample.profile.frames import Frame, Kind
@@ -52,7 +52,7 @@ def write(
         "A box is as wide as the bytes reached through it:",
         [(_ROOT, "root"), (_STEP, "what it holds")],
     )
-    draw(out, CallTree(weights), look, heading, min_width)
+    draw(out, weights, look, heading, min_width)
 
 
 def _size(size: int) -> str:

@@ -1,43 +1,24 @@
-# ruff: noqa: F401, F811
-import pytest
+"""The SVG flamegraph as a still picture, which is what shows where scripts don't run."""
 
-from rbsample.formats.viewer import svg as drawing
-from rbsample.formats.viewer.palette import COLOURS
+from xml.etree import ElementTree
+
+from rbsample.formats.viewer.palette import COLOURS, CPU_WAIT
+from rbsample.formats.viewer.svg import MAX_BOXES
 from rbsample.profile.analysis.origins import Origin
-from rbsample.profile.analysis.selection import Selection
-from rbsample.profile.frames import Frame
-from tests.support.browser import browser, page
-from tests.support.profiles import HOSTILE_NAMES, MAIN, add, hostile, new_profile, render, shop
-from tests.support.readers import svg_tooltips
-
-AREA_WIDTH = 1280 - 24
-
-
-@pytest.fixture
-def show(page, tmp_path):
-    def show(profile, *selection, **options):
-        path = tmp_path / "flame.svg"
-        path.write_bytes(render(profile, "flamegraph", *selection, **options))
-        page.goto(path.as_uri())
-        return page
-
-    return show
-
-
-def box(page, label):
-    return page.locator("#boxes g", has_text=label).first.locator("rect")
-
-
-def share(page, label):
-    return pytest.approx(box(page, label).bounding_box()["width"] / AREA_WIDTH, abs=0.002)
-
-
-def tooltip(page):
-    return page.locator("#tooltip div").all_text_contents()
+from rbsample.profile.frames import WAITING_FOR_CPU, Frame
+from tests.support.profiles import MAIN, TOTAL, add, new_profile, render, shop
+from tests.support.readers import SVG, svg_tooltips
 
 
 def names(profile, **options):
     return [lines[0] for lines in svg_tooltips(render(profile, "flamegraph", **options))]
+
+
+def picture(profile, **options):
+    """The lines of the heading by id, and the boxes by name."""
+    root = ElementTree.fromstring(render(profile, "flamegraph", **options))
+    heading = {text.get("id"): "".join(text.itertext()) for text in root.findall(f"{SVG}text")}
+    return heading, {box[0].text.split("\n")[0]: box for box in root.find(f"{SVG}svg")}
 
 
 def test_a_box_for_each_method_or_each_line():
@@ -46,25 +27,23 @@ def test_a_box_for_each_method_or_each_line():
     assert names(profile, lines=True) == ["all", "<main>", "<main>"]
 
 
-def test_narrow_boxes_are_left_out():
+def test_one_box_stands_for_those_that_are_too_narrow():
     assert "(unreadable)" in names(shop(), min_width=2)
-    assert "(unreadable)" not in names(shop(), min_width=2.1)
+    _, boxes = picture(shop(), min_width=2.1)
+    assert "(unreadable)" not in boxes
+    assert (boxes["1 narrow box"][1].get("x"), boxes["1 narrow box"][1].get("width")) == ("98%", "2%")
 
 
-def test_the_number_of_boxes_is_bounded(monkeypatch):
-    monkeypatch.setattr(drawing, "MAX_BOXES", 4)
-    assert names(shop()) == ["all", "<main>", "Rack::Runtime#call", "(unreadable)"]
+def test_the_number_of_boxes_is_bounded():
+    written = render(add(new_profile(), [Frame("f")] * (MAX_BOXES + 100)), "flamegraph")
+    assert written.count(b"</g>") == MAX_BOXES + 1
 
 
-def test_the_heading_gives_counts_and_what_was_unreadable(show):
-    page = show(shop())
-    assert page.title() == "ruby bin/server"
-    facts = page.text_content("#facts")
-    assert facts.startswith(
-        "100 samples in 1 s at 100 Hz · active mode · 2 threads · 2 processes · Ruby 3.4.1"
-    )
-    assert facts.endswith("2.0% unreadable")
-    assert "app 50.0%" in page.text_content("#legend")
+def test_the_heading_gives_counts_filters_and_what_was_unreadable():
+    heading, _ = picture(shop(), title="x" * 200, filters="--where a=b")
+    assert heading["facts"].startswith("100 samples in 1 s at 100 Hz · active mode · 2 threads · 2 processes")
+    assert (heading["filters"], heading["warning"]) == ("Filtered: --where a=b", "2.0% unreadable")
+    assert "app 50.0%" in heading["legend"]
 
 
 def test_a_rate_that_was_not_held_is_told():
@@ -73,110 +52,26 @@ def test_a_rate_that_was_not_held_is_told():
     assert b"at 60 Hz of 100 " in render(profile, "flamegraph")
 
 
-def test_each_origin_has_its_own_colour(show):
-    page = show(shop())
+def test_waiting_for_a_cpu_shows_as_what_it_is():
+    heading, boxes = picture(add(add(new_profile(), [TOTAL], 7), [TOTAL, WAITING_FOR_CPU], 3))
+    assert heading["warning"] == "30.0% waiting for a CPU"
+    assert "waiting for a CPU 30.0%" in heading["legend"] and "unknown" not in heading["legend"]
+    assert boxes[WAITING_FOR_CPU.name][1].get("fill") == CPU_WAIT.colour
+
+
+def test_each_origin_has_its_own_colour():
+    _, boxes = picture(shop())
     labels = "Order#total", "Rack::Runtime", "JSON.generate", "Array#each", "memcpy", "(garbage"
     origins = Origin.APP, Origin.GEM, Origin.STDLIB, Origin.C, Origin.NATIVE, Origin.GC
     for label, origin in zip(labels, origins, strict=True):
-        fill, base = (
-            bytes.fromhex(box(page, label).get_attribute("fill")[1:]),
-            bytes.fromhex(COLOURS[origin][1:]),
-        )
-        whitening = [
-            (ours - theirs) / (255 - theirs) for ours, theirs in zip(fill, base, strict=True) if theirs < 230
-        ]
+        box = next(box for name, box in boxes.items() if name.startswith(label))
+        pairs = zip(bytes.fromhex(box[1].get("fill")[1:]), bytes.fromhex(COLOURS[origin][1:]), strict=True)
+        whitening = [(ours - theirs) / (255 - theirs) for ours, theirs in pairs if theirs < 230]
         assert max(whitening) - min(whitening) < 0.05
 
 
-def test_hover(show):
-    page = show(shop())
-    box(page, "Order#total").hover()
-    assert tooltip(page) == [
-        "Order#total",
-        "app/models/order.rb:10",
-        "total 60.0% · 600 ms · 60 samples",
-        "self 30.0% · 300 ms · 30 samples",
-    ]
-    assert (
-        page.eval_on_selector("#cursor", "cursor => getComputedStyle(cursor).stroke") != "rgb(255, 255, 255)"
-    )
-    page.mouse.move(600, 700)
-    assert page.is_hidden("#tooltip")
-
-
-def test_click_zooms_and_the_view_survives_a_reload(show):
-    page = show(shop())
-    assert share(page, "Order#total") == 0.6
-    box(page, "Order#total").click()
-    for _ in range(2):
-        assert (share(page, "Order#total"), share(page, "<main>"), share(page, "(garbage")) == (1, 1, 1 / 6)
-        assert not page.locator("#boxes g", has_text="JSON.generate").is_visible()
-        page.reload()
-    page.click("#reset")
-    assert share(page, "Order#total") == 0.6
-
-
-@pytest.mark.parametrize(
-    ("query", "found"),
-    [
-        ("order#total", "60.0% matches"),  # recursion counts once
-        ("each|generate", "58.0% matches"),
-        ("json/common.rb", "25.0% matches"),
-        ("[c function", "33.0% matches"),
-        ("ORDER", "no box matches"),
-    ],
-)
-def test_search(show, query, found):
-    page = show(shop())
-    page.keyboard.type(f"/{query}")
-    assert page.text_content("#found") == found
-    page.keyboard.press("Escape")
-    assert page.locator(".match").count() == 0
-
-
-def test_search_admits_that_it_can_not_see_boxes_left_out(show):
-    page = show(shop(), min_width=15)
-    page.fill("#search", "each")
-    assert page.text_content("#found") == "at least 20.0% matches"
-
-
-def test_keys(show):
-    page = show(shop())
-    for key in ["ArrowDown"] * 5 + ["ArrowRight"]:
-        page.keyboard.press(key)
-    assert tooltip(page)[0] == "JSON.generate"
-    page.keyboard.press("Enter")
-    assert share(page, "JSON.generate") == 1
-    page.keyboard.press("Backspace")
-    assert share(page, "JSON.generate") == 0.25
-    page.keyboard.press("?")
-    assert page.is_visible("#help")
-
-
-def test_a_match_far_down_is_scrolled_to_under_a_header_that_stays(show):
-    page = show(add(new_profile(), [Frame(f"level_{depth}") for depth in range(200)]))
-    page.keyboard.type("/level_150\n")
-    page.wait_for_function(
-        "scrollY > 0 && document.getElementById('backdrop').getBoundingClientRect().top == 0"
-    )
-    assert 84 < box(page, "level_150").bounding_box()["y"] < 780
-    assert tooltip(page)[0] == "level_150"
-
-
-def test_labels_stay_inside_their_boxes_at_any_width(show):
-    profile = shop()
-    add(profile, [Frame("計算" * 20)], 10)
-    page = show(profile)
-    for width in (1280, 500):
-        page.set_viewport_size({"width": width, "height": 600})
-        page.wait_for_function(f"document.getElementById('boxes').getAttribute('width') == {width - 24}")
-        overflow = "texts => texts.map(text => text.getBBox().width - text.previousSibling.getBBox().width)"
-        assert max(page.eval_on_selector_all("#boxes text", overflow)) < 0
-
-
-def test_names_stay_text(show):
-    page = show(hostile(), Selection(by_process=True))
-    for index, name in enumerate(sorted(HOSTILE_NAMES)):
-        page.locator("#boxes g rect").nth(3 + index).hover()
-        assert tooltip(page)[0] == name
-    assert (page.locator("script").count(), page.locator("img").count()) == (1, 0)
+def test_labels_are_cut_to_their_boxes():
+    profile = add(add(new_profile(), [Frame("計算" * 20)]), [Frame("Very::Long::Module::Name#call")])
+    _, boxes = picture(add(profile, [MAIN], 8))
+    assert boxes["計算" * 20][2].text == "計算計算計算計…"
+    assert boxes["Very::Long::Module::Name#call"][2].text == "Name#call"

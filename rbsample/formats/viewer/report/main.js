@@ -1,134 +1,183 @@
-// Holds what the reader has chosen, and keeps every part of the page in step with it.
+// Keeps every part of the page in step with the address, which holds all that the reader has chosen.
+
+const CHOICES = ["mode", "state", "tag", "threads", "range", "frames", "operation", "instance"];
+const PAGE_KEYS = [["1 to 5", "go to a tab"], ["a, b", "switch App only or Blame"], ["t", "go to the timeline"], ...SEARCH_KEYS];
 
 class Report {
   constructor(profile) {
     this.profile = profile;
-    this.choice = { mode: profile.mode, tag: NONE, threads: new Set(), range: null, appOnly: false };
-    this.matches = null; // by method, while there is a search
-    this.tab = "flame";
-    this.timeline = profile.timed ? new Timeline(profile, (change) => this.choose(change)) : null;
-    this.flamegraph = new Flamegraph(profile, (method) => this.showMethod(method));
-    this.methods = new MethodsPane(profile, byId("methods"), byId("method-detail"));
-    this.lines = new LinesPane(profile, byId("lines"), byId("line-detail"));
+    const address = (this.address = new Address(() => this.show()));
+    const selectInstance = (instance) => this.selectInstance(instance);
+    this.search = new SearchField(address, (step) => this.pane?.goToMatch(step));
+    this.timeline = profile.timed ? new Timeline(profile, address, selectInstance) : null;
+    this.panes = {
+      flame: new FlamePane(profile, byId("flame-pane"), address, CallBox, { hint: "Callers above. Click a box to zoom." }),
+      inverted: new FlamePane(profile, byId("inverted-pane"), address, InvertedBox, {
+        hint: "Where samples ended, callers below. Click a box to zoom.", prefix: "inverted-",
+      }),
+      methods: new MethodsPane(profile, byId("methods"), byId("method-detail"), address, "method"),
+      lines: new LinesPane(profile, byId("lines"), byId("line-detail"), address, "line"),
+    };
+    if (profile.instances.length) this.panes.operations = new OperationsPane(profile, address, selectInstance);
+    else byId("tabs").lastElementChild.remove();
     this.fillHeader();
     this.fillMenus();
     this.listen();
-    this.choose({});
+    this.show();
   }
 
   fillHeader() {
-    const { title, facts, notes, timed } = this.profile;
-    document.title = `${title} - rbsample`;
+    const { title, filters, facts, notes, timed } = this.profile;
+    document.title = `${title}${filters && ` [${filters}]`} - rbsample`;
     byId("command").textContent = byId("command").title = title;
     for (const [name, value] of facts) {
       byId("facts").append(element("div", {}, element("dt", {}, name), element("dd", {}, value)));
     }
-    byId("notes").textContent = notes.join("\n");
-    byId("notes").hidden = !notes.length;
-    byId("timeline").hidden = !timed;
+    Object.assign(byId("filters"), { textContent: `Filtered: ${filters}`, hidden: !filters });
+    Object.assign(byId("notes"), { textContent: notes.join("\n"), hidden: !notes.length });
+    byId("timeline").hidden = byId("state-choice").hidden = !timed;
+    byId("tab-bar").append(this.search.status, this.search.input);
+    document.body.append(helpPanel({ Anywhere: PAGE_KEYS, Flamegraphs: FLAME_KEYS, Timeline: TIMELINE_KEYS, Tables: TABLE_KEYS }));
   }
 
   fillMenus() {
-    const { modes, mode, tags } = this.profile;
-    for (const name of Object.keys(modes)) byId("mode").add(new Option(name, name, false, name === mode));
-    byId("tag").add(new Option("any", NONE));
-    tags.forEach((tag, index) => byId("tag").add(new Option(tag.name, index)));
-    byId("tag-choice").hidden = !tags.length;
+    const { profile } = this;
+    for (const name of Object.keys(profile.modes)) byId("mode").add(new Option(name));
+    for (const menu of ["state", "tag"]) byId(menu).add(new Option("any", ""));
+    for (const state of statesIn(profile)) byId("state").add(new Option(labelOfState(profile, state), state.name));
+    for (const tag of profile.tags) byId("tag").add(new Option(nameOfTag(tag), nameOfTag(tag)));
+    byId("tag-choice").hidden = !profile.tags.length;
   }
 
   listen() {
-    byId("mode").addEventListener("change", ({ target }) => this.choose({ mode: target.value }));
-    byId("tag").addEventListener("change", ({ target }) => this.choose({ tag: Number(target.value) }));
-    byId("app-only").addEventListener("change", ({ target }) => this.choose({ appOnly: target.checked }));
-    byId("search").addEventListener("input", () => this.search());
-    for (const button of byId("tabs").children) {
-      button.addEventListener("click", () => this.showTab(button.dataset.tab));
-    }
-    byId("theme").addEventListener("click", () => {
-      setTheme(document.documentElement.dataset.theme !== "dark");
-      this.draw();
+    const { address } = this;
+    const onChange = (id, action) => byId(id).addEventListener("change", ({ target }) => action(target.value));
+    const onClick = (id, action) => byId(id).addEventListener("click", action);
+    onChange("mode", (mode) => address.set({ mode }));
+    onChange("state", (state) => address.set({ state, ...(state && this.modeWithWaits) }));
+    onChange("tag", (tag) => address.set({ tag }));
+    onChange("app-only", () => this.switchFrames("app"));
+    onChange("blame", () => this.switchFrames("blame"));
+    onClick("threads-clear", () => address.set({ threads: "" }));
+    onClick("operation-clear", () => address.set({ [this.choice.instance ? "instance" : "operation"]: "" }));
+    onClick("keys", toggleHelp);
+    onClick("theme", () => {
+      const { style } = document.documentElement;
+      style.colorScheme = (style.colorScheme ? style.colorScheme === "dark" : PREFERS_DARK.matches) ? "light" : "dark";
+      this.timeline?.draw();
     });
-    PREFERS_DARK.addEventListener("change", () => {
-      setTheme(PREFERS_DARK.matches);
-      this.draw();
+    PREFERS_DARK.addEventListener("change", () => this.timeline?.draw());
+
+    const tabs = [...byId("tabs").children];
+    const goToTab = (tab) => () => {
+      tab.click();
+      tab.focus();
+    };
+    tabs.forEach((tab, index) => {
+      tab.addEventListener("click", () => address.set({ tab: index ? tab.dataset.tab : "" }));
+      const beside = { ArrowLeft: goToTab(tabs.at(index - 1)), ArrowRight: goToTab(tabs[index + 1] ?? tabs[0]) };
+      tab.addEventListener("keydown", (event) => handleKey(event, beside));
     });
-    addEventListener("keydown", (event) => this.press(event));
+    const actions = {
+      ...Object.fromEntries(tabs.map((tab, index) => [index + 1, goToTab(tab)])),
+      a: () => this.switchFrames("app"),
+      b: () => this.switchFrames("blame"),
+      t: () => byId("tracks").focus(),
+    };
+    addEventListener("keydown", (event) => {
+      if (!pressCommonKey(event, this.search)) return;
+      handleKey(event, actions);
+      this.pane?.press?.(event);
+    });
   }
 
-  press(event) {
-    const search = byId("search");
-    const wantsSearch = event.key === "/" || (event.key === "f" && (event.ctrlKey || event.metaKey));
-    if (wantsSearch && event.target !== search) {
-      event.preventDefault();
-      search.select();
-      search.focus();
-    } else if (event.key === "Escape" && search.value) {
-      search.value = "";
-      this.search();
-    } else if (event.key === "Escape" && !byId("flame-pane").hidden) {
-      this.flamegraph.zoomTo(this.flamegraph.root);
+  switchFrames(frames) {
+    this.address.set({ frames: this.choice.frames === frames ? "" : frames });
+  }
+
+  // A state or an operation is chosen to see its waits, which most modes leave out.
+  get modeWithWaits() {
+    return this.address.get("mode") === "wall" ? {} : { mode: "" };
+  }
+
+  selectInstance(instance) {
+    if (!instance) return this.address.set({ instance: "" });
+    const { threads, operation } = this.choice;
+    // Choices that would hide the instance, or a part of it, give way.
+    this.address.set({
+      instance: instance.key, name: instance.operation.id, range: "", ...this.modeWithWaits,
+      ...(operation !== instance.operation && { operation: "" }),
+      ...(!threads.has(instance.thread) && { threads: "" }),
+    });
+  }
+
+  // An address may come from another report or from a slip of the hand, so what this one lacks is ignored.
+  readChoice() {
+    const { profile, address } = this;
+    const threads = new Set();
+    for (const thread of decodeNumbers(address.get("threads"))) {
+      if (thread >= profile.threads.length) break;
+      threads.add(thread);
     }
+    const state = STATES.find(({ name }) => name === address.get("state"))?.name ?? "";
+    const operation = profile.operations[parseInt(address.get("operation"))] ?? null;
+    const key = parseInt(address.get("instance"));
+    const instance = profile.instances.find((each) => each.key === key) ?? null;
+    const mode = Object.keys(profile.modes).find((name) => name === address.get("mode"));
+    return {
+      threads, state, operation, instance,
+      mode: mode ?? (state || operation || instance ? "wall" : profile.mode),
+      tag: profile.tags.find((tag) => nameOfTag(tag) === address.get("tag")) ?? null,
+      range: decodeRange(profile, address.get("range")),
+      frames: ["app", "blame"].find((name) => name === address.get("frames")),
+    };
   }
 
-  choose(change) {
-    this.choice = { ...this.choice, ...change };
-    this.totals = new Totals(this.profile, this.choice);
-    this.draw();
-  }
+  show() {
+    const { profile, address, panes } = this;
+    const chosen = CHOICES.map((name) => address.get(name)).join("\n");
+    if (chosen !== this.chosen) {
+      this.chosen = chosen;
+      this.choice = this.readChoice();
+      this.totals = new Totals(profile, this.choice);
+      this.showChoice();
+    }
+    const { totals, search: { query } } = this;
+    if (query !== this.matches?.query || totals !== this.matches?.totals) this.matches = query && new Matches(totals, query);
 
-  search() {
-    const { profile } = this;
-    const text = byId("search").value;
-    const test = searchTest(text);
-    const matches = (method) => test(method.name) || test(profile.files[method.file].path);
-    this.matches = text ? profile.methods.map(matches) : null;
-    this.draw();
-  }
-
-  showTab(tab) {
-    this.tab = tab;
-    this.draw();
-  }
-
-  showMethod(method) {
-    this.methods.picked = method;
-    this.showTab("methods");
-  }
-
-  draw() {
-    const { totals, matches, tab } = this;
-    const pane = totals.whole ? (tab === "inverted" ? "flame" : tab) : null;
-    for (const button of byId("tabs").children) button.ariaSelected = String(button.dataset.tab === tab);
-    for (const name of ["flame", "methods", "lines"]) byId(`${name}-pane`).hidden = name !== pane;
-    byId("empty").hidden = Boolean(pane);
-    byId("matched").textContent = matches ? `Matched ${totals.share(totals.timeUnder(matches))}` : "";
-    const time = this.profile.timed ? `, ${totals.amount(totals.whole)} of thread time` : "";
-    byId("status").textContent = `${formatCount(totals.samples)} samples${time}`;
-
+    const tab = Object.hasOwn(panes, address.get("tab")) ? address.get("tab") : "flame";
+    this.pane = totals.whole || tab === "operations" ? panes[tab] : null;
+    for (const each of byId("tabs").children) {
+      each.ariaSelected = String(each.dataset.tab === tab);
+      each.tabIndex = each.dataset.tab === tab ? 0 : -1;
+    }
+    for (const name in panes) byId(`${name}-pane`).classList.toggle("shown", panes[name] === this.pane);
+    byId("empty").hidden = Boolean(this.pane);
     this.timeline?.show(this.choice);
-    if (pane === "flame") this.flamegraph.show(totals, tab === "flame" ? CallBox : InvertedBox, matches);
-    else if (pane) this[pane].show(totals, matches);
+    if (tab === "operations") this.pane.show(this.choice, query);
+    else this.pane?.show(totals, this.matches);
+    this.search.show(this.pane?.matchedShare);
+  }
+
+  showChoice() {
+    const { profile, totals, choice: { mode, state, tag, frames, threads, operation, instance } } = this;
+    byId("mode").value = mode;
+    byId("state").value = state;
+    byId("tag").value = tag ? nameOfTag(tag) : "";
+    byId("app-only").checked = frames === "app";
+    byId("blame").checked = frames === "blame";
+    const showChip = (id, text) => Object.assign(byId(id), { textContent: text ?? "", hidden: !text });
+    showChip("threads-clear", threads.size === 1 ? profile.threads[[...threads][0]].name : threads.size && `${threads.size} threads`);
+    showChip("operation-clear", instance ? `#${instance.key} ${instance.operation.name}, ${durationOf(profile, instance)}` : operation?.name);
+    const time = profile.timed ? `, ${totals.amount(totals.whole)} of thread time` : "";
+    byId("status").textContent = `${formatCount(totals.samples)} samples${time}`;
   }
 }
 
-// Ruby's names are full of regex syntax (`Hash#[]`, `Integer#+`), so the text itself matches too.
-function searchTest(text) {
-  const contains = (candidate) => candidate.toLowerCase().includes(text.toLowerCase());
-  try {
-    const pattern = new RegExp(text, "i");
-    return (candidate) => contains(candidate) || pattern.test(candidate);
-  } catch {
-    return contains;
-  }
-}
+const nameOfTag = ({ key, value }) => `${key}=${value}`;
 
 const PREFERS_DARK = matchMedia("(prefers-color-scheme: dark)");
 
-function setTheme(dark) {
-  document.documentElement.dataset.theme = dark ? "dark" : "light";
-}
-
-setTheme(PREFERS_DARK.matches);
 try {
   new Report(await loadProfile(byId("profile").textContent));
 } catch (error) {

@@ -1,7 +1,8 @@
-// Unpacks the profile that html.py put into the page.
+// Unpacks the profile that html_data.py put into the page.
 
 const ROOT = 0; // the empty stack; any other is its parent with one more frame
 const NONE = -1;
+const NOT_MEASURED = 0xffffffff; // in a column
 
 async function loadProfile(base64) {
   const text = atob(base64);
@@ -18,6 +19,7 @@ async function loadProfile(base64) {
   }
   indexStacks(profile);
   indexRuns(profile);
+  indexOperations(profile);
   return profile;
 }
 
@@ -45,26 +47,77 @@ function indexStacks({ stacks, frames }) {
   }
 }
 
-// Gives each thread its runs, and each run its index into STATES.
-function indexRuns({ runs, threads, stacks, methods, stateOfStatus }) {
-  const stateOf = stateOfStatus.map((name) => STATES.findIndex((state) => state.name === name));
+// Gives each thread its runs, each run its index into STATES, and each set of labels its tags.
+function indexRuns(profile) {
+  const { runs, threads, stacks, methods, statesOfStatus, tags } = profile;
+  const stateOf = statesOfStatus.map((names) => STATES.findIndex((state) => names.includes(state.name)));
   runs.state = new Uint8Array(runs.thread.length);
   for (const thread of threads) thread.runs = [];
   for (let run = 0; run < runs.thread.length; run++) {
     threads[runs.thread[run]].runs.push(run);
-    runs.state[run] = methods[stacks.method[runs.stack[run]]]?.gc ? GC_STATE : stateOf[runs.status[run]];
+    const isGc = methods[stacks.method[runs.stack[run]]]?.kind === "gc";
+    runs.state[run] = isGc ? GC_STATE : stateOf[runs.status[run]];
   }
+  profile.tagsOfLabels = [];
+  for (const tag of tags) for (const labels of tag.labels) (profile.tagsOfLabels[labels] ??= []).push(tag);
 }
 
-// In the order in which a track piles them up. The names are those of the colours in style.css.
+// Turns the columns of instances and spans into objects. A run's instance counts from 1, and is 0 outside any.
+function indexOperations(profile) {
+  const { instances: columns, spans, details, operations, threads } = profile;
+  operations.forEach((operation, id) => Object.assign(operation, { id, colour: SPAN_COLOURS[id % SPAN_COLOURS.length] }));
+  profile.instances = details.map((detail, index) => ({
+    detail,
+    number: index + 1,
+    key: columns.key[index],
+    operation: operations[columns.operation[index]],
+    start: columns.start[index],
+    duration: columns.duration[index],
+    beganEarlier: Boolean(columns.beganEarlier[index]),
+    unfinished: Boolean(columns.unfinished[index]),
+    allocated: columns.allocated[index] === NOT_MEASURED ? null : columns.allocated[index],
+    thread: NONE,
+  }));
+  for (const thread of threads) thread.spans = [];
+  spans?.instance.forEach((number, index) => {
+    const [instance, thread, start, end] = [profile.instances[number - 1], spans.thread[index], spans.start[index], spans.end[index]];
+    if (instance.thread === NONE) instance.thread = thread;
+    const last = threads[thread].spans.at(-1);
+    // A recording cuts a span at the end of each batch.
+    if (last?.instance === instance && last.end === start) last.end = end;
+    else threads[thread].spans.push({ instance, start, end });
+  });
+}
+
+// In the order in which a track piles them up. The names are those of --state, and of the colours in style.css.
 const STATES = [
   { name: "gc", label: "GC" },
+  { name: "cpu-wait", label: "waiting for a CPU" },
   { name: "running", label: "running" },
   { name: "native", label: "native, no GVL" },
   { name: "gvl-wait", label: "waiting for the GVL" },
-  { name: "blocked", label: "blocked" },
+  { name: "waiting", label: "waiting in an operation" },
+  { name: "idle", label: "idle" },
 ];
 const GC_STATE = 0;
+const SPAN_COLOURS = ["#a9cdf0", "#f7c99b", "#b9e0b0", "#e5bfe8", "#f3e29a", "#a8e0dc", "#f4b6bb", "#cfc8f2"];
+
+// Where no operation was recorded, nothing tells an idle thread from one that is stuck.
+const labelOfState = (profile, { name, label }) => (name === "idle" && !profile.instances.length ? "blocked" : label);
+
+function statesIn(profile) {
+  const seen = new Set(profile.runs.state);
+  return STATES.filter((_, index) => seen.has(index));
+}
+
+const secondsOf = (profile, time) => formatSeconds(time * profile.secondsPerUnit);
+
+// An instance that the recording holds only a part of took longer than that part.
+function durationOf(profile, { duration, beganEarlier, unfinished }) {
+  return `${beganEarlier || unfinished ? "≥ " : ""}${secondsOf(profile, duration)}`;
+}
+
+const formatRoughly = new Intl.NumberFormat("en-US", { notation: "compact", maximumSignificantDigits: 3 }).format;
 
 function placeOf(profile, file, line) {
   const { path } = profile.files[file];

@@ -1,93 +1,137 @@
 // A table that sorts by a click on a heading, and holds a page of rows until more are asked for.
+// Its rows are one tab stop, and the arrow keys move within them.
 
 const ROWS_A_PAGE = 200;
+const ROWS_A_LEAP = 10;
 
-// A column is {title, className, value(row), cell(row)}. Numbers sort downwards first, and text upwards.
+const TABLE_KEYS = [
+  ["↑ ↓, Page Up, Page Down, Home, End", "move between rows"],
+  ["Enter", "follow a caller or callee, or select an instance"],
+];
+
+// A column is {title, hint, className, value(row), cell(row)}. Numbers sort downwards first, and text upwards.
+// A row has an `id` and a `total`.
 class SortableTable {
-  constructor(holder, columns, pick) {
-    Object.assign(this, { holder, columns, pick, limit: ROWS_A_PAGE });
-    this.sortColumn = columns[0];
-    this.descending = true;
-    holder.addEventListener("keydown", (event) => this.step(event));
+  // `pick` gets the id of a row for a click or Enter, and `visit` that of a row which a key moved to.
+  constructor(holder, columns, { pick, visit = () => {}, limit = ROWS_A_PAGE, sortBy = 0 }) {
+    Object.assign(this, { columns, pick, visit, limit, sortColumn: columns[sortBy], descending: true });
+    this.headings = columns.map((column) => {
+      const sort = button("plain", column.title, column.hint ?? "", () => this.sort(column));
+      return element("th", { className: column.className }, sort);
+    });
+    this.body = element("tbody", { onkeydown: (event) => this.press(event) });
+    this.nothing = element("p", {}, "None.");
+    this.more = button("more", "", "", () => this.showMore());
+    const head = element("thead", {}, element("tr", {}, ...this.headings));
+    holder.append(element("table", { role: "grid" }, head, this.body), this.nothing, this.more);
   }
 
-  // Returns the rows in the order shown.
   show(rows) {
     const { value } = this.sortColumn;
     const sign = this.descending ? -1 : 1;
     const compare = (a, b) => (a < b ? -sign : a > b ? sign : 0);
+    const hadFocus = this.body.contains(document.activeElement);
     this.rows = rows.sort((a, b) => compare(value(a), value(b)) || b.total - a.total || a.id - b.id);
-
-    const head = element("thead", {}, element("tr", {}, ...this.columns.map((column) => this.heading(column))));
-    const body = element("tbody", {}, ...rows.slice(0, this.limit).map((row) => this.line(row)));
-    this.holder.replaceChildren(element("table", {}, head, body));
-    if (!rows.length) this.holder.append(element("p", {}, "None."));
-    if (rows.length > this.limit) {
-      const label = `Show more (${formatCount(rows.length - this.limit)} left)`;
-      this.holder.append(element("button", { className: "more", onclick: () => this.showMore() }, label));
-    }
+    const order = this.descending ? "descending" : "ascending";
+    this.headings.forEach((heading, index) => (heading.ariaSort = this.columns[index] === this.sortColumn ? order : null));
+    this.nothing.hidden = rows.length > 0;
+    this.body.replaceChildren();
+    this.fill();
     this.mark(this.markedId);
-    return this.rows;
+    if (hadFocus) this.tabStop?.focus({ preventScroll: true });
   }
 
-  showMore() {
-    this.limit *= 3;
+  fill() {
+    for (const row of this.rows.slice(this.body.rows.length, this.limit)) {
+      const cells = this.columns.map((column) => column.cell(row));
+      this.body.append(element("tr", { tabIndex: -1, onclick: () => this.pick(row.id) }, ...cells));
+    }
+    this.more.hidden = this.rows.length <= this.limit;
+    this.more.textContent = `Show more (${formatCount(this.rows.length - this.limit)} left)`;
+  }
+
+  sort(column) {
+    this.descending = column === this.sortColumn ? !this.descending : column.className.includes("number");
+    this.sortColumn = column;
     this.show(this.rows);
   }
 
-  mark(id) {
+  showMore() {
+    const firstNew = this.limit;
+    this.limit *= 3;
+    this.fill();
+    this.focusRow(firstNew);
+  }
+
+  // The element of a row, which is added if it lay beyond the limit.
+  lineAt(index) {
+    while (index >= this.limit) this.limit *= 3;
+    this.fill();
+    return this.body.rows[index];
+  }
+
+  mark(id, reveal = false) {
     this.markedId = id;
-    this.holder.querySelectorAll("tbody tr").forEach((line, index) => {
-      line.ariaSelected = String(this.rows[index].id === id);
+    this.body.querySelector("[aria-selected]")?.removeAttribute("aria-selected");
+    const index = this.rows.findIndex((row) => row.id === id);
+    const line = reveal ? this.lineAt(index) : this.body.rows[index];
+    if (line) line.ariaSelected = "true";
+    if (reveal) line?.scrollIntoView({ block: "nearest" });
+    this.setTabStop(line ?? this.body.rows[0]);
+  }
+
+  setTabStop(line) {
+    if (this.tabStop) this.tabStop.tabIndex = -1;
+    this.tabStop = line;
+    if (line) line.tabIndex = 0;
+  }
+
+  focusRow(index) {
+    this.setTabStop(this.lineAt(index));
+    this.tabStop?.focus({ preventScroll: true });
+    this.tabStop?.scrollIntoView({ block: "nearest" });
+  }
+
+  press(event) {
+    const at = event.target.sectionRowIndex;
+    const moveTo = (wanted) => () => {
+      const index = Math.max(0, Math.min(wanted, this.rows.length - 1));
+      this.focusRow(index);
+      this.visit(this.rows[index].id);
+    };
+    handleKey(event, {
+      ArrowDown: moveTo(at + 1),
+      ArrowUp: moveTo(at - 1),
+      PageDown: moveTo(at + ROWS_A_LEAP),
+      PageUp: moveTo(at - ROWS_A_LEAP),
+      Home: moveTo(0),
+      End: moveTo(this.body.rows.length - 1),
+      Enter: () => this.pick(this.rows[at].id),
     });
   }
+}
 
-  heading(column) {
-    const sort = () => {
-      this.descending = column === this.sortColumn ? !this.descending : column.className === "number";
-      this.sortColumn = column;
-      this.show(this.rows);
-    };
-    const button = element("button", { className: "plain", onclick: sort }, column.title);
-    const heading = element("th", { className: column.className, title: column.hint ?? "" }, button);
-    if (column === this.sortColumn) heading.ariaSort = this.descending ? "descending" : "ascending";
-    return heading;
-  }
-
-  line(row) {
-    const cells = this.columns.map((column) => column.cell(row));
-    return element("tr", { tabIndex: 0, onclick: () => this.pick(row.id) }, ...cells);
-  }
-
-  step(event) {
-    const { key, target } = event;
-    const line = { ArrowDown: target.nextSibling, ArrowUp: target.previousSibling, Enter: target }[key];
-    if (target.tagName !== "TR" || !line) return;
-    event.preventDefault();
-    line.focus();
-    line.click();
-  }
+function meterCell(text, share, title = "") {
+  const made = element("td", { className: "number meter", title }, text);
+  made.style.setProperty("--share", `${100 * share}%`);
+  return made;
 }
 
 // `totals` is a function, because a table outlives the totals that it shows.
 function shareColumn(title, field, totals, hint) {
-  const cell = (row) => {
-    const made = element("td", { className: "number meter" }, totals().share(row[field]));
-    made.title = totals().describe(row[field]);
-    made.style.setProperty("--share", `${(100 * row[field]) / totals().whole}%`);
-    return made;
-  };
+  const cell = (row) => meterCell(totals().share(row[field]), row[field] / totals().whole, totals().describe(row[field]));
   return { title, hint, className: "number", value: (row) => row[field], cell };
 }
 
+function numberColumn(title, value, text, hint, className = "number") {
+  return { title, hint, className, value, cell: (row) => element("td", { className }, text(row)) };
+}
+
+// Text that lacks room wraps, at the joints of a name or a path, so none of it is ever cut off.
 function textColumn(title, className, value, colour) {
   const cell = (row) => {
-    // A lack of room takes from the modules and folders, and spares the method and the file.
-    const text = value(row);
-    const split = Math.max(0, className === "place" ? text.lastIndexOf("/") : text.lastIndexOf("::"));
-    const parts = [text.slice(0, split), text.slice(split)].map((part) => element("span", {}, part));
-    const holder = element("div", { className: "cut" }, colour ? swatch(colour(row)) : "", ...parts);
-    return element("td", { className, title: text }, holder);
+    const parts = value(row).split(/(?<=::|\/)|(?=#)/).flatMap((part) => [part, element("wbr")]);
+    return element("td", { className }, colour ? swatch(colour(row)) : "", ...parts);
   };
   return { title, className, value, cell };
 }

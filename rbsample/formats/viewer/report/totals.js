@@ -1,4 +1,24 @@
-// Adds up the samples that the mode, tag, threads and time range leave.
+// Adds up the samples that the reader's choices leave, and finds a search's matches among them.
+
+// Calls `visit` with each run that `choice` leaves, and the part of its time that lies in the chosen range.
+function eachChosenRun(profile, { mode, state, tag, threads, range, operation, instance }, visit) {
+  const { runs, instances } = profile;
+  // The collector is no state to a recording, which has it as the top frame of a running thread.
+  const isGc = state === STATES[GC_STATE].name;
+  const statusCounts = profile.statesOfStatus.map((names, status) =>
+    profile.modes[mode][status] && (!state || isGc || names.includes(state)));
+  const labelSets = tag && new Set(tag.labels);
+  const [from, to] = range ?? [0, Infinity];
+  for (let run = 0; run < runs.start.length; run++) {
+    if (!statusCounts[runs.status[run]] || (isGc && runs.state[run] !== GC_STATE)) continue;
+    if (threads.size && !threads.has(runs.thread[run])) continue;
+    if (labelSets && !labelSets.has(runs.labels[run])) continue;
+    if (instance && runs.instance[run] !== instance.number) continue;
+    if (operation && instances[runs.instance[run] - 1]?.operation !== operation) continue;
+    const inside = Math.min(runs.start[run] + runs.duration[run], to) - Math.max(runs.start[run], from);
+    if (inside > 0) visit(run, inside);
+  }
+}
 
 class Totals {
   constructor(profile, choice) {
@@ -12,23 +32,13 @@ class Totals {
     this.whole = this.total[ROOT];
   }
 
-  addRuns({ mode, tag, threads, range, appOnly }) {
-    const { runs, modes, tags } = this.profile;
-    const stackOf = appOnly ? runs.appStack : runs.stack;
-    const statusCounts = modes[mode];
-    const labelSets = tag === NONE ? null : new Set(tags[tag].labels);
-    const [from, to] = range ?? [0, Infinity];
-    for (let run = 0; run < runs.start.length; run++) {
-      if (!statusCounts[runs.status[run]]) continue;
-      if (threads.size && !threads.has(runs.thread[run])) continue;
-      if (labelSets && !labelSets.has(runs.labels[run])) continue;
-      const start = runs.start[run];
-      const duration = runs.duration[run];
-      const inside = Math.min(start + duration, to) - Math.max(start, from);
-      if (inside <= 0) continue;
-      this.self[stackOf[run]] += inside;
-      this.samples += (runs.samples[run] * inside) / duration;
-    }
+  addRuns(choice) {
+    const { runs } = this.profile;
+    const stackOf = { app: runs.appStack, blame: runs.blameStack }[choice.frames] ?? runs.stack;
+    eachChosenRun(this.profile, choice, (run, time) => {
+      this.self[stackOf[run]] += time;
+      this.samples += (runs.samples[run] * time) / runs.duration[run];
+    });
   }
 
   share(time) {
@@ -37,7 +47,7 @@ class Totals {
 
   // A profile without a clock, such as collapsed text, has only counts.
   amount(time) {
-    if (this.profile.timed) return formatSeconds(time * this.profile.secondsPerUnit);
+    if (this.profile.timed) return secondsOf(this.profile, time);
     return formatCount((this.samples * time) / this.whole);
   }
 
@@ -85,15 +95,35 @@ class Totals {
     return (this.methodRows ??= this.tally(stacks.method, stacks.method, methods.length));
   }
 
-  // Time in a frame without a line (a C method, GC) is the self time of the line that called it.
+  // For each stack, the row of Hot lines that has its self time. That is the innermost line, since a C method or
+  // the GC has none. A stack with no line at all gets a row for its method, numbered after the lines.
+  get lineOfSelf() {
+    if (this.innermost) return this.innermost;
+    const { stacks, lines } = this.profile;
+    const innermost = (this.innermost = stacks.line.slice());
+    for (let stack = 1; stack < innermost.length; stack++) {
+      if (innermost[stack] !== NONE) continue;
+      const caller = innermost[stacks.parent[stack]];
+      innermost[stack] = caller !== NONE && caller < lines.length ? caller : lines.length + stacks.method[stack];
+    }
+    return innermost;
+  }
+
   get byLine() {
     if (this.lineRows) return this.lineRows;
+    const { stacks, lines, methods } = this.profile;
+    const { lineOfSelf } = this;
+    const keyOf = stacks.line.map((line, stack) => (lineOfSelf[stack] >= lines.length ? lineOfSelf[stack] : line));
+    const rows = this.tally(keyOf, lineOfSelf, lines.length + methods.length);
+    for (const row of rows.values()) if (row.id >= lines.length && !row.self) rows.delete(row.id);
+    return (this.lineRows = rows);
+  }
+
+  // The lines of one method. Self and total mean what they do for the method, so they add up to its figures.
+  linesOf(method) {
     const { stacks, lines } = this.profile;
-    const innermost = stacks.line.slice();
-    for (let stack = 1; stack < innermost.length; stack++) {
-      if (innermost[stack] === NONE) innermost[stack] = innermost[stacks.parent[stack]];
-    }
-    return (this.lineRows = this.tally(stacks.line, innermost, lines.length));
+    const keyOf = stacks.line.map((line, stack) => (stacks.method[stack] === method ? line : NONE));
+    return this.tally(keyOf, keyOf, lines.length);
   }
 
   // The methods that call `method`, and those that it calls, as rows {id, total}.
@@ -111,12 +141,57 @@ class Totals {
     const caller = (stack) => stacks.method[stacks.parent[stack]];
     return { callers: along(callee, caller), callees: along(caller, callee) };
   }
+}
 
-  // The time with any of the methods that `matches` marks on the stack.
-  timeUnder(matches) {
-    const keyOf = this.profile.stacks.method.map((method) => (matches[method] ? 0 : NONE));
-    let time = 0;
-    this.eachOutermost(keyOf, 1, (stack) => (time += this.total[stack]));
-    return time;
+// The stacks that a search matches, by the name, file or line of a frame.
+class Matches {
+  constructor(totals, query) {
+    Object.assign(this, { totals, query });
+    const { stacks, frames, files, methods, lines } = totals.profile;
+    const byFile = files.map(({ path }) => query.matches(path));
+    const isAt = ({ file, line }) => query.matchesLine(files[file].path, line);
+    const byMethod = methods.map((method) => query.matches(method.name) || byFile[method.file] || isAt(method));
+    const byLine = lines.map(isAt);
+    const byFrame = frames.map(([method, line]) => byMethod[method] || byLine[line]);
+
+    const count = stacks.parent.length;
+    this.onTop = new Uint8Array(count); // by stack: its top frame matches
+    this.outermost = new Uint32Array(count); // how many frames from the top its outermost match is, counting from 1
+    this.timeAbove = new Float64Array(count); // the time with a match in the stacks that go on from it
+    this.methods = new Set(); // those with a sampled frame that matches
+    for (let stack = 1; stack < count; stack++) {
+      if (!totals.total[stack]) continue;
+      if (byFrame[stacks.frame[stack]]) {
+        this.onTop[stack] = 1;
+        this.methods.add(stacks.method[stack]);
+      }
+      const callers = this.outermost[stacks.parent[stack]];
+      this.outermost[stack] = callers ? callers + 1 : this.onTop[stack];
+    }
+    for (let stack = count - 1; stack > ROOT; stack--) {
+      this.timeAbove[stacks.parent[stack]] += this.onTop[stack] ? totals.total[stack] : this.timeAbove[stack];
+    }
+    this.time = this.timeAbove[ROOT];
+  }
+
+  has(box) {
+    return box.isMatch(this);
+  }
+
+  hasBelow(box) {
+    return box.hasMatchBelow(this);
+  }
+
+  shareIn(box) {
+    return formatShare(box.matchedTime(this), box.total);
+  }
+
+  // The rows of Hot lines: the lines that match, and those that called a match which has no line of its own.
+  // If no line called it either, as with a folded gem at the root, then the lines that ran inside it.
+  get lines() {
+    const { lineOfSelf, byLine, self } = this.totals;
+    const rowsOf = (isWanted) => new Set(lineOfSelf.filter((row, stack) => isWanted(stack) && byLine.has(row)));
+    const direct = rowsOf((stack) => this.onTop[stack]);
+    return direct.size ? direct : rowsOf((stack) => self[stack] && this.outermost[stack]);
   }
 }

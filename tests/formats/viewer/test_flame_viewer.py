@@ -1,0 +1,245 @@
+"""The viewer that the SVG files and the HTML report share, and what it does in SVG files alone."""
+
+import re
+from itertools import groupby
+
+import pytest
+
+from rbsample.formats.viewer import diff_flamegraph, size_flamegraph
+from rbsample.formats.viewer.size_flamegraph import PathSize
+from rbsample.profile.analysis.comparison import Comparison
+from rbsample.profile.analysis.selection import Selection
+from rbsample.profile.frames import Frame
+from tests.formats.viewer.pages import View
+from tests.support.profiles import (
+    GENERATE,
+    HOSTILE_NAMES,
+    INDEX,
+    MAIN,
+    RACK,
+    TOTAL,
+    add,
+    hostile,
+    new_profile,
+    shop,
+)
+
+MIDDLEWARE = [RACK._replace(name=f"Middleware{n}#call") for n in range(60)]
+
+
+def behind_middleware():
+    profile = add(new_profile(), [*MIDDLEWARE, INDEX, TOTAL], 58)
+    add(profile, [*MIDDLEWARE, INDEX, GENERATE], 40)
+    return add(profile, [*MIDDLEWARE[:20], Frame("Logger#info", RACK.path, 3)], 2)
+
+
+def staircase(steps=150):
+    """Each level has too much self time to be folded."""
+    profile = add(new_profile(), [Frame("elsewhere")], 100)
+    for depth in range(1, steps):
+        add(profile, [Frame(f"level_{n}", RACK.path if n % 2 else "x.rb") for n in range(depth)], 1)
+    return add(profile, [Frame(f"level_{n}", RACK.path if n % 2 else "x.rb") for n in range(steps)], 200)
+
+
+def test_hover_and_zoom_and_the_address_keeps_the_view(view_of):
+    view = view_of(shop())
+    name, place, *figures = view.tooltip("Order#total")
+    assert (name, place) == ("Order#total", "app/models/order.rb:10")
+    assert re.search(r"60\.0%.*600 ms.*self 30\.0%.*300 ms", " ".join(figures))
+    assert view.tooltip((600, 760)) is None
+    assert view.share("Order#total") == 0.6
+
+    view.open("Order#total")
+    view.page.keyboard.type("/garbage")
+    for _ in range(2):
+        assert (view.share("Order#total"), view.share("<main>"), view.share("(garbage")) == (1, 1, 1 / 6)
+        assert "JSON.generate" not in view.labels()
+        assert view.labels("match") == ["(garbage collection: marking)"]
+        view.reload()
+    view.back()  # all the letters of a search are one step
+    assert (view.labels("match"), view.text("#matched")) == ([], "")
+    view.back()
+    assert view.share("Order#total") == 0.6
+
+
+def test_zooming_out_by_steps(view_of):
+    view = view_of(shop())
+    view.open("(garbage")
+    view.click(".zoom-out")
+    assert view.share("(garbage") == 1 / 6
+    view.press("-")
+    assert view.share("Order#total") == 60 / 98
+    view.press("Backspace")
+    assert view.share("Order#total") == 1
+    view.click(".zoom-reset")
+    assert view.share("Order#total") == 0.6
+    view.page.mouse.dblclick(*view.point("JSON.generate"))
+    assert view.share("JSON.generate") == 1
+
+
+def test_keys(view_of):
+    view = view_of(shop())
+    view.press(*["ArrowDown"] * 5, "ArrowRight")
+    assert view.tooltip()[0] == "JSON.generate"
+    view.press("Enter")
+    assert (view.share("JSON.generate"), view.tooltip()[0]) == (1, "JSON.generate")
+    view.press("?")
+    assert view.page.is_visible("#help")
+    view.press("Escape", "Escape", "ArrowLeft", "ArrowUp")
+    assert view.page.is_hidden("#help")
+    assert (view.share("JSON.generate"), view.tooltip()[0]) == (0.25, "OrdersController#index")
+
+
+def test_long_chains_are_folded_so_that_the_first_screen_shows_where_time_splits(view_of):
+    view = view_of(behind_middleware())
+    folded = view.labels()
+    assert [label for label in folded if label[:1].isalpha() or "frames" in label] == [
+        *("all", "Middleware0#call", "⋯ 59 frames"),
+        *("OrdersController#index", "Order#total", "JSON.generate"),
+    ]
+    assert view.cell("⋯ 59")["text"].endswith("rack")
+    (aside,) = (cell for cell in view.cells() if "aside" in cell["classes"])
+    assert view.tooltip((aside["x"], aside["y"]))[0] == "1 other call"
+
+    view.open("⋯ 59")
+    assert view.labels()[2:4] == ["Middleware1#call", "Middleware2#call"]
+    view.back()
+    assert view.labels() == folded
+    view.press("f")
+    view.reload()
+    assert not view.labels("fold") and "Order#total" not in view.labels()
+
+
+def test_what_a_search_matches(view_of):
+    view = view_of(shop())
+    expected = {
+        "order#total": "Matched 60.0%",  # recursion counts once
+        "each|generate": "Matched 58.0%",
+        "json/common.rb": "Matched 25.0%",
+        "[c function": "Matched 33.0%",
+        "app/models/order.rb:10": "Matched 60.0%",  # as Methods has it
+        "app/models/order.rb:14": "Matched 20.0%",  # as Hot lines has it
+        " /srv/shop/app/models/order.rb:14 ": "Matched 20.0%",
+        "Order#total - app/models/order.rb:14": "Matched 20.0%",
+        "app/models/order.rb:1": "No match",
+        "ORDER": "No match",
+        "order(": "Not a valid pattern, and no name has this text",
+    }
+    assert {text: view.search(text) for text in expected} == expected
+    view.search("each")
+    assert view.labels("match") == ["Array#each [c function]"] * 2
+    view.open("Order#total")
+    assert view.text("#matched") == "Matched 33.0% of all, 33.3% of the zoomed box"
+    view.press("Escape")
+    assert (view.labels("match"), view.share("Order#total")) == ([], 1)
+
+
+def test_a_search_brings_a_match_into_view(view_of):
+    view = view_of(staircase())
+    view.search("level_140")
+    assert view.labels("match") == ["level_140"]
+    view.search("elsewhere")
+    view.open("elsewhere")
+    assert view.search("level_120").endswith(", 0.0% of the zoomed box")
+    view.press("Enter")
+    assert (view.labels("match"), view.tooltip()[0]) == (["level_120"], "level_120")
+
+
+def test_matches_are_reached_in_folds_and_among_narrow_boxes(view_of):
+    profile = add(behind_middleware(), [MAIN], 3000)
+    view = view_of(add(profile, [*MIDDLEWARE, INDEX, TOTAL, Frame("needle")]), min_width=0)
+    view.page.keyboard.type("/needle|<main>\n")
+    assert view.tooltip()[0] == "<main>"
+    view.press("n")
+    assert view.tooltip()[0] == "needle" and view.cell("needle")
+    view.press("n")
+    assert view.share("<main>") == 3000 / 3101
+    view.search("Middleware30")
+    assert len([cell for cell in view.cells() if {"box", "match"} <= set(cell["classes"])]) == 1
+
+
+def test_narrow_callees_are_not_left_looking_like_self_time(view_of):
+    profile = add(add(new_profile(), [GENERATE], 3000), [MAIN, TOTAL], 100)
+    for n in range(100):
+        add(profile, [MAIN, Frame(f"rare{n}")])
+    view = view_of(profile)
+    (narrow,) = (cell for cell in view.cells() if "narrow" in cell["classes"])
+    assert view.tooltip((narrow["x"], narrow["y"]))[0] == "100 narrow boxes"
+    view.open("<main>")
+    *_, last_row = (list(row) for _, row in groupby(view.cells(), lambda cell: cell["y"]))
+    assert sum(cell["share"] for cell in last_row) > 0.99
+
+
+def test_names_stay_text(view_of):
+    view = view_of(hostile(), Selection(by_process=True), filters=HOSTILE_NAMES[3])
+    assert {view.tooltip((cell["x"], cell["y"]))[0] for cell in view.cells()[3:]} == set(HOSTILE_NAMES)
+    assert view.text(".filters") == f"Filtered: {HOSTILE_NAMES[3]}"
+    assert view.page.locator("img").count() == 0
+
+
+def test_any_address_opens(view_of):
+    view = view_of(
+        shop(), address="zoom=77-999999999&open=x,9.9&threads=7-999999999&range=5-x&tab=toString&mode=valueOf"
+    )
+    assert view.share("Order#total") == 0.6
+
+
+def test_labels_follow_the_width(view_of):
+    view = view_of(
+        add(new_profile(), [Frame("ActiveRecord::ConnectionAdapters::SQLite3::DatabaseStatements#query")])
+    )
+    assert view.labels()[1].startswith("ActiveRecord::")
+    view.resize(420)
+    assert (view.labels()[1], view.share("Database")) == ("DatabaseStatements#query", 1)
+
+
+@pytest.mark.parametrize("window", ["chromium"], indirect=True)  # Firefox can't be told to pretend
+def test_it_follows_the_systems_theme(view_of, page):
+    view_of(shop())
+    backgrounds = []
+    for scheme in ("dark", "light"):
+        page.emulate_media(color_scheme=scheme)
+        backgrounds.append(page.eval_on_selector("#page", "each => getComputedStyle(each).backgroundColor"))
+    assert backgrounds == ["rgb(20, 23, 27)", "rgb(255, 255, 255)"]
+
+
+def test_the_heading_of_an_svg(svg_of):
+    view = svg_of(shop(), filters="--focus Order")
+    assert view.page.title() == "ruby bin/server [--focus Order]"
+    assert view.text(".filters") == "Filtered: --focus Order"
+    assert view.text(".facts").startswith(
+        "100 samples in 1 s at 100 Hz · active mode · 2 threads · 2 processes"
+    )
+    assert view.text(".warning") == "2.0% unreadable"
+    assert view.text(".legend").startswith("Self time:app 50.0%")
+
+
+def test_an_svg_admits_that_a_search_can_not_see_boxes_left_out(svg_of):
+    view = svg_of(shop(), min_width=15)
+    assert view.search("each") == "Matched at least 20.0%"
+    assert view.search("memcpy") == "No match"
+    assert "--flame-min-width" in view.tooltip("1 narrow box")[-1]
+
+
+def test_a_search_in_a_diff_gives_both_shares_and_keeps_the_colours(page, tmp_path):
+    before = add(add(new_profile(), [MAIN, TOTAL], 300), [MAIN, GENERATE], 700)
+    after = add(add(new_profile(), [MAIN, INDEX], 500), [MAIN, GENERATE], 500)
+    with open(tmp_path / "diff.svg", "wb") as out:
+        diff_flamegraph.write(Comparison(before, after), ("a", "b"), out, 0.1, "--app-only")
+    view = View(page, tmp_path / "diff.svg")
+    colours = {cell["label"]: cell["colour"] for cell in view.cells()}
+    assert view.search("Order#total") == "Matched 30.0% → 0.0%"
+    assert view.search("Order") == "Matched 30.0% → 50.0%"
+    kept = [cell["label"] for cell in view.cells() if cell["colour"] == colours[cell["label"]]]
+    assert kept == ["OrdersController#index", "Order#total"]
+    assert view.text(".filters") == "Filtered: --app-only"
+
+
+def test_a_flamegraph_of_sizes(page, tmp_path):
+    steps = ["Cache::STORE", "Hash value", "Array[]", "@user", "@sessions", "Session"]
+    with open(tmp_path / "heap.svg", "wb") as out:
+        paths = [PathSize(steps, 3_000_000, 31_204), PathSize(["(no path found)"], 1_000_000, 9)]
+        size_flamegraph.write(paths, out, "What holds Session")
+    view = View(page, tmp_path / "heap.svg")
+    assert view.tooltip("Session")[1] == "total 75.0% · 3 MB · 31,204 objects"
+    assert set(view.labels()) == {"all", "(no path found)", *steps}
