@@ -1,17 +1,16 @@
 """Derives a layout from the DWARF in an ELF file."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 from elftools.elf.elffile import ELFFile
 
+from rubystructs import heap, wanted
 from rubystructs.layout import Field, Layout
 from rubystructs.macros import Series, macros_for
-from rubystructs.wanted import CONSTANTS, SOURCE_FILES, STRUCTS
 
-_ESSENTIAL = ("vm", "thread", "context", "frame", "iseq", "body", "method", "string", "array")
 _AGGREGATES = ("DW_TAG_structure_type", "DW_TAG_union_type")
 _ALIASES = ("DW_TAG_typedef", "DW_TAG_const_type", "DW_TAG_volatile_type", "DW_TAG_atomic_type")
 _MAX_UNITS = 5000
@@ -23,47 +22,65 @@ _POINTER_SIZE = 8
 Die = Any
 
 
+class Contents(NamedTuple):
+    """What to take from the DWARF."""
+
+    structs: Mapping[str, wanted.WantedStruct]
+    constants: Sequence[str]
+    source_files: Sequence[str]
+    essential: Sequence[str]  # structs without which there is no layout
+
+
+MAIN = Contents(
+    wanted.STRUCTS,
+    wanted.CONSTANTS,
+    wanted.SOURCE_FILES,
+    ("vm", "thread", "context", "frame", "iseq", "body", "method", "string", "array"),
+)
+HEAP = Contents(heap.STRUCTS, heap.CONSTANTS, heap.SOURCE_FILES, ("objspace", "page"))
+
+
 class NoLayout(Exception):
     """The file's DWARF does not describe a Ruby."""
 
 
-def derive_layout(file: BinaryIO, series: Series) -> Layout:
+def derive_layout(file: BinaryIO, series: Series, contents: Contents = MAIN) -> Layout:
     try:
-        return _derive(file, series)
+        return _derive(file, series, contents)
     except NoLayout:
         raise
     except Exception as error:  # pyelftools fails in many ways on a damaged file
         raise NoLayout(f"its DWARF can't be read ({type(error).__name__})") from error
 
 
-def _derive(file: BinaryIO, series: Series) -> Layout:
+def _derive(file: BinaryIO, series: Series, contents: Contents) -> Layout:
     definitions: dict[str, Die] = {}
     enumerators: dict[str, int] = {}
-    for die in _top_level(_units(file)):
+    for die in _top_level(_units(file, contents.source_files)):
         if die.tag == "DW_TAG_structure_type" and "DW_AT_byte_size" in die.attributes:
             definitions.setdefault(_name(die), die)
         elif die.tag == "DW_TAG_enumeration_type":
             enumerators.update(_enumerators(die))
 
     fields, sizes = {}, {}
-    for name, wanted in STRUCTS.items():
-        struct = next((definitions[tag] for tag in wanted.tags.split() if tag in definitions), None)
+    for name, sought in contents.structs.items():
+        struct = next((definitions[tag] for tag in sought.tags.split() if tag in definitions), None)
         if struct is None:
             continue
         sizes[name] = struct.attributes["DW_AT_byte_size"].value
-        for field_name, paths in wanted.fields.items():
+        for field_name, paths in sought.fields.items():
             if field := next(filter(None, (_field(struct, path) for path in paths.split())), None):
                 fields[f"{name}.{field_name}"] = field
-    if lacking := [name for name in _ESSENTIAL if name not in sizes]:
-        raise NoLayout(f"its DWARF does not define {STRUCTS[lacking[0]].tags.split()[0]}")
+    if lacking := [name for name in contents.essential if name not in sizes]:
+        raise NoLayout(f"its DWARF does not define {contents.structs[lacking[0]].tags.split()[0]}")
 
     # This enum is declared inside a struct before 3.2.
     enumerators.update(_enumerators(_type(_member(definitions["rb_iseq_constant_body"], "type"))))
-    constants = {name: enumerators[name] for name in CONSTANTS if name in enumerators}
+    constants = {name: enumerators[name] for name in contents.constants if name in enumerators}
     return Layout(series, fields, sizes, macros_for(series) | constants)
 
 
-def _units(file: BinaryIO) -> list[Die]:
+def _units(file: BinaryIO, source_files: Sequence[str]) -> list[Die]:
     """The compilation units worth reading: a whole Ruby's would take minutes."""
     elf = ELFFile(file)
     if not elf.get_section_by_name(".debug_info") and not elf.get_section_by_name(".zdebug_info"):
@@ -72,7 +89,7 @@ def _units(file: BinaryIO) -> list[Die]:
         raise NoLayout(f"its DWARF exceeds the limit of {_MAX_SIZE >> 20} MB")
     units = [unit.get_top_DIE() for unit in islice(elf.get_dwarf_info().iter_CUs(), _MAX_UNITS)]
     in_c = [unit for unit in units if _name(unit).endswith((".c", ".h"))]  # YJIT's, in Rust, are huge
-    return [unit for unit in in_c if _name(unit).rpartition("/")[2] in SOURCE_FILES] or in_c[:8]
+    return [unit for unit in in_c if _name(unit).rpartition("/")[2] in source_files] or in_c[:8]
 
 
 def _top_level(units: list[Die]) -> Iterator[Die]:
