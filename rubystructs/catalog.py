@@ -8,6 +8,9 @@ from rubystructs.macros import Series
 
 FOLDER = Path(__file__).with_name("layouts")
 
+# Generated from a development snapshot, so a release may differ in ways that no check at attach would notice.
+PROVISIONAL: set[Series] = {(4, 1)}
+
 
 def series_of(version: str) -> Series | None:
     """(3, 4) for "3.4", "3.4.8" or "3.4.0-preview1"; None for what is no version."""
@@ -24,3 +27,8 @@ def nearest_layout(series: Series) -> Layout:
     known = known_series()
     major, minor = max((candidate for candidate in known if candidate <= series), default=known[0])
     return Layout.from_json((FOLDER / f"{major}.{minor}.json").read_text())
+
+
+def missing_fields(derived: Layout) -> list[str]:
+    """Those of the nearest built-in layout that `derived` lacks, most likely because Ruby renamed them."""
+    return [name for name in nearest_layout(derived.series).fields if not derived.has(name)]

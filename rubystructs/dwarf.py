@@ -69,6 +69,8 @@ def _derive(file: BinaryIO, series: Series, contents: Contents) -> Layout:
             continue
         sizes[name] = struct.attributes["DW_AT_byte_size"].value
         for field_name, paths in sought.fields.items():
+            if series < wanted.SINCE.get(f"{name}.{field_name}", series):
+                continue
             if field := next(filter(None, (_field(struct, path) for path in paths.split())), None):
                 fields[f"{name}.{field_name}"] = field
     if lacking := [name for name in contents.essential if name not in sizes]:

@@ -21,6 +21,7 @@ _CONSTANTS: dict[str, dict[Series, int]] = {
     "FL_PROMOTED": {(2, 3): 0x60, (3, 3): 0x20},
     # symbol.c, and symbol.h for the struct
     "ID_ENTRY_UNIT": {(2, 3): 512},
+    "DARRAY_HEADER_SIZE": {(4, 1): 16},  # darray.h: a size and a capacity
     "RSYMBOL_FSTR_OFFSET": {(2, 3): 24},
     # internal/hash.h
     "RHASH_ST_TABLE_FLAG": {(2, 6): 0x8000},

@@ -1,7 +1,8 @@
 """What a layout holds, and what Ruby's source calls it.
 
 A field lists the paths that it has had, and takes the first that the DWARF has. One that a Ruby lacks is
-left out of its layout, and readers ask the layout whether it is there.
+left out of its layout, and readers ask the layout whether it is there. So that a renamed field does not pass
+for an absent one, a new layout must have every field of the nearest one: see `catalog.missing_fields`.
 """
 
 from typing import NamedTuple
@@ -74,12 +75,25 @@ STRUCTS = {
             "thread": "thread_ptr",
             "locals": "local_storage",
             "storage": "storage",
+            "machine_stack_start": "machine.stack_start",
+            "machine_stack_size": "machine.stack_maxsize",
         },
     ),
     "frame": WantedStruct(
         "rb_control_frame_struct",
-        {"pc": "pc", "sp": "sp", "iseq": "iseq", "flags": "flag", "self": "self", "ep": "ep"},
+        {
+            "pc": "pc",
+            "sp": "sp",
+            "iseq": "iseq _iseq",
+            "flags": "flag",
+            "self": "self",
+            "ep": "ep",
+            "jit_return": "jit_return",
+        },
     ),
+    # zjit.h: where ZJIT keeps what it no longer writes to a control frame.
+    "jit_frame": WantedStruct("zjit_jit_frame", {"pc": "pc", "iseq": "iseq"}),
+    "id_entry": WantedStruct("sym_id_entry", {"name": "str"}),
     "iseq": WantedStruct("rb_iseq_struct", {"flags": "flags", "body": "body"}),
     "body": WantedStruct(
         "rb_iseq_constant_body",
@@ -135,7 +149,7 @@ STRUCTS = {
         {
             "name": "edge_name",
             "count": "next_iv_index next_field_index",
-            "parent": "parent_id",
+            "parent": "parent_id parent_offset",
             "type": "type",
         },
     ),
@@ -146,6 +160,7 @@ STRUCTS = {
             "class": "basic.klass",
             "length": "as.heap.numiv",
             "pointer": "as.heap.ivptr as.heap.fields",
+            "extended": "as.extended",
             "embedded": "as.ary",
         },
     ),
@@ -191,6 +206,11 @@ STRUCTS = {
     ),
 }
 
+# Fields that older Rubies have too, but that matter only from this series on, for ZJIT's frames.
+SINCE = dict.fromkeys(
+    ("frame.jit_return", "context.machine_stack_start", "context.machine_stack_size"), (4, 1)
+)
+
 # Enumerators. Those that are macros in some Ruby are in macros.py as well.
 CONSTANTS = """
     RUBY_Qnil RUBY_Qundef RUBY_FL_SINGLETON RUBY_ENCODING_SHIFT
@@ -199,6 +219,7 @@ CONSTANTS = """
     RUBY_Qtrue RUBY_T_OBJECT RUBY_T_FLOAT RUBY_T_REGEXP RUBY_T_STRUCT RUBY_T_FILE RUBY_T_MATCH RUBY_T_COMPLEX
     RUBY_T_RATIONAL RUBY_T_ICLASS ROBJECT_EMBED ROBJECT_HEAP RSTRUCT_EMBED_LEN_MASK RSTRUCT_EMBED_LEN_SHIFT
     SHAPE_IVAR SHAPE_OBJ_TOO_COMPLEX SHAPE_ID_FL_TOO_COMPLEX
+    SHAPE_ID_FL_COMPLEX SHAPE_ID_LAYOUT_MASK SHAPE_ID_LAYOUT_EXTENDED
     thread_sched_waiting_io_read thread_sched_waiting_io_write
     RSTRING_NOEMBED RSTRING_EMBED_LEN_MASK RSTRING_EMBED_LEN_SHIFT
     RARRAY_EMBED_FLAG RARRAY_EMBED_LEN_MASK RARRAY_EMBED_LEN_SHIFT

@@ -1,5 +1,6 @@
 import io
 import random
+import re
 import subprocess
 import sys
 
@@ -14,8 +15,8 @@ from tests.support.situations import library_of, run
 from tests.support.tools import ROOT
 
 
-def generate(elf, folder):
-    command = [sys.executable, "-m", "rubystructs.generate", "2.3", elf, "--folder", folder]
+def generate(elf, folder, series="2.3", *flags):
+    command = [sys.executable, "-m", "rubystructs.generate", series, elf, "--folder", folder, *flags]
     return subprocess.run(command, capture_output=True, text=True, cwd=ROOT)
 
 
@@ -24,6 +25,17 @@ def test_a_real_build_gives_the_shipped_layout(tmp_path):
     derived, shipped = Layout.from_json((tmp_path / "2.3.json").read_text()), nearest_layout((2, 3))
     assert (derived.fields, derived.sizes) == (shipped.fields, shipped.sizes)
     assert derived.constants == shipped.constants
+
+
+def test_a_field_that_the_last_series_had_is_not_dropped_unasked(tmp_path):
+    """A 2.3 that is said to follow 2.7 has lost fields."""
+    elf = library_of(find_ruby("2.3.3"))
+    refused = generate(elf, tmp_path, "2.9")
+    lost = re.search(r"it lacks (.*?)\. Add", refused.stderr)[1].split(", ")
+    assert "thread.context" in lost
+    assert (refused.returncode, list(tmp_path.iterdir())) == (1, [])
+    assert generate(elf, tmp_path, "2.9", "--without", *lost).returncode == 0
+    assert not Layout.from_json((tmp_path / "2.9.json").read_text()).has("thread.context")
 
 
 def test_a_file_that_describes_no_ruby(tmp_path):

@@ -88,6 +88,8 @@ def attach_to_fork(target: Target, parent: Vm) -> Vm | None:
 
 def _try_layout(target: Target, candidate: Candidate, scan: DataScan, option: LayoutOption) -> Vm:
     """Whatever goes wrong because of the layout is raised as CheckFailed."""
+    if option.missing:
+        raise CheckFailed([Check(f"the DWARF has {', '.join(option.missing)}", False)])
     try:
         return _checked_vm(target, candidate, scan, option)
     except BadMemory as error:

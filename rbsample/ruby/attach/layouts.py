@@ -1,15 +1,16 @@
 """The layouts worth trying on a Ruby, likeliest first."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 from rbsample import __version__
 from rbsample.ruby.attach.candidates import FORCED, Candidate
 from rbsample.target.elf.binary import Binary
-from rubystructs.catalog import nearest_layout, series_of
+from rubystructs.catalog import PROVISIONAL, missing_fields, nearest_layout, series_of
 from rubystructs.layout import Layout
 from rubystructs.macros import Series
 
@@ -23,6 +24,7 @@ class LayoutOption(NamedTuple):
     source: str
     is_a_guess: bool = False  # nothing says that it is this Ruby's, so no check may fail
     is_derived: bool = False
+    missing: Sequence[str] = ()  # fields for want of which it must be refused
 
 
 def layout_options(candidate: Candidate, may_be_booting: bool, progress: Progress) -> Iterator[LayoutOption]:
@@ -30,21 +32,23 @@ def layout_options(candidate: Candidate, may_be_booting: bool, progress: Progres
     series = series_of(candidate.version)
     assert series
     nearest = nearest_layout(series)
-    is_known, is_forced = nearest.series == series, candidate.version_source == FORCED
-    if is_known:
+    is_forced = candidate.version_source == FORCED
+    is_settled = nearest.series == series and series not in PROVISIONAL
+    if is_settled:
         yield LayoutOption(nearest, "built in", is_a_guess=is_forced)
     if candidate.binary and not is_forced:
         cache_file = _cache_file(series, candidate.binary.build_id)
         if cached := _load(cache_file):
-            yield LayoutOption(_completed(cached, nearest), "DWARF, cached by build id", is_derived=True)
-        if not (may_be_booting and (is_known or cached)):
+            yield _derived_option(cached, nearest, "DWARF, cached by build id")
+        if not (may_be_booting and (is_settled or cached)):
             key = (candidate.binary.identity, series)
             if key not in _derived:
                 _derived[key] = _derive(series, candidate.binary, cache_file, progress)
             if derived := _derived[key]:
-                yield LayoutOption(_completed(derived, nearest), "DWARF", is_derived=True)
-    if not is_known:
-        yield LayoutOption(nearest, "built in, the nearest to this version", is_a_guess=True)
+                yield _derived_option(derived, nearest, "DWARF")
+    if not is_settled:
+        kind = "from a development snapshot" if nearest.series == series else "the nearest to this version"
+        yield LayoutOption(nearest, f"built in, {kind}", is_a_guess=True)
 
 
 def _derive(series: Series, binary: Binary, cache_file: Path | None, progress: Progress) -> Layout | None:
@@ -60,14 +64,17 @@ def _derive(series: Series, binary: Binary, cache_file: Path | None, progress: P
     except NoLayout as error:
         progress(f"No layout there: {error}.")
         return None
-    if cache_file:
+    if missing := missing_fields(layout):
+        progress(f"That layout is refused: it lacks {', '.join(missing)}.")
+    elif cache_file:
         _store(cache_file, layout)
     return layout
 
 
-def _completed(derived: Layout, nearest: Layout) -> Layout:
+def _derived_option(derived: Layout, nearest: Layout, source: str) -> LayoutOption:
     """A compiler leaves unused enumerators out of DWARF; the nearest layout's stand in for them."""
-    return Layout(derived.series, derived.fields, derived.sizes, {**nearest.constants, **derived.constants})
+    layout = replace(derived, constants={**nearest.constants, **derived.constants})
+    return LayoutOption(layout, source, is_derived=True, missing=missing_fields(derived))
 
 
 def _cache_file(series: Series, build_id: str) -> Path | None:
@@ -79,7 +86,8 @@ def _cache_file(series: Series, build_id: str) -> Path | None:
 def _load(path: Path | None) -> Layout | None:
     with suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
         if path and path.is_file() and path.stat().st_uid == os.geteuid():
-            return Layout.from_json(path.read_text())
+            layout = Layout.from_json(path.read_text())
+            return None if missing_fields(layout) else layout
     return None
 
 

@@ -13,7 +13,7 @@ from rbsample.ruby.objects.basic import is_pointer
 from rbsample.target.base import Target
 from rbsample.target.memory import BadMemory
 from rbsample.target.process import LiveProcess
-from rubystructs.catalog import known_series, series_of
+from rubystructs.catalog import PROVISIONAL, known_series, series_of
 
 NO_VM = Check("a variable points to the VM", False)
 
@@ -78,8 +78,13 @@ def explain_failure(target: Target, attempts: list[FailedAttempt], force_version
             f"Process {target.pid} runs {name}, and rbsample reads only 64-bit CRuby (MRI).", advice
         )
     if attempts:
-        return LayoutRefused(target.pid, max(attempts, key=lambda attempt: len(attempt.checks)))
+        return LayoutRefused(target.pid, max(attempts, key=_how_telling))
     return _not_ruby(target, force_version)
+
+
+def _how_telling(attempt: FailedAttempt) -> tuple[bool, int]:
+    """A missing field names the cause. Otherwise the attempt that passed the most checks comes closest."""
+    return bool(attempt.option.missing), len(attempt.checks)
 
 
 def _other_runtime(target: Target) -> tuple[str, str] | None:
@@ -121,7 +126,11 @@ def _not_ruby(target: Target, force_version: str | None) -> NotRuby:
 def _advice(closest: FailedAttempt) -> str:
     if closest.candidate.version_source == FORCED:
         return "Leave out --force-version, or give the version that it really runs."
-    if series_of(closest.candidate.version) not in known_series():
+    if closest.option.missing:
+        return (
+            "Its structs have changed in a way that rbsample does not know. Upgrade, or please report this."
+        )
+    if series_of(closest.candidate.version) not in set(known_series()) - PROVISIONAL:
         return "Upgrade rbsample, or install this Ruby's debug info, from which a layout can be derived."
     if closest.checks[-1] == NO_VM:
         return "Ruby is loaded, but may not have started yet or may have ended."

@@ -1,4 +1,4 @@
-"""The names of IDs, from the VM's global symbol table."""
+"""The names of IDs, from the VM's global symbol table (symbol.c)."""
 
 from rbsample.ruby.objects.basic import Objects, is_pointer
 from rbsample.target.memory import BadMemory
@@ -28,10 +28,20 @@ class Ids:
             objects = self._objects
             page_number, index = divmod(serial, objects.constants["ID_ENTRY_UNIT"])
             page = objects.array_item(objects.memory.word(self.variable), page_number)
-            name = objects.string(objects.array_item(page, index * _ENTRY_WORDS))
+            name = objects.string(self._string_in(page, index))
             if len(self._names) < _MAX_NAMES:
                 self._names[serial] = name
         return name
+
+    def _string_in(self, page: int, index: int) -> int:
+        """A page is an Array, and from 4.1 an object that wraps a darray of struct sym_id_entry."""
+        objects, layout = self._objects, self._objects.layout
+        if not layout.has("id_entry.name"):
+            return objects.array_item(page, index * _ENTRY_WORDS)
+        entries = objects.wrapped(page) + objects.constants["DARRAY_HEADER_SIZE"]
+        return objects.memory.word(
+            entries + index * layout.sizes["id_entry"] + layout.offset("id_entry.name")
+        )
 
     def name_if_any(self, identifier: int) -> str:
         """The VM keeps some things under IDs that have no name."""

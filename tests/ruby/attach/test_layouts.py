@@ -11,7 +11,7 @@ from rbsample.ruby.attach.discovery import LayoutRefused, attach
 from rbsample.target.process import LiveProcess
 from rubystructs.catalog import known_series, nearest_layout
 from tests.support.parked import read_parked
-from tests.support.rubies import LATEST, find_ruby
+from tests.support.rubies import find_ruby
 from tests.support.situations import Copy, park, run
 from tests.support.tools import ROOT, rbsample
 
@@ -24,9 +24,9 @@ def test_a_new_patch_release(start, every_ruby, tmp_path):
 
 
 def test_a_new_series_that_the_nearest_layout_fits(start, tmp_path):
-    copy = Copy(find_ruby(LATEST), tmp_path).strip().claim_version("4.9.0")
+    copy = Copy(find_ruby("3.4.8"), tmp_path).strip().claim_version("3.5.0")
     findings = read_parked(park(start, *copy.command).pid)
-    assert (findings.version, findings.layout.series) == ("4.9.0", known_series()[-1])
+    assert (findings.version, findings.layout.series) == ("3.5.0", (3, 4))
     assert "nearest" in findings.layout_source
 
 
@@ -67,9 +67,25 @@ def test_a_custom_build_with_dwarf(start, tmp_path):
     assert re.search(r"Shop#wait - .*parked.rb:10\n", done.stdout)
 
 
+def test_a_derived_layout_that_lacks_a_field_is_refused_by_its_name(start, tmp_path):
+    """A 2.3 that claims to follow 2.7 lacks fields that 2.7 has, as if they had been renamed."""
+    copy = Copy(find_ruby("2.3.3"), tmp_path).claim_version("2.9.0")
+    done = rbsample("snapshot", "-p", park(start, *copy.command).pid)
+    assert (done.returncode, done.stdout) == (1, "")
+    assert re.search(r"this check failed: the DWARF has .*thread\.context", done.stderr)
+
+
+def test_a_ruby_is_not_read_with_the_layout_of_a_snapshot_that_it_does_not_match(start, tmp_path):
+    copy = Copy(find_ruby("4.0.6"), tmp_path).strip().claim_version("4.1.0")
+    done = rbsample("inspect", "-p", park(start, *copy.command).pid)
+    assert done.returncode == 1
+    assert "4.1 (built in, from a development snapshot): refused" in done.stdout
+    assert "install this Ruby's debug info" in done.stderr
+
+
 def test_useless_dwarf_is_read_once(start, tmp_path):
     """The only DWARF in this Ruby is that of its JIT."""
-    copy = Copy(find_ruby(LATEST), tmp_path).claim_version("4.9.0")
+    copy = Copy(find_ruby("3.4.8"), tmp_path).claim_version("3.5.0")
     progress = []
     with LiveProcess(park(start, *copy.command).pid) as process:
         sources = [attach(process, progress=progress.append).findings.layout_source for _ in range(2)]
