@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from rbsample.formats.registry import FormatOptions
+from rbsample.profile.analysis.comparison import Measure
 from rbsample.profile.model import (
     LATE,
     NATIVE_LOST,
@@ -67,6 +68,17 @@ def duration(ns: int) -> str:
     if seconds < 600:
         return f"{seconds:.3g} s"
     return f"{seconds / 60:.3g} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
+
+
+def amount(value: float, measure: Measure) -> str:
+    """One side of a comparison."""
+    return percent(value, 1) if measure is Measure.SHARE else duration(round(value * 1e9))
+
+
+def signed_amount(change: float, measure: Measure) -> str:
+    if measure is Measure.SHARE:
+        return f"{100 * change:+.2f} points"
+    return ("-" if change < 0 else "+") + amount(abs(change), measure)
 
 
 def start_time(profile: Profile) -> str:

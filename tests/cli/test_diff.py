@@ -3,7 +3,7 @@ from xml.etree import ElementTree
 import pytest
 
 from rbsample.profile.frames import Frame
-from tests.support.profiles import MAIN, SLEEP, add, new_profile, render, save
+from tests.support.profiles import MAIN, SLEEP, add, new_profile, operation, render, save
 from tests.support.readers import SVG
 from tests.support.tools import rbsample
 
@@ -27,8 +27,9 @@ def folder(tmp_path, monkeypatch):
 
 def test_the_table():
     assert rbsample("diff", "before.raw", "after.raw").stdout.splitlines() == [
-        "before: before.raw, 1,000 samples",
-        "after:  after.raw, 2,000 samples",
+        "before: before.raw, 1,000 samples in 10 s",
+        "after:  after.raw, 2,000 samples in 20 s",
+        "The second is 10 s longer, so a share can change though its time did not. --seconds compares time.",
         "",
         "------- % self -------  ------- % total ------",
         "before   after  change  before   after  change  verdict  name",
@@ -57,7 +58,7 @@ def test_a_recording_equals_its_own_collapsed_text_on_standard_input():
 
 def test_filters_apply_to_both_and_rows_are_limited():
     table = rbsample("diff", "before.raw", "after.raw", "--ignore", "gone", "--rows", "1").stdout
-    assert "700 samples" in table and "gone" not in table
+    assert "700 samples" in table and "gone - " not in table and "filter: --ignore gone" in table
     assert "2 more methods changed" in table
 
 
@@ -65,6 +66,7 @@ def test_filters_apply_to_both_and_rows_are_limited():
     ("flags", "message"),
     [
         ("- -", "only one"),
+        ("before.raw after.raw --per-operation", "before.raw has no requests"),
         ("before.raw nothing", "can't read nothing"),
         ("before.raw after.raw -o d.html", "SVG"),
     ],
@@ -73,3 +75,61 @@ def test_refusals(flags, message):
     done = rbsample("diff", *flags.split())
     assert done.returncode != 0
     assert message in done.stderr
+
+
+def rows(text):
+    return [" ".join(line.split()) for line in text.splitlines()]
+
+
+def test_seconds():
+    save("after.raw", deployed(2, 20, {"wait": 200, "steady": 100}))
+    lines = rows(rbsample("diff", "before.raw", "after.raw", "--seconds").stdout)
+    assert lines[2] == "time: 10 s → 3 s (-70.0%)"
+    assert "5.00 1.00 -4.00 5.00 1.00 -4.00 less steady - app/models/user.rb:20" in lines
+    assert not any("more" in line for line in lines)
+
+
+@pytest.mark.parametrize(
+    ("after", "status"),
+    [
+        ({"wait": 200, "steady": 100}, 0),  # faster, though a share grew
+        ({"wait": 205, "steady": 540, "gone": 300}, 0),
+        ({"wait": 200, "steady": 500, "renamed": 300}, 0),
+        ({"wait": 200, "steady": 500, "gone": 300, "new": 150}, 3),
+        ({"wait": 500, "steady": 500}, 3),
+    ],
+)
+def test_fail_over(after, status):
+    save("after.raw", deployed(2, 20, after))
+    done = rbsample("diff", "before.raw", "after.raw", "--fail-over", "10")
+    assert done.returncode == status
+    assert ("Regression: " if status else "No regression of more than 10%.") in done.stdout
+
+
+def served(requests, slow_samples):
+    profile = new_profile()
+    for number in range(requests):
+        for name, samples in (("a#slow", slow_samples), ("a#same", 5)):
+            with operation(profile, name):
+                add(profile, [MAIN, Frame(name, "/app/lib/a.rb", 1)], samples + number % 3 - 1)
+    return profile
+
+
+def test_a_server_is_compared_by_operation(folder):
+    save("before.raw", served(30, 5))
+    save("same.raw", served(60, 5))
+    save("after.raw", served(15, 15))
+    flags = "--per-operation", "--fail-over", "20"
+    assert rbsample("diff", "before.raw", "same.raw", *flags).returncode == 0
+    done = rbsample("diff", "before.raw", "after.raw", *flags, "-o", "diff.md")
+    assert done.returncode == 3
+    for row in (
+        "per op: 50 ms → 100 ms (+100.0%)",
+        "30 15 50 ms 150 ms +100 ms more a#slow",
+        "25.00 75.00 +50.00 25.00 75.00 +50.00 more a#slow - app/lib/a.rb",
+    ):
+        assert row in rows(done.stdout)
+    markdown = (folder / "diff.md").read_text()
+    assert "| `a#slow` | 30 → 15 | 50 ms | 150 ms | +100 ms | more |" in markdown
+    assert rbsample("diff", "before.raw", "after.raw", *flags, "-f", "markdown").stdout == markdown
+    assert "--per-operation compares" in rbsample("diff", "before.raw", "after.raw").stdout

@@ -2,9 +2,12 @@ import random
 
 import pytest
 
-from rbsample.profile.analysis.comparison import Comparison, identities
+from rbsample.profile.analysis.comparison import Comparison, Measure
+from rbsample.profile.analysis.matching import identities
+from rbsample.profile.analysis.selection import Selection, select
 from rbsample.profile.frames import Frame
-from tests.support.profiles import MAIN, add, new_profile
+from rbsample.profile.operations import TEST
+from tests.support.profiles import EACH, FIND, MAIN, SLEEP, add, new_profile, operation, tagged
 
 
 def profile_of(samples):
@@ -15,8 +18,8 @@ def profile_of(samples):
     return profile
 
 
-def real_changes(before, after):
-    methods = Comparison(profile_of(before), profile_of(after)).methods()
+def real_changes(before, after, measure=Measure.SHARE):
+    methods = Comparison(profile_of(before), profile_of(after), measure).methods()
     return {m.frame.name: round(m.own.size, 3) for m in methods if m.own.is_real or m.total.is_real}
 
 
@@ -71,3 +74,57 @@ def test_two_draws_of_one_program_seldom_differ():
         return {name: drawn.count(name) for name in names}
 
     assert sum(bool(real_changes(draw(1000), draw(3000))) for _ in range(40)) <= 3
+    assert sum(bool(real_changes(draw(1000), draw(1000), Measure.SECONDS)) for _ in range(40)) <= 3
+
+
+def test_an_unchanged_sleep_is_unchanged_in_seconds():
+    before, after = {"sleep": 100, "work": 1190}, {"sleep": 101, "work": 400}
+    assert real_changes(before, after)["sleep"] > 0.12
+    assert real_changes(before, after, Measure.SECONDS) == {"work": -7.9, "<main>": 0}
+
+
+def suite(*examples, named=False):
+    """Each example is its first line, what it calls and its samples."""
+    profile = new_profile()
+    for line, callee, samples, *name in examples:
+        block = Frame(
+            "block (2 levels) in <top (required)>", "/app/spec/a_spec.rb", line + 1, first_line=line
+        )
+        with operation(profile, name[0] if named else "", kind=TEST if named else "task"):
+            add(profile, [block, callee], samples)
+    return tagged(profile)
+
+
+def blocks(before, after):
+    """The hundredths of a second of each block, by the line that it is shown at."""
+    methods = Comparison(before, after, Measure.SECONDS).methods()
+    return {
+        (m.frame.line, "(before)" in m.frame.name): (round(100 * m.total.before), round(100 * m.total.after))
+        for m in methods
+        if m.frame.name.startswith("block")
+    }
+
+
+def test_blocks_of_one_name_stay_apart_when_lines_shift():
+    before = suite((10, SLEEP, 100), (14, SLEEP, 20), (25, SLEEP, 30))
+    after = suite((14, SLEEP, 100), (18, SLEEP, 220), (29, SLEEP, 30))
+    assert blocks(before, after) == {(14, False): (100, 100), (18, False): (20, 220), (29, False): (30, 30)}
+
+
+def test_a_block_that_was_inserted_is_told_by_what_it_calls():
+    before = suite((10, SLEEP, 100), (14, FIND, 20))
+    after = suite((10, SLEEP, 100), (14, EACH, 50), (18, FIND, 20))
+    assert blocks(before, after) == {(10, False): (100, 100), (14, False): (0, 50), (18, False): (20, 20)}
+
+
+def test_look_alikes_are_told_by_their_tests():
+    before = suite((10, SLEEP, 100, "a"), (14, SLEEP, 20, "b"), named=True)
+    after = suite((10, SLEEP, 25, "b"), named=True)
+    assert blocks(before, after) == {(10, False): (20, 25), (10, True): (100, 0)}
+
+
+def test_blamed_lines_match_when_they_shift():
+    sides = suite((10, FIND, 100), (20, FIND, 10)), suite((13, FIND, 100), (23, FIND, 90))
+    comparison = Comparison(*(select(side, Selection(blame=True)) for side in sides), Measure.SECONDS)
+    grown = {m.frame.name: round(m.own.size, 2) for m in comparison.methods() if m.own.size}
+    assert grown == {"spec/a_spec.rb:24, in ActiveRecord": 0.8}
