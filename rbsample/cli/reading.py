@@ -7,13 +7,17 @@ from contextlib import contextmanager
 
 from rbsample.cli.messages import warn
 from rbsample.errors import RecordingError, UsageError
+from rbsample.formats.advice import mode_hint
+from rbsample.formats.wording import shortened
 from rbsample.output.files import check_writable
 from rbsample.profile.analysis.selection import Selection
 from rbsample.profile.io.loading import STANDARD_INPUT, Progress, input_name, load
 from rbsample.profile.model import Profile
 from rbsample.profile.modes import Mode
+from rbsample.profile.operations import OPERATION_TAG, QUERY_TAG, WAITS_ON_TAG
 
 _MAX_CHOICES = 12
+_LONGEST_CHOICE = 120
 
 
 @contextmanager
@@ -42,12 +46,14 @@ def check_output(output: str, inputs: Sequence[str]) -> None:
     check_writable(output)
 
 
-def load_with_progress(paths: Sequence[str], selection: Selection, keep_times: bool) -> Profile:
+def load_with_progress(
+    paths: Sequence[str], selection: Selection, keep_times: bool, keep_operations: bool = False
+) -> Profile:
     """Load `paths`, and tell the user their notes."""
     if STANDARD_INPUT in paths and sys.stdin.isatty():
         raise UsageError("standard input is a terminal", "Name a recording, or pipe one in.")
     with progress_bar("Reading") as progress:
-        profile = load(paths, selection, keep_times, progress)
+        profile = load(paths, selection, keep_times, progress, keep_operations)
     for note in profile.notes:
         warn(note)
     return profile
@@ -60,17 +66,25 @@ def require_samples(profile: Profile, paths: Sequence[str], selection: Selection
         tags = {key for labels in profile.labels for key, _ in labels}
         for key in selection.by_tag:
             if key not in tags:
-                warn(f"no sample has the tag {key}; record with --tag {key}")
+                warn(f"no sample has the tag {key}. {_how_to_get(key, profile)}")
         return
     if not profile.threads:
         raise RecordingError(f"there are no samples in {names}")
+    if hint := mode_hint(profile, selection.mode):
+        raise RecordingError(
+            f"no sample in {names} passes the filters in --mode {selection.mode.value}", hint
+        )
     advice = []
+    if selection.operation:
+        advice.append("`rbsample report -f operations` lists its requests, jobs and tests, with their ids.")
     if selection.thread:
         threads = [thread.name or str(thread.tid) for thread in profile.threads.values()]
         advice.append(f"Its threads are: {_some(threads)}.")
     if selection.where:
-        pairs = [f"{key}={value}" for labels in profile.labels for key, value in labels]
-        advice.append(f"Its tags are: {_some(pairs)}." if pairs else "It has no tags; record with --tag KEY.")
+        for key in dict(selection.where):
+            pairs = [f"{key}={tags[key]}" for tags in map(dict, profile.labels) if key in tags]
+            missing = f"It has no tag {key}. {_how_to_get(key, profile)}"
+            advice.append(f"Its tags are: {_some(pairs)}." if pairs else missing)
     if selection.from_seconds and not profile.duration_ns:
         advice.append(f"It ends before --from {selection.from_seconds:g}.")
     if selection.mode in (Mode.CPU, Mode.GVL):
@@ -80,7 +94,16 @@ def require_samples(profile: Profile, paths: Sequence[str], selection: Selection
     raise RecordingError(f"no sample in {names} passes the filters", "\n".join(advice))
 
 
+def _how_to_get(key: str, profile: Profile) -> str:
+    if key in (OPERATION_TAG, QUERY_TAG, WAITS_ON_TAG):
+        return "It is recorded by default, where there is a request, job or test that rbsample knows."
+    if any(key in note and "--tag" in note for note in profile.notes):
+        return "It was asked for; the note above says why it was not recorded."
+    others = [other for labels in profile.labels for other, _ in labels]
+    return f"Record with --tag {key}." + (f" It has the tags {_some(others)}." if others else "")
+
+
 def _some(choices: list[str]) -> str:
-    distinct = sorted(set(choices))
+    distinct = sorted({shortened(choice, _LONGEST_CHOICE) for choice in choices})
     more = f" and {len(distinct) - _MAX_CHOICES} more" if len(distinct) > _MAX_CHOICES else ""
     return ", ".join(distinct[:_MAX_CHOICES]) + more

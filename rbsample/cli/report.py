@@ -4,6 +4,7 @@ import argparse
 import os
 import sys
 
+from rbsample.cli.messages import warn
 from rbsample.cli.options import (
     add_format_options,
     add_selection_options,
@@ -19,11 +20,14 @@ from rbsample.formats.registry import (
     format_named,
     format_of_path,
 )
+from rbsample.profile.modes import Mode
 
 _EXAMPLES = """\
 examples:
   rbsample report -i app.raw -o app.svg                 a flamegraph
-  rbsample report -i app.raw -f summary --app-only      a table, with gems folded
+  rbsample report -i app.raw -f operations              the slowest requests, jobs and tests
+  rbsample report -i app.raw -f summary --blame --rows 20    the app's costliest lines
+  rbsample report -i app.raw -o app.md                  a report to paste into a ticket
   rbsample report -i app.raw -o app.html --from 10 --to 20
   rbsample report -i a.raw -i b.raw -o both.pb.gz       two recordings as one pprof file
 """
@@ -34,7 +38,7 @@ def add_parser(subparsers: "argparse._SubParsersAction[argparse.ArgumentParser]"
     parser = subparsers.add_parser(
         "report",
         help="turn recordings into a flamegraph or another format",
-        description="Turn raw recordings, rbspy's raw files or collapsed stacks into any format.",
+        description="Turn raw recordings, or the files of other profilers, into any format.",
         epilog=_EXAMPLES,
     )
     parser.add_argument(
@@ -58,7 +62,10 @@ def add_parser(subparsers: "argparse._SubParsersAction[argparse.ArgumentParser]"
 
 
 def run(args: argparse.Namespace) -> int:
+    from dataclasses import replace
+
     from rbsample.cli.reading import check_output, load_with_progress, progress_bar, require_samples
+    from rbsample.formats.advice import advice_on
     from rbsample.output.files import STANDARD_OUTPUT, is_stream, replacing
 
     format = _format(args.format, args.output)
@@ -70,7 +77,12 @@ def run(args: argparse.Namespace) -> int:
         raise UsageError(f"{format.name} is binary", f"Write it to a file: -o profile{format.extension}")
 
     profile = load_with_progress(args.input, format.selection(selection), format.needs_times)
-    require_samples(profile, args.input, selection)
+    # Some formats look at every thread unless told otherwise, so the default mode is no reason to refuse.
+    sees_all = format.needs_whole_stacks and selection.mode is Mode.ACTIVE
+    shown = replace(selection, mode=Mode.WALL) if sees_all else selection
+    require_samples(profile, args.input, shown)
+    for line in advice_on(profile, shown.mode):
+        warn(line)
     if format.needs_sources:
         from rbsample.output.sources import RecordedFiles, add_sources
 

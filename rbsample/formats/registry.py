@@ -17,6 +17,8 @@ class FormatOptions(NamedTuple):
     filters: str = ""  # Selection.description, for the title
     lines: bool = False  # a flamegraph has a box for each line, not each method
     min_width: float = 0.1  # percent of the whole below which a flamegraph leaves a box out
+    rows: int | None = None  # the most that a table lists; None for the format's own choice
+    by_total: bool = False  # a summary is sorted by total time, not self time
 
 
 class Format(NamedTuple):
@@ -62,10 +64,34 @@ FORMATS = {
         Format(
             "summary-by-line", "text.summary:write_by_line", (".summary-by-line.txt", ".summary_by_line.txt")
         ),
+        Format(
+            "operations",
+            "text.operations",
+            (".operations.txt",),
+            needs_times=True,
+            needs_all_states=True,
+            needs_whole_stacks=True,
+        ),
+        Format(
+            "markdown",
+            "text.markdown",
+            (".md", ".markdown"),
+            needs_times=True,
+            needs_all_states=True,
+            needs_sources=True,
+            needs_whole_stacks=True,
+        ),
         Format("collapsed", "exchange.collapsed", (".collapsed.txt", ".collapsed", ".folded")),
         Format("pprof", "exchange.pprof", (".pb.gz", ".pprof", ".pprof.gz"), binary=True),
         Format("speedscope", "exchange.speedscope", (".speedscope.json", ".json"), needs_times=True),
         Format("firefox", "exchange.firefox", (".firefox.json",), needs_times=True, needs_all_states=True),
+        Format(
+            "chrome",
+            "exchange.chrome",
+            (".trace.json", ".chrome.json"),
+            needs_times=True,
+            needs_all_states=True,
+        ),
         Format("callgrind", "exchange.callgrind", (".callgrind", ".callgrind.txt")),
     )
 }

@@ -16,6 +16,7 @@ from rbsample.profile.model import (
     Process,
     Profile,
 )
+from rbsample.profile.operations import Operation
 from rbsample.profile.text import escape_control_chars
 
 _TOLERABLY_LATE = 0.05
@@ -59,6 +60,33 @@ def counted(number: int, noun: str, plural: str = "") -> str:
 def percent(part: float, whole: float) -> str:
     share = 100 * part / whole if whole else 0
     return "<0.01%" if 0 < share < 0.01 else f"{share:.{2 if 0 < share < 1 else 1}f}%"
+
+
+def whole_percent(part: float, whole: float) -> str:
+    share = 100 * part / whole if whole else 0
+    return "-" if not part else "<1%" if share < 0.5 else f"{share:.0f}%"
+
+
+def size(amount: int) -> str:
+    """Bytes, in the units of `top` and `ps`."""
+    return f"{amount / 2**20:,.0f} MiB" if amount < 10 * 2**30 else f"{amount / 2**30:,.1f} GiB"
+
+
+def shortened(text: str, most: int) -> str:
+    """Keeps both ends: a query's tables and conditions come after its list of columns."""
+    return text if len(text) <= most else f"{text[: most // 2]}…{text[-(most // 2 - 1) :]}"
+
+
+def length_of(operation: Operation) -> str:
+    return ("" if operation.is_whole else "> ") + duration(operation.duration_ns)
+
+
+def rate_of(profile: Profile) -> str:
+    """The rate asked for, after the one achieved if that fell well short."""
+    asked, ticks, late = 1e9 / profile.header.period_ns, profile.counters[TICKS], profile.counters[LATE]
+    if not is_too_late(profile.counters):
+        return f"{asked:.5g} Hz"
+    return f"{asked * ticks / (ticks + late):.0f} Hz of {asked:.5g}"
 
 
 def duration(ns: int) -> str:

@@ -24,6 +24,7 @@ NATIVE_LOST = "native captures lost"
 UNLISTED = "ticks with an unreadable list of threads"
 CPU_WAIT_NS = "cpu wait ns"  # the time of samples whose top frame is WAITING_FOR_CPU
 HELD_NS = "held ns"  # the time for which the sampler held the target's CPUs
+MATCHED_NS = "matched ns"  # not recorded: the time that a loader's filters matched in any mode
 
 
 class Process(NamedTuple):

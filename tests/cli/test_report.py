@@ -5,7 +5,10 @@ from contextlib import suppress
 
 import pytest
 
-from tests.support.profiles import new_profile, render, save, shop
+from rbsample.profile.frames import WAITING_FOR_CPU
+from rbsample.profile.model import CPU_WAIT_NS, TICKS, Thread
+from rbsample.profile.samples import ACTIVE, BLOCKED, RUNNING
+from tests.support.profiles import MAIN, SLEEP, add, new_profile, render, save, server, shop
 from tests.support.tools import RBSAMPLE, rbsample
 
 
@@ -105,3 +108,35 @@ def test_a_terminal_gets_a_progress_bar_and_no_binary():
     assert status == 0
     assert "Reading" in shown and "100%" in shown and "Writing flamegraph" in shown
     assert on_a_terminal("report", "-i", "shop.raw", "-f", "pprof")[0] == 2
+
+
+def test_a_filter_that_matches_only_waiting_threads_points_to_wall_mode():
+    done = rbsample("report", "-i", "shop.raw", "--focus", "sleep")
+    assert done.returncode == 1
+    assert "The filters match 1.6 s" in done.stderr and "--mode wall" in done.stderr
+
+
+def test_a_recording_of_mostly_waits_points_to_wall_mode():
+    profile = new_profile(Thread(0, 100), Thread(0, 101))
+    add(add(add(profile, [MAIN], 2), [SLEEP], 8, status=BLOCKED | ACTIVE), [SLEEP], 10, 1, BLOCKED)
+    save("waits.raw", profile)
+    assert "80.0% of this profile is waiting" in rbsample("report", "-i", "waits.raw").stderr
+    assert rbsample("report", "-i", "waits.raw", "--mode", "wall").stderr == ""
+
+
+@pytest.mark.parametrize("mode", ["active", "cpu"])
+def test_much_waiting_for_a_cpu_is_told_in_every_mode(mode):
+    profile = add(add(new_profile(), [MAIN], 6), [MAIN, WAITING_FOR_CPU], 4, status=RUNNING | ACTIVE)
+    profile.counters.update({TICKS: 10, CPU_WAIT_NS: 40_000_000})
+    done = rbsample("report", "-i", save("late.raw", profile), "-f", "summary", "--app-only", "--mode", mode)
+    assert "40 ms of this recording waiting for a CPU" in done.stderr
+    assert ("40.00    40.00  (waiting for a CPU)" in done.stdout) == (mode == "active")
+
+
+def test_one_instance_from_the_list_of_operations():
+    save("server.raw", server())
+    assert "add --operation 4 " in rbsample("report", "-i", "server.raw", "-f", "operations").stdout
+    flags = "--operation 4 --blame -f summary --rows 1"
+    assert rbsample("report", "-i", "server.raw", *flags.split()).stdout.splitlines()[1:] == [
+        " 90.00    90.00  app/models/order.rb:16, in net/http"
+    ]

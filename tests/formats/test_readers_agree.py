@@ -15,7 +15,7 @@ from tests.support.tools import ROOT
 
 
 def recorded():
-    return load([ROOT / "tests" / "profile" / "fixtures" / "version1.raw"])
+    return load([ROOT / "tests" / "profile" / "io" / "fixtures" / "version1.raw"])
 
 
 @pytest.fixture(params=[shop, hostile, recorded])

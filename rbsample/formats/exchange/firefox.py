@@ -1,14 +1,16 @@
-"""The Firefox Profiler's processed format: a track for each thread, with its GC and waits as markers."""
+"""The Firefox Profiler's processed format: a track for each thread, with markers and memory graphs."""
 
 from array import array
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import chain, islice
-from typing import BinaryIO
+from itertools import chain, islice, pairwise
+from typing import BinaryIO, NamedTuple
 
 from rbsample.formats.exchange.json_stream import write_json
 from rbsample.formats.registry import FormatOptions
 from rbsample.formats.viewer.palette import LABELS
 from rbsample.formats.wording import title_of
+from rbsample.profile.analysis.memory import RESIDENT, Series, gc_series
 from rbsample.profile.analysis.names import display_name, file_of
 from rbsample.profile.analysis.origins import Origin, origin_of
 from rbsample.profile.analysis.runs import by_thread
@@ -16,6 +18,7 @@ from rbsample.profile.analysis.tables import Grouping
 from rbsample.profile.frames import Frame, Kind
 from rbsample.profile.model import Profile
 from rbsample.profile.modes import Mode
+from rbsample.profile.operations import OPERATION_TAG, Span
 from rbsample.profile.samples import Runs, State, state_of
 from rbsample.profile.stacks import EMPTY_STACK, Stacks
 
@@ -47,13 +50,38 @@ _IDLE = Frame("(idle)", kind=Kind.GROUP)
 
 _GC = "GC"
 _WAITS = {State.GVL_WAIT: "GVL wait", State.BLOCKED: "Blocked", State.NATIVE: "Without the GVL"}
-_INTERVAL = 1  # a marker's phase
+_INSTANT, _INTERVAL = 0, 1  # a marker's phases
 _MOST_POINTS = 100  # that a run is spread over; beyond that each weighs more than one sample
 
 MARKER_SCHEMAS = [
     {"name": name, "display": ["marker-chart", "marker-table", *more], "fields": []}
     for name, more in (("gc", ["timeline-overview"]), ("state", []), ("tag", []))
+] + [
+    {
+        "name": "operation",
+        "display": ["marker-chart", "marker-table", "timeline-overview"],
+        "chartLabel": "{marker.data.detail}",
+        "tableLabel": "{marker.data.detail}",
+        "fields": [
+            {"key": "id", "label": "--operation", "format": "string"},
+            {"key": "detail", "label": "Detail", "format": "string"},
+            {"key": "allocated", "label": "Objects allocated, about", "format": "integer"},
+        ],
+    },
+    {  # the profiler draws a track for each name of a marker that has a graph
+        "name": "figure",
+        "display": [],
+        "graphs": [{"key": "value", "type": "line-filled", "color": "purple"}],
+        "fields": [{"key": "value", "label": "Value", "format": "decimal"}],
+    },
 ]
+
+
+class _Marker(NamedTuple):
+    name: str
+    data: dict[str, object]  # its "type" names the schema
+    start_ns: int
+    end_ns: int | None
 
 
 class SharedTables:
@@ -137,14 +165,49 @@ def write(profile: Profile, out: BinaryIO, options: FormatOptions) -> None:
         "categories": CATEGORIES,
         "markerSchema": MARKER_SCHEMAS,
     }
-    threads = tracks(profile, tables, options.mode)
+    by_key, figures = by_thread(profile.runs), gc_series(profile.gc)
+    first_threads = {profile.threads[key].process: key for key in reversed(by_key)}
+    counters = [
+        _memory_counter(figures[process][RESIDENT], profile.processes[process].pid, list(by_key).index(key))
+        for process, key in first_threads.items()
+        if RESIDENT in figures.get(process, ())
+    ]
+    graphs = {key: figures.get(process, {}) for process, key in first_threads.items()}
+    threads = _tracks(profile, by_key, graphs, tables, options.mode)
     # The threads come first, because they add to the shared strings.
-    write_json({"meta": meta, "libs": [], "threads": threads, "shared": tables.as_json()}, out)
+    document = {"meta": meta, "libs": [], "threads": threads, "shared": tables.as_json()}
+    write_json({**document, "counters": counters} if counters else document, out)
 
 
-def tracks(profile: Profile, tables: SharedTables, mode: Mode) -> Iterator[dict[str, object]]:
+def _memory_counter(resident: Series, pid: int, thread_index: int) -> dict[str, object]:
+    """A counter holds changes, which the profiler adds up."""
+    times, sizes = zip(*resident, strict=True)
+    changes = [0, *(after - before for before, after in pairwise(sizes))]
+    return {
+        "name": "Resident memory",
+        "category": "Memory",
+        "description": "Resident memory, beyond that at the start",
+        "pid": str(pid),
+        "mainThreadIndex": thread_index,
+        "samples": table(len(times), time=list(map(_milliseconds, times)), count=changes),
+    }
+
+
+def _tracks(
+    profile: Profile,
+    by_key: "dict[int, array[int]]",
+    graphs: dict[int, dict[str, Series]],
+    tables: SharedTables,
+    mode: Mode,
+) -> Iterator[dict[str, object]]:
     tids: set[int | str] = set()
-    for key, indexes in by_thread(profile.runs).items():
+    spans = defaultdict(list)
+    for span in profile.spans:
+        spans[span.thread].append(span)
+    for key, indexes in by_key.items():
+        markers = [*_run_markers(profile, indexes), *_operation_markers(profile, spans[key])]
+        for name, series in graphs.get(key, {}).items():
+            markers += (_Marker(name, {"type": "figure", "value": value}, ns, None) for ns, value in series)
         thread = profile.threads[key]
         process = profile.processes[thread.process]
         tid = f"{thread.tid}#{key}" if thread.tid in tids else thread.tid  # the profiler needs them unique
@@ -162,7 +225,7 @@ def tracks(profile: Profile, tables: SharedTables, mode: Mode) -> Iterator[dict[
             "unregisterTime": None,
             "pausedRanges": [],
             "samples": _samples(profile.runs, indexes, mode, profile.header.period_ns),
-            "markers": _markers(profile, indexes, tables),
+            "markers": _marker_table(markers, tables),
         }
 
 
@@ -197,14 +260,15 @@ def _samples(runs: Runs, indexes: Sequence[int], mode: Mode, period_ns: int) -> 
     }
 
 
-def _markers(profile: Profile, indexes: Sequence[int], tables: SharedTables) -> dict[str, object]:
+def _run_markers(profile: Profile, indexes: Sequence[int]) -> list[_Marker]:
     runs, stacks = profile.runs, profile.stacks
     kinds: list[tuple[str, str]] = []  # the schema and the name of each
     starts: list[int] = []
     ends: list[int] = []
     latest: dict[tuple[str, str], int] = {}
     for index in indexes:
-        now = [("tag", f"{key}={value}") for key, value in profile.labels[runs.labels[index]]]
+        tags = profile.labels[runs.labels[index]]
+        now = [("tag", f"{key}={value}") for key, value in tags if key != OPERATION_TAG or not profile.spans]
         if wait := _WAITS.get(state_of(runs.statuses[index])):
             now.append(("state", wait))
         if stacks.frames[stacks.leaves[runs.stacks[index]]].kind is Kind.GC:
@@ -217,14 +281,35 @@ def _markers(profile: Profile, indexes: Sequence[int], tables: SharedTables) -> 
                 starts.append(runs.starts[index])
                 ends.append(0)
             ends[latest[kind]] = runs.starts[index] + runs.durations[index]
+    return [
+        _Marker(name, {"type": schema}, start, end)
+        for (schema, name), start, end in zip(kinds, starts, ends, strict=True)
+    ]
+
+
+def _operation_markers(profile: Profile, spans: list[Span]) -> list[_Marker]:
+    markers: list[_Marker] = []
+    for before, span in zip([None, *spans], spans, strict=False):
+        if before and (before.operation, before.end_ns) == (span.operation, span.start_ns):
+            markers[-1] = markers[-1]._replace(end_ns=span.end_ns)  # each batch has a span of its own
+            continue
+        operation = profile.operations[span.operation]
+        data: dict[str, object] = {"type": "operation", "id": str(span.operation), "detail": operation.detail}
+        if operation.allocated is not None:
+            data["allocated"] = operation.allocated
+        markers.append(_Marker(operation.label, data, span.start_ns, span.end_ns))
+    return markers
+
+
+def _marker_table(markers: list[_Marker], tables: SharedTables) -> dict[str, object]:
     return table(
-        len(kinds),
-        name=[tables.string(name) for _, name in kinds],
-        data=[{"type": schema} for schema, _ in kinds],
-        startTime=list(map(_milliseconds, starts)),
-        endTime=list(map(_milliseconds, ends)),
-        category=[CATEGORY_OF[Origin.GC if schema == "gc" else Origin.GROUP] for schema, _ in kinds],
-        phase=_INTERVAL,
+        len(markers),
+        name=[tables.string(marker.name) for marker in markers],
+        data=[marker.data for marker in markers],
+        startTime=[_milliseconds(marker.start_ns) for marker in markers],
+        endTime=[None if marker.end_ns is None else _milliseconds(marker.end_ns) for marker in markers],
+        category=[CATEGORY_OF[Origin.GC if m.data["type"] == "gc" else Origin.GROUP] for m in markers],
+        phase=[_INSTANT if marker.end_ns is None else _INTERVAL for marker in markers],
     )
 
 

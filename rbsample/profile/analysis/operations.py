@@ -87,6 +87,16 @@ class OperationAnalysis:
                 totals.times.update(instance.times)
         return sorted(found, key=lambda totals: (-totals.total_ns, totals.name))
 
+    def slowest(self, count: int, most_of_a_name: int = 3) -> list[Instance]:
+        """Slowest first. One slow endpoint must not crowd out the others, so it gives way after a few."""
+        seen: Counter[str] = Counter()
+        ranks = {}
+        for instance in self.instances:
+            ranks[instance.key] = seen[instance.operation.label] >= most_of_a_name
+            seen[instance.operation.label] += 1
+        chosen = set(sorted(ranks, key=ranks.__getitem__)[:count])
+        return [instance for instance in self.instances if instance.key in chosen]
+
     def costs(self, instances: Iterable[Instance]) -> Costs:
         profile, runs, costs = self._profile, self._profile.runs, Costs()
         for index in (index for instance in instances for index in instance.runs):

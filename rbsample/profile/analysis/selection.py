@@ -66,6 +66,11 @@ class Selection:
         return round(self.from_seconds * 1e9), to_ns
 
     @property
+    def has_filters(self) -> bool:
+        """Whether it asks for particular samples, other than by mode and time."""
+        return bool(self.thread or self.where or self.focus or self.state or self.operation)
+
+    @property
     def description(self) -> str:
         """The filters as their flags, for a title. Formats tell the mode in their own way."""
         values = {

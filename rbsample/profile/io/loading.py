@@ -14,7 +14,8 @@ from rbsample.profile.analysis.tagging import tag_operations
 from rbsample.profile.io import limits
 from rbsample.profile.io.inputs import read_batches
 from rbsample.profile.io.streams import CHUNK_SIZE, CutShort
-from rbsample.profile.model import UNTIMED, Batch, Profile
+from rbsample.profile.model import MATCHED_NS, UNTIMED, Batch, Profile
+from rbsample.profile.modes import Mode
 from rbsample.profile.samples import Runs
 from rbsample.profile.text import escape_control_chars
 
@@ -43,7 +44,9 @@ def load(
     if names.count(STANDARD_INPUT) > 1:
         raise UsageError("standard input can be read only once")
     files = _Files(names, progress)
-    loader = _Loader(selection, keep_times or bool(selection.operation), keep_operations)
+    # With filters the mode is applied last, to learn whether they match only in another.
+    first = replace(selection, mode=Mode.WALL) if selection.has_filters else selection
+    loader = _Loader(first, keep_times or bool(selection.operation), keep_operations)
     notes = []
     for path in names:
         name = input_name(path)
@@ -63,7 +66,11 @@ def load(
     profile = loader.finish()
     profile.notes += notes
     # The loader has cut the span already, and totals have no times to cut by.
-    return crop(select(profile, replace(selection, from_seconds=0, to_seconds=None)), selection)
+    profile = select(profile, replace(first, from_seconds=0, to_seconds=None))
+    if selection.has_filters:
+        profile.counters[MATCHED_NS] = sum(profile.runs.durations)
+        profile.runs = kept(profile.runs, selection.mode.mask(profile.runs))
+    return crop(profile, selection)
 
 
 def input_name(path: str) -> str:

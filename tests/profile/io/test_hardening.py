@@ -11,7 +11,7 @@ import pytest
 
 from rbsample.errors import RecordingError
 from rbsample.formats.registry import FORMATS
-from rbsample.formats.text.diff import diff_table
+from rbsample.formats.text.diff import DiffReport
 from rbsample.formats.viewer import diff_flamegraph
 from rbsample.profile.analysis.comparison import Comparison
 from rbsample.profile.analysis.selection import Selection
@@ -114,7 +114,8 @@ def test_spoiled_files(tmp_path, spoiler):
             render(profile, name, Selection(mode=Mode.WALL, by_thread=seed % 3 == 0))
         comparison = Comparison(profile, shop())
         diff_flamegraph.write(comparison, ("a", "b"), io.BytesIO(), 0)
-        assert "".join(diff_table(comparison, ("a", "b"), 50)).isprintable()
+        report = DiffReport(comparison, ("a", "b"), 50, fail_over=1)
+        assert "".join([*report.text(), *report.markdown()]).isprintable()
     assert outcomes == {"read", "refused"}
 
 

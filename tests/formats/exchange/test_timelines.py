@@ -5,7 +5,7 @@ from rbsample.profile.model import Thread
 from rbsample.profile.modes import Mode
 from tests.support import readers
 from tests.support.browser import browser, page  # noqa: F401
-from tests.support.profiles import BLOCKED, MAIN, SLEEP, add, new_profile, render, shop
+from tests.support.profiles import BLOCKED, MAIN, SLEEP, add, new_profile, render, server, shop, tagged
 
 
 def test_speedscope_opens_the_threads_of_two_processes(page, tmp_path):  # noqa: F811
@@ -47,3 +47,46 @@ def test_firefox_shows_a_gap_as_idle_and_keeps_thread_ids_apart():
     assert first["samples"]["weight"] == [1, 1, 0, 0, 1]
     assert sum(second["samples"]["weight"]) == 12_345
     assert first["tid"] != second["tid"]
+
+
+def test_firefox_has_operations_and_gc_figures(tmp_path):
+    path = tmp_path / "profile.json"
+    path.write_bytes(render(tagged(server()), "firefox"))
+    with readers.firefox_profiler(path) as ask:
+        main, web = (ask("thread", "markers", "--thread", t, "--list")["flatMarkers"] for t in ("t-0", "t-1"))
+    assert [(each["name"], each["start"], each["duration"]) for each in web if "#" in each["name"]] == [
+        ("orders#index", 0, 600),
+        ("orders#index", 600, 200),
+        ("orders#show", 800, 200),
+    ]
+    assert [each["start"] for each in main if each["name"] == "Live objects"] == [0, 500, 1000, 1500, 2000]
+    (counter,) = json.loads(path.read_bytes())["counters"]
+    assert sum(counter["samples"]["count"]) == 4 << 20
+
+
+def test_chrome_nests_frames_in_their_operations(tmp_path):
+    path = tmp_path / "profile.trace.json"
+    path.write_bytes(render(tagged(server()), "chrome"))
+    events = json.loads(path.read_bytes())["traceEvents"]
+    slices = [
+        (e["name"], e["ts"] // 1000, e["dur"] // 1000) for e in events if (e["ph"], e["tid"]) == ("X", 101)
+    ]
+    assert slices[:7] == [
+        ("orders#index", 0, 600),
+        ("Rack::Runtime#call", 0, 600),
+        ("OrdersController#index", 0, 600),
+        ("Order#total", 0, 600),
+        ("ActiveRecord::Core.find", 200, 300),
+        ("(garbage collection: marking)", 500, 100),
+        ("orders#index", 600, 200),
+    ]
+    assert [e["args"]["value"] for e in events if e["name"] == "Percent of time in GC"] == [5] * 4
+    with readers.firefox_profiler(path) as ask:  # it imports Chrome's traces too
+        threads = [each for process in ask("profile", "info")["processes"] for each in process["threads"]]
+        (jobs,) = (thread["threadHandle"] for thread in threads if thread["name"] == "jobs")
+        markers = ask("thread", "markers", "--thread", jobs, "--list")["flatMarkers"]
+    assert {each["name"]: each["duration"] for each in markers} == {
+        "ExportJob": 1000,
+        "Order#total": 1000,
+        "Net::HTTP.get": 900,
+    }

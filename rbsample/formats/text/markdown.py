@@ -1,0 +1,244 @@
+"""A report of at most 80 lines, to paste into a ticket. It states only what was measured."""
+
+from collections import Counter
+from dataclasses import replace
+from heapq import nlargest
+from typing import BinaryIO
+
+from rbsample.formats.advice import warnings_of
+from rbsample.formats.registry import FormatOptions
+from rbsample.formats.text.markup import code, section, table
+from rbsample.formats.wording import (
+    counted,
+    duration,
+    has_times,
+    length_of,
+    percent,
+    rate_of,
+    ruby_versions,
+    size,
+    start_time,
+    subject_of,
+)
+from rbsample.profile.analysis.activity import Activities, Activity
+from rbsample.profile.analysis.blame import Charges
+from rbsample.profile.analysis.calltree import CallTree, Node
+from rbsample.profile.analysis.names import name_and_place
+from rbsample.profile.analysis.operations import OperationAnalysis
+from rbsample.profile.analysis.origins import Origin, origin_of
+from rbsample.profile.analysis.runs import kept
+from rbsample.profile.analysis.tables import Table
+from rbsample.profile.analysis.weights import Weights
+from rbsample.profile.gc import UNKNOWN, GcInterval, gc_intervals
+from rbsample.profile.model import TICKS, Profile
+from rbsample.profile.modes import Mode
+from rbsample.profile.samples import ACTIVE, RUNNING, STATE_MASK, is_idle
+
+# Rows of each section. With their headings they come to 80 lines.
+_NAMES, _INSTANCES, _LINES, _METHODS, _STEPS, _PROCESSES, _WARNINGS = 5, 3, 8, 8, 10, 3, 6
+
+
+def write(profile: Profile, out: BinaryIO, options: FormatOptions) -> None:
+    out.writelines(f"{line}\n".encode() for line in _Report(profile, options).lines())
+
+
+class _Report:
+    def __init__(self, profile: Profile, options: FormatOptions) -> None:
+        self._options = options
+        self._operations = OperationAnalysis(profile)
+        mask, self._what_counts = _counted(profile, options.mode)
+        self._profile = replace(profile, runs=kept(profile.runs, mask))
+        self._weights = Weights(profile.stacks, self._profile.runs)
+        self._whole_ns = self._weights.total_ns[0]
+        self._unit = "Time" if has_times(profile) else "Samples"
+
+    def lines(self) -> list[str]:
+        return [
+            *self._heading(),
+            *section("Where the time went", self._activities()),
+            *(section("Operations", self._slowest()) or section("Costliest methods", self._methods())),
+            *section("The app's costliest lines", self._costliest_lines()),
+            *section("Hottest call path", self._hottest_path()),
+            *section("Memory", self._memory()),
+            *section("Warnings", self._warnings()),
+        ]
+
+    def _amount(self, ns: int) -> list[str]:
+        """A share, and the time or samples that it stands for."""
+        profile = self._profile
+        amount = duration(ns) if has_times(profile) else f"{round(ns / profile.header.period_ns):,}"
+        return [percent(ns, self._whole_ns), amount]
+
+    def _heading(self) -> list[str]:
+        profile, options = self._profile, self._options
+        facts = [counted(self._weights.total_samples[0], "sample")]
+        if has_times(profile):
+            facts[0] += f" in {duration(profile.duration_ns)} at {rate_of(profile)}"
+            facts += [
+                counted(len(profile.threads), "thread"),
+                counted(len(profile.processes), "process", "processes"),
+            ]
+        if versions := ruby_versions(profile.processes.values()):
+            facts.append(f"Ruby {code(versions)}")
+        if start := start_time(profile):
+            facts.append(f"from {start}")
+        return [
+            f"# Profile of {code(subject_of(profile, options))}",
+            "",
+            f"- Recorded: {', '.join(facts)}.",
+            f"- Filters: {code(options.filters, 1000) or 'none'}.",
+            *([f"- Counted: {self._what_counts}, {duration(self._whole_ns)} in all."] * self._has_states()),
+        ]
+
+    def _has_states(self) -> bool:
+        """Most other profilers' files don't say whether a thread ran or waited."""
+        profile = self._profile
+        return bool(profile.counters[TICKS]) or any(
+            each & STATE_MASK != RUNNING for each in profile.runs.statuses
+        )
+
+    def _activities(self) -> list[str]:
+        if not self._has_states() or not self._whole_ns:
+            return []
+        times = Activities(self._profile).times(self._profile.runs)
+        shown = [each for each in Activity if times[each] or each not in (Activity.CPU_WAIT, Activity.IDLE)]
+        words = {Activity.IO: "other I/O, sleeps and locks"}
+        rows = ([words.get(each, each.value), *self._amount(times[each])] for each in shown)
+        return table(["Spent on", "Share", "Time"], "<>>", rows)
+
+    def _slowest(self) -> list[str]:
+        analysis = self._operations
+        if not analysis.instances:
+            return []
+        names = []
+        for each in analysis.by_name()[:_NAMES]:
+            activity, ns = each.times.most_common(1)[0]
+            times = map(duration, (each.total_ns, each.median_ns, each.longest_ns))
+            names.append(
+                [code(each.name), f"{each.seen:,}", *times, f"{activity.value} {percent(ns, each.total_ns)}"]
+            )
+        instances = []
+        for instance in analysis.slowest(_INSTANCES, most_of_a_name=1):
+            operation, costs = instance.operation, analysis.costs([instance])
+            name = f"{instance.key}: {code(operation.detail or operation.label)}"
+            instances.append(
+                [name, length_of(operation), _costliest(costs.lines), _costliest(costs.queries + costs.waits)]
+            )
+        return [
+            *table(["Operation", "Seen", "Total", "Median", "Longest", "Mostly"], "<>>>><", names),
+            "",
+            *table(
+                ["Slowest instance", "Duration", "Costliest line", "Costliest query or wait"],
+                "<><<",
+                instances,
+            ),
+            "",
+            "Operations are sampled, so short ones are often missed.",
+        ]
+
+    def _methods(self) -> list[str]:
+        rows = [
+            [
+                *self._amount(row.self_ns),
+                percent(row.total_ns, self._whole_ns),
+                code(name_and_place(row.frame)),
+            ]
+            for row in Table(self._profile.stacks, self._profile.runs).rows()[:_METHODS]
+            if row.self_ns
+        ]
+        return table(["Self", self._unit, "Total", "Method"], ">>><", rows) if rows else []
+
+    def _costliest_lines(self) -> list[str]:
+        profile, charges = self._profile, Charges(self._profile.stacks)
+        times: Counter[str] = Counter()
+        sources = {}
+        for stack in sorted(set(profile.runs.stacks)):
+            charge = charges.of(stack)
+            times[charge.text] += self._weights.self_ns[stack]
+            if (line := charge.line) and 0 < line.line <= len(source := profile.sources.get(line.path, [])):
+                sources[charge.text] = source[line.line - 1]
+        rows = [
+            [*self._amount(ns), code(text), code(sources.get(text, ""))]
+            for text, ns in times.most_common(_LINES)
+        ]
+        if not sources:
+            return table(["Share", self._unit, "Line"], ">><", (row[:3] for row in rows)) if rows else []
+        return table(["Share", self._unit, "Line", "Source"], ">><<", rows)
+
+    def _hottest_path(self) -> list[str]:
+        tree, path = CallTree(self._weights), []
+        node = tree.root()
+        while (callees := tree.children(node)) and callees[0].total_ns >= node.self_ns:
+            path.append(node := callees[0])
+        lines: list[str] = []
+        before = -1
+        for index in sorted(nlargest(_STEPS, range(len(path)), key=lambda index: _interest(path, index))):
+            share, amount = self._amount(path[index].total_ns)
+            skipped = f", {counted(index - before - 1, 'frame')} further in" if index - before > 1 else ""
+            lines.append(
+                f"{len(lines) + 1}. {code(name_and_place(path[index].frame))}: {share} ({amount}){skipped}"
+            )
+            before = index
+        return lines
+
+    def _memory(self) -> list[str]:
+        by_process = gc_intervals(self._profile.gc)
+        largest = nlargest(_PROCESSES, by_process, key=lambda key: by_process[key][-1].after.resident_bytes)
+        return [
+            f"- Process {self._profile.processes[key].pid}: {_memory_of(by_process[key])}." for key in largest
+        ]
+
+    def _warnings(self) -> list[str]:
+        profile = self._profile
+        warnings = warnings_of(profile, self._weights.total_samples[0])
+        warnings += (code(note, 400) for note in profile.notes)
+        if len(warnings) > _WARNINGS:
+            warnings[_WARNINGS - 1 :] = [f"And {len(warnings) - _WARNINGS + 1} more notes."]
+        return [f"- {warning}" for warning in warnings]
+
+
+def _counted(profile: Profile, mode: Mode) -> tuple[bytes, str]:
+    """Which runs count, and that in words. The default mode alone would hide most waits of requests."""
+    runs = profile.runs
+    if mode is not Mode.ACTIVE:
+        return mode.mask(runs), f"the samples of `--mode {mode.value}`"
+    if profile.operations:
+        return Mode.BUSY.mask(runs), "threads that were in an operation, running or waiting for the GVL"
+    return (
+        bytes(bool(status & ACTIVE) or not is_idle(status) for status in runs.statuses),
+        "threads that were running or waiting for the GVL, and the last to run while none did",
+    )
+
+
+def _costliest(times: Counter[str]) -> str:
+    return "".join(f"{code(text)} ({duration(ns)})" for text, ns in times.most_common(1))
+
+
+def _interest(path: list[Node], index: int) -> tuple[bool, bool, int, int]:
+    """The end of a path tells most, then the app's frames, then those at which time branches off."""
+    is_last = index == len(path) - 1
+    branching_ns = 0 if is_last else path[index].total_ns - path[index + 1].total_ns
+    return is_last, origin_of(path[index].frame) is Origin.APP, branching_ns, index
+
+
+def _memory_of(intervals: list[GcInterval]) -> str:
+    first, last = intervals[0].before, intervals[-1].after
+    seconds = sum(each.duration_ns for each in intervals) / 1e9
+    facts = []
+    if UNKNOWN not in (first.resident_bytes, last.resident_bytes):
+        facts.append(f"resident {size(first.resident_bytes)} to {size(last.resident_bytes)}")
+    if UNKNOWN not in (first.live_objects, last.live_objects):
+        facts.append(f"{first.live_objects:,} to {last.live_objects:,} live objects")
+    if last.allocated_objects != UNKNOWN:
+        facts.append(
+            f"{sum(each.allocated_objects for each in intervals) / seconds:,.0f} allocations a second"
+        )
+    if last.minor_collections != UNKNOWN:
+        minor, major = (
+            sum(i.minor_collections for i in intervals),
+            sum(i.major_collections for i in intervals),
+        )
+        facts.append(f"{minor:,} minor and {major:,} major collections")
+    if last.gc_time_ns != UNKNOWN:
+        facts.append(f"{duration(sum(i.after.gc_time_ns - i.before.gc_time_ns for i in intervals))} in GC")
+    return ", ".join(facts)

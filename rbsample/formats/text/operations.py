@@ -1,0 +1,97 @@
+"""Requests, jobs and tests: the time of each name, and then the slowest instances."""
+
+import time
+from collections import Counter
+from collections.abc import Iterator
+from typing import BinaryIO
+
+from rbsample.formats.advice import cpu_wait_warning
+from rbsample.formats.registry import FormatOptions
+from rbsample.formats.wording import counted, duration, length_of, shortened, title_of, whole_percent
+from rbsample.profile.analysis.activity import Activity
+from rbsample.profile.analysis.operations import Instance, OperationAnalysis, OperationTotals
+from rbsample.profile.model import Profile
+
+_NAMES, _INSTANCES = 30, 10  # listed unless --rows says otherwise
+_LONGEST_QUERY = 300
+_HEADINGS = {
+    Activity.RUBY: "Ruby",
+    Activity.DATABASE: "DB",
+    Activity.IO: "I/O",
+    Activity.GVL: "GVL",
+    Activity.GC: "GC",
+    Activity.CPU_WAIT: "no CPU",
+}
+_NONE_SEEN = (
+    "No request, job or test was seen. rbsample finds those of Rack, Sidekiq, ActiveJob, RSpec, minitest and",
+    "Rake, unless it records with --no-operations. For a server with workers, record with -s.",
+)
+
+
+def write(profile: Profile, out: BinaryIO, options: FormatOptions) -> None:
+    out.writelines(f"{line}\n".encode() for line in _lines(profile, options))
+
+
+def _lines(profile: Profile, options: FormatOptions) -> Iterator[str]:
+    analysis = OperationAnalysis(profile)
+    yield title_of(profile, options)
+    if not analysis.instances:
+        yield from _NONE_SEEN
+        return
+    yield f"{counted(len(analysis.instances), 'operation')} seen in {duration(profile.duration_ns)}"
+    yield ""
+    yield from _by_name(analysis.by_name(), options.rows or _NAMES)
+    yield ""
+    yield f"{'id':>7} {'start':>10} {'duration':>9}  slowest instances"
+    slowest = analysis.slowest(options.rows or _INSTANCES)
+    for instance in slowest:
+        yield from _instance(profile, analysis, instance)
+    yield ""
+    if not all(instance.operation.is_whole for instance in slowest):
+        yield "> marks one that began before the recording or outlasted it."
+    tick = duration(profile.header.period_ns)
+    yield f"Operations are sampled, not counted: one shorter than a tick ({tick}) is often missed, and a"
+    yield "duration may be off by a tick. I/O is any wait but for a database, a sleep or a lock included."
+    yield f"For one instance in any format, add --operation {slowest[0].key} or another id."
+    if cpu_wait_warning(profile):
+        yield '"no CPU" is time spent waiting for a CPU, on a machine that is overloaded or throttled.'
+
+
+def _by_name(names: list[OperationTotals], rows: int) -> Iterator[str]:
+    has_cpu_wait = any(each.times[Activity.CPU_WAIT] for each in names)
+    shown = [activity for activity in _HEADINGS if has_cpu_wait or activity is not Activity.CPU_WAIT]
+    widths = [max(5, len(_HEADINGS[activity]) + 1) for activity in shown]
+    headings = "".join(
+        _HEADINGS[activity].rjust(width) for activity, width in zip(shown, widths, strict=True)
+    )
+    yield f"{'seen':>7} {'total':>10} {'median':>9} {'longest':>9} {headings}  operation"
+    for each in names[:rows]:
+        shares = "".join(
+            whole_percent(each.times[activity], each.total_ns).rjust(width)
+            for activity, width in zip(shown, widths, strict=True)
+        )
+        times = f"{duration(each.total_ns):>10} {duration(each.median_ns):>9} {duration(each.longest_ns):>9}"
+        yield f"{each.seen:7,} {times} {shares}  {each.name}"
+    if rest := names[rows:]:
+        seen, total = sum(each.seen for each in rest), duration(sum(each.total_ns for each in rest))
+        yield f"{seen:7,} {total:>10}  in {counted(len(rest), 'more name')}; --rows shows them"
+
+
+def _instance(profile: Profile, analysis: OperationAnalysis, instance: Instance) -> Iterator[str]:
+    operation, costs = instance.operation, analysis.costs([instance])
+    words = [operation.label, operation.detail if operation.detail != operation.name else ""]
+    if profile.header.start_unix_ns:
+        seconds = (profile.header.start_unix_ns + operation.start_ns) // 10**9
+        words.append(time.strftime("at %H:%M:%S UTC", time.gmtime(seconds)))
+    start = f"{operation.start_ns / 1e9:.2f} s"
+    yield f"{instance.key:7} {start:>10} {length_of(operation):>9}  {'  '.join(filter(None, words))}"
+    yield from _costliest("line", costs.lines)
+    yield from _costliest("query", costs.queries)
+    yield from _costliest("waits on", costs.waits)
+    if operation.allocated:
+        yield f"{'':30}allocated about {operation.allocated:,} objects"
+
+
+def _costliest(label: str, times: Counter[str]) -> Iterator[str]:
+    for text, ns in times.most_common(1):
+        yield f"{duration(ns):>28}  {label} {shortened(text, _LONGEST_QUERY)}"
