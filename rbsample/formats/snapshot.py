@@ -3,80 +3,149 @@
 import json
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from fnmatch import fnmatchcase
+from itertools import groupby
+from typing import NamedTuple
 
 from rbsample.formats.wording import counted
-from rbsample.profile.analysis.names import display_name, place
-from rbsample.profile.frames import Frame
-from rbsample.profile.samples import State
-from rbsample.profile.snapshot import Snapshot, ThreadSnapshot
+from rbsample.profile.analysis.names import display_name, name_and_place, place
+from rbsample.profile.analysis.origins import Origin, origin_of, source_of
+from rbsample.profile.frames import Frame, Kind
+from rbsample.profile.operations import REQUEST
+from rbsample.profile.snapshot import CurrentOperation, FrameValues, Snapshot, ThreadSnapshot
 
 _STATES = {
-    State.RUNNING: "running",
-    State.NATIVE: "in native code without the GVL",
-    State.GVL_WAIT: "waiting for the GVL",
-    State.BLOCKED: "blocked",
+    "native": "in native code without the GVL",
+    "gvl-wait": "waiting for the GVL",
 }
+_WITH_ARTICLE = (
+    "Mutex",
+    "Queue",
+    "full Queue",
+    "ConditionVariable",
+    "connection pool",
+    "child process",
+    "pipe",
+)
+_LIBRARY_CODE = (Origin.GEM, Origin.STDLIB, Origin.C, Origin.NATIVE)
 _MAX_NAMED = 4
+_MAX_LISTED = 16  # operations of threads that are folded together
 _MAX_REPEATS = 3
 _LONGEST_CYCLE = 16
 
-
-def snapshot_text(snapshot: Snapshot) -> str:
-    return "".join(f"{line}\n" for line in _lines(snapshot))
+_Row = tuple[Frame, FrameValues | None]
 
 
-def snapshot_json(snapshot: Snapshot) -> str:
-    document = {
+class View(NamedTuple):
+    """What to show of a snapshot. A thread that is left out is still named where it is in another's way."""
+
+    threads: tuple[str, ...] = ()  # names, which may hold * and ?; numbers; or OS thread ids
+    on_cpu: bool = False
+    app_only: bool = False
+
+    def threads_of(self, snapshot: Snapshot) -> list[ThreadSnapshot]:
+        return [it for it in snapshot.threads if self._is_named(it) and (it.is_on_cpu or not self.on_cpu)]
+
+    def rows_of(self, frames: Sequence[Frame], values: dict[int, FrameValues]) -> list[_Row]:
+        """Innermost first, as in a backtrace."""
+        rows = [(frame, values.get(at)) for at, frame in enumerate(frames)][::-1]
+        return list(_without_libraries(rows)) if self.app_only else rows
+
+    def _is_named(self, thread: ThreadSnapshot) -> bool:
+        return not self.threads or any(
+            pattern in (thread.name, str(thread.number), str(thread.tid)) or fnmatchcase(thread.name, pattern)
+            for pattern in self.threads
+        )
+
+
+_EVERYTHING = View()
+
+
+def snapshot_text(snapshot: Snapshot, view: View = _EVERYTHING) -> str:
+    return "".join(f"{line}\n" for line in _lines(snapshot, view))
+
+
+def snapshot_json(snapshot: Snapshot | list[Snapshot], view: View = _EVERYTHING) -> str:
+    if isinstance(snapshot, list):
+        return json.dumps([_process_json(each, view) for each in snapshot], indent=2) + "\n"
+    return json.dumps(_process_json(snapshot, view), indent=2) + "\n"
+
+
+def _process_json(snapshot: Snapshot, view: View) -> dict[str, object]:
+    return {
         "pid": snapshot.pid,
         "command": snapshot.command,
         "ruby_version": snapshot.ruby_version,
-        "threads": [_thread_json(thread) for thread in snapshot.threads],
+        "stopped": snapshot.is_stopped,
+        "exiting": snapshot.is_exiting,
+        "threads": [_thread_json(thread, view) for thread in view.threads_of(snapshot)],
         "deadlocks": snapshot.deadlocks(),
     }
-    return json.dumps(document, indent=2) + "\n"
 
 
-def _thread_json(thread: ThreadSnapshot) -> dict[str, object]:
+def _thread_json(thread: ThreadSnapshot, view: View) -> dict[str, object]:
     return {
         "number": thread.number,
         "tid": thread.tid or None,
         "name": thread.name or None,
         "ractor": thread.ractor,
-        "state": thread.state.value,
+        "state": thread.state_name,
         "on_cpu": thread.is_on_cpu,
         "tags": dict(thread.labels),
+        "operation": thread.operation and thread.operation._asdict(),
+        "query": thread.query or None,
+        "waits_on": thread.waits_on or None,
+        "holders": thread.holders,
         "waits_for_mutex": thread.waits_for_mutex,
         "mutex_owner": thread.mutex_owner,
-        "frames": [_frame_json(frame) for frame in reversed(thread.frames)],
-        "parked_fibers": [
-            [_frame_json(frame) for frame in reversed(fiber)] for fiber in thread.parked_fibers
-        ],
+        "moved": thread.has_moved,
+        "wakeups": thread.wakeups,
+        "frames": [_frame_json(*row) for row in view.rows_of(thread.frames, thread.values)],
+        "parked_fibers": [[_frame_json(*row) for row in view.rows_of(it, {})] for it in thread.parked_fibers],
     }
 
 
-def _frame_json(frame: Frame) -> dict[str, object]:
+def _frame_json(frame: Frame, values: FrameValues | None) -> dict[str, object]:
     found: dict[str, object] = {
         "name": frame.name,
         "kind": frame.kind.value,
         "path": frame.path or None,
         "line": frame.line or None,
     }
+    if values:
+        found |= {"self": values.receiver, "arguments": values.arguments, "locals": values.locals}
     return found | {"code": frame.code._asdict()} if frame.code else found
 
 
-def _lines(snapshot: Snapshot) -> Iterator[str]:
-    threads = {thread.number: thread for thread in snapshot.threads}
-    count = counted(len(threads), "thread")
-    yield f"Process {snapshot.pid} ({snapshot.command}): Ruby {snapshot.ruby_version}, {count}"
-    waiters = Counter(thread.mutex_owner for thread in threads.values())
-    alike: dict[tuple[str, tuple[Frame, ...]], list[ThreadSnapshot]] = defaultdict(list)
-    for thread in threads.values():
-        alike[_condition(thread, threads, waiters[thread.number]), tuple(thread.frames)].append(thread)
-    for (condition, frames), group in alike.items():
-        yield from ("", f"{_title(group)}: {condition}", *_stack(frames))
-    for thread in threads.values():
+def _lines(snapshot: Snapshot, view: View) -> Iterator[str]:
+    threads, shown = {thread.number: thread for thread in snapshot.threads}, view.threads_of(snapshot)
+    yield _heading(snapshot, len(shown))
+    waiters = Counter(
+        holder
+        for it in threads.values()
+        for holder in {it.mutex_owner, *it.holders}
+        if it.waits_on != "thread"
+    )
+    alike: dict[tuple[str, str, tuple[str, ...]], list[ThreadSnapshot]] = defaultdict(list)
+    idle: dict[str, list[ThreadSnapshot]] = defaultdict(list)
+    for thread in shown:
+        if not (view.threads or waiters[thread.number]) and (where := _idle_place(thread)):
+            idle[where].append(thread)
+            continue
+        condition = _condition(thread, threads, waiters[thread.number], snapshot.watched_seconds)
+        stack = tuple(_stack(view.rows_of(thread.frames, thread.values)))
+        alike[condition, thread.query, stack].append(thread)
+    for (condition, query, stack), group in alike.items():
+        yield from ("", f"{_title(group)}: {condition}", *_operations(group))
+        yield from [f"  > query {query}"] * bool(query)
+        yield from stack
+    yield from [""] * bool(idle)
+    for where, group in idle.items():
+        yield f"{counted(len(group), 'idle thread')} ({_names(group)}): {where}"
+    for thread in shown:
         for frames, times in Counter(map(tuple, thread.parked_fibers)).most_common():
-            yield from ("", f"{counted(times, 'parked fiber')} of thread {_name(thread)}", *_stack(frames))
+            yield from ("", f"{counted(times, 'parked fiber')} of thread {_name(thread)}")
+            yield from _stack(view.rows_of(frames, {}))
     for cycle in snapshot.deadlocks():
         yield from ("", "Deadlock:")
         for waiter, owner in zip(cycle, [*cycle[1:], cycle[0]], strict=True):
@@ -86,32 +155,106 @@ def _lines(snapshot: Snapshot) -> Iterator[str]:
             yield f"  thread {_name(threads[waiter])} waits{at} for a Mutex held by thread {holder}"
 
 
+def _heading(snapshot: Snapshot, shown: int) -> str:
+    total = len(snapshot.threads)
+    parts = [f"Ruby {snapshot.ruby_version}", f"{shown} of " * (shown < total) + counted(total, "thread")]
+    parts += ["stopped by a signal or a debugger"] * snapshot.is_stopped + ["exiting"] * snapshot.is_exiting
+    return f"Process {snapshot.pid} ({snapshot.command}): {', '.join(parts)}"
+
+
 def _name(thread: ThreadSnapshot) -> str:
     return f'{thread.number} "{thread.name}"' if thread.name else str(thread.number)
+
+
+def _names(group: list[ThreadSnapshot]) -> str:
+    more = f" and {len(group) - _MAX_NAMED} more" if len(group) > _MAX_NAMED else ""
+    return ", ".join(map(_name, group[:_MAX_NAMED])) + more
 
 
 def _title(group: list[ThreadSnapshot]) -> str:
     if len(group) == 1:
         return f"Thread {_name(group[0])}" + (f" (tid {group[0].tid})" if group[0].tid else "")
-    more = f" and {len(group) - _MAX_NAMED} more" if len(group) > _MAX_NAMED else ""
-    return f"{len(group)} threads ({', '.join(map(_name, group[:_MAX_NAMED]))}{more})"
+    return f"{len(group)} threads ({_names(group)})"
 
 
-def _condition(thread: ThreadSnapshot, threads: dict[int, ThreadSnapshot], waiters: int) -> str:
-    parts = [_STATES[thread.state]]
-    if thread.waits_for_mutex:
-        owner = threads.get(thread.mutex_owner or 0)
-        parts.append("waiting for a Mutex" + (f" held by thread {_name(owner)}" if owner else ""))
+def _operations(group: list[ThreadSnapshot]) -> Iterator[str]:
+    busy = [(thread.number, thread.operation) for thread in group if thread.operation]
+    for number, operation in busy[:_MAX_LISTED]:
+        yield f"  > {f'thread {number}: ' * (len(group) > 1)}{_operation(operation)}"
+    if len(busy) > _MAX_LISTED:
+        yield f"  > and {len(busy) - _MAX_LISTED} more, which --json lists"
+
+
+def _operation(operation: CurrentOperation) -> str:
+    kind, name, detail = operation
+    if kind == REQUEST:
+        return f"{kind} {detail}" + f" ({name})" * ("#" in name)
+    return " ".join(filter(None, (kind, name or "(unknown)", detail)))
+
+
+def _idle_place(thread: ThreadSnapshot) -> str:
+    """Where it waits, if it is a library's own thread that has nothing to do."""
+    is_busy = thread.operation or thread.query or thread.labels or thread.waits_for_mutex or thread.holders
+    origins = set(map(origin_of, thread.frames))
+    if is_busy or thread.state_name != "blocked" or not origins <= {Origin.GEM, Origin.STDLIB, Origin.C}:
+        return ""
+    frames = [frame for frame in thread.frames if frame.kind is Kind.RUBY and source_of(frame.path).library]
+    if not frames or thread.waits_on == "connection pool":
+        return ""
+    # The innermost frame of the library that owns the thread says more than that of a client which it uses.
+    owner = source_of(frames[0].path).library
+    frame = next(frame for frame in reversed(frames) if source_of(frame.path).library == owner)
+    return ", ".join(filter(None, (name_and_place(frame), _waiting(thread, {}))))
+
+
+def _condition(
+    thread: ThreadSnapshot, threads: dict[int, ThreadSnapshot], waiters: int, seconds: float
+) -> str:
+    parts = [_STATES.get(thread.state_name, thread.state_name), _waiting(thread, threads)]
     if waiters:  # which also keeps it from being folded in among threads that are in nobody's way
         parts.append(f"holding up {counted(waiters, 'thread')}")
+    if thread.has_moved is False:
+        woke = thread.wakeups and thread.state_name == "blocked"
+        parts.append(f"did not move in {seconds:g} s" + " (but woke meanwhile)" * bool(woke))
     if thread.ractor != 1:
         parts.append(f"in ractor {thread.ractor}")
-    return ", ".join([*parts, *(f"{key}={value}" for key, value in thread.labels)])
+    return ", ".join(filter(None, [*parts, *(f"{key}={value}" for key, value in thread.labels)]))
 
 
-def _stack(frames: Sequence[Frame]) -> Iterator[str]:
-    """Innermost first, as in a backtrace, with recursion folded."""
-    lines = [" - ".join(filter(None, (display_name(it), place(it, short=False)))) for it in reversed(frames)]
+def _waiting(thread: ThreadSnapshot, threads: dict[int, ThreadSnapshot]) -> str:
+    if thread.waits_for_mutex and thread.waits_on != "connection pool":
+        owner = threads.get(thread.mutex_owner or 0)
+        return "waiting for a Mutex" + (f" held by thread {_name(owner)}" if owner else "")
+    what, holders = thread.waits_on, [threads[number] for number in thread.holders]
+    if what in ("", "sleep"):  # which the innermost frame says
+        return ""
+    if what == "thread":
+        return f"waiting for thread {_names(holders)} to end" if holders else "waiting for a thread to end"
+    text = f"waiting on {'a ' * (what in _WITH_ARTICLE)}{what}"
+    return text + f" held by thread{'s' * (len(holders) > 1)} {', '.join(map(_name, holders))}" * bool(
+        holders
+    )
+
+
+def _without_libraries(rows: list[_Row]) -> Iterator[_Row]:
+    """Keeps the app's frames, the library method that each calls, and the innermost frame."""
+    runs = groupby(rows, lambda row: origin_of(row[0]) in _LIBRARY_CODE)
+    groups = [(is_library, list(run)) for is_library, run in runs]
+    for index, (is_library, run) in enumerate(groups):
+        first, last = int(index == 0), len(run) - (index == 0 and len(groups) > 1)
+        folded = [frame for frame, _ in run[first:last]]
+        if not is_library or len(folded) < 2:
+            yield from run
+            continue
+        libraries = list(dict.fromkeys(filter(None, (source_of(it.path).library for it in folded))))
+        names = ", ".join(libraries[:_MAX_NAMED]) + " and others" * (len(libraries) > _MAX_NAMED)
+        summary = Frame(f"({len(folded)} frames in {names or 'Ruby itself'})", kind=Kind.GROUP)
+        yield from (*run[:first], (summary, None), *run[last:])
+
+
+def _stack(rows: Sequence[_Row]) -> Iterator[str]:
+    """With recursion folded."""
+    lines = [_row(*row) for row in rows]
     at = 0
     while at < len(lines):
         length, times = _repetition(lines, at)
@@ -120,6 +263,12 @@ def _stack(frames: Sequence[Frame]) -> Iterator[str]:
             what = "this frame" if length == 1 else f"these {length} frames"
             yield f"  ... {what} {times - 1} more times"
         at += length * times
+
+
+def _row(frame: Frame, values: FrameValues | None) -> str:
+    line = " - ".join(filter(None, (display_name(frame), place(frame, short=False))))
+    variables = {**values.arguments, **values.locals, "self": values.receiver} if values else {}
+    return line + "".join(f"\n      {name} = {text}" for name, text in variables.items())
 
 
 def _repetition(lines: list[str], at: int) -> tuple[int, int]:

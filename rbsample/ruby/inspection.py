@@ -21,7 +21,7 @@ _MAX_ITEMS = 12
 _MAX_STRING_BYTES = 120
 _MAX_INTEGER_BYTES = 64
 _WIDTH = 300  # no further item is begun once a value's text is this long
-_SECONDS = 5.0  # for all the values of one Inspector
+_SECONDS = 20.0  # for all the values of one Inspector
 
 _SECRET_WORD = (
     r"passw|passphrase|pwd|(?<![a-z])pass(?![a-z])|token|key|secret|cookie|authoriz|(?<![a-z])auth(?![a-z])"
@@ -50,6 +50,7 @@ class Inspector:
     """Runs none of the target's code, so an object's own `inspect` method has no effect."""
 
     def __init__(self, values: Values, show_secrets: bool = False) -> None:
+        self.secrets: set[int] = set()  # Strings met under a secret name, and now masked under any
         self._values = values
         self._objects = objects = values.objects
         self._masks = not show_secrets
@@ -85,15 +86,20 @@ class Inspector:
         return escape_control_chars(self._named(name, value))
 
     def _named(self, name: str | None, value: int) -> str:
-        if self._masks and name and looks_secret(name) and value not in self._specials:
-            return self._spend(MASKED)
         room = self._room
         try:
-            text = self._write(value)
+            text = MASKED if self._is_secret(name, value) else self._write(value)
         except BadMemory:
             text = UNREADABLE
         self._room = room
         return self._spend(text)
+
+    def _is_secret(self, name: str | None, value: int) -> bool:
+        if not (self._masks and name and looks_secret(name)) or value in self._specials:
+            return value in self.secrets
+        if self._objects.is_a(value, "RUBY_T_STRING"):
+            self.secrets.add(value)
+        return True
 
     def _spend(self, text: str) -> str:
         self._room -= len(text) + len(", ")

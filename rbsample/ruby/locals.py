@@ -13,6 +13,7 @@ GIVEN_BLOCK = -1  # the value of a &block parameter of which Ruby has not yet ma
 _MAX_LOCALS = 4096
 _MAX_SCOPES = 200
 _PARAM_FLAGS_SIZE = 4
+_COPIES = 24  # a tiny method in a loop can return and be called again between two looks, but not between all
 
 
 class ControlFrame(NamedTuple):
@@ -92,7 +93,7 @@ class Locals:
 
     def _scopes(self, frame: ControlFrame) -> Iterator[tuple[Scope, list[int]]]:
         scope = self.scope(frame.iseq)
-        words = self._environment(frame, len(scope.names))
+        words = self._environment(frame, len(scope.names), _COPIES)
         for _ in range(_MAX_SCOPES):
             yield scope, words
             if words[-1] & self._objects.constants["VM_ENV_FLAG_LOCAL"] or not scope.parent:
@@ -111,22 +112,24 @@ class Locals:
         handler, flags = words[-2:]
         return bool(handler and flags & constants["VM_ENV_FLAG_LOCAL"] and not flags & is_assigned)
 
-    def _environment(self, frame: ControlFrame, count: int) -> list[int]:
-        """The words from the first local up to ep, read between two looks at the control frame."""
+    def _environment(self, frame: ControlFrame, count: int, copies: int = 1) -> list[int]:
+        """The words from the first local up to ep, each copy read between two looks at the control frame."""
         below, fields, ep = count + self._below_ep, self._frame, frame.ep
-        proof = [(frame.ec + self._top_frame, WORD), (frame.cfp + fields.start, fields.size)]
-        proof_size, size = WORD + fields.size, (below + 1) * WORD
+        look = [(frame.ec + self._top_frame, WORD), (frame.cfp + fields.start, fields.size)]
+        look_size = WORD + fields.size
+        step = look_size + (below + 1) * WORD
         for _ in range(2):  # a closure may have moved the environment to the heap meanwhile
-            spans = pack_spans([*proof, (ep - below * WORD, size), *proof])
-            data = self._memory.read_packed(spans, size + 2 * proof_size)
+            spans = pack_spans([*look, (ep - below * WORD, step - look_size)] * copies + look)
+            data = self._memory.read_packed(spans, copies * step + look_size)
             eps = set()
-            for part in (data[:proof_size], data[-proof_size:]):
-                iseq, receiver, current = fields.unpack(part[WORD:])
-                top = int.from_bytes(part[:WORD], "little")
+            for at in range(0, len(data), step):
+                iseq, receiver, current = fields.unpack(data[at + WORD : at + look_size])
+                top = int.from_bytes(data[at : at + WORD], "little")
                 if not 0 < top <= frame.cfp or (iseq, receiver) != (frame.iseq, frame.receiver):
                     raise FrameGone("a frame that has returned")
                 eps.add(current)
             if eps == {ep}:
-                return memoryview(data[proof_size:-proof_size]).cast("Q").tolist()
+                middle = copies // 2 * step
+                return memoryview(data[middle + look_size : middle + step]).cast("Q").tolist()
             ep = current
         raise FrameGone("a frame that does not hold still")

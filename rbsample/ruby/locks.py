@@ -1,4 +1,4 @@
-"""Who holds the Mutex that a thread waits for."""
+"""Who holds the Mutex that a thread waits for, and which thread an object stands for."""
 
 from collections.abc import Collection
 
@@ -23,6 +23,15 @@ def mutex_owner(vm: Vm, mutex: int, threads: Collection[int]) -> int | None:
     except BadMemory:
         pass
     return None
+
+
+def thread_of(vm: Vm, value: int, threads: Collection[int]) -> int | None:
+    """The thread that a Thread object is, or that a Fiber object belongs to."""
+    if not vm.objects.is_a(value, "RUBY_T_DATA"):
+        return None
+    address = vm.objects.wrapped(value)
+    thread = address if address in threads else _thread_of_fiber(vm, address)
+    return thread if thread in threads else None
 
 
 def _mutex_words(vm: Vm, mutex: int) -> list[int]:

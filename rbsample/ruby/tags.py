@@ -20,6 +20,13 @@ _BIGNUM_DIGITS_OFFSET = 16
 _DIGIT_SIZE = 4
 
 
+def fiber_locals(objects: Objects, ids: Ids, table: int) -> list[tuple[str | None, int]]:
+    """What Thread#[] gives, from an execution context's local_storage."""
+    if objects.constants["LOCALS_IN_ID_TABLE"]:
+        return [(ids.name_of_serial(key), value) for key, value in Tables(objects).id_pairs(table)]
+    return [(ids.name_if_any(key), value) for key, value in Tables(objects).st_pairs(table)]
+
+
 class Tags:
     def __init__(self, objects: Objects, ids: Ids, facts: Facts, keys: Sequence[str]) -> None:
         self.keys = keys
@@ -42,16 +49,11 @@ class Tags:
     def _labels(self, stores: Sequence[tuple[int, ...]]) -> Labels:
         found: dict[str, str] = {}
         for table, storage in stores:
-            self._collect(found, self._locals(table))
+            self._collect(found, fiber_locals(self._objects, self._ids, table))
             if len(found) < len(self.keys):
                 pairs = self._tables.hash_pairs(storage)
                 self._collect(found, [(self._ids.symbol_name(key), value) for key, value in pairs])
         return tuple((key, found[key]) for key in self.keys if key in found)
-
-    def _locals(self, table: int) -> list[tuple[str | None, int]]:
-        if self._objects.constants["LOCALS_IN_ID_TABLE"]:
-            return [(self._ids.name_of_serial(key), value) for key, value in self._tables.id_pairs(table)]
-        return [(self._ids.name_if_any(key), value) for key, value in self._tables.st_pairs(table)]
 
     def _collect(self, found: dict[str, str], pairs: list[tuple[str | None, int]]) -> None:
         for key, value in pairs:

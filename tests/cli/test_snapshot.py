@@ -34,7 +34,7 @@ def snapshot(program, *flags):
 
 def test_a_hung_process(hung):
     text = snapshot(hung, "--fibers", "--tag", "job")
-    assert "6 threads (4, 5, 6, 7 and 2 more): blocked\n" in text
+    assert "6 threads (4, 5, 6, 7 and 2 more): blocked, waiting on a Queue\n" in text
     assert 'blocked, waiting for a Mutex held by thread 3 "right", holding up 1 thread, job=left\n' in text
     assert '1 parked fiber of thread 1 "main"\n  Fiber.yield [c function]\n' in text
     assert re.search(
@@ -60,11 +60,17 @@ def test_json(hung, ruby):
         "state": "blocked",
         "on_cpu": False,
         "tags": {"job": "left"},
+        "operation": None,
+        "query": None,
+        "waits_on": "Mutex",
+        "holders": [],
+        "moved": None,
+        "wakeups": None,
         "waits_for_mutex": True,
         "mutex_owner": 3,
         "parked_fibers": [],
     }
-    manual = (ROOT / "docs" / "threads.md").read_text()
+    manual = (ROOT / "docs" / "snapshots.md").read_text()
     assert [key for key in (*document, *left, *left["frames"][0]) if f"`{key}`" not in manual] == []
 
 

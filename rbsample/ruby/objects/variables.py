@@ -63,12 +63,14 @@ class Variables:
             if layout.has("class.super"):
                 start = self._memory.word(start + layout.offset("class.super"))
             else:
-                start = self._extension_word(start, "super")
+                start = self.extension_word(start, "super")
         raise BadMemory("superclasses without end")
 
     def _of_object(self, value: int) -> dict[str, int]:
         """Also reads an imemo_fields, which is laid out as an object is."""
         constants = self._constants
+        if self._layout.has("object.extended"):
+            return self._of_extensible_object(value)
         flags, _, length, pointer = self._object(self._memory.read(value, SLOT_SIZE))
         if "ROBJECT_HEAP" in constants:
             is_embedded = not flags & constants["ROBJECT_HEAP"]
@@ -78,22 +80,33 @@ class Variables:
         if self._has_shapes:
             return self._by_shape(flags, fields, pointer)
         length = _EMBEDDED_BEFORE_SHAPES if is_embedded else min(length, _MAX_VARIABLES)
-        return self._named(self._class_slots(self.class_of(value)), fields, length)
+        return self._named(self.class_slots(self.class_of(value)), fields, length)
+
+    def _of_extensible_object(self, value: int) -> dict[str, int]:
+        """From 4.1, variables that outgrow an object move to an imemo_fields, which may embed an st_table."""
+        constants, layout = self._constants, self._layout
+        flags = self._memory.word(value)
+        storage = flags >> constants["SHAPE_FLAG_SHIFT"] & constants["SHAPE_ID_LAYOUT_MASK"]
+        if storage == constants["SHAPE_ID_LAYOUT_EXTENDED"]:
+            value = self._memory.word(value + layout.offset("object.extended"))
+            flags = self._memory.word(value)
+        fields = value + layout.offset("object.embedded")
+        return self._by_shape(flags, fields, fields)
 
     def _of_module(self, module: int) -> dict[str, int]:
         if self._layout.has("class_extension.variable_table"):
-            return self._in_table(self._extension_word(module, "variable_table"))
+            return self._in_table(self.extension_word(module, "variable_table"))
         if self._layout.has("class_extension.fields"):
-            fields = self._extension_word(module, "fields")
+            fields = self.extension_word(module, "fields")
             return self._of_object(fields) if fields else {}
-        fields = self._extension_word(module, "variables")
+        fields = self.extension_word(module, "variables")
         return self._by_shape(self._memory.word(module), fields, fields)
 
     def _by_shape(self, flags: int, fields: int, table: int) -> dict[str, int]:
         constants = self._constants
         shape = flags >> constants["SHAPE_FLAG_SHIFT"]
-        if not shape & constants.get("SHAPE_ID_FL_TOO_COMPLEX", 0):
-            slots = self._shape_slots(shape & constants["SHAPE_ID_OFFSET_MASK"])
+        if not shape & constants.get("SHAPE_ID_FL_COMPLEX", constants.get("SHAPE_ID_FL_TOO_COMPLEX", 0)):
+            slots = self.shape_slots(shape & constants["SHAPE_ID_OFFSET_MASK"])
             if slots is not None:
                 return self._named(slots, fields, max(slots.values(), default=-1) + 1)
         if constants["COMPLEX_SHAPE_HAS_ID_TABLE"]:
@@ -108,11 +121,11 @@ class Variables:
         pairs = self._tables.st_pairs(table)
         return {name: value for key, value in pairs if (name := self._ids.name_if_any(key))}
 
-    def _class_slots(self, owner: int) -> Slots:
+    def class_slots(self, owner: int) -> Slots:
         """Before 3.2 a class numbers the variables of all its instances, in the order of its table."""
         if not owner:
             return {}
-        entries = self._tables.st_entries(self._extension_word(owner, "variable_index"))
+        entries = self._tables.st_entries(self.extension_word(owner, "variable_index"))
         key = entries[1::3].tobytes()
         if key not in self._slots_by_entries:
             if len(self._slots_by_entries) >= _MAX_CACHED:
@@ -121,7 +134,7 @@ class Variables:
             self._slots_by_entries[key] = {name: at for at, name in enumerate(names) if name}
         return self._slots_by_entries[key]
 
-    def _shape_slots(self, shape: int) -> Slots | None:
+    def shape_slots(self, shape: int) -> Slots | None:
         """None for the shape of objects that keep their variables in a hash table."""
         if shape not in self._slots_by_shape:
             if len(self._slots_by_shape) >= _MAX_CACHED:
@@ -130,13 +143,13 @@ class Variables:
         return self._slots_by_shape[shape]
 
     def _read_shape_slots(self, shape: int) -> Slots | None:
-        if not self._shapes:
+        if not self.shapes:
             raise BadMemory("the table of shapes was not found")
         found: list[tuple[str, int]] = []
         for _ in range(_MAX_VARIABLES):
             if not shape:
                 return dict(reversed(found))
-            key, count, shape, kind = self._shape(self._shapes, shape)
+            key, count, shape, kind = self._shape(self.shapes, shape)
             if kind == self._constants.get("SHAPE_OBJ_TOO_COMPLEX"):
                 return None
             if kind == self._constants["SHAPE_IVAR"] and (name := self._ids.name_if_any(key)):
@@ -152,7 +165,7 @@ class Variables:
         return read_fields(self._memory, fields, shapes + index * self._layout.sizes["shape"])
 
     @cached_property
-    def _shapes(self) -> int:
+    def shapes(self) -> int:
         """From 3.3 a global variable points to the list of shapes, or to a struct that begins with it."""
         if self._layout.has("vm.shapes"):
             return self._memory.word(self._vm + self._layout.offset("vm.shapes"))
@@ -175,7 +188,7 @@ class Variables:
         children = [each for each in enumerate(others, 1) if each[1][3] == self._constants["SHAPE_IVAR"]]
         return is_root and bool(children) and all(name and up < at for at, (name, _, up, _) in children)
 
-    def _extension_word(self, module: int, field: str) -> int:
+    def extension_word(self, module: int, field: str) -> int:
         layout = self._layout
         if layout.has("class.extension"):
             extension = self._memory.word(module + layout.offset("class.extension"))

@@ -1,0 +1,111 @@
+"""What a snapshot says of a thread besides its stack: its operation, query, wait and variables."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from rbsample.operations.finder import Finder
+from rbsample.operations.waiting import Waiting, holders
+from rbsample.profile.samples import State
+from rbsample.profile.snapshot import CurrentOperation, FrameValues, ThreadSnapshot
+from rbsample.ruby.inspection import UNREADABLE, Inspector
+from rbsample.ruby.locals import ControlFrame, FrameGone, Local
+from rbsample.ruby.vm import Vm
+from rbsample.target.memory import BadMemory
+from rbsample.target.process import LiveProcess
+from rbsample.target.waits import Waits
+
+_RETURNED = "(the frame has returned)"
+
+
+class Details(NamedTuple):
+    operations: bool = True
+    locals: bool = False
+    show_secrets: bool = False
+
+
+USUAL_DETAILS = Details()
+
+
+def add_details(
+    vm: Vm, threads: Sequence[ThreadSnapshot], stacks: Sequence[Sequence[ControlFrame]], details: Details
+) -> None:
+    """`stacks` has the control frames of each thread, outermost first."""
+    finder = Finder(vm)
+    pairs = list(zip(threads, stacks, strict=True))
+    pairs.sort(key=lambda pair: pair[0].state is State.BLOCKED)  # the frames of the others will not last
+    for thread, frames in pairs:
+        thread.position = [(frame.frame, frame.receiver) for frame in frames]
+        if details.operations:
+            _add_operation(finder, thread, frames)
+    if details.locals:
+        _add_values(finder, pairs, details.show_secrets)
+    if details.operations:
+        _add_waits(vm, finder, pairs)
+
+
+def _add_operation(finder: Finder, thread: ThreadSnapshot, frames: Sequence[ControlFrame]) -> None:
+    try:
+        thread.query = finder.query(frames)
+    except BadMemory:
+        thread.query = UNREADABLE
+    with suppress(BadMemory):
+        if found := finder.operation(frames):
+            kind, description = found
+            thread.operation = CurrentOperation(kind, description.name, description.detail)
+    thread.position = thread.position, thread.query, thread.operation and found
+
+
+def _add_waits(vm: Vm, finder: Finder, pairs: list[tuple[ThreadSnapshot, Sequence[ControlFrame]]]) -> None:
+    is_live = isinstance(vm.target, LiveProcess)
+    waiting = Waiting(vm, Waits(vm.target.pid, vm.memory) if is_live else None)
+    numbers = {thread.address: thread.number for thread, _ in pairs}
+    for thread, frames in pairs:
+        if thread.state is State.BLOCKED:
+            with suppress(BadMemory):
+                innermost = frames[-1].frame if frames else None
+                thread.waits_on = waiting.describe(thread.address, thread.tid, innermost, frames)
+                found = holders(vm, finder.values, thread.waits_on, frames, numbers)
+                thread.holders = sorted(numbers[address] for address in found)
+
+
+def _add_values(
+    finder: Finder, pairs: list[tuple[ThreadSnapshot, Sequence[ControlFrame]]], show_secrets: bool
+) -> None:
+    places = [
+        (thread, index, frame, _variables(finder, frame))
+        for thread, frames in pairs
+        for index, frame in _indexed(thread, frames)
+    ]
+    inspector = Inspector(finder.values, show_secrets)
+    for _ in range(2):  # a secret may have been passed on under another name, and shown before it was met
+        for thread, index, frame, variables in places:
+            if not isinstance(variables, str):
+                values = FrameValues(inspector.inspect(frame.receiver), {}, {})
+                for name, value, is_argument in variables:
+                    (values.arguments if is_argument else values.locals)[name] = inspector.inspect(
+                        value, name
+                    )
+                variables = _variables(finder, frame)  # once it has returned, its objects may be collected
+            thread.values[index] = FrameValues(variables, {}, {}) if isinstance(variables, str) else values
+        if not inspector.secrets:
+            break
+
+
+def _variables(finder: Finder, frame: ControlFrame) -> list[Local] | str:
+    """Or why there are none."""
+    try:
+        return finder.locals.visible(frame) if frame.iseq else []
+    except FrameGone:
+        return _RETURNED
+    except BadMemory:
+        return UNREADABLE
+
+
+def _indexed(thread: ThreadSnapshot, frames: Sequence[ControlFrame]) -> Iterator[tuple[int, ControlFrame]]:
+    """Each control frame that the thread shows, with its place among frames that may include native ones."""
+    start = 0
+    for frame in frames:
+        with suppress(ValueError):
+            start = thread.frames.index(frame.frame, start) + 1
+            yield start - 1, frame

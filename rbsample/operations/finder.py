@@ -1,0 +1,99 @@
+"""Finds the operation and the query on one stack."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import NamedTuple
+
+from rbsample.operations.frameworks import RECOGNISERS
+from rbsample.operations.recogniser import Call, Description, Recogniser
+from rbsample.operations.sql import QUERY_METHODS, query_of
+from rbsample.operations.waiting import POOL_METHODS
+from rbsample.profile.frames import Frame
+from rbsample.ruby.locals import ControlFrame, Locals, Scope
+from rbsample.ruby.values import Values
+from rbsample.ruby.vm import Vm
+from rbsample.target.memory import BadMemory
+
+_NAMED_METHODS = QUERY_METHODS.union(POOL_METHODS, *(each.naming_methods for each in RECOGNISERS))
+_MAX_WATCHED = 4096
+_MAX_CANDIDATES = 8  # of one stack, that turn out to be no operation
+
+
+class Candidate(NamedTuple):
+    """A call that may be an operation."""
+
+    recogniser: Recogniser
+    call: Call
+    naming: Call | None
+
+
+class _Code(NamedTuple):
+    recogniser: Recogniser | None
+    scope: Scope
+
+
+class Finder:
+    def __init__(self, vm: Vm) -> None:
+        self.values = Values(vm)
+        self.locals = Locals(vm.objects, vm.ids)
+        self._watched: dict[tuple[int, str], _Code] = {}
+
+    def watches(self, frame: Frame, iseq: int) -> bool:
+        """Whether any answer depends on calls of this code. The other methods need only such frames."""
+        self._watched.pop((iseq, frame.name), None)  # the address may have held other code
+        return self._code(frame, iseq) is not None
+
+    def candidates(self, frames: Sequence[ControlFrame]) -> Iterator[Candidate]:
+        """Best first: the outermost, so that a request made by a test is part of that test."""
+        deferred: list[Candidate] = []
+        count = 0
+        for at, frame in enumerate(frames):
+            code = self._code(frame.frame, frame.iseq)
+            if not (code and code.recogniser):
+                continue
+            names = code.recogniser.naming_methods
+            naming = next((it for it in frames[at:] if it.frame.name in names), None) if names else None
+            candidate = Candidate(
+                code.recogniser, Call(frame, code.scope, self.locals), naming and self._call(naming)
+            )
+            if code.recogniser.yields_to_inner:
+                deferred.append(candidate)
+                continue
+            yield candidate
+            if (count := count + 1) == _MAX_CANDIDATES:
+                break
+        yield from reversed(deferred)
+
+    def operation(self, frames: Sequence[ControlFrame]) -> tuple[str, Description] | None:
+        """Its kind and description."""
+        for recogniser, call, naming in self.candidates(frames):
+            subject = recogniser.subject(call)
+            if description := recogniser.describe(self.values, subject, naming):
+                return recogniser.kind, description
+        return None
+
+    def query(self, frames: Sequence[ControlFrame]) -> str:
+        frame = next((it for it in reversed(frames) if it.frame.name in QUERY_METHODS), None)
+        call = frame and self._call(frame)
+        return query_of(self.values, call) if call else ""
+
+    def _call(self, frame: ControlFrame) -> Call | None:
+        code = self._code(frame.frame, frame.iseq)
+        return code and Call(frame, code.scope, self.locals)
+
+    def _code(self, frame: Frame, iseq: int) -> _Code | None:
+        code = self._watched.get((iseq, frame.name))
+        if code or not iseq:
+            return code
+        scope = partial(self.locals.scope, iseq)
+        try:
+            recogniser = next((each for each in RECOGNISERS if each.watches(frame, scope)), None)
+            if recogniser is None and frame.name not in _NAMED_METHODS:
+                return None
+            code = _Code(recogniser, scope())
+        except BadMemory:
+            return None
+        if len(self._watched) >= _MAX_WATCHED:
+            self._watched.clear()
+        self._watched[iseq, frame.name] = code
+        return code

@@ -1,0 +1,77 @@
+"""Requests to any Rack app under any server, from the env of the outermost `call(env)`."""
+
+import re
+from collections.abc import Callable
+
+from rbsample.operations.frameworks import rails
+from rbsample.operations.recogniser import Call, Description, Recogniser
+from rbsample.profile.frames import Frame
+from rbsample.profile.operations import REQUEST
+from rbsample.ruby.locals import Scope
+from rbsample.ruby.values import Values
+
+_ENV_NAMES = ("env", "_env", "rack_env", "environment")
+# Middleware rewrites the method and PATH_INFO as it goes, so what the server saw comes first.
+_METHODS = (
+    "rack.methodoverride.original_method",
+    "action_dispatch.original_request_method",
+    "REQUEST_METHOD",
+)
+_KEYS = frozenset((*_METHODS, "REQUEST_PATH", "SCRIPT_NAME", "PATH_INFO", *rails.KEYS))
+_MAX_PATH = 200
+
+_METHOD = re.compile(r"[A-Z-]{1,20}")
+_AFTER_PATH = re.compile(r"[?;#].*")
+_UUID = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
+# A segment with a long run of letters and digits, or long and in mixed case: a reset link or a signed id.
+_TOKEN = re.compile(
+    r"(?<=/)(?=[^/]*\d)(?:(?=[^/]*[A-Za-z0-9]{20})|(?=[\w=%-]{20})(?=[^/]*[a-z])(?=[^/]*[A-Z]))[^/]+"
+)
+_ID = re.compile(
+    rf"(?<=/)(?::token|{_UUID}|(?=[a-f]*\d)[0-9a-f]{{7,}}|\d+(?:-[\w%-]+)?|[^/]+(?:@|%40)[^/]+)(?=\.\w+$|/|$)",
+    re.IGNORECASE,
+)
+
+
+class Rack(Recogniser):
+    kind = REQUEST
+    naming_methods = frozenset({rails.DISPATCH})
+
+    def watches(self, frame: Frame, scope: Callable[[], Scope]) -> bool:
+        is_block = frame.name.startswith("block ")
+        if not (frame.path.endswith(".ru") if is_block else frame.name.endswith("call")):
+            return False
+        return scope().parameter_count > 0 and scope().names[0] in _ENV_NAMES
+
+    def subject(self, call: Call) -> int:
+        return call.first_argument()
+
+    def describe(self, values: Values, subject: int, naming: Call | None) -> Description | None:
+        env = values.fetch(subject, _KEYS)
+        method = values.text(next((env[key] for key in _METHODS if key in env), 0))
+        if method is None or not ("PATH_INFO" in env or "SCRIPT_NAME" in env):
+            return None  # such as Faraday's middleware, which has a call(env) too
+        parts = ("REQUEST_PATH",) if "REQUEST_PATH" in env else ("SCRIPT_NAME", "PATH_INFO")
+        path = shown_path("".join(values.text(env.get(part, 0)) or "" for part in parts))
+        method = method if _METHOD.fullmatch(method) else "OTHER"
+        action = ""
+        if naming:
+            own = rails.env_of(values, naming)
+            action = rails.action_in(values, env if own == subject else values.fetch(own, rails.KEYS))
+        name = action or f"{method} {folded_path(path)}"
+        return Description(name, f"{method} {path}", env.get("REQUEST_PATH", 0), bool(action))
+
+    def final_name(self, values: Values, subject: int, description: Description) -> str:
+        """A request may have been seen only before or after its controller ran."""
+        env = values.fetch(subject, _KEYS)
+        is_the_same = env.get("REQUEST_PATH", 0) == description.stamp != 0
+        return (is_the_same and rails.action_in(values, env)) or description.name
+
+
+def shown_path(path: str) -> str:
+    """Without a query string, and without segments that look like secrets."""
+    return _TOKEN.sub(":token", _AFTER_PATH.sub("", path)[: 2 * _MAX_PATH])[:_MAX_PATH] or "/"
+
+
+def folded_path(path: str) -> str:
+    return _ID.sub(":id", path)

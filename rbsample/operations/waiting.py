@@ -1,0 +1,86 @@
+"""What a blocked thread waits on, in Ruby's terms where the kernel's say nothing, and who holds that."""
+
+from collections.abc import Collection, Sequence
+
+from rbsample.profile.frames import Frame
+from rbsample.ruby.locals import ControlFrame
+from rbsample.ruby.locks import thread_of
+from rbsample.ruby.objects.basic import is_pointer, read_fields, signed
+from rbsample.ruby.tags import fiber_locals
+from rbsample.ruby.values import Values
+from rbsample.ruby.vm import Vm
+from rbsample.target.waits import Waits
+
+MUTEX, POOL, THREAD = "Mutex", "connection pool", "thread"
+
+_RECORD_POOL = "ActiveRecord::ConnectionAdapters::ConnectionPool"
+POOL_METHODS = frozenset({f"{_RECORD_POOL}::Queue#wait_poll", "ConnectionPool::TimedStack#pop"})
+
+_METHODS = {
+    MUTEX: "Mutex#lock Mutex#synchronize Monitor#enter Monitor#synchronize Monitor#mon_enter",
+    "Queue": "Queue#pop Queue#shift Queue#deq SizedQueue#pop SizedQueue#shift SizedQueue#deq",
+    "full Queue": "SizedQueue#push SizedQueue#<< SizedQueue#enq",
+    "ConditionVariable": "Mutex#sleep ConditionVariable#wait Monitor#wait_for_cond",
+    THREAD: "Thread#join Thread#value",
+    "sleep": "Kernel#sleep Kernel.sleep",
+    "child process": "Process.wait Process.waitpid Process.wait2 Process.waitpid2 Process::Status.wait "
+    "Kernel#system Kernel.system",
+}
+_BY_METHOD = {method: what for what, methods in _METHODS.items() for method in methods.split()}
+_MAX_CONNECTIONS = 1000
+
+
+class Waiting:
+    def __init__(self, vm: Vm, waits: Waits | None) -> None:
+        """`waits` is None for a core."""
+        self._vm = vm
+        self._waits = waits
+
+    def describe(self, thread: int, tid: int, innermost: Frame | None, frames: Sequence[ControlFrame]) -> str:
+        """Empty if it is not known. `frames` need hold only those of POOL_METHODS."""
+        what = _BY_METHOD.get(innermost.name.removeprefix("Thread::"), "") if innermost else ""
+        if what in (MUTEX, "ConditionVariable") and any(it.frame.name in POOL_METHODS for it in frames):
+            return POOL
+        return what or self._outside_ruby(thread, tid)
+
+    def _outside_ruby(self, thread: int, tid: int) -> str:
+        vm, waits = self._vm, self._waits
+        if waits is None:
+            return ""
+        if vm.layout.has("thread.wait_fd"):  # under M:N scheduling a waiter has no OS thread
+            fields = vm.layout.unpacker("thread", "native wait_flags wait_fd")
+            native, flags, descriptor = read_fields(vm.memory, fields, thread)
+            constants = vm.layout.constants
+            if flags & (
+                constants["thread_sched_waiting_io_read"] | constants["thread_sched_waiting_io_write"]
+            ):
+                return waits.of_descriptor(signed(descriptor, 32))
+            if not native:
+                return ""
+        return waits.of_thread(tid) if tid else ""
+
+
+def holders(
+    vm: Vm, values: Values, waits_on: str, frames: Sequence[ControlFrame], threads: Collection[int]
+) -> list[int]:
+    """Those of `threads` that hold a connection of the pool which a thread waits on, or that it joins."""
+    found: list[int | None] = []
+    for frame in reversed(frames):
+        name, receiver = frame.frame.name, frame.receiver
+        if waits_on == THREAD:
+            found = [thread_of(vm, receiver, threads)]
+        elif waits_on == POOL and name == f"{_RECORD_POOL}#acquire_connection":
+            connections = vm.objects.array_items(values.variable(receiver, "@connections"), _MAX_CONNECTIONS)
+            found = [thread_of(vm, values.variable(each, "@owner"), threads) for each in connections]
+        elif waits_on == POOL and name == "ConnectionPool#checkout":
+            key = values.text(values.variable(receiver, "@key"))
+            found = [thread for thread in threads if is_pointer(_thread_variable(vm, thread, key))]
+        else:
+            continue
+        break
+    return [thread for thread in threads if thread in found]
+
+
+def _thread_variable(vm: Vm, thread: int, key: str | None) -> int:
+    context = vm.word("thread.context", thread) if vm.layout.has("thread.context") else thread
+    return dict(fiber_locals(vm.objects, vm.ids, vm.word("context.locals", context))).get(key, 0)

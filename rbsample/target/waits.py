@@ -1,0 +1,200 @@
+"""What the system call that a thread is blocked in is waiting for: a peer, a file, a pipe or a child."""
+
+import os
+import socket
+import struct
+import time
+from contextlib import suppress
+from ipaddress import IPv6Address, ip_address
+
+from rbsample.profile.text import escape_control_chars
+from rbsample.target import procfs
+from rbsample.target.memory import BadMemory, Memory
+
+# The numbers of the system calls, by what their arguments name.
+_NUMBERS = {
+    "x86_64": {
+        "descriptor": (0, 1, 17, 18, 19, 20, 40, 42, 43, 44, 45, 46, 47, 74, 75, 288),
+        "lock": (72, 73),
+        "poll": (7, 271),
+        "select": (23, 270),
+        "epoll": (232, 281, 441),
+        "child": (61, 247),
+    },
+    "aarch64": {
+        "descriptor": (63, 64, 65, 66, 67, 68, 71, 82, 83, 202, 203, 206, 207, 211, 212, 242),
+        "lock": (25, 32),
+        "poll": (73,),
+        "select": (72,),
+        "epoll": (22, 441),
+        "child": (95, 260),
+    },
+}
+_CALLS = {
+    number: kind for kind, numbers in _NUMBERS.get(os.uname().machine, {}).items() for number in numbers
+}
+
+_POLL_ENTRY = struct.Struct("<i4x")
+_MAX_SELECTED = 1 << 16
+_MAX_DESCRIPTORS = 8  # of one call, that are looked at
+_MAX_NAMED = 3
+_MAX_SOCKETS = 4096
+_TABLES = {b"TCP": "tcp", b"TCPv6": "tcp6", b"UDP": "udp", b"UDPv6": "udp6"}
+_LISTENING, _CONNECTING = b"0A", b"02"
+_TABLE_SHARE = 0.02  # of our time, that may go into the kernel's tables of sockets, which take ms to read
+_TABLE_BURST_SECONDS = 0.2
+
+# linux/unix_diag.h
+_NETLINK_SOCK_DIAG, _SOCK_DIAG_BY_FAMILY = 4, 20
+_DIAG_REQUEST = struct.Struct("=IHH8xB3xiIIq")
+_DIAG_REPLY_SIZE = 32
+_SHOW_NAME_AND_PEER, _DIAG_NAME, _DIAG_PEER = 5, 0, 2
+
+
+class Waits:
+    """Reads /proc and the arguments of the call. It never opens or duplicates a descriptor of the target."""
+
+    def __init__(self, pid: int, memory: Memory, is_sampling: bool = False) -> None:
+        """`is_sampling`: limit the time that is spent, and leave out what differs at every wait."""
+        self.was_vague = False  # the last answer lacks a peer for want of time, so ask again later
+        self._folder = f"/proc/{pid}"
+        self._memory = memory
+        self._is_sampling = is_sampling
+        self._sockets: dict[str, str] = {}  # by "socket:[inode]"
+        self._tables: dict[str, bytes] = {}
+        self._paid_until = 0.0
+
+    def of_thread(self, tid: int) -> str:
+        """Such as `tcp 10.0.0.5:5432`. Empty if the thread is in no such call, as in a futex or a sleep."""
+        self.was_vague = False
+        fields = procfs.read(f"{self._folder}/task/{tid}/syscall").split()
+        kind = _CALLS.get(int(fields[0])) if len(fields) > 6 else None
+        if kind is None:
+            return ""
+        first, *others = (int(field, 16) for field in fields[1:5])
+        if kind == "child":
+            return "child process"
+        if kind == "epoll":
+            return "epoll"
+        if kind == "lock":
+            return f"lock on {self.of_descriptor(first)}"
+        try:
+            descriptors = self._descriptors(kind, first, others)
+        except BadMemory:
+            return ""
+        names = list(filter(None, dict.fromkeys(map(self.of_descriptor, descriptors[:_MAX_DESCRIPTORS]))))
+        has_more = len(names) > _MAX_NAMED or len(descriptors) > _MAX_DESCRIPTORS
+        return ", ".join(names[:_MAX_NAMED]) + " and others" * bool(names and has_more)
+
+    def of_descriptor(self, descriptor: int) -> str:
+        path = f"{self._folder}/fd/{descriptor}"
+        link = procfs.read_link(path)
+        if link.startswith("socket:"):
+            return self._sockets.get(link) or self._socket(path, link)
+        if link.startswith("pipe:"):
+            return "pipe"
+        if link.startswith("anon_inode:"):
+            name = link.removeprefix("anon_inode:").strip("[]")
+            return "" if name == "eventfd" else name  # Ruby adds its own, by which signals wake the thread
+        return link and f"file {escape_control_chars(link)}"
+
+    def _descriptors(self, kind: str, first: int, others: list[int]) -> list[int]:
+        if kind == "poll":
+            data = self._memory.read(first, min(others[0], _MAX_DESCRIPTORS + 1) * _POLL_ENTRY.size)
+            return [descriptor for (descriptor,) in _POLL_ENTRY.iter_unpack(data) if descriptor >= 0]
+        if kind == "descriptor":
+            return [first]
+        count, bits = min(first, _MAX_SELECTED), 0
+        for address in filter(None, others):
+            bits |= int.from_bytes(self._memory.read(address, -(-count // 8)), "little") & (1 << count) - 1
+        found: list[int] = []
+        while bits and len(found) <= _MAX_DESCRIPTORS:
+            found.append((bits & -bits).bit_length() - 1)
+            bits &= bits - 1
+        return found
+
+    def _socket(self, path: str, link: str) -> str:
+        inode = link[len("socket:[") : -1]
+        try:
+            protocol = os.getxattr(path, "system.sockprotoname").rstrip(b"\0")
+        except OSError:
+            protocol = b""
+        if protocol.startswith(b"UNIX"):
+            name = f"unix {self._unix_path(int(inode)) or 'socket'}"
+        elif table := _TABLES.get(protocol):
+            peer = self._peer(table, inode.encode())
+            if not peer:
+                return table[:3]
+            name = f"{table[:3]} {peer}"
+        else:
+            return "socket"
+        if len(self._sockets) >= _MAX_SOCKETS:
+            self._sockets.clear()
+        self._sockets[link] = name
+        return name
+
+    def _peer(self, table: str, inode: bytes) -> str:
+        row = _row(self._tables.get(table, b""), inode)
+        if row is None or (row[3] != _LISTENING and row[2].endswith(b":0000")):  # it may be connected by now
+            began = time.monotonic()
+            if self._is_sampling and began < self._paid_until - _TABLE_BURST_SECONDS / _TABLE_SHARE:
+                self.was_vague = True
+                return ""
+            self._tables[table] = procfs.read(f"{self._folder}/net/{table}")
+            self._paid_until = max(self._paid_until, began) + (time.monotonic() - began) / _TABLE_SHARE
+            row = _row(self._tables[table], inode)
+        if row is None:
+            return ""
+        _, local, remote, state = row[:4]
+        if state == _LISTENING or remote.endswith(b":0000"):
+            return f"listening on {_endpoint(local)}"
+        listener = b"%s %s:0000 %s" % (local[-5:], b"0" * (len(local) - 5), _LISTENING)
+        if state != _CONNECTING and self._is_sampling and listener in self._tables[table]:
+            return f"client {_endpoint(remote).rpartition(':')[0]}"  # whose port is new each time
+        return _endpoint(remote)
+
+    def _unix_path(self, inode: int) -> str:
+        """Only sock_diag tells a client's peer, and only within our own network namespace."""
+        if procfs.read_link(f"{self._folder}/ns/net") == procfs.read_link("/proc/self/ns/net"):
+            with suppress(OSError, struct.error):
+                found = _unix_attributes(inode)
+                if _DIAG_NAME not in found and _DIAG_PEER in found:
+                    found = _unix_attributes(int.from_bytes(found[_DIAG_PEER], "little"))
+                name = found.get(_DIAG_NAME, b"").rstrip(b"\0").replace(b"\0", b"@")
+                return escape_control_chars(os.fsdecode(name))
+        return ""
+
+
+def _row(table: bytes, inode: bytes) -> list[bytes] | None:
+    """Searched for, since a busy host's table has too many rows to parse."""
+    at = -1
+    while (at := table.find(b" %s " % inode, at + 1)) >= 0:
+        row = table[table.rfind(b"\n", 0, at) + 1 : table.find(b"\n", at)].split()
+        if row[9:10] == [inode]:
+            return row
+    return None
+
+
+def _endpoint(text: bytes) -> str:
+    """The kernel prints an address as 32-bit words in the machine's order."""
+    words, port = text.decode().split(":")
+    address = ip_address(b"".join(bytes.fromhex(words[at : at + 8])[::-1] for at in range(0, len(words), 8)))
+    host = (address.ipv4_mapped or f"[{address}]") if isinstance(address, IPv6Address) else address
+    return f"{host}:{int(port, 16)}"
+
+
+def _unix_attributes(inode: int) -> dict[int, bytes]:
+    request = _DIAG_REQUEST.pack(
+        _DIAG_REQUEST.size, _SOCK_DIAG_BY_FAMILY, 1, socket.AF_UNIX, -1, inode, _SHOW_NAME_AND_PEER, -1
+    )
+    with socket.socket(
+        socket.AF_NETLINK, socket.SOCK_RAW | socket.SOCK_NONBLOCK, _NETLINK_SOCK_DIAG
+    ) as kernel:
+        kernel.send(request)
+        reply = kernel.recv(4096)
+    found, at = {}, _DIAG_REPLY_SIZE
+    while struct.unpack_from("=H", reply, 4)[0] == _SOCK_DIAG_BY_FAMILY and at < len(reply):
+        size, kind = struct.unpack_from("=HH", reply, at)
+        found[kind] = reply[at + 4 : at + size]
+        at += max(size + 3 & ~3, 4)
+    return found
