@@ -324,7 +324,7 @@ def test_waiting_for_a_cpu_shows_as_what_it_is(report_of, page):
 def test_gc_figures_are_drawn_above_the_threads(report_of):
     report = report_of(tagged(server()))
     assert [report.tooltip(report.track(0.9, y))[1] for y in (RESIDENT, LIVE, ALLOCATIONS, IN_GC)] == [
-        "process 100: 109 MB",
+        "process 100: 104 MiB",
         "process 100: 54K, 40K of them old",
         "process 100: 200K",
         "process 100: 5%, 2 minor and 1 major collections",
@@ -419,7 +419,7 @@ def test_an_instance_that_was_seen_in_part_says_so(report_of):
     with operation(profile, "", "GET /stuck", began_earlier=True, unfinished=True):
         add(profile, [TOTAL], 50)
     report = report_of(tagged(profile), address="tab=operations&instance=1")
-    assert report.rows("#instances")[0][:3] == ["#1 GET /stuck", "0.00 s", "≥ 500 ms"]
+    assert report.rows("#instances")[0][:3] == ["#1 GET /stuck", "0.00 s", "> 500 ms"]
     assert report.rows("#operations")[0][0] == "(unnamed request)"
     assert "still under way" in report.text("#operation-detail")
 

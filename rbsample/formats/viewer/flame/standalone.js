@@ -80,6 +80,20 @@ class PictureMatches {
   }
 }
 
+// On paper, the still picture gets its own size back.
+function fillWindow(picture) {
+  const still = ["width", "height", "viewBox"].map((name) => [name, picture.getAttribute(name)]);
+  const fill = () => {
+    picture.removeAttribute("viewBox");
+    picture.setAttribute("height", innerHeight); // not 100%, under which an <object> with no height would collapse
+    picture.setAttribute("width", "100%");
+  };
+  for (const type of ["resize", "afterprint"]) addEventListener(type, fill);
+  addEventListener("beforeprint", () => still.forEach(([name, value]) => picture.setAttribute(name, value)));
+  picture.classList.add("live");
+  fill();
+}
+
 function replacePicture(tree) {
   const copy = (id, tag, className) => element(tag, { className }, byId(id)?.textContent ?? "");
   const legend = Array.from(byId("legend").querySelectorAll("[fill]"), (key) => ({
@@ -99,9 +113,8 @@ function replacePicture(tree) {
   );
   const picture = document.documentElement;
   const holder = picture.appendChild(document.createElementNS(picture.namespaceURI, "foreignObject"));
-  for (const each of [picture, holder]) for (const name of ["width", "height"]) each.setAttribute(name, "100%");
-  picture.removeAttribute("viewBox");
-  picture.classList.add("live");
+  for (const name of ["width", "height"]) holder.setAttribute(name, "100%");
+  fillWindow(picture);
   holder.append(page);
 
   const viewer = new FlameViewer(pane, address, { hint: "Click a box to zoom." });

@@ -146,6 +146,7 @@ class Report {
     if (query !== this.matches?.query || totals !== this.matches?.totals) this.matches = query && new Matches(totals, query);
 
     const tab = Object.hasOwn(panes, address.get("tab")) ? address.get("tab") : "flame";
+    if (panes[tab] !== this.pane) hideTooltip();
     this.pane = totals.whole || tab === "operations" ? panes[tab] : null;
     for (const each of byId("tabs").children) {
       each.ariaSelected = String(each.dataset.tab === tab);

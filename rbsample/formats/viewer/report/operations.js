@@ -175,9 +175,9 @@ class OperationsPane {
 
   costList(title, id, entries, whole, colours) {
     if (!entries.length) return [];
-    const text = textColumn("", "name", ([name]) => name, colours && (([name]) => colours[name]));
+    const text = textColumn("", "name", ([name]) => shortened(name), colours && (([name]) => colours[name]));
     const rows = entries.map((entry) =>
-      element("tr", {}, meterCell(formatShare(entry[1], whole), entry[1] / whole),
+      element("tr", { title: entry[0] }, meterCell(formatShare(entry[1], whole), entry[1] / whole),
         element("td", { className: "number" }, secondsOf(this.profile, entry[1])), text.cell(entry)));
     return [element("h3", {}, title), element("table", { id }, element("tbody", {}, ...rows))];
   }

@@ -114,8 +114,11 @@ const secondsOf = (profile, time) => formatSeconds(time * profile.secondsPerUnit
 
 // An instance that the recording holds only a part of took longer than that part.
 function durationOf(profile, { duration, beganEarlier, unfinished }) {
-  return `${beganEarlier || unfinished ? "≥ " : ""}${secondsOf(profile, duration)}`;
+  return `${beganEarlier || unfinished ? "> " : ""}${secondsOf(profile, duration)}`;
 }
+
+// Keeps both ends, since a query's tables and conditions come after its list of columns.
+const shortened = (text) => (text.length <= 240 ? text : `${text.slice(0, 120)}…${text.slice(-119)}`);
 
 const formatRoughly = new Intl.NumberFormat("en-US", { notation: "compact", maximumSignificantDigits: 3 }).format;
 

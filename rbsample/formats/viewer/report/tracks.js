@@ -127,12 +127,12 @@ class ThreadTrack {
       methods[stacks.method[runs.stack[run]]]?.name,
       `${this.name} at ${scale.clock(time)}: ${labelOfState(profile, STATES[runs.state[run]])}`,
       instance && `In ${instance.operation.name}, #${instance.key} ${instance.detail} (${durationOf(profile, instance)})`,
-      ...tags.map(({ key, value }) => `${key}: ${value}`),
+      ...tags.map(({ key, value }) => `${key}: ${shortened(value)}`),
     ];
   }
 }
 
-const formatBytes = (bytes) => (bytes >= 999.5e6 ? `${(bytes / 1e9).toFixed(2)} GB` : `${formatCount(bytes / 1e6)} MB`);
+const formatBytes = (bytes) => (bytes >= 2 ** 30 ? `${(bytes / 2 ** 30).toFixed(2)} GiB` : `${formatCount(bytes / 2 ** 20)} MiB`);
 
 // A level is drawn between its least and its most, so that slow growth shows. A rate is drawn from zero.
 const FIGURES = [
@@ -193,7 +193,7 @@ class FigureTrack {
     }
     context.fillStyle = scale.colours.muted;
     context.fillText(this.name, 3, this.top + this.height / 2);
-    const extent = values.length ? [...new Set([format(least), format(most)])].join("–") : "";
+    const extent = values.length ? [...new Set([format(least), format(most)])].join("–").replace(/( \w+)(–.*\1)$/, "$2") : "";
     context.fillText(extent, NAME_WIDTH - 8 - extent.length * scale.letterWidth, this.top + this.height / 2);
   }
 
