@@ -1,52 +1,60 @@
-"""A flamegraph of two profiles: red where the share of time grew, blue where it shrank."""
+"""A flamegraph of two profiles: red where time grew, blue where it shrank."""
 
 from array import array
 from typing import BinaryIO
 
 from rbsample.formats.viewer.palette import blend, is_prominent
 from rbsample.formats.viewer.svg import Heading, Look, draw
-from rbsample.formats.wording import counted, percent
+from rbsample.formats.wording import amount, counted, duration, has_times, signed_amount
 from rbsample.profile.analysis.calltree import Node
-from rbsample.profile.analysis.comparison import Change, Comparison
+from rbsample.profile.analysis.comparison import Change, Comparison, Measure
 from rbsample.profile.analysis.weights import Weights
 from rbsample.profile.samples import Runs
 
 RED, BLUE, GREY = "#f2645a", "#5c9df2", "#e4e6e9"
 
-_WHOLE = 1 << 50  # what each profile's time is scaled to
+_WHOLE = 1 << 50  # what the time of both is scaled to
 
 
 def write(
     comparison: Comparison, names: tuple[str, str], out: BinaryIO, min_width: float, filters: str = ""
 ) -> None:
+    measure = comparison.measure
     sides = [Weights(comparison.stacks, runs) for runs in (comparison.before, comparison.after)]
 
     def look(node: Node) -> Look:
         old, new = (Node(node.frame, node.stacks, side) for side in sides)
         total = comparison.change((old.total_ns, new.total_ns), (old.total_samples, new.total_samples))
         own = comparison.change((old.self_ns, new.self_ns), (old.self_samples, new.self_samples))
-        details = [_describe("total", total), *([_describe("self", own)] if node.self_samples else [])]
+        details = [_describe("total", total, measure)]
+        if node.self_samples:
+            details.append(_describe("self", own, measure))
         return Look(_colour(total), details, is_prominent(node.frame), (total.before, total.after))
 
     # Widths are the mean of both, so that code which is gone has a box too.
-    mean = Weights(comparison.stacks, _scaled(comparison.before))
-    mean.add(_scaled(comparison.after))
-    before, after = (counted(side.total_samples[0], "sample") for side in sides)
+    mean, both = Weights(comparison.stacks), comparison.whole.before + comparison.whole.after
+    for runs, scale in zip((comparison.before, comparison.after), comparison.scales, strict=True):
+        mean.add(_scaled(runs, _WHOLE / (scale * both or 1)))
+    before, after = (
+        counted(side.total_samples[0], "sample")
+        + (f" in {duration(profile.duration_ns)}" if has_times(profile) else "")
+        for side, profile in zip(sides, comparison.profiles, strict=True)
+    )
     heading = Heading(
         f"{names[0]} → {names[1]}",
-        [f"{before} before", f"{after} after", "a box is as wide as the mean of its two shares"],
-        "Share of time:",
+        [f"{before} before", f"{after} after", "a box is as wide as the mean of the two"],
+        f"{measure.value}:",
         [(RED, "grew"), (BLUE, "shrank"), (GREY, "within sampling noise")],
         filters=filters,
-        unit_of_sides="share",
+        unit_of_sides="share" if measure is Measure.SHARE else "seconds",
     )
     draw(out, mean, look, heading, min_width)
 
 
-def _scaled(runs: Runs) -> Runs:
-    scaled, whole_ns = Runs(), sum(runs.durations) or 1
+def _scaled(runs: Runs, factor: float) -> Runs:
+    scaled = Runs()
     scaled.extend(runs)
-    scaled.durations[:] = array("q", (ns * _WHOLE // whole_ns for ns in runs.durations))
+    scaled.durations[:] = array("q", (round(ns * factor) for ns in runs.durations))
     return scaled
 
 
@@ -57,7 +65,7 @@ def _colour(change: Change) -> str:
     return blend("#ffffff", RED if change.size > 0 else BLUE, 0.3 + 0.7 * relative)
 
 
-def _describe(label: str, change: Change) -> str:
+def _describe(label: str, change: Change, measure: Measure) -> str:
     noise = "" if change.is_real or not change.size else ", within noise"
-    shares = f"{percent(change.before, 1)} → {percent(change.after, 1)}"
-    return f"{label} {shares} ({100 * change.size:+.2f} points{noise})"
+    amounts = f"{amount(change.before, measure)} → {amount(change.after, measure)}"
+    return f"{label} {amounts} ({signed_amount(change.size, measure)}{noise})"

@@ -17,8 +17,8 @@ from rbsample.formats.wording import (
     counted,
     duration,
     has_times,
-    is_too_late,
     percent,
+    rate_of,
     ruby_versions,
     start_time,
     subject_of,
@@ -27,7 +27,7 @@ from rbsample.profile.analysis.calltree import Node
 from rbsample.profile.analysis.names import line_of, method_of
 from rbsample.profile.analysis.weights import Weights
 from rbsample.profile.frames import UNREADABLE
-from rbsample.profile.model import LATE, TICKS, Profile
+from rbsample.profile.model import Profile
 
 _ALWAYS_IN_LEGEND = 4  # app, gem, stdlib and C method
 _NOTABLE_CPU_WAIT = 0.05
@@ -81,7 +81,7 @@ def _facts(profile: Profile, samples: int, options: FormatOptions) -> list[str]:
     facts = [counted(samples, "sample")]
     if not has_times(profile):
         return facts
-    facts[0] += f" in {duration(profile.duration_ns)} at {_rate(profile)}"
+    facts[0] += f" in {duration(profile.duration_ns)} at {rate_of(profile)}"
     threads = set(profile.runs.threads)
     processes = [profile.processes[key] for key in {profile.threads[thread].process for thread in threads}]
     versions = ruby_versions(processes)
@@ -93,11 +93,3 @@ def _facts(profile: Profile, samples: int, options: FormatOptions) -> list[str]:
         start_time(profile),
     ]
     return list(filter(None, facts))
-
-
-def _rate(profile: Profile) -> str:
-    """The rate asked for, after the one achieved if that fell well short."""
-    asked, ticks, late = 1e9 / profile.header.period_ns, profile.counters[TICKS], profile.counters[LATE]
-    if not is_too_late(profile.counters):
-        return f"{asked:.5g} Hz"
-    return f"{asked * ticks / (ticks + late):.0f} Hz of {asked:.5g}"

@@ -13,9 +13,10 @@ from dataclasses import replace
 from itertools import compress
 from typing import Any
 
+from rbsample.formats.advice import warnings_of
 from rbsample.formats.registry import FormatOptions
 from rbsample.formats.viewer.palette import LEGEND, colour_of, is_prominent, legend_entry
-from rbsample.formats.wording import duration, has_times, other_losses, ruby_versions, start_time, subject_of
+from rbsample.formats.wording import duration, has_times, ruby_versions, start_time, subject_of
 from rbsample.profile.analysis.activity import Activities, Activity
 from rbsample.profile.analysis.names import display_name, method_of, place, process_name, thread_names
 from rbsample.profile.analysis.selection import EVERYTHING, Selector
@@ -66,7 +67,10 @@ def pack(profile: Profile, options: FormatOptions) -> bytes:
         "title": subject_of(profile, options),
         "filters": options.filters,
         "facts": [(name, value) for name, value in _facts(profile, threads) if value],
-        "notes": [*profile.notes, *other_losses(profile.counters)],
+        "notes": [
+            *profile.notes,
+            *warnings_of(profile, sum(compress(runs.samples, options.mode.mask(runs)))),
+        ],
         "timed": has_times(profile),
         "secondsPerUnit": unit_ns / 1e9,
         "span": (0, end_ns / unit_ns),
@@ -273,7 +277,9 @@ def _memory(profile: Profile, threads: list[int], unit_ns: int) -> list[Json]:
                 "resident": _known(each.after.resident_bytes),
                 "live": _known(each.after.live_objects),
                 "old": _known(each.after.old_objects),
-                "allocations": round(each.allocations_per_second),
+                "allocations": None
+                if each.before.allocated_objects == UNKNOWN
+                else round(each.allocations_per_second),
                 "gcShare": each.gc_share and round(each.gc_share, 4),
                 "minor": each.minor_collections,
                 "major": each.major_collections,

@@ -7,7 +7,7 @@ import pytest
 
 from rbsample.formats.viewer import diff_flamegraph, size_flamegraph
 from rbsample.formats.viewer.size_flamegraph import PathSize
-from rbsample.profile.analysis.comparison import Comparison
+from rbsample.profile.analysis.comparison import Comparison, Measure
 from rbsample.profile.analysis.selection import Selection
 from rbsample.profile.frames import Frame
 from tests.formats.viewer.pages import View
@@ -17,6 +17,7 @@ from tests.support.profiles import (
     INDEX,
     MAIN,
     RACK,
+    SLEEP,
     TOTAL,
     add,
     hostile,
@@ -235,11 +236,26 @@ def test_a_search_in_a_diff_gives_both_shares_and_keeps_the_colours(page, tmp_pa
     assert view.text(".filters") == "Filtered: --app-only"
 
 
+def test_a_diff_in_seconds_leaves_an_unchanged_sleep_grey(page, tmp_path):
+    before = add(add(new_profile(), [MAIN, TOTAL], 1190), [MAIN, SLEEP], 100)
+    after = add(add(new_profile(), [MAIN, TOTAL], 400), [MAIN, SLEEP], 100)
+    with open(tmp_path / "diff.svg", "wb") as out:
+        diff_flamegraph.write(Comparison(before, after, Measure.SECONDS), ("a", "b"), out, 0.1)
+    view = View(page, tmp_path / "diff.svg")
+    assert view.text(".facts").startswith("1,290 samples in 12.9 s before · 500 samples in 5 s after")
+    assert (view.share("Kernel#sleep"), view.cell("Kernel#sleep")["colour"]) == (
+        2 / 17.9,
+        "rgb(228, 230, 233)",
+    )
+    assert view.tooltip("Order#total")[2] == "total 11.9 s → 4 s (-7.9 s)"
+    assert view.search("Order#total") == "Matched 11.90 s → 4.00 s"
+
+
 def test_a_flamegraph_of_sizes(page, tmp_path):
     steps = ["Cache::STORE", "Hash value", "Array[]", "@user", "@sessions", "Session"]
     with open(tmp_path / "heap.svg", "wb") as out:
         paths = [PathSize(steps, 3_000_000, 31_204), PathSize(["(no path found)"], 1_000_000, 9)]
         size_flamegraph.write(paths, out, "What holds Session")
     view = View(page, tmp_path / "heap.svg")
-    assert view.tooltip("Session")[1] == "total 75.0% · 3 MB · 31,204 objects"
+    assert view.tooltip("Session")[1] == "total 75.0% · 2.9 MiB · 31,204 objects"
     assert set(view.labels()) == {"all", "(no path found)", *steps}

@@ -375,6 +375,8 @@ def test_operations_by_name_and_their_instances(report_of):
 def test_operations_follow_the_range_and_the_search(report_of):
     report = report_of(tagged(server()), address="tab=operations&range=0.5-0.7")
     assert [row[:3] for row in report.rows("#operations")] == [["orders#index", "2", "200 ms"]]
+    assert (report.search("no such"), report.rows("#instances")) == ("No match", [])
+    report.reload()
     report.click("#range-clear")
     assert report.search("/orders/all") == "Matched 1 instance"
     assert report.rows("#blamed") == [["100.0%", "200 ms", "app/models/order.rb:12"]]

@@ -14,7 +14,7 @@ const TABLE_KEYS = [
 class SortableTable {
   // `pick` gets the id of a row for a click or Enter, and `visit` that of a row which a key moved to.
   constructor(holder, columns, { pick, visit = () => {}, limit = ROWS_A_PAGE, sortBy = 0 }) {
-    Object.assign(this, { columns, pick, visit, limit, sortColumn: columns[sortBy], descending: true });
+    Object.assign(this, { columns, pick, visit, limit, sortColumn: columns[sortBy], descending: true, rows: [] });
     this.headings = columns.map((column) => {
       const sort = button("plain", column.title, column.hint ?? "", () => this.sort(column));
       return element("th", { className: column.className }, sort);
