@@ -80,8 +80,8 @@ class CoreFile(Target):
     def open_mapped(self, binary: Binary) -> FoundFile | None:
         for path in self._candidate_paths(binary):
             if file := self._files.open(path, MAX_FILE_SIZE):
-                if proof := self._compare(binary, file):
-                    return FoundFile(file, f"{path}, which has {proof}")
+                if likeness := self._compare(binary, file):
+                    return FoundFile(file, f"{path}, which has {likeness}")
                 file.close()
         return None
 
