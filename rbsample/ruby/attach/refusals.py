@@ -10,6 +10,7 @@ from rbsample.ruby.attach.calibration import Check
 from rbsample.ruby.attach.candidates import FORCED, Candidate
 from rbsample.ruby.attach.layouts import LayoutOption
 from rbsample.ruby.objects.basic import is_pointer
+from rbsample.target import procfs
 from rbsample.target.base import Target
 from rbsample.target.memory import BadMemory
 from rbsample.target.process import LiveProcess
@@ -47,7 +48,8 @@ class RubyExiting(AttachError):
 
     def __init__(self, target: Target) -> None:
         super().__init__(
-            f"Process {target.pid} is exiting: its Ruby code has ended, so it has no Ruby stack.",
+            f"Process {target.pid} is exiting: its Ruby code has ended, so it has no Ruby stack."
+            + _where_blocked(target),
             "All that is left is to flush and close its files, and to let C libraries clean up.",
         )
 
@@ -80,6 +82,19 @@ def explain_failure(target: Target, attempts: list[FailedAttempt], force_version
     if attempts:
         return LayoutRefused(target.pid, max(attempts, key=_how_telling))
     return _not_ruby(target, force_version)
+
+
+def _where_blocked(target: Target) -> str:
+    if not isinstance(target, LiveProcess):
+        return ""
+    from rbsample.target.waits import Waits  # sockets are slow to import
+
+    function = procfs.read(f"/proc/{target.pid}/wchan").decode("ascii", "replace")
+    awaited = Waits(target.pid, target.memory).of_thread(target.pid)
+    places = [f"on {awaited}"] if awaited else []
+    if function not in ("", "0"):  # 0 while it runs
+        places.append(f"in the kernel's {function}")
+    return f" It is blocked {', '.join(places)}." if places else ""
 
 
 def _how_telling(attempt: FailedAttempt) -> tuple[bool, int]:

@@ -74,7 +74,7 @@ def test_a_ruby_that_hangs_in_its_last_flush(start, every_ruby, tmp_path):
     program = start(every_ruby.path, "--disable-gems", "-e", HUNG_IN_FLUSH, log)
     descriptor = int(program.line())
     wait_until_blocked_on(program.pid, descriptor)
-    assert_is_exiting("-p", program.pid)
+    assert f"It is blocked on file {log}" in assert_is_exiting("-p", program.pid)
 
 
 @on_rubies(*ERAS)
@@ -84,7 +84,7 @@ def test_a_ruby_that_hangs_in_a_c_library_after_its_vm_is_gone(start, every_ruby
     program = start(env, f"LD_PRELOAD={tmp_path / 'hang.so'}", *command, "--disable-gems", "-e", "puts 1")
     program.line()
     wait_until_blocked_on(program.pid, 0)
-    assert_is_exiting("-p", program.pid)
+    assert "It is blocked on pipe" in assert_is_exiting("-p", program.pid)
     if every_ruby.series < (3, 3):  # later cores take 400 MB
         assert_is_exiting("--core", gcore(program.pid, tmp_path / "core"))
 
