@@ -23,6 +23,7 @@ STRUCTS = {
             "heaps": "heaps",
             "sorted_pages": "heap_pages.sorted",
             "allocated_pages": "heap_pages.allocated_pages",
+            "finalizers": "finalizer_table",
             "eden_slots": "eden_heap.total_slots",
             "tomb_slots": "tomb_heap.total_slots",
             "time_ns": "profile.total_time_ns",

@@ -14,7 +14,7 @@ from rbsample.formats.registry import FORMATS
 from rbsample.output.files import StandardOutputClosed
 
 # Each has add_parser(subparsers), which sets `run`, and leaves heavy imports to it so that --help is quick.
-SUBCOMMANDS = ("record", "top", "snapshot", "report", "diff", "inspect")
+SUBCOMMANDS = ("record", "top", "snapshot", "stat", "heap", "report", "diff", "inspect")
 
 _USAGE_STATUS = 2
 _INTERRUPTED_STATUS = 130
@@ -25,6 +25,7 @@ examples:
   rbsample record -p 1234 -d 30          record a running process for 30 seconds
   rbsample top -p 1234                   watch where its time goes
   rbsample snapshot -p 1234              print what each of its threads is doing
+  rbsample heap -p 1234 --watch 60       list the classes that grow in a minute
 
 `rbsample help SUBCOMMAND` gives the flags of each.
 """

@@ -1,0 +1,235 @@
+"""`rbsample heap`: what is in the heap, what grows, and what holds it."""
+
+import argparse
+import os
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from typing import TYPE_CHECKING
+
+from rbsample.cli import values
+from rbsample.cli.messages import say, warn
+from rbsample.cli.options import (
+    add_core_options,
+    add_min_width_option,
+    add_pid_option,
+    add_version_option,
+    check_exe,
+)
+from rbsample.errors import AttachError, UsageError
+
+if TYPE_CHECKING:
+    from rbsample.profile.heap import Census
+    from rbsample.ruby.heap.objspace import Objspace
+
+_EXAMPLES = """\
+examples:
+  rbsample heap -p 1234                         live objects and bytes by class
+  rbsample heap -p 1234 --watch 60              what grows in a minute
+  rbsample heap -p 1234 --retainers Session     what holds the Sessions
+  rbsample heap -p 1234 -o heap.svg             what holds everything, as a flamegraph
+  rbsample heap -p 1234 --save monday.json      keep a census,
+  rbsample heap -p 1234 monday.json             see what has grown since,
+  rbsample heap monday.json tuesday.json        or compare two
+"""
+
+_PATIENCE_SECONDS = 3  # for a major collection to finish marking, when old objects are to be compared
+_QUIET_SECONDS = 0.4  # a shorter walk shows no progress bar
+
+
+def add_parser(subparsers: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
+    parser = subparsers.add_parser(
+        "heap",
+        help="count objects by class, and find leaks",
+        description="Count the objects of a process or a core dump; find what grows and what holds it.",
+        epilog=_EXAMPLES,
+    )
+    add, source = parser.add_argument, parser.add_mutually_exclusive_group()
+    add_pid_option(source.add_argument)
+    add_core_options(source.add_argument, add)
+    add("saved", nargs="*", metavar="CENSUS", help="a file from --save, to show or to compare with")
+    add("--watch", type=values.seconds(0.01), metavar="SECONDS", help="list what grows in so long")
+    add("--save", metavar="FILE", help="keep the census, to compare with later")
+    add("--retainers", metavar="CLASS", help="say what holds the objects of this class")
+    add(
+        "-o", "--output", metavar="FILE", help="draw what holds them, or the whole heap, as an SVG flamegraph"
+    )
+    add_min_width_option(add)
+    add("--json", action="store_true", help="print JSON, with every row")
+    add("--rows", type=values.count, default=20, metavar="N", help="of a table (default: %(default)s)")
+    add(
+        "--max-memory",
+        type=values.count,
+        metavar="MB",
+        help="that finding retainers may take (default: half of what is free)",
+    )
+    add_version_option(add)
+    parser.set_defaults(run=run)
+
+
+def run(args: argparse.Namespace) -> int:
+    from rbsample.output.files import check_writable
+
+    _check(args)
+    for path in (args.save, args.output):
+        if path is not None:
+            check_writable(path)
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # or importing NumPy starts a thread for each CPU
+    text = _retainers(args) if _wants_retainers(args) else _censuses(args)
+    if "-" not in (args.save, args.output):
+        _write("-", text)
+    return 0
+
+
+def _wants_retainers(args: argparse.Namespace) -> bool:
+    return args.retainers is not None or args.output is not None
+
+
+def _check(args: argparse.Namespace) -> None:
+    check_exe(args)
+    has_target = args.pid is not None or args.core is not None
+    if not has_target and not args.saved:
+        raise UsageError("no heap to read", "Give -p PID, --core FILE, or files that --save wrote.")
+    if args.watch and args.pid is None:
+        raise UsageError("--watch needs a running process.", "Give -p PID.")
+    if _wants_retainers(args):
+        if args.watch or args.saved or args.save is not None:
+            raise UsageError(
+                "--retainers and -o can't go with --watch, --save or a saved census.",
+                "A census has only counts. First find the class that grows, then ask what holds it.",
+            )
+        if args.output is not None and args.output.endswith(".json"):
+            raise UsageError("-o draws an SVG.", f"To keep a census, use --save {args.output}.")
+    if len(args.saved) + has_target + bool(args.watch) > 2:
+        raise UsageError(
+            "only two censuses can be compared", "Give two files, a file and a process, or --watch."
+        )
+    if args.save is not None and not has_target:
+        raise UsageError("--save needs -p or --core.")
+
+
+def _censuses(args: argparse.Namespace) -> str:
+    from rbsample.formats.heap.documents import census_json, growth_json, load_census
+    from rbsample.formats.heap.text import census_text, growth_text
+    from rbsample.profile.heap import Growth
+
+    censuses = list(map(load_census, args.saved))
+    if args.pid is not None or args.core is not None:
+        censuses += _take_censuses(args)
+        if args.save is not None:
+            _write(args.save, census_json(censuses[-1]))
+            say(f"Saved the census in {args.save}")
+    if len(censuses) == 1:
+        return census_json(censuses[0]) if args.json else census_text(censuses[0], args.rows)
+    before, after = censuses
+    if before.time and after.time and before.time > after.time:
+        warn("The first census is the later one, so they are compared the other way round.")
+        before, after = after, before
+    growth = Growth(before, after)
+    return growth_json(growth) if args.json else growth_text(growth, args.rows)
+
+
+def _take_censuses(args: argparse.Namespace) -> "list[Census]":
+    from rbsample.ruby.heap.census import take_census
+
+    patience = _PATIENCE_SECONDS if args.watch or args.saved or args.save is not None else 0
+    with _opened(args) as find_objspace:
+
+        def census() -> "Census":
+            with _progress_bar("Counting objects") as progress:
+                return take_census(find_objspace(), progress, patience)
+
+        censuses = [census()]
+        if args.watch:
+            say(f"Watching for {args.watch:g} s. Ctrl-C ends the wait early.")
+            end = time.monotonic() + args.watch
+            try:
+                objspace = find_objspace()
+                while objspace.is_current() and (left := end - time.monotonic()) > 0:
+                    time.sleep(min(left, 0.5))
+            except KeyboardInterrupt:
+                say("")
+            censuses.append(census())
+        return censuses
+
+
+def _retainers(args: argparse.Namespace) -> str:
+    from rbsample.formats.heap.documents import retainers_json
+    from rbsample.formats.heap.text import retainers_text
+    from rbsample.output.files import display_name, replacing
+    from rbsample.ruby.heap.retainers import find_retainers
+
+    name = None if args.retainers is None else args.retainers.removeprefix("::")
+    with _opened(args) as find_objspace, _progress_bar("Reading references") as progress:
+        retainers = find_retainers(
+            find_objspace(), name, args.max_memory and args.max_memory * 10**6, progress
+        )
+    if args.output is not None:
+        from rbsample.formats.heap.flamegraph import write_flamegraph
+
+        with replacing(args.output) as out:
+            write_flamegraph(retainers, out, args.flame_min_width)
+        say(f"Wrote the flamegraph to {display_name(args.output)}")
+    return retainers_json(retainers) if args.json else retainers_text(retainers, args.rows)
+
+
+@contextmanager
+def _opened(args: argparse.Namespace) -> "Iterator[Callable[[], Objspace]]":
+    """Each call attaches anew, so that no name is remembered of a class that has since been freed."""
+    from rbsample.ruby.attach.discovery import attach
+    from rbsample.ruby.heap.objspace import HeapUnreadable, Objspace
+    from rbsample.sampling.attaching import attach_patiently
+    from rbsample.target.memory import BadMemory, TargetGone
+    from rbsample.target.proc_mem import ProcMem
+    from rbsample.target.process import LiveProcess
+
+    with ExitStack() as stack:
+        try:
+            if args.core is not None:
+                from rbsample.target.coredump.file import CoreFile
+
+                core = stack.enter_context(CoreFile(args.core, args.exe))
+                yield lambda: Objspace(attach(core, args.force_version, warn))
+            else:
+                process = stack.enter_context(LiveProcess(args.pid))
+                process.memory = stack.enter_context(closing(ProcMem(args.pid)))
+                yield lambda: Objspace(attach_patiently(process, args.force_version, warn))
+        except TargetGone:
+            raise AttachError(
+                f"Process {args.pid} exited, or became another program, before its heap had been read."
+            ) from None
+        except BadMemory as error:
+            raise HeapUnreadable(f"The heap can't be read: {error}.") from None
+
+
+@contextmanager
+def _progress_bar(title: str) -> Iterator[Callable[[int, int], None]]:
+    """On a terminal, and only once the work has taken a while, since importing rich takes time too."""
+    due = time.monotonic() + _QUIET_SECONDS
+    show: Callable[[int, int], None] | None = None
+
+    def start() -> Callable[[int, int], None]:
+        from rich.console import Console
+        from rich.progress import Progress
+
+        bar = stack.enter_context(Progress(console=Console(stderr=True), transient=True))
+        task = bar.add_task(title)
+        return lambda done, total: bar.update(task, completed=done, total=total)
+
+    def progress(done: int, total: int) -> None:
+        nonlocal show
+        if not show and sys.stderr.isatty() and time.monotonic() > due:
+            show = start()
+        if show:
+            show(done, total)
+
+    with ExitStack() as stack:
+        yield progress
+
+
+def _write(path: str, text: str) -> None:
+    from rbsample.output.files import replacing
+
+    with replacing(path) as out:
+        out.write(text.encode())

@@ -1,0 +1,105 @@
+"""`rbsample stat`: memory and GC figures, a line a second."""
+
+import argparse
+import itertools
+import math
+import sys
+import time
+from contextlib import closing, suppress
+from typing import TYPE_CHECKING
+
+from rbsample.cli import values
+from rbsample.cli.messages import warn
+from rbsample.cli.options import add_core_options, add_pid_option, add_version_option, check_exe
+from rbsample.errors import UsageError
+
+if TYPE_CHECKING:
+    from rbsample.sampling.gc_monitor import GcMonitor, ProcessStat
+
+_EXAMPLES = """\
+examples:
+  rbsample stat -p 1234              a line a second, until Ctrl-C
+  rbsample stat -p 1234 -s -d 60     for a minute, with a line for each of its workers
+  rbsample stat -p 1234 --json       GC.stat, once
+"""
+
+
+def add_parser(subparsers: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
+    parser = subparsers.add_parser(
+        "stat",
+        help="print memory and GC figures every second",
+        description="Print a process's memory, objects, allocations and collections, like vmstat.",
+        epilog=_EXAMPLES,
+    )
+    add, source = parser.add_argument, parser.add_mutually_exclusive_group(required=True)
+    add_pid_option(source.add_argument)
+    add_core_options(source.add_argument, add)
+    add("-s", "--subprocesses", action="store_true", help="also every Ruby process that descends from it")
+    add("-d", "--duration", type=values.seconds(0.001), metavar="SECONDS", help="stop after so long")
+    add("-i", "--interval", type=values.seconds(0.01), metavar="SECONDS", help="between lines (default: 1)")
+    add("--json", action="store_true", help="print GC.stat once, as a line of JSON for each process")
+    add_version_option(add)
+    parser.set_defaults(run=run)
+
+
+def run(args: argparse.Namespace) -> int:
+    from rbsample.sampling.gc_monitor import GcMonitor, core_stat
+
+    check_exe(args)
+    if (args.json or args.core is not None) and (args.duration or args.interval):
+        flag = "--json" if args.json else "--core"
+        raise UsageError(f"{flag} gives one reading, so it can't go with --duration or --interval.")
+    if args.core is not None:
+        if args.subprocesses:
+            raise UsageError("--subprocesses needs a running process.", "A core dump holds only one.")
+        _print_once(core_stat(args.core, args.exe, args.force_version, warn), args.json)
+        return 0
+    with closing(GcMonitor(args.pid, args.subprocesses, args.force_version, warn)) as monitor:
+        if args.json:
+            for stat in monitor.read():
+                _print_once(stat, as_json=True)
+        else:
+            with suppress(KeyboardInterrupt):
+                _print_lines(monitor, args.interval or 1, args.duration or math.inf)
+    return 0
+
+
+def _print_once(stat: "ProcessStat", as_json: bool) -> None:
+    import json
+
+    if as_json:
+        resident = stat.reading.resident_bytes
+        print(
+            json.dumps(
+                {"pid": stat.pid, "resident_bytes": resident if resident >= 0 else None, "gc": stat.gc}
+            )
+        )
+    else:
+        width = max(map(len, stat.gc))
+        print(*(f"{key:<{width}} {value:>15,}" for key, value in stat.gc.items()), sep="\n")
+
+
+def _print_lines(monitor: "GcMonitor", interval: float, duration: float) -> None:
+    import shutil
+
+    from rbsample.formats.heap.statistics import HEADER, stat_line
+    from rbsample.profile.gc import GcInterval, follows
+
+    previous = {stat.pid: stat.reading for stat in monitor.read()}
+    now = due = time.monotonic()
+    end, printed = now + duration, itertools.count(1)
+    print(HEADER, flush=True)
+    while due < end - 1e-6:
+        due = min(max(due, time.monotonic() - interval / 2) + interval, end)  # no burst after Ctrl-Z
+        time.sleep(max(0, due - time.monotonic()))
+        stats, clock = monitor.read(), time.strftime("%H:%M:%S")
+        for stat in stats:
+            if (before := previous.get(stat.pid)) and follows(before, stat.reading):
+                change, oldmalloc = GcInterval(before, stat.reading), stat.gc["oldmalloc_increase_bytes"]
+                print(stat_line(clock, stat.pid, change, stat.heap_bytes, oldmalloc), flush=True)
+                if sys.stdout.isatty() and next(printed) % max(shutil.get_terminal_size().lines - 2, 5) == 0:
+                    print(HEADER, flush=True)
+        previous = {stat.pid: stat.reading for stat in stats}
+        if monitor.is_over:
+            warn(f"Process {monitor.pid} has exited.")
+            return

@@ -1,0 +1,322 @@
+"""Where each type of object keeps its contents and how large they are, for a batch of objects at a time.
+
+The sizes mirror obj_memsize_of in gc.c. `ruby/objects/` reads the same structs one object at a time.
+"""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from rbsample.ruby.attach.data_scan import DataScan
+from rbsample.ruby.heap.bulk import PIECE_WORDS, BulkReader, Mask, Words, pieces, ranges
+from rbsample.ruby.heap.classes import ClassTable
+from rbsample.ruby.heap.objspace import Objspace
+from rbsample.ruby.heap.pages import Batch, Slots
+from rbsample.ruby.heap.tables import find_generic_variables
+from rbsample.ruby.values import Values
+from rbsample.target.memory import WORD, BadMemory
+
+SLOT_ONLY_TYPES = ("CLASS", "MODULE", "ICLASS", "REGEXP", "MATCH", "FILE", "DATA", "IMEMO")
+DELETED_HASH = -1
+ST_ENTRY_WORDS = 3  # hash, key and value
+ID_ITEM_WORDS = 2  # serial number and value
+
+_ID_TABLE_WORDS = 3
+_EMBEDDED_BEFORE_SHAPES = 3
+_INT = (1 << 32) - 1
+_BIGNUM_EMBEDDED, _DIGIT_SIZE = 1 << 14, 4
+_MAX_POWER = 40
+_FIRST_SHAPES = 32
+
+
+class Spans(NamedTuple):
+    """For each of some objects, the address and the number of its items."""
+
+    addresses: Words
+    counts: Words
+
+
+class Items(NamedTuple):
+    owners: Words  # indexes of the spans
+    positions: Words  # within the span
+    rows: Words  # the words of each item
+
+
+def _st_size(power: int) -> int:
+    """Of the entries and the bins of an st_table. A small one has no bins; a bin is as wide as an index."""
+    bins = (
+        0 if power <= 4 else (2 << power) * (1 if power < 8 else 2 if power < 16 else 4 if power < 32 else 8)
+    )
+    return (ST_ENTRY_WORDS * WORD << power) + bins
+
+
+_ST_SIZES = np.array([_st_size(power) if power <= _MAX_POWER else 0 for power in range(256)])
+
+
+class Contents:
+    def __init__(self, objspace: Objspace) -> None:
+        self.vm = vm = objspace.vm
+        self.objspace = objspace.address
+        self.layout = objspace.layout
+        self.constants = objspace.layout.constants
+        self.reader = BulkReader(vm.memory)
+        self.values = Values(vm)
+        self.classes = ClassTable(self.layout, self.reader, self.values)
+        self.has_shapes = self.layout.has("shape.name")
+        self.implausible = 0  # objects whose length or size made no sense
+        writable = (each for each in vm.target.mappings() if "w" in each.permissions)
+        # No object is larger than the process, and objects don't overlap. The process may grow, though.
+        self._most_bytes = 2 * sum(each.end - each.start for each in writable)
+        self._words_left = self._most_bytes // WORD
+
+    @cached_property
+    def scan(self) -> DataScan:
+        return DataScan(self.vm.target, self.vm.findings.data_spans)
+
+    def of_type(self, batch: Batch, *names: str) -> Slots | None:
+        kinds = batch.present & {self.constants[f"RUBY_T_{name}"] for name in names}
+        return (
+            batch.slots.where(np.logical_or.reduce([batch.types == each for each in kinds]))
+            if kinds
+            else None
+        )
+
+    def field(self, slots: Slots, name: str) -> Words:
+        return self._narrowed(slots.word(self.layout.offset(name)), name)
+
+    def field_at(self, structs: Words, name: str) -> Words:
+        return self._narrowed(self.reader.word(structs + self.layout.offset(name) // WORD * WORD), name)
+
+    def _narrowed(self, words: Words, name: str) -> Words:
+        field = self.layout.fields[name]
+        if field.size == WORD:
+            return words
+        return words >> field.offset % WORD * 8 + field.shift & (1 << (field.bits or 8 * field.size)) - 1
+
+    def sizes(self, batch: Batch) -> Words:
+        """Each object's slot and the memory that it owns, as ObjectSpace.memsize_of gives them."""
+        sizes = batch.slots.sizes.copy()
+        for name, measure in (
+            ("STRING", self._string_sizes),
+            ("ARRAY", self._array_sizes),
+            ("HASH", self._hash_sizes),
+            ("OBJECT", self._object_sizes),
+            ("STRUCT", self._struct_sizes),
+            ("BIGNUM", self._bignum_sizes),
+            (None, self._generic_sizes),
+        ):
+            if slots := self.of_type(batch, name) if name else self.with_generic_variables(batch):
+                for owners, owned in measure(slots):
+                    is_plausible = (owned >= 0) & (owned <= self._most_bytes)
+                    self.implausible += len(owned) - int(np.count_nonzero(is_plausible))
+                    sizes[owners.index] += owned * is_plausible
+        return sizes
+
+    def _string_sizes(self, strings: Slots) -> Iterator[tuple[Slots, Words]]:
+        constants = self.constants
+        on_heap = constants["RSTRING_NOEMBED"]
+        mask = on_heap | constants["RUBY_ELTS_SHARED"] | constants["STR_NOFREE"]
+        if owners := strings.where(strings.flags & mask == on_heap):
+            yield owners, self.field(owners, "string.capacity") + 1
+
+    def _array_sizes(self, arrays: Slots) -> Iterator[tuple[Slots, Words]]:
+        constants = self.constants
+        if owners := arrays.where(
+            ~arrays.has(constants["RARRAY_EMBED_FLAG"] | constants["RUBY_ELTS_SHARED"])
+        ):
+            is_root = owners.has(constants["RARRAY_SHARED_ROOT_FLAG"])  # its capacity is a reference count
+            length, capacity = self.field(owners, "array.length"), self.field(owners, "array.capacity")
+            yield owners, np.where(is_root, length, capacity) * WORD
+
+    def _hash_sizes(self, hashes: Slots) -> Iterator[tuple[Slots, Words]]:
+        constants = self.constants
+        offset, is_large = constants["RHASH_TABLE_OFFSET"], hashes.has(constants["RHASH_ST_TABLE_FLAG"])
+        large = hashes.where(is_large)
+        if constants["RHASH_TABLE_IS_EMBEDDED"]:
+            yield large, _ST_SIZES[large.word(offset + self.layout.offset("table.entry_power")) & 0xFF]
+        else:
+            yield large, self._table_sizes(large.word(offset))
+            small = hashes.where(~is_large)
+            yield small, (small.word(offset) != 0) * constants["RHASH_AR_TABLE_SIZE"]
+
+    def _table_sizes(self, tables: Words) -> Words:
+        return _ST_SIZES[self.field_at(tables, "table.entry_power")] + self.layout.sizes["table"]
+
+    def _object_sizes(self, objects: Slots) -> Iterator[tuple[Slots, Words]]:
+        if not (objects := objects.where(~self._is_embedded(objects) | self.is_complex(objects))):
+            return
+        if not self.has_shapes:
+            yield objects, self.field(objects, "object.length") * WORD
+            return
+        is_complex = self.is_complex(objects)
+        shaped, others = objects.where(~is_complex), objects.where(is_complex)
+        yield shaped, self.shape_field(shaped, "capacity") * WORD
+        tables = self.field(others, "object.pointer")
+        if self.constants["COMPLEX_SHAPE_HAS_ID_TABLE"]:
+            yield others, (self.id_items(tables).counts * ID_ITEM_WORDS + _ID_TABLE_WORDS) * WORD
+        else:
+            yield others, self._table_sizes(tables)
+
+    def _struct_sizes(self, structs: Slots) -> Iterator[tuple[Slots, Words]]:
+        owners = structs.where(~structs.has(self.constants["RSTRUCT_EMBED_LEN_MASK"]))
+        yield owners, self.field(owners, "struct.length") * WORD
+
+    def _bignum_sizes(self, numbers: Slots) -> Iterator[tuple[Slots, Words]]:
+        owners = numbers.where(~numbers.has(_BIGNUM_EMBEDDED))
+        yield owners, owners.word(2 * WORD) * _DIGIT_SIZE
+
+    def _generic_sizes(self, owners: Slots) -> Iterator[tuple[Slots, Words]]:
+        if "imemo_fields" not in self.constants:  # which are objects, and count by themselves
+            tables = self.generic_variables(owners)
+            has_array = (tables != 0) & ~self.is_complex(owners)
+            yield owners.where(has_array), ((self.reader.word(tables[has_array]) & _INT) + 1) * WORD
+
+    def array_items(self, arrays: Slots) -> Spans:
+        """None for an Array that shares those of another."""
+        constants = self.constants
+        is_embedded = arrays.has(constants["RARRAY_EMBED_FLAG"])
+        inside = (arrays.flags & constants["RARRAY_EMBED_LEN_MASK"]) >> constants["RARRAY_EMBED_LEN_SHIFT"]
+        outside = self.field(arrays, "array.length") * ~arrays.has(constants["RUBY_ELTS_SHARED"])
+        return Spans(self._place(arrays, "array", is_embedded), np.where(is_embedded, inside, outside))
+
+    def struct_items(self, structs: Slots) -> Spans:
+        constants = self.constants
+        inside = (structs.flags & constants["RSTRUCT_EMBED_LEN_MASK"]) >> constants["RSTRUCT_EMBED_LEN_SHIFT"]
+        counts = np.where(inside > 0, inside, self.field(structs, "struct.length"))
+        return Spans(self._place(structs, "struct", inside > 0), counts)
+
+    def object_variables(self, objects: Slots) -> Spans:
+        """Of objects whose shape is not too complex."""
+        is_embedded = self._is_embedded(objects)
+        if self.has_shapes:
+            counts = self.shape_field(objects, "count")
+        else:
+            counts = np.where(is_embedded, _EMBEDDED_BEFORE_SHAPES, self.field(objects, "object.length"))
+        return Spans(self._place(objects, "object", is_embedded), counts)
+
+    def small_hash_pairs(self, hashes: Slots) -> Spans:
+        constants = self.constants
+        counts = hashes.flags >> constants["RHASH_AR_TABLE_BOUND_SHIFT"] & 0xF
+        if constants["RHASH_TABLE_IS_EMBEDDED"]:
+            return Spans(hashes.addresses + constants["RHASH_TABLE_OFFSET"] + WORD, counts)
+        return Spans(hashes.word(constants["RHASH_TABLE_OFFSET"]), counts)
+
+    def large_hash_entries(self, hashes: Slots) -> Spans:
+        offset = self.constants["RHASH_TABLE_OFFSET"]
+        if not self.constants["RHASH_TABLE_IS_EMBEDDED"]:
+            return self.st_entries(hashes.word(offset))
+        entries, start, end = (
+            hashes.word(offset + self.layout.offset(f"table.{name}")) for name in ("entries", "start", "end")
+        )
+        return Spans(entries + start * (ST_ENTRY_WORDS * WORD), end - start)
+
+    def st_entries(self, tables: Words, struct: str = "table", width: int = ST_ENTRY_WORDS) -> Spans:
+        rows = self.reader.rows(tables, self.layout.sizes[struct] // WORD)
+        entries, start, end = (
+            rows[:, self.layout.offset(f"{struct}.{name}") // WORD] for name in ("entries", "start", "end")
+        )
+        return Spans(entries + start * (width * WORD), end - start)
+
+    def id_items(self, tables: Words) -> Spans:
+        rows = self.reader.rows(tables, _ID_TABLE_WORDS)
+        return Spans(rows[:, 2], rows[:, 0] & _INT)
+
+    def _place(self, slots: Slots, struct: str, is_embedded: Mask) -> Words:
+        inside = slots.addresses + self.layout.offset(f"{struct}.embedded")
+        return np.where(is_embedded, inside, self.field(slots, f"{struct}.pointer"))
+
+    def _is_embedded(self, objects: Slots) -> Mask:
+        if "ROBJECT_HEAP" in self.constants:
+            return ~objects.has(self.constants["ROBJECT_HEAP"])
+        return objects.has(self.constants["ROBJECT_EMBED"])
+
+    def shape_ids(self, slots: Slots) -> Words:
+        return slots.flags >> self.constants["SHAPE_FLAG_SHIFT"] & self.constants["SHAPE_ID_OFFSET_MASK"]
+
+    def shape_field(self, slots: Slots, name: str) -> Words:
+        shapes, inverse = np.unique(self.shape_ids(slots), return_inverse=True)
+        if not len(shapes):
+            return shapes
+        structs = self.values.variables.shapes + shapes * self.layout.sizes["shape"]
+        return self.field_at(structs, f"shape.{name}")[inverse]
+
+    def is_complex(self, slots: Slots) -> Mask:
+        """Whether each keeps its instance variables in a hash table."""
+        constants = self.constants
+        if not self.has_shapes:
+            return np.zeros(len(slots), bool)
+        if "SHAPE_ID_FL_TOO_COMPLEX" in constants:
+            return slots.has(constants["SHAPE_ID_FL_TOO_COMPLEX"] << constants["SHAPE_FLAG_SHIFT"])
+        return np.equal(self.shape_ids(slots), self._complex_shape)
+
+    @cached_property
+    def _complex_shape(self) -> int:
+        """Before 4.0 all such objects have one shape, which is among the first that Ruby makes."""
+        if not self.values.variables.shapes:
+            raise BadMemory("the table of shapes was not found")
+        structs = self.values.variables.shapes + np.arange(_FIRST_SHAPES) * self.layout.sizes["shape"]
+        types = self.field_at(structs, "shape.type")
+        return int(next(iter(np.flatnonzero(types == self.constants["SHAPE_OBJ_TOO_COMPLEX"])), -1))
+
+    def with_generic_variables(self, batch: Batch) -> Slots:
+        """Those that may have instance variables in the global table."""
+        constants = self.constants
+        flag = (
+            constants["RUBY_FL_EXIVAR"] or constants["SHAPE_ID_OFFSET_MASK"] << constants["SHAPE_FLAG_SHIFT"]
+        )
+        has_any = batch.slots.has(flag)
+        for name in ("OBJECT", "CLASS", "MODULE", "IMEMO"):
+            if constants[f"RUBY_T_{name}"] in batch.present:
+                has_any &= batch.types != constants[f"RUBY_T_{name}"]
+        return batch.slots.where(has_any)
+
+    def generic_variables(self, owners: Slots) -> Words:
+        """Each one's gen_ivtbl or, from 4.0, its imemo_fields. 0 if it had none when the table was read."""
+        keys, values = self._generic_table
+        at = np.searchsorted(keys, owners.addresses)
+        return np.where(keys.take(at, mode="clip") == owners.addresses, values.take(at, mode="clip"), 0)
+
+    @cached_property
+    def _generic_table(self) -> tuple[Words, Words]:
+        """Its keys in order, and their values."""
+        parts = [np.zeros((1, 2), np.int64)]
+        with suppress(BadMemory):
+            table = np.array([find_generic_variables(self.scan, self.values, self.layout)])
+            for _ in range(3):  # it moves when it grows
+                del parts[1:]
+                spans = self.st_entries(table)
+                for _, _, rows in self.items(spans, ST_ENTRY_WORDS):
+                    parts.append(rows[rows[:, 0] != DELETED_HASH, 1:])
+                if self.st_entries(table).addresses == spans.addresses:
+                    break
+        pairs = np.concatenate(parts)
+        order = np.argsort(pairs[:, 0])
+        return pairs[order, 0], pairs[order, 1]
+
+    def items(self, spans: Spans, width: int = 1, owners: Slots | None = None) -> Iterator[Items]:
+        """The items of `width` words in each span. Those within the slots of `owners` come from the copy."""
+        addresses, counts = spans
+        is_plausible = (counts >= 0) & (counts <= self._words_left // width)
+        is_plausible &= np.cumsum(counts * is_plausible) <= self._words_left // width
+        self.implausible += len(counts) - int(np.count_nonzero(is_plausible))
+        counts = counts * (is_plausible & (addresses != 0))
+        self._words_left -= int(counts.sum()) * width
+
+        def gather(words: Words, starts: Words, spans: Words, first: Words, counts: Words) -> Items:
+            positions, chosen = ranges(first, counts), np.repeat(spans, counts)
+            at = np.repeat(starts - first * width, counts) + positions * width
+            return Items(chosen, positions, words.take(at[:, None] + np.arange(width), mode="clip"))
+
+        if owners is not None:
+            offsets = addresses - owners.addresses
+            is_inside = (offsets > 0) & (offsets + counts * (width * WORD) <= owners.sizes)
+            if len(inside := np.flatnonzero(is_inside & (counts > 0))):
+                starts = owners.at[inside] + offsets[inside] // WORD
+                yield gather(owners.copy.words, starts, inside, np.zeros_like(inside), counts[inside])
+            counts = counts * ~is_inside
+        for piece in pieces(counts, PIECE_WORDS // width):
+            first_words = addresses[piece.spans] + piece.first * (width * WORD)
+            yield gather(*self.reader.load(first_words, piece.counts * width), *piece)

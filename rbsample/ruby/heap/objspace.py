@@ -1,0 +1,186 @@
+"""The collector's struct, rb_objspace_t, and the values of GC.stat that gc_stat_internal computes from it."""
+
+import time
+from array import array
+from contextlib import suppress
+from typing import NamedTuple
+
+from rbsample.errors import AttachError
+from rbsample.ruby.objects.basic import is_pointer, read_fields, read_words
+from rbsample.ruby.vm import Vm
+from rbsample.target.memory import WORD, BadMemory
+from rubystructs.heap import heap_series, with_heap
+from rubystructs.layout import Layout
+
+MAX_PAGES = 1 << 24
+
+_VM_WORDS = 400  # the pointer to the objspace is among the first so many, on every platform
+_TRIES = 5  # the counters disagree for a moment while a page is added or freed
+_PAUSE_SECONDS = 0.002
+_MARKING, _SWEEPING = 1, 2
+_UNCOUNTED_LIMIT = 1024
+
+# In GC.stat's order. A Ruby has those that its layout has the fields for.
+_KEYS = """
+    count time marking_time sweeping_time heap_allocated_pages heap_sorted_length heap_empty_pages
+    heap_allocatable_pages heap_allocatable_slots heap_available_slots heap_live_slots heap_free_slots
+    heap_final_slots heap_marked_slots heap_eden_pages heap_tomb_pages total_allocated_pages total_freed_pages
+    total_allocated_objects total_freed_objects malloc_increase_bytes malloc_increase_bytes_limit
+    minor_gc_count major_gc_count compact_count read_barrier_faults total_moved_objects
+    remembered_wb_unprotected_objects remembered_wb_unprotected_objects_limit old_objects old_objects_limit
+    oldmalloc_increase_bytes oldmalloc_increase_bytes_limit
+""".split()  # noqa: SIM905
+
+
+class HeapUnreadable(AttachError):
+    """The process is a Ruby that can be profiled, but its collector is not one that we know."""
+
+
+class GcState(NamedTuple):
+    stat: dict[str, int]  # GC.stat
+    time_ns: int | None  # spent in collections; Ruby counts it from 3.1
+    is_sweeping: bool
+    is_marking_all: bool  # in the marking phase of a major collection
+    is_compacting: bool
+    page_list: int  # the address of an array of pointers to every page's struct
+
+
+class Objspace:
+    """Found by its invariants among the VM's pointers. Raises HeapUnreadable if there is none."""
+
+    def __init__(self, vm: Vm) -> None:
+        self.vm = vm
+        self.layout = layout = _heap_layout(vm)
+        self.page_size = 1 << layout.constants["HEAP_PAGE_ALIGN_LOG"]
+        self._memory = vm.memory
+        self._size = layout.extent("objspace")
+        self._words_of = _counter_places(layout)
+        self.address = self._find()
+        self._uncounted_at = self._find_uncounted()
+
+    def state(self) -> GcState:
+        """One read of the struct, and from 3.4 one or two of a few words more."""
+        return self._state(self._memory.read(self.address, self._size), self._uncounted())
+
+    def is_current(self) -> bool:
+        """False once the process has shut its VM down, or has become another program."""
+        expected = self.vm.address.to_bytes(WORD, "little")
+        return self._memory.try_read(self.vm.findings.vm_variable, WORD) == expected
+
+    def _state(self, data: bytes, uncounted: int = 0) -> GcState:
+        layout, words = self.layout, array("Q", data)
+        values = {name: sum([words[at] for at in places]) for name, places in self._words_of.items()}
+        if header := layout.constants["SORTED_PAGES_HEADER"]:
+            values["heap_allocated_pages"] = self._memory.word(values["sorted_pages"])
+            values["total_allocated_pages"] = values["allocated_pages"]
+        else:
+            values["heap_allocated_pages"] = values["allocated_pages"]
+
+        time_ns = values.get("time_ns")
+        if "marking_time_ns" in values:
+            time_ns = values["marking_time_ns"] + values["sweeping_time_ns"]
+            values["marking_time"] = values["marking_time_ns"] // 1_000_000
+            values["sweeping_time"] = values["sweeping_time_ns"] // 1_000_000
+        if time_ns is not None:
+            values["time"] = time_ns // 1_000_000
+
+        values["total_allocated_objects"] += uncounted
+        in_use = values["total_allocated_objects"] - values["total_freed_objects"]
+        values["heap_available_slots"] = values["eden_slots"] + values.get("tomb_slots", 0)
+        values["heap_live_slots"] = max(0, in_use - values["heap_final_slots"])
+        values["heap_free_slots"] = max(0, values["heap_available_slots"] - in_use)
+
+        def flag(name: str) -> int:
+            field = layout.fields[f"objspace.{name}"]
+            return field.extract(data[field.offset])
+
+        return GcState(
+            stat={key: values[key] for key in _KEYS if key in values},
+            time_ns=time_ns,
+            is_sweeping=flag("mode") >= _SWEEPING,
+            is_marking_all=flag("mode") == _MARKING and not flag("during_minor_gc"),
+            is_compacting=bool(flag("during_compacting")) and flag("mode") >= _SWEEPING,
+            page_list=values["sorted_pages"] + header,
+        )
+
+    def _find(self) -> int:
+        words = min(_VM_WORDS, self.vm.layout.sizes["vm"] // WORD + 32)
+        with suppress(BadMemory):
+            candidates = list(filter(is_pointer, read_words(self._memory, self.vm.address, words)))
+            for _ in range(_TRIES):
+                for address in candidates:
+                    with suppress(BadMemory):
+                        if self._is_objspace(address):
+                            return address
+                time.sleep(_PAUSE_SECONDS)
+        raise HeapUnreadable(
+            f"The heap of process {self.vm.target.pid} can't be read: nothing in its VM looks like the "
+            f"collector of Ruby {self.layout.name}.",
+            "It may use another collector (RUBY_GC_LIBRARY), or be built with options that change the "
+            "default one, such as RGENGC_PROFILE. Profiling its stacks still works.",
+        )
+
+    def _is_objspace(self, address: int) -> bool:
+        """Fields from all over the struct must agree, so that an option that adds one anywhere is noticed."""
+        state = self._state(self._memory.read(address, self._size))
+        stat = state.stat
+        pages = stat["heap_eden_pages"] + stat.get("heap_tomb_pages", 0) + stat.get("heap_empty_pages", 0)
+        return (
+            0 < pages == stat["heap_allocated_pages"] <= MAX_PAGES
+            and pages == stat["total_allocated_pages"] - stat["total_freed_pages"]
+            and 0 <= stat["count"] - stat["minor_gc_count"] - stat["major_gc_count"] <= 1
+            and 0 < stat["heap_available_slots"] <= pages * self.page_size // (5 * WORD)
+            and stat["old_objects"] <= stat["total_allocated_objects"] + _UNCOUNTED_LIMIT
+            and self._is_page(self._memory.word(state.page_list))
+        )
+
+    def _is_page(self, page: int) -> bool:
+        """A page's body begins with a pointer back to its struct."""
+        slots, start = read_fields(self._memory, self.layout.unpacker("page", "slots start"), page)
+        return not slots or self._memory.word(start & -self.page_size) == page
+
+    def _find_uncounted(self) -> int:
+        """From 4.0 a ractor counts its allocations in its own cache, and GC.stat adds the caller's."""
+        layout = self.layout
+        if not layout.has("heap_cache.allocated"):
+            return 0
+        distance = layout.offset("ractor_tail.cache") - layout.offset("ractor_tail.link")
+        link = self.vm.word("vm.main_ractor") + layout.offset("ractor.link")
+        return self._memory.word(link + distance) + layout.offset("ractor_cache.heaps")
+
+    def _uncounted(self) -> int:
+        if not self._uncounted_at:
+            return 0
+        step = self.layout.sizes["heap_cache"]
+        data = self._memory.try_read(self._uncounted_at, step * self.layout.constants["HEAP_COUNT"]) or b""
+        counts = array("Q", data)[self.layout.offset("heap_cache.allocated") // WORD :: step // WORD]
+        return sum(counts) if max(counts, default=0) <= _UNCOUNTED_LIMIT else 0
+
+
+def _heap_layout(vm: Vm) -> Layout:
+    layout = with_heap(vm.layout) if vm.findings.version.startswith(f"{vm.layout.name}") else None
+    if layout is None:
+        first, *_, last = heap_series()
+        raise HeapUnreadable(
+            f"Process {vm.target.pid} runs Ruby {vm.findings.version}, and rbsample reads the heap and the "
+            f"GC statistics of Ruby {first} to {last}.",
+            "`rbsample record` and `rbsample top` still show the time that it spends in GC.",
+        )
+    return layout
+
+
+def _counter_places(layout: Layout) -> dict[str, list[int]]:
+    """The words of the objspace that add up to each counter: its own, or one in each size pool."""
+
+    def counters(struct: str) -> dict[str, int]:
+        fields = ((name.partition("."), field) for name, field in layout.fields.items())
+        return {name: field.offset for (of, _, name), field in fields if of == struct and not field.bits}
+
+    places = {name: [offset // WORD] for name, offset in counters("objspace").items()}
+    for struct in ("size_pool", "heap"):
+        if layout.has(f"objspace.{struct}s"):
+            first, size = layout.offset(f"objspace.{struct}s"), layout.sizes[struct]
+            pools = range(first, first + size * layout.constants["HEAP_COUNT"], size)
+            for name, offset in counters(struct).items():
+                places[name] = [(pool + offset) // WORD for pool in pools]
+    return places

@@ -1,0 +1,303 @@
+"""Walks the heap's pages, as objspace_each_objects does, and yields the live objects in batches."""
+
+import time
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from rbsample.profile.heap import PageUse
+from rbsample.ruby.heap.bulk import BulkReader, Mask, Words, ranges
+from rbsample.ruby.heap.objspace import MAX_PAGES, GcState, HeapUnreadable, Objspace
+from rbsample.ruby.objects.basic import SLOT_SIZE
+from rbsample.target.memory import WORD, BadMemory
+from rbsample.target.process import LiveProcess
+
+T = TypeVar("T")
+OnProgress = Callable[[int, int], None]  # pages done, and pages in all
+
+_BATCH_BYTES = 2 << 20  # small enough to stay in the processor's cache
+_TRIES = 3
+_LISTINGS = 50
+_PAUSE_SECONDS = 0.005
+_COMPACTION_SECONDS = 5
+_FULLNESS_STEPS = 4
+_REREAD_SHIFT = 4  # 16 words, which take in the st_table of a Hash
+_TYPE_MASK = 0x1F
+_OBJECT_TYPES = "OBJECT CLASS MODULE FLOAT STRING REGEXP ARRAY HASH STRUCT BIGNUM FILE DATA MATCH COMPLEX"
+_OBJECT_TYPES += " RATIONAL SYMBOL IMEMO ICLASS"
+
+
+class Copy(NamedTuple):
+    """The bodies of some pages, end to end."""
+
+    words: Words
+    shift: int  # from an index of `words` to the number of its page
+    bases: Words  # the address of each page
+    slot_sizes: Words
+
+
+class Slots:
+    """Some objects of one copy. Every array has an item for each."""
+
+    def __init__(self, copy: Copy, at: Words, flags: Words, index: Words | None = None) -> None:
+        self.copy = copy
+        self.at = at  # where each begins in the copy
+        self.flags = flags
+        self.index = np.arange(len(at)) if index is None else index  # in the batch that these are part of
+
+    def __len__(self) -> int:
+        return len(self.at)
+
+    def where(self, mask: Mask) -> "Slots":
+        chosen = np.flatnonzero(mask)
+        if len(chosen) == len(self):
+            return self
+        return Slots(self.copy, self.at[chosen], self.flags[chosen], self.index[chosen])
+
+    def read_again(self, reader: BulkReader) -> "Slots":
+        """As they are now, each as a page of its own. One that has become another type is dropped."""
+        rows = reader.rows(self.addresses, 1 << _REREAD_SHIFT)
+        copy = Copy(
+            rows.reshape(-1), _REREAD_SHIFT, self.addresses, np.minimum(self.sizes, rows.shape[1] * WORD)
+        )
+        again = Slots(copy, np.arange(len(self)) << _REREAD_SHIFT, rows[:, 0], self.index)
+        return again.where((again.flags ^ self.flags) & _TYPE_MASK == 0)
+
+    def has(self, flag: int) -> Mask:
+        return np.not_equal(self.flags & flag, 0)
+
+    def word(self, offset: int) -> Words:
+        return self.copy.words[offset // WORD :].take(self.at, mode="clip")
+
+    @cached_property
+    def addresses(self) -> Words:
+        shift = self.copy.shift
+        return self.copy.bases[self.at >> shift] + (self.at & (1 << shift) - 1) * WORD
+
+    @cached_property
+    def sizes(self) -> Words:
+        return self.copy.slot_sizes[self.at >> self.copy.shift]
+
+
+class Batch(NamedTuple):
+    slots: Slots  # in order of address
+    types: Words  # RUBY_T_OBJECT and so on
+    present: frozenset[int]  # the types that occur
+    is_old: Mask
+
+
+class Compacted(Exception):
+    """Objects moved during a walk, so that it may have met some twice and others never."""
+
+
+class _Headers(NamedTuple):
+    starts: Words  # of the first slot
+    slots: Words
+    slot_sizes: Words
+    before_sweep: Mask
+    words: Words  # a row for each whole struct
+
+
+def walk_heap(objspace: Objspace, use: Callable[["Walk"], T], progress: OnProgress, patience: float = 0) -> T:
+    """What `use` makes of a walk. It starts over after a compaction, except on the last try."""
+    for _ in range(_TRIES - 1):
+        try:
+            return use(Walk(objspace, progress, patience, may_restart=True))
+        except Compacted:
+            continue
+    return use(Walk(objspace, progress, patience, may_restart=False))
+
+
+class Walk:
+    """One pass over the pages that there were when it began.
+
+    `patience` is how many seconds it may wait in all for major collections to finish marking. Until they
+    have, the collector does not know which of the objects that it can't promote are old.
+    """
+
+    def __init__(self, objspace: Objspace, progress: OnProgress, patience: float, may_restart: bool) -> None:
+        self._objspace = objspace
+        self._layout = layout = objspace.layout
+        self._reader = BulkReader(objspace.vm.memory)
+        self._progress = progress
+        self._is_live = isinstance(objspace.vm.target, LiveProcess)
+        self._patience = patience if self._is_live else 0
+        self._may_restart = may_restart and self._is_live
+        self._bitmap_words = (
+            layout.offset("page.mark_bits") - layout.offset("page.unprotected_bits")
+        ) // WORD
+        self._is_object = np.zeros(layout.constants["RUBY_T_MASK"] + 1, bool)
+        self._is_object[[layout.constants[f"RUBY_T_{name}"] for name in _OBJECT_TYPES.split()]] = True
+        self._fullness = np.zeros(_FULLNESS_STEPS + 1, np.int64)
+        self._live_bytes = self._unread = 0
+        self._saw_compaction = False
+        self.began, self._pages = self._list_pages()
+        self._latest = self.began
+
+    @property
+    def most_objects(self) -> int:
+        return len(self._pages) * (self._objspace.page_size // SLOT_SIZE)
+
+    @property
+    def collections(self) -> int:
+        """That have begun since the walk did."""
+        return self._latest.stat["count"] - self.began.stat["count"]
+
+    @property
+    def page_use(self) -> PageUse:
+        count = int(self._fullness.sum())
+        return PageUse(count, count * self._objspace.page_size, self._live_bytes, self._fullness.tolist())
+
+    @property
+    def notes(self) -> list[str]:
+        notes = []
+        if self._saw_compaction:
+            notes.append("The heap was being compacted, so objects that moved may count twice or not at all.")
+        if self._unread:
+            notes.append(
+                f"{self._unread:,} of {len(self._pages):,} pages could not be read, and their objects are "
+                "left out."
+            )
+        return notes
+
+    def batches(self) -> Iterator[Batch]:
+        """A batch's words are overwritten by those of the next."""
+        size = self._objspace.page_size
+        bodies = np.empty((_BATCH_BYTES // size, size // WORD), np.int64)
+        for done in range(0, len(self._pages), len(bodies)):
+            self._progress(done, len(self._pages))
+            self._note_state()
+            while self._latest.is_marking_all and self._patience > 0:
+                time.sleep(_PAUSE_SECONDS)
+                self._patience -= _PAUSE_SECONDS
+                self._note_state()
+            pages = self._pages[done : done + len(bodies)]
+            yield self._objects(self._copy(pages, bodies), bodies)
+        self._note_state()
+
+    def _note_state(self) -> None:
+        self._latest = state = self._objspace.state()
+        if state.is_compacting or state.stat["compact_count"] != self.began.stat["compact_count"]:
+            if self._may_restart:
+                raise Compacted
+            self._saw_compaction = True
+
+    def _list_pages(self) -> tuple[GcState, Words]:
+        """Pages are inserted into the list and removed from it in place, so it must read the same twice."""
+        objspace, deadline = self._objspace, time.monotonic() + _COMPACTION_SECONDS
+        while self._may_restart and objspace.state().is_compacting and time.monotonic() < deadline:
+            time.sleep(_PAUSE_SECONDS)
+        latest = None
+        for _ in range(_LISTINGS):
+            try:
+                state = objspace.state()
+            except BadMemory:
+                continue
+            count = state.stat["heap_allocated_pages"]
+            pages = np.zeros(count if count <= MAX_PAGES else 0, np.int64)
+            if 0 < self._reader.read_into(state.page_list, pages.data.cast("B")) == pages.nbytes:
+                if latest and np.array_equal(latest[1], pages):
+                    break
+                latest = state, pages
+        if latest is None:
+            raise HeapUnreadable(f"The list of heap pages of process {objspace.vm.target.pid} is damaged.")
+        state, pages = latest
+        return state, pages[np.sort(np.unique(pages, return_index=True)[1])]
+
+    def _copy(self, pages: Words, bodies: Words) -> _Headers:
+        """Reads the pages into `bodies`. One that has no objects to give gets no slots in its header.
+
+        A header is read before its body: if the page is swept in between, its old mark bits still tell the
+        living from the dead. A page that was meanwhile freed, or cut into other slots, is read again.
+        """
+        size = self._objspace.page_size
+        headers, due = self._headers(pages), np.arange(len(pages))
+        for _ in range(_TRIES):
+            due = due[headers.slots[due] > 0]
+            is_whole = [
+                self._reader.read_into(base, bodies[row].data.cast("B")) == size
+                for row, base in zip(due.tolist(), (headers.starts[due] & -size).tolist(), strict=True)
+            ]
+            is_sound = np.array(is_whole, bool) & (bodies[due, 0] == pages[due])
+            before = self._latest
+            self._note_state()
+            if (
+                is_sound.all()
+                and before.stat["count"] == self._latest.stat["count"]
+                and not before.is_sweeping
+            ):
+                due = due[:0]
+                break
+            again = self._headers(pages[due])
+            is_sound &= (again.starts == headers.starts[due]) & (again.slots == headers.slots[due])
+            due = due[~is_sound]
+            for column, fresh in zip(headers, again, strict=True):
+                column[due] = fresh[~is_sound]
+        # The collector frees only empty pages, so nothing is lost with one that is no longer listed.
+        headers.slots[due] = -1
+        if len(lost := pages[headers.slots < 0]):
+            is_unchanged = self._latest.stat["total_freed_pages"] == self.began.stat["total_freed_pages"]
+            self._unread += len(lost) if is_unchanged else int(np.isin(lost, self._list_pages()[1]).sum())
+        return headers
+
+    def _headers(self, pages: Words) -> _Headers:
+        """A header that makes no sense has -1 slots."""
+        layout, size = self._layout, self._objspace.page_size
+        words = self._reader.rows(
+            pages, layout.offset("page.uncollectible_bits") // WORD + self._bitmap_words
+        )
+
+        def field(name: str) -> Words:
+            place = layout.fields[f"page.{name}"]
+            bits = (1 << (place.bits or 8 * place.size)) - 1
+            return words[:, place.offset // WORD] >> place.offset % WORD * 8 + place.shift & bits
+
+        starts, slots = words[:, layout.offset("page.start") // WORD].copy(), field("slots")
+        slot_sizes = field("slot_size") if layout.has("page.slot_size") else np.full(len(pages), SLOT_SIZE)
+        is_sound = (slot_sizes > 0) & (slot_sizes % SLOT_SIZE == 0) & (starts > 0) & (starts % WORD == 0)
+        is_sound &= starts % size + slots * slot_sizes <= size
+        is_empty = (slots == 0) & (starts == 0) & words.any(axis=1)
+        slots[~is_sound & ~is_empty] = -1
+        return _Headers(starts, slots, slot_sizes, field("before_sweep") != 0, words)
+
+    def _objects(self, headers: _Headers, bodies: Words) -> Batch:
+        constants, size = self._layout.constants, self._objspace.page_size
+        shift = constants["HEAP_PAGE_ALIGN_LOG"] - 3
+        copy = Copy(bodies.reshape(-1), shift, headers.starts & -size, headers.slot_sizes)
+        counts = np.maximum(headers.slots, 0)
+        firsts = (np.arange(len(counts)) << shift) + headers.starts % size // WORD
+        steps = headers.slot_sizes // WORD
+        at = ranges(np.zeros_like(counts), counts) * np.repeat(steps, counts) + np.repeat(firsts, counts)
+        flags = copy.words.take(at)
+        types = flags & constants["RUBY_T_MASK"]
+        is_live = self._is_object.take(types)
+        if headers.before_sweep.any():
+            doomed = ~self._bitmap(headers, "mark_bits") * headers.before_sweep[:, None]
+            is_live &= ~self._bits(doomed, at, shift)
+        if not is_live.all():
+            at, flags, types = at[is_live], flags[is_live], types[is_live]
+
+        is_old = flags & constants["FL_PROMOTED"] == constants["FL_PROMOTED"]
+        # An object without write barriers is never promoted. It is remembered if an old one holds it.
+        remembered = self._bitmap(headers, "unprotected_bits") & self._bitmap(headers, "uncollectible_bits")
+        if remembered.any():
+            is_old |= self._bits(remembered, at, shift)
+
+        live = np.diff(np.searchsorted(at, np.arange(len(counts) + 1) << shift))
+        self._live_bytes += int((live * headers.slot_sizes).sum())
+        fullness = -(-live * _FULLNESS_STEPS // np.maximum(counts, 1))
+        self._fullness += np.bincount(fullness[headers.slots >= 0], minlength=len(self._fullness))
+        present = frozenset(np.flatnonzero(np.bincount(types)).tolist())
+        return Batch(Slots(copy, at, flags), types, present, is_old)
+
+    def _bitmap(self, headers: _Headers, name: str) -> Words:
+        first = self._layout.offset(f"page.{name}") // WORD
+        return headers.words[:, first : first + self._bitmap_words]
+
+    def _bits(self, bitmaps: Words, at: Words, shift: int) -> Mask:
+        """A bitmap has a bit for each 40 bytes of its page, whatever the size of the slots."""
+        bits = np.unpackbits(np.ascontiguousarray(bitmaps).view(np.uint8), bitorder="little").view(bool)
+        within = (at & (1 << shift) - 1) // (SLOT_SIZE // WORD)
+        return bits.take((at >> shift) * (self._bitmap_words * 64) + within)
