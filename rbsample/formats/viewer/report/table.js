@@ -5,7 +5,7 @@ const ROWS_A_PAGE = 200;
 const ROWS_A_LEAP = 10;
 
 const TABLE_KEYS = [
-  ["↑ ↓, Page Up, Page Down, Home, End", "move between rows"],
+  ["↑ ↓, Home, End", "move between rows"],
   ["Enter", "follow a caller or callee, or select an instance"],
 ];
 

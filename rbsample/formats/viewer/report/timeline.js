@@ -64,9 +64,11 @@ class Timeline {
 
   show(choice) {
     const { profile } = this;
+    if (choice === this.choice && this.address.get("window") === this.windowText) return;
+    this.windowText = this.address.get("window");
     const isNewInstance = choice.instance && choice.instance !== this.choice?.instance;
     this.choice = choice;
-    this.window = decodeRange(profile, this.address.get("window")) ?? profile.span; // the times at the two edges
+    this.window = decodeRange(profile, this.windowText) ?? profile.span; // the times at the two edges
     if (isNewInstance && this.scroller !== document.activeElement) this.reveal(this.threadTracks[choice.instance.thread]);
     this.draw();
   }
@@ -152,7 +154,7 @@ class Timeline {
     const power = 10 ** Math.floor(Math.log10(least));
     const step = [1, 2, 5, 10].map((factor) => factor * power).find((candidate) => candidate >= least);
     const marks = [];
-    for (let mark = Math.ceil(from / step); mark * step < to; mark++) {
+    for (let mark = Math.ceil(from / step); mark * step < to - least / 2; mark++) {
       marks.push(element("span", {}, `${Number((mark * step).toPrecision(12))} s`));
       marks.at(-1).style.left = `${this.xOf((mark * step) / secondsPerUnit)}px`;
     }
