@@ -1,6 +1,7 @@
 """The perf events that are open, as many as we are allowed and can afford."""
 
 import errno
+import os
 import resource
 from collections.abc import Callable, Container
 
@@ -13,6 +14,8 @@ _MAX_TIMER_EVENTS = 16  # their rings are locked memory, of which a user gets li
 _SHARE_OF_DESCRIPTORS = 4  # an event takes two, and the rest of the program needs some
 _REFUSALS = (errno.EACCES, errno.EPERM, errno.ENOSYS, errno.ENOENT, errno.ENODEV, errno.EINVAL)
 _PARANOID = "/proc/sys/kernel/perf_event_paranoid"
+_CAP_SYS_ADMIN = 1 << 21
+_HOST_UID_MAP = [b"0", b"0", b"4294967295"]  # a capability within another user namespace does not count
 
 
 class EventPool:
@@ -97,16 +100,33 @@ class EventPool:
 
 
 def _explain(error: OSError) -> str:
-    paranoid = procfs.read(_PARANOID).decode().strip()
-    if not paranoid:
-        cause, cure = "this kernel has no perf events", "It takes one with CONFIG_PERF_EVENTS."
-    elif int(paranoid) > 2:
-        cause = f"kernel.perf_event_paranoid is {paranoid}"
-        cure = "Use sudo, or run `sudo sysctl kernel.perf_event_paranoid=2`."
-    elif procfs.status("/proc/self").get("Seccomp") == ["2"]:
-        cause = "a seccomp filter forbids perf_event_open"
-        cure = "Give the container CAP_PERFMON (Docker: --cap-add PERFMON)."
-    else:
-        cause = f"perf_event_open failed ({error.strerror})"
-        cure = "Use sudo, and see that SELinux or AppArmor allows perf events and that `ulimit -l` is not 0."
+    paranoid, status = procfs.read(_PARANOID).strip(), procfs.status("/proc/self")
+    is_host_user = procfs.read("/proc/self/uid_map").split() in ([], _HOST_UID_MAP)
+    cause, cure = explain_refusal(
+        str(error.strerror),
+        paranoid=int(paranoid) if paranoid else None,
+        is_root=os.geteuid() == 0,
+        has_sys_admin=is_host_user and bool(int(status["CapEff"][0], 16) & _CAP_SYS_ADMIN),
+        has_seccomp=status.get("Seccomp") == ["2"],
+    )
     return f"Only blocked threads get native frames, because {cause}. {cure}"
+
+
+def explain_refusal(
+    reason: str, *, paranoid: int | None, is_root: bool, has_sys_admin: bool, has_seccomp: bool
+) -> tuple[str, str]:
+    """The likely cause of a refused perf_event_open, and its cure."""
+    if paranoid is None:
+        return "this kernel has no perf events", "It takes one with CONFIG_PERF_EVENTS."
+    if paranoid > 2 and not has_sys_admin:  # Debian and Ubuntu patch in a level that ignores CAP_PERFMON
+        way = "Add it (Docker: --cap-add SYS_ADMIN)" if is_root else "Use sudo"
+        return (
+            f"kernel.perf_event_paranoid is {paranoid}, which admits only CAP_SYS_ADMIN and not CAP_PERFMON",
+            f"{way}, or run `sysctl kernel.perf_event_paranoid=2` as root on the host.",
+        )
+    if has_seccomp:
+        cure = "Give the container CAP_PERFMON (Docker: --cap-add PERFMON)."
+        return "a seccomp filter forbids perf_event_open", cure
+    way = "See that rbsample has CAP_PERFMON," if is_root else "Use sudo, and see"
+    cure = f"{way} that SELinux or AppArmor allows perf events, and that `ulimit -l` is not 0."
+    return f"perf_event_open failed ({reason})", cure
