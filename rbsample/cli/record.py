@@ -327,11 +327,12 @@ def _once_ruby_is_seen(batches: Iterable[Batch]) -> Iterator[Batch]:
 def _written_lines(plan: Plan, recorder: Recorder, totals: Totals) -> Iterator[str]:
     from rbsample.formats.wording import counted
 
-    if not recorder.shows_samples and not plan.rotate:
+    if not recorder.outcome.shows_samples and not plan.rotate:
         if totals.rate:
             yield "The profile is empty: no sample passes its mode and filters. The recording has them all."
         else:
             yield "The profile is empty: it was over before the first sample. Try a higher --rate."
+    yield from (f"Note: {advice}" for advice in recorder.outcome.advice)
     if recorder.last_output:
         name = display_name(recorder.last_output)
         if plan.rotate:

@@ -14,6 +14,7 @@ from rbsample.output import cache
 from rbsample.output.files import OnStall, StandardOutputClosed, display_name, is_stream
 from rbsample.output.plan import Plan
 from rbsample.output.raw import RawFile
+from rbsample.output.rendering import Outcome
 from rbsample.output.sources import LiveFiles
 from rbsample.output.upload import Uploader
 from rbsample.profile.model import TICKS, Batch
@@ -47,7 +48,7 @@ class Recorder:
         self.periods_written = 0
         self.last_output: str | None = None
         self.last_raw: str | None = None
-        self.shows_samples = True  # whether the last output does
+        self.outcome = Outcome()  # of the last output
         self.unwritten_raw: RawFile | None = None  # the latest, if no output has been made of it
         self._failed = False
         self._plan = plan
@@ -157,7 +158,7 @@ class Recorder:
                 call_in_worker(partial(rendering.write, raw, period.output), [raw])
                 self._say(f"Wrote {display_name(period.output)}")
             elif period.output:
-                self.shows_samples = rendering.write(raw, period.output, self._files, self._on_stall)
+                self.outcome = rendering.write(raw, period.output, self._files, self._on_stall)
         except RbsampleError as error:
             self._fail(error)
             self._release(period)

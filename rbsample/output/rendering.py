@@ -1,9 +1,11 @@
 """From a raw recording to what the user asked for. All of it can be pickled, to run in another process."""
 
 import io
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
+from rbsample.formats.advice import advice_on
 from rbsample.formats.registry import FORMATS, Format, FormatOptions
 from rbsample.output import pyroscope
 from rbsample.output.files import OnStall, replacing
@@ -13,9 +15,15 @@ from rbsample.profile.analysis.selection import Selection
 from rbsample.profile.frames import FRAMES_CUT
 from rbsample.profile.io.loading import load
 from rbsample.profile.model import Process, Profile, Thread
+from rbsample.profile.modes import Mode
 from rbsample.profile.operations import QUERY_TAG, WAITS_ON_TAG
 
 _PART_SPACING_NS = 1_000_000  # Pyroscope takes profiles of one series and one time for replicas
+
+
+class Outcome(NamedTuple):
+    shows_samples: bool = True
+    advice: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -27,14 +35,18 @@ class Rendering:
 
     def write(
         self, raw: int, path: str, files: LiveFiles | None = None, on_stall: OnStall | None = None
-    ) -> bool:
-        """Write the recording that is open as descriptor `raw` to `path`. False if it shows no sample."""
+    ) -> Outcome:
+        """Write the recording that is open as descriptor `raw` to `path`."""
         profile = _load(raw, self.format.selection(self.selection), self.format.needs_times)
         if self.format.needs_sources:
             add_sources(profile, files or LiveFiles())
         with replacing(path, on_stall) as out:
             self.format.write(profile, out, self.options)
-        return any(self.selection.mode.mask(profile.runs))
+        mode = self.selection.mode
+        shows_every_thread = mode is Mode.ACTIVE and self.format.needs_whole_stacks
+        return Outcome(
+            any(mode.mask(profile.runs)), advice_on(profile, Mode.WALL if shows_every_thread else mode)
+        )
 
     def payloads(self, raw: int) -> list[pyroscope.Payload]:
         """The recording as pprof, in as many parts as the server's limits call for."""

@@ -71,6 +71,11 @@ def test_an_empty_profile_is_pointed_out(target):
     assert "no sample passes" in done.stderr
 
 
+def test_a_filter_that_matches_only_waiting_threads_points_to_wall_mode(target):
+    done = rbsample("record", "-p", target.pid, "-d", 0.3, "--focus", "IO#gets")
+    assert "--mode wall counts waiting threads too" in done.stderr
+
+
 def test_html_shows_the_source_of_a_command_that_has_exited(ruby, tmp_path):
     (tmp_path / "job.rb").write_text("def nap\n  sleep 0.8 # remarkable\nend\nnap\n")
     done = rbsample("record", "-f", "out.html", "--", ruby.path, "--disable-gems", "job.rb")
