@@ -15,14 +15,14 @@ quietly() {
     output=$("$@" 2>&1 </dev/null) || { echo "$output" >&2; return 1; }
 }
 
-# conda_install FOLDER PROGRAM PACKAGE: PACKAGE from conda-forge, unless FOLDER already has PROGRAM.
+# conda_install FOLDER PROGRAM PACKAGE...: from conda-forge, unless FOLDER already has PROGRAM.
 conda_install() {
     local folder=$cache/$1 program=$2 package=$3
     [ -x "$folder/bin/$program" ] && [ ! -e "$folder.unfinished" ] && return
     have micromamba || { left_out "$package (needs micromamba)"; return 1; }
     echo "Installing $package"
     mkdir -p "$(dirname "$folder")" && touch "$folder.unfinished" && rm -rf "$folder"
-    quietly micromamba create --yes --prefix "$folder" --override-channels --channel conda-forge "$package" ||
+    quietly micromamba create --yes --prefix "$folder" --override-channels --channel conda-forge "${@:3}" ||
         { rm -rf "$folder"; left_out "$package (micromamba failed)"; return 1; }
     rm "$folder.unfinished"
 }
@@ -89,6 +89,17 @@ install_test_needs() {
     conda_install tools/node node nodejs=24 || true
     npm_install speedscope@1.25.0 @firefox-devtools/profiler-cli@0.10.0
     have apt-get && quietly ci/foreign-rubies || left_out "Debian's Ruby for arm64 and i386"
+}
+
+# install_release_tools: what ci/release builds with. The compiled dependencies come from conda-forge too,
+# because their wheels on PyPI need a newer glibc. Netlib's BLAS is the smallest, and rbsample calls none.
+release_glibc=2.17
+install_release_tools() {
+    local platform=linux-64
+    [ "$(uname -m)" = x86_64 ] || platform=linux-$(uname -m)
+    CONDA_OVERRIDE_GLIBC=$release_glibc conda_install release pyinstaller pyinstaller=6 python=3.13 \
+        python-build auditwheel patchelf "gcc_$platform" "sysroot_$platform=$release_glibc" \
+        psutil numpy 'libblas=*=*netlib'
 }
 
 # any_ruby: sets $ruby to the one on PATH, or else gets one.

@@ -18,7 +18,7 @@ from rbsample.profile.text import escape_control_chars
 from rbsample.sampling.command import SIGNAL_STATUS, Command, CommandError
 from rbsample.sampling.sampler import Sampler, SamplerOptions
 
-_ECHO_SECONDS = 0.25  # sudo and timeout can deliver one signal twice
+_ECHO_SECONDS = 0.25  # sudo, timeout and the single executable's bootloader can deliver one signal twice
 _MOMENT_SECONDS = 0.2
 _POLL_SECONDS = 0.02
 GRACE_SECONDS = 2.0  # how long anything may hold us up after SIGTERM or SIGHUP
@@ -43,6 +43,7 @@ class Session:
         self.must_exit = False  # whoever sent the signal will not wait long
         self._args = args
         self._stopped_at = 0.0
+        self._signals = 0
 
     def exit_status(self) -> int:
         """Stop sampling, end or wait for the COMMAND if there is one, and give the status to exit with."""
@@ -70,14 +71,14 @@ class Session:
 
     def _terminate(self, command: Command) -> int | None:
         """Waits for as long as a server takes to shut down, unless another signal comes."""
-        self.stop_signal = None
+        signals = self._signals
         daemons = command.daemons() if self._args.follow_daemons else []
         for daemon in daemons:
             with suppress(psutil.Error):
                 daemon.terminate()
         was_running = command.terminate()
         slow_at: float | None = time.monotonic() + GRACE_SECONDS
-        while not self.stop_signal and (command.wait(0) is None or any(map(_is_running, daemons))):
+        while self._signals == signals and (command.wait(0) is None or any(map(_is_running, daemons))):
             if slow_at and time.monotonic() > slow_at:
                 slow_at = None
                 say("Sent SIGTERM to the command. Waiting for it to end; Ctrl-C leaves it running.")
@@ -106,8 +107,12 @@ class Session:
     def _on_signal(self, number: int, _frame: object) -> None:
         if self.stop_signal is None:
             self._stopped_at = time.monotonic()
-        elif number == signal.SIGINT and time.monotonic() - self._stopped_at > _ECHO_SECONDS:
+        elif time.monotonic() - self._stopped_at <= _ECHO_SECONDS:
+            if number == self.stop_signal:
+                return
+        elif number == signal.SIGINT:
             raise KeyboardInterrupt
+        self._signals += 1
         self.stop_signal = number
         if number != signal.SIGINT and not self.must_exit:
             self.must_exit = True

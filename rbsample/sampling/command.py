@@ -7,6 +7,7 @@ import re
 import shutil
 import signal
 import subprocess
+import sys
 import threading
 from collections.abc import Sequence
 from contextlib import suppress
@@ -123,7 +124,13 @@ class Command:
 def _original_environment() -> dict[bytes, bytes]:
     # Not os.environ: in the C locale Python adds LC_CTYPE to it, which changes Ruby's default encoding.
     entries = Path("/proc/self/environ").read_bytes().split(b"\0")
-    return {name: value for name, _, value in (entry.partition(b"=") for entry in entries) if name}
+    environment = {name: value for name, _, value in (entry.partition(b"=") for entry in entries) if name}
+    if getattr(sys, "frozen", False):  # undo PyInstaller's bootloader, or Ruby would load our libraries
+        environment.pop(b"LD_LIBRARY_PATH", None)
+        if (original := environment.pop(b"LD_LIBRARY_PATH_ORIG", None)) is not None:
+            environment[b"LD_LIBRARY_PATH"] = original
+        return {name: value for name, value in environment.items() if not name.startswith(b"_PYI_")}
+    return environment
 
 
 def _as_user(user: User, environment: dict[bytes, bytes]) -> dict[str, Any]:

@@ -1,0 +1,55 @@
+"""The entry point of the single executable.
+
+PyInstaller's bootloader unpacks Python into a temporary folder, runs this in a child process, passes signals
+on to it, and removes the folder afterwards.
+"""
+
+import ctypes
+import fcntl
+import os
+import signal
+import sys
+from contextlib import suppress
+
+PR_SET_PDEATHSIG = 1
+CERTIFICATE_FILES = (
+    "/etc/ssl/certs/ca-certificates.crt",  # Debian
+    "/etc/pki/tls/certs/ca-bundle.crt",  # Red Hat
+    "/etc/ssl/ca-bundle.pem",  # SUSE
+)
+
+
+def point_openssl_at_this_machine():
+    """Its defaults are folders of the machine that built it, which here anyone might create."""
+    os.environ.setdefault("OPENSSL_CONF", os.devnull)
+    os.environ.setdefault("OPENSSL_MODULES", os.devnull)
+    os.environ.setdefault("SSL_CERT_DIR", "/etc/ssl/certs")
+    os.environ.setdefault("SSL_CERT_FILE", next(filter(os.path.exists, CERTIFICATE_FILES), os.devnull))
+
+
+def end_with_the_bootloader():
+    """The user knows only its pid, so `kill -9` would otherwise leave us recording for ever."""
+    ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGTERM))
+
+
+def hold_the_unpacked_folder():
+    """systemd-tmpfiles deletes old files from /tmp, unless their folder is locked."""
+    with suppress(OSError):
+        fcntl.flock(os.open(sys._MEIPASS, os.O_RDONLY), fcntl.LOCK_SH | fcntl.LOCK_NB)
+
+
+def run():
+    point_openssl_at_this_machine()
+    if len(sys.argv) == 3:
+        from rbsample import workers
+
+        if sys.argv[1] == workers.WORKER_FLAG:
+            return workers.main(sys.argv[2])
+    from rbsample.cli.main import main
+
+    end_with_the_bootloader()
+    hold_the_unpacked_folder()
+    return main()
+
+
+sys.exit(run())

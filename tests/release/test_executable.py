@@ -1,0 +1,154 @@
+"""The single executable that ci/release leaves in dist/, where there is no Python."""
+
+import os
+import re
+import shlex
+import shutil
+import signal
+import subprocess
+from pathlib import Path
+
+import psutil
+import pytest
+
+from tests.support.extension import build_extension
+from tests.support.recording import SPINNER, samples_in, spinner, until
+from tests.support.rubies import DEBIAN, find_ruby
+from tests.support.situations import after, require_root, run
+from tests.support.terminal import terminal  # noqa: F401
+from tests.support.tools import CACHE, ROOT, missing, tool
+
+EXECUTABLE = ROOT / "dist" / "rbsample"
+RUBY = ("/usr/bin/ruby", "--disable-gems")
+
+
+class Root:
+    """A folder to chroot into, with /proc, /dev and the executable."""
+
+    def __init__(self, folder):
+        require_root()
+        if not EXECUTABLE.exists():
+            missing("the executable (run ci/release)")
+        self.folder = folder
+        for name in ("proc", "dev", "tmp", "out"):
+            (folder / name).mkdir()
+        shutil.copy(EXECUTABLE, folder)
+
+    def add(self, path):
+        copy = self.folder / os.path.relpath(path, "/")
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(path, copy)
+
+    def command(self, *words, mounts="true"):
+        script = f'cd "$1"; mount --rbind /proc proc; mount --rbind /dev dev; {mounts}'
+        chroot = [tool("chroot"), self.folder]
+        clean = ["env", "-i", "LANG=C.UTF-8", "TERM=xterm"]
+        return list(
+            map(str, [tool("unshare"), "--mount", *after(script, self.folder), *clean, *chroot, *words])
+        )
+
+    def rbsample(self, *words, variables=(), **options):
+        command = self.command("/rbsample", *words, **options)
+        at = command.index("-i") + 1
+        command[at:at] = variables
+        return subprocess.run(command, capture_output=True, text=True, timeout=60)
+
+
+@pytest.fixture(scope="module")
+def image(tmp_path_factory):
+    """Debian's Ruby, the libraries that it links to, and a C++ extension."""
+    root, ruby = Root(tmp_path_factory.mktemp("image")), find_ruby(DEBIAN)
+    for path in (ruby.path, *re.findall(r"(/\S+) \(0x", run("ldd", ruby.path))):
+        root.add(path)
+    for name in ("libutil.so.1", "libdl.so.2", "libpthread.so.0", "librt.so.1"):  # the rest of glibc
+        root.add(run("gcc", f"-print-file-name={name}").strip())
+    build_extension(ruby, root.folder)
+    assert not [path for path in root.folder.rglob("*") if "python" in path.name]
+    return root
+
+
+@pytest.fixture
+def target(image, start):
+    program = start(*image.command(*RUBY, "-e", SPINNER))
+    assert program.line() == "ready"
+    return program
+
+
+def test_it_records_a_command_and_leaves_its_environment_alone(image):
+    script = "def nap() sleep 0.8 end; nap; print ENV.sort.map { _1.join('=') }.join(' '); exit 3"
+    files = ("-f", "/out/nap.html", "--raw-file", "/out/nap.raw")
+    done = image.rbsample("record", *files, "--", *RUBY, "-e", script, variables=["LD_LIBRARY_PATH=/theirs"])
+    assert (done.returncode, done.stdout) == (3, "LANG=C.UTF-8 LD_LIBRARY_PATH=/theirs TERM=xterm"), (
+        done.stderr
+    )
+    assert samples_in(image.folder / "out/nap.raw", "Object#nap")
+    assert "<script" in (image.folder / "out/nap.html").read_text()
+    assert not list(image.folder.glob("tmp/_MEI*"))
+
+
+def test_native_frames_get_their_lines_and_names_from_a_worker(image):
+    command = (*RUBY, "-r", "/ext.so", "-e", "loop { Ext.cxx(10**6) }")
+    done = image.rbsample(
+        "record", "--native", "-d", 1.5, "--terminate", "-o", "collapsed", "-f", "-", "--", *command
+    )
+    assert done.returncode == 0, done.stderr
+    assert re.search(
+        r"Ext\.cxx.*;shapes::Spinner<long>::spin\(long\) \[native\] - \S*cxx\.cc:\d+", done.stdout
+    )
+
+
+def test_it_rotates_until_sigterm(image, target, start):
+    words = ("record", "-p", target.pid, "--rotate", 1, "-f", "/out/period.collapsed")
+    recorder = start(*image.command("/rbsample", *words), stderr=subprocess.STDOUT)
+    until(lambda: list(image.folder.glob("out/period-*")))
+    recorder.process.terminate()
+    assert recorder.process.wait(60) == 0
+    assert re.search(rb"Wrote \d+ periods", recorder.process.stdout.read())
+    assert samples_in(min(image.folder.glob("out/period-*")))
+
+
+def test_kill_9_leaves_nothing_recording(image, target, start):
+    command = image.command("/rbsample", "record", "-p", target.pid, mounts="mount -t tmpfs none tmp")
+    recorder = start(*command, stderr=subprocess.STDOUT)
+    assert "Recording" in recorder.line()
+    (child,) = psutil.Process(recorder.pid).children()
+    recorder.process.send_signal(signal.SIGKILL)
+    until(lambda: not child.is_running() or child.status() == psutil.STATUS_ZOMBIE)
+
+
+def test_top(image, target, terminal):  # noqa: F811
+    terminal.type(f"{shlex.join(image.command('/rbsample', 'top', '-p', target.pid))}; echo status $?")
+    terminal.expect("Object#spin")
+    terminal.press("q")
+    terminal.expect("^status 0")
+
+
+def test_snapshot(image, target):
+    done = image.rbsample("snapshot", "-p", target.pid)
+    assert "IO#gets" in done.stdout, done.stderr
+
+
+@pytest.mark.parametrize(
+    ("option", "message"),
+    [("noexec", "failed to map segment"), ("ro", "Could not create temporary directory")],
+)
+def test_an_unusable_tmp_is_cured_by_tmpdir(image, option, message):
+    mounts = (
+        f'mount -o bind,ro . .; cd .; cd "$1"; mount -t tmpfs -o {option} none tmp; mount -t tmpfs none out'
+    )
+    mounts += "; mount --rbind /proc proc"
+    failed = image.rbsample("--version", mounts=mounts)
+    assert failed.returncode != 0
+    assert message in failed.stderr
+    assert image.rbsample("--version", mounts=mounts, variables=["TMPDIR=/out"]).returncode == 0
+
+
+def test_it_runs_on_glibc_2_17(start, ruby, tmp_path):
+    root = Root(tmp_path)
+    (libraries,) = CACHE.glob("release/*/sysroot/lib64") or missing("the tools of ci/release")
+    shutil.copytree(
+        libraries, tmp_path / "lib64", symlinks=True, ignore=shutil.ignore_patterns("*.a", "gconv", "locale")
+    )
+    assert Path(tmp_path, "lib64/libc.so.6").resolve().name == "libc-2.17.so"
+    done = root.rbsample("record", "-p", spinner(start, ruby).pid, "-d", 0.3, "-o", "collapsed", "-f", "-")
+    assert "Object#spin" in done.stdout, done.stderr
