@@ -5,6 +5,7 @@ import re
 import shlex
 import shutil
 import signal
+import ssl
 import subprocess
 from pathlib import Path
 
@@ -12,6 +13,7 @@ import psutil
 import pytest
 
 from tests.support.extension import build_extension
+from tests.support.pyroscope import PyroscopeServer
 from tests.support.recording import SPINNER, samples_in, spinner, until
 from tests.support.rubies import DEBIAN, find_ruby
 from tests.support.situations import after, require_root, run
@@ -152,3 +154,38 @@ def test_it_runs_on_glibc_2_17(start, ruby, tmp_path):
     assert Path(tmp_path, "lib64/libc.so.6").resolve().name == "libc-2.17.so"
     done = root.rbsample("record", "-p", spinner(start, ruby).pid, "-d", 0.3, "-o", "collapsed", "-f", "-")
     assert "Object#spin" in done.stdout, done.stderr
+
+
+def test_it_counts_the_heap_with_numpy(image, target):
+    done = image.rbsample("heap", "-p", target.pid)
+    assert re.search(r"\bString\b", done.stdout), done.stderr
+
+
+def test_it_uploads_over_tls_and_trusts_the_machines_certificates(image, target):
+    key, certificate = image.folder / "key.pem", image.folder / "certificate.pem"
+    subject = ("-subj", "/CN=test", "-addext", "subjectAltName=IP:127.0.0.1")
+    run(
+        "openssl",
+        "req",
+        "-x509",
+        "-newkey",
+        "ed25519",
+        "-nodes",
+        *subject,
+        "-keyout",
+        key,
+        "-out",
+        certificate,
+    )
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(certificate, key)
+    server = PyroscopeServer()
+    server.socket = context.wrap_socket(server.socket, server_side=True)
+    url = server.url.replace("http", "https")
+    words = ("record", "-p", target.pid, "-d", 0.2, "--upload", url, "--service", "shop")
+    with server:
+        assert "certificate verify failed" in image.rbsample(*words).stderr
+        (image.folder / "etc/ssl/certs").mkdir(parents=True)
+        certificate.rename(image.folder / "etc/ssl/certs/ca-certificates.crt")
+        image.rbsample(*words)
+        assert "Object#spin" in server.ingested.get(timeout=60).text
