@@ -62,11 +62,12 @@ def without_literals(sql: str, quotes_are_strings: bool = False) -> str:
     for match in _TOKEN.finditer(sql):
         kind, text = match.lastgroup, match[0]
         if kind == "space":
-            if text.count("/*") > 1:  # PostgreSQL nests comments, and others do not
-                parts.append(f" {_CUT}")
-                break
             if parts and parts[-1] != " ":
                 parts.append(" ")
+            # PostgreSQL nests comments, and takes # for an operator.
+            if text.count("/*") > 1 or (text[0] == "#" and "'" in text):
+                parts.append(_CUT)
+                break
             continue
         if kind in ("string", "quoted") and f"\\{text[-1]}" in text:
             parts.append(f"?{_CUT}")  # whether that backslash escapes the quote depends on the server

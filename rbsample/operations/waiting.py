@@ -14,7 +14,7 @@ from rbsample.target.waits import Waits
 MUTEX, POOL, THREAD = "Mutex", "connection pool", "thread"
 
 _RECORD_POOL = "ActiveRecord::ConnectionAdapters::ConnectionPool"
-POOL_METHODS = frozenset({f"{_RECORD_POOL}::Queue#wait_poll", "ConnectionPool::TimedStack#pop"})
+POOL_METHODS = frozenset({f"{_RECORD_POOL}::Queue#wait_poll", "ConnectionPool#checkout"})
 
 _METHODS = {
     MUTEX: "Mutex#lock Mutex#synchronize Monitor#enter Monitor#synchronize Monitor#mon_enter",
@@ -50,13 +50,11 @@ class Waiting:
         if vm.layout.has("thread.wait_fd"):  # under M:N scheduling a waiter has no OS thread
             fields = vm.layout.unpacker("thread", "native wait_flags wait_fd")
             native, flags, descriptor = read_fields(vm.memory, fields, thread)
-            constants = vm.layout.constants
-            if flags & (
-                constants["thread_sched_waiting_io_read"] | constants["thread_sched_waiting_io_write"]
-            ):
-                return waits.of_descriptor(signed(descriptor, 32))
             if not native:
-                return ""
+                is_io = any(
+                    flags & vm.layout.constants[f"thread_sched_waiting_io_{it}"] for it in ("read", "write")
+                )
+                return waits.of_descriptor(signed(descriptor, 32)) if is_io and flags <= 0xFF else ""
         return waits.of_thread(tid) if tid else ""
 
 

@@ -1,0 +1,83 @@
+"""What a blocked thread waits on."""
+
+from rbsample.sampling.snapshot import snapshot_process
+from tests.operations.support import wait_for
+from tests.support.scripts import on_rubies, script, since
+
+WAITS = """
+require "socket"
+require "monitor"
+require "io/wait"
+tcp, unix, udp = TCPServer.new("127.0.0.1", 0), UNIXServer.new("#{ARGV[0]}/socket"), UDPSocket.new
+udp.bind("127.0.0.1", 0)
+idle = TCPServer.new("127.0.0.1", 0)
+File.mkfifo(fifo = "#{ARGV[0]}/fifo")
+($locked = File.open("#{ARGV[0]}/lock", "w")).flock(File::LOCK_EX)
+mutex, monitor = Mutex.new.lock, Monitor.new.tap(&:enter)
+connect = -> { TCPSocket.new("127.0.0.1", tcp.addr[1]) }
+pipe = -> { ($pipes ||= []).push(IO.pipe).last }
+named("read") { connect.call.read }
+named("wait_readable") { connect.call.wait_readable(100) }
+named("select") { IO.select([pipe.call[0], connect.call]) }
+named("accept") { idle.accept }
+named("udp") { UDPSocket.new.tap { |it| it.connect("127.0.0.1", udp.addr[1]) }.recv(1) }
+named("unix") { UNIXSocket.new(unix.path).tap { $accepted = unix.accept }.read }
+named("pipe") { pipe.call[0].read }
+named("full pipe") { pipe.call[1].write("x" * 1_000_000) }
+named("fifo") { File.open(fifo, "r+").read }
+named("flock") { File.open($locked.path).flock(File::LOCK_EX) }
+named("child") { Process.wait(spawn("cat", in: pipe.call[0])) }
+named("mutex") { mutex.synchronize {} }
+named("monitor") { monitor.synchronize {} }
+named("queue") { Queue.new.pop }
+named("full queue") { SizedQueue.new(1) << 1 << 2 }
+named("condition") { ConditionVariable.new.wait(Mutex.new.lock) }
+sleeper = named("sleep") { sleep }
+named("join") { sleeper.join }
+ready "[#{tcp.addr[1]}, #{idle.addr[1]}, #{udp.addr[1]}]"
+"""
+
+
+def check(program, folder):
+    port, idle, udp = program.said
+    expected = {
+        "main": "pipe",
+        "read": f"tcp 127.0.0.1:{port}",
+        "wait_readable": f"tcp 127.0.0.1:{port}",
+        "select": f"pipe, tcp 127.0.0.1:{port}",
+        "accept": f"tcp listening on 127.0.0.1:{idle}",
+        "udp": f"udp 127.0.0.1:{udp}",
+        "unix": f"unix {folder}/socket",
+        "pipe": "pipe",
+        "full pipe": "pipe",
+        "fifo": f"file {folder}/fifo",
+        "flock": f"lock on file {folder}/lock",
+        "child": "child process",
+        "mutex": "Mutex",
+        "monitor": "Mutex",
+        "queue": "Queue",
+        "full queue": "full Queue",
+        "condition": "ConditionVariable",
+        "join": "thread",
+        "sleep": "sleep",
+    }
+    found = {}
+
+    def agrees():
+        found.update({it.name: it.waits_on for it in snapshot_process(program.pid).threads})
+        return found == expected
+
+    try:
+        wait_for(agrees, 3)
+    finally:
+        assert found == expected
+
+
+def test_each_kind_of_wait(start, every_ruby, tmp_path):
+    check(script(start, every_ruby, WAITS.replace("ARGV[0]", f"'{tmp_path}'")), tmp_path)
+
+
+@on_rubies(*since(3, 3))
+def test_under_m_n_scheduling(start, every_ruby, tmp_path, monkeypatch):
+    monkeypatch.setenv("RUBY_MN_THREADS", "1")
+    check(script(start, every_ruby, WAITS.replace("ARGV[0]", f"'{tmp_path}'")), tmp_path)
