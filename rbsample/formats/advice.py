@@ -69,8 +69,12 @@ def mode_hint(profile: Profile, mode: Mode) -> str:
             f"The filters match {duration(matched_ns)} of threads' time, and --mode {mode.value} counts "
             f"{shown} of it. --mode wall counts waiting threads too."
         )
-    if mode is not Mode.ACTIVE or len(profile.threads) <= len(profile.processes):
-        return ""  # with one thread to a process, the default mode already shows every wait
+    if (
+        mode is not Mode.ACTIVE
+        or len(profile.threads) <= len(profile.processes)
+        or not profile.counters[TICKS]
+    ):
+        return ""  # the default mode shows every wait of a lone thread, and all of another profiler's file
     shown_runs = compress(zip(runs.durations, runs.statuses, strict=True), mask)
     waiting_ns = sum(ns for ns, status in shown_runs if status & STATE_MASK >= GVL_WAIT)
     if 2 * waiting_ns <= shown_ns:

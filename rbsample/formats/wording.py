@@ -12,6 +12,7 @@ from rbsample.profile.model import (
     NATIVE_PARTIAL,
     TICKS,
     UNLISTED,
+    UNORDERED,
     UNTIMED,
     Process,
     Profile,
@@ -36,6 +37,11 @@ def subject_of(profile: Profile, options: FormatOptions) -> str:
 def has_times(profile: Profile) -> bool:
     """False if samples came from collapsed text, whose times are made up."""
     return not profile.counters[UNTIMED]
+
+
+def has_timeline(profile: Profile) -> bool:
+    """False also if samples came summed, as in pprof: their times are true, but their order is made up."""
+    return has_times(profile) and not profile.counters[UNORDERED]
 
 
 def is_too_late(counters: Counter[str]) -> bool:
@@ -68,8 +74,10 @@ def whole_percent(part: float, whole: float) -> str:
 
 
 def size(amount: int) -> str:
-    """Bytes, in the units of `top` and `ps`."""
-    return f"{amount / 2**20:,.0f} MiB" if amount < 10 * 2**30 else f"{amount / 2**30:,.1f} GiB"
+    """Bytes to three digits, in the units of `top` and `ps`."""
+    power = next((power for power in range(4) if abs(amount) < 999.5 * 1024**power), 4)
+    digits = f"{amount / 1024**power:#.3g}".rstrip(".") if power else str(amount)
+    return f"{digits} {('B', 'KiB', 'MiB', 'GiB', 'TiB')[power]}"
 
 
 def shortened(text: str, most: int) -> str:

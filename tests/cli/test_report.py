@@ -75,13 +75,13 @@ def test_an_unfinished_recording_is_read_with_a_note(folder):
         ("-i /dev/null", 1, "it is empty"),
         ("-i idle.raw", 1, "no samples in idle.raw"),
         ("-i flamegraph", 1, "not a recording, but a picture"),
-        ("-i pprof", 1, "not a recording, but binary data"),
-        ("-i speedscope", 1, "not a recording, but JSON"),
+        ("-i markdown", 1, "not a recording, but a Markdown report"),
+        ("-i chrome", 1, "not a recording, but JSON"),
     ],
 )
 def test_refusals(folder, flags, status, message):
     save("idle.raw", new_profile())
-    for name in ("flamegraph", "pprof", "speedscope"):
+    for name in ("flamegraph", "markdown", "chrome"):
         (folder / name).write_bytes(render(shop(), name))
     before = {path: path.read_bytes() for path in folder.iterdir()}
     done = rbsample("report", *flags.split())
@@ -119,6 +119,7 @@ def test_a_filter_that_matches_only_waiting_threads_points_to_wall_mode():
 def test_a_recording_of_mostly_waits_points_to_wall_mode():
     profile = new_profile(Thread(0, 100), Thread(0, 101))
     add(add(add(profile, [MAIN], 2), [SLEEP], 8, status=BLOCKED | ACTIVE), [SLEEP], 10, 1, BLOCKED)
+    profile.counters[TICKS] = 10
     save("waits.raw", profile)
     assert "80.0% of this profile is waiting" in rbsample("report", "-i", "waits.raw").stderr
     assert rbsample("report", "-i", "waits.raw", "--mode", "wall").stderr == ""

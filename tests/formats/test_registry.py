@@ -1,7 +1,7 @@
 import pytest
 
 from rbsample.formats.registry import FORMATS, find_format, format_of_path
-from rbsample.formats.wording import duration
+from rbsample.formats.wording import duration, size
 
 
 @pytest.mark.parametrize("format", FORMATS.values(), ids=FORMATS)
@@ -18,3 +18,11 @@ def test_a_format_is_found_by_name_and_by_each_extension(format):
 )
 def test_durations(seconds, words):
     assert duration(round(seconds * 1e9)) == words
+
+
+@pytest.mark.parametrize(
+    ("amount", "words"),
+    [(312, "312 B"), (4618, "4.51 KiB"), (100 << 20, "100 MiB"), (1229 << 20, "1.20 GiB")],
+)
+def test_sizes(amount, words):
+    assert size(amount) == words

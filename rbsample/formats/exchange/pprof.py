@@ -14,14 +14,12 @@ from rbsample.profile.analysis.calltree import CallTree
 from rbsample.profile.analysis.names import display_name, file_of
 from rbsample.profile.analysis.weights import Weights
 from rbsample.profile.frames import Frame
+from rbsample.profile.io.foreign import pprof as field
 from rbsample.profile.io.protobuf import number, numbers, sized, varint
 from rbsample.profile.model import Labels, Profile
 from rbsample.profile.modes import Mode
 from rbsample.profile.samples import state_of
 
-_SAMPLE_TYPE, _SAMPLE, _MAPPING, _LOCATION, _FUNCTION, _STRING = range(1, 7)
-_TIME, _DURATION, _PERIOD_TYPE, _PERIOD = range(9, 13)
-_COMMENT = 13
 _SAMPLE_LOCATIONS, _SAMPLE_VALUES, _SAMPLE_LABEL = range(1, 4)
 _LOCATION_LINE = 4
 
@@ -59,15 +57,15 @@ class _Encoder:
     def messages(self, options: FormatOptions) -> Iterator[bytes]:
         profile, strings = self._profile, self._strings
         time_type = numbers(strings["cpu" if options.mode is Mode.CPU else "wall"], strings["nanoseconds"])
-        yield sized(_SAMPLE_TYPE, numbers(strings["samples"], strings["count"]))
-        yield sized(_SAMPLE_TYPE, time_type)
+        yield sized(field.SAMPLE_TYPE, numbers(strings["samples"], strings["count"]))
+        yield sized(field.SAMPLE_TYPE, time_type)
         yield from self._samples()
         yield from self._code()
         if options.filters:
-            yield number(_COMMENT, strings[f"Filtered with {options.filters}"])
-        yield from (sized(_STRING, string.encode()) for string in strings)
-        yield number(_TIME, profile.header.start_unix_ns) + number(_DURATION, profile.duration_ns)
-        yield sized(_PERIOD_TYPE, time_type) + number(_PERIOD, profile.header.period_ns)
+            yield number(field.COMMENT, strings[f"Filtered with {options.filters}"])
+        yield from (sized(field.STRING, string.encode()) for string in strings)
+        yield number(field.TIME, profile.header.start_unix_ns) + number(field.DURATION, profile.duration_ns)
+        yield sized(field.PERIOD_TYPE, time_type) + number(field.PERIOD, profile.header.period_ns)
 
     def _samples(self) -> Iterator[bytes]:
         runs = self._profile.runs
@@ -87,7 +85,7 @@ class _Encoder:
                     run = run_before[run]
             for labels, (samples, ns) in sorted(totals.items()):
                 values = sized(_SAMPLE_VALUES, varint(samples) + varint(ns))
-                yield sized(_SAMPLE, locations + values + self._encoded_labels[labels])
+                yield sized(field.SAMPLE, locations + values + self._encoded_labels[labels])
 
     def _stacks(self) -> Iterator[tuple[bytes, list[int]]]:
         """The field of location ids for each stack that was sampled, with that stack's ids in the profile."""
@@ -141,15 +139,15 @@ class _Encoder:
                 function = display_name(frame), file_of(frame), max(0, frame.first_line)
                 line = numbers(functions.setdefault(function, len(functions) + 1), frame.line)
                 message += sized(_LOCATION_LINE, line)
-            yield sized(_LOCATION, message)
+            yield sized(field.LOCATION, message)
         strings = self._strings
         for (name, path, first_line), function_id in functions.items():
             # With a system name, pprof would "demangle" <main> and <=>.
-            yield sized(_FUNCTION, numbers(function_id, strings[name], 0, strings[path], first_line))
+            yield sized(field.FUNCTION, numbers(function_id, strings[name], 0, strings[path], first_line))
         for (binary, build_id), mapping in mappings.items():
             # The four flags say that it has its symbols, so pprof looks for no binary.
             names = strings[binary], strings[build_id]
-            yield sized(_MAPPING, numbers(mapping, 0, ends[mapping], 0, *names, 1, 1, 1, 1))
+            yield sized(field.MAPPING, numbers(mapping, 0, ends[mapping], 0, *names, 1, 1, 1, 1))
 
 
 def _is_inlined_into(frame: Frame, caller: Frame) -> bool:

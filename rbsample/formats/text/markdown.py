@@ -202,6 +202,8 @@ def _counted(profile: Profile, mode: Mode) -> tuple[bytes, str]:
     runs = profile.runs
     if mode is not Mode.ACTIVE:
         return mode.mask(runs), f"the samples of `--mode {mode.value}`"
+    if all(mask := mode.mask(runs)):
+        return mask, "every sample"
     if profile.operations:
         return Mode.BUSY.mask(runs), "threads that were in an operation, running or waiting for the GVL"
     return (

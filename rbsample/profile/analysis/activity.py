@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from enum import Enum
+from functools import cache
 
 from rbsample.profile.analysis.rewriting import StackPattern
 from rbsample.profile.frames import WAITING_FOR_CPU, Kind
@@ -19,6 +20,8 @@ _SERVERS = re.compile(
 
 class Activity(Enum):
     """The values are the words that reports use."""
+
+    __hash__ = object.__hash__  # Enum's own is slow, and these are keys in sums over millions of runs
 
     RUBY = "Ruby"  # with the C that it calls
     DATABASE = "database"
@@ -37,10 +40,10 @@ class Activities:
         self._in_driver = StackPattern(profile.stacks, [_DRIVERS])
 
     def of(self, runs: Runs) -> list[Activity]:
-        keys = list(zip(runs.stacks, runs.statuses, runs.labels, strict=True))
-        in_driver = self._in_driver.matches()
-        found = {key: self._classify(*key, bool(in_driver[key[0]])) for key in set(keys)}
-        return list(map(found.__getitem__, keys))
+        stacks, in_driver = self._profile.stacks, self._in_driver.matches()
+        tops = map(stacks.leaves.__getitem__, runs.stacks)
+        drivers = map(in_driver.__getitem__, runs.stacks)
+        return list(map(cache(self._classify), tops, runs.statuses, runs.labels, drivers))
 
     def times(self, runs: Runs) -> Counter[Activity]:
         """The nanoseconds of each."""
@@ -49,9 +52,9 @@ class Activities:
             times[activity] += ns
         return times
 
-    def _classify(self, stack: int, status: int, labels: int, in_driver: bool) -> Activity:
+    def _classify(self, top_frame: int, status: int, labels: int, in_driver: int) -> Activity:
         profile = self._profile
-        top, tags = profile.stacks.frames[profile.stacks.leaves[stack]], dict(profile.labels[labels])
+        top, tags = profile.stacks.frames[top_frame], dict(profile.labels[labels])
         if top == WAITING_FOR_CPU:
             return Activity.CPU_WAIT
         if top.kind is Kind.GC:

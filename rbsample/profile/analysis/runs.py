@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from itertools import compress
 
-from rbsample.profile.samples import Runs
+from rbsample.profile.samples import Run, Runs
 
 
 def kept(runs: Runs, mask: Sequence[int]) -> Runs:
@@ -76,7 +76,12 @@ class RunTotals:
                 known += 1
         self.runs.extend(kept(runs, is_new))
         durations, counts = self.runs.durations, self.runs.samples
-        for row, skip, ns, samples in zip(found, is_new, runs.durations, runs.samples, strict=True):
-            if not skip:
-                durations[row] += ns
-                counts[row] += samples
+        for index, (row, skip) in enumerate(zip(found, is_new, strict=True)):
+            if skip:
+                continue
+            try:
+                counts[row] += runs.samples[index]
+                durations[row] += runs.durations[index]
+            except OverflowError:  # more samples than a run can hold, so it stays a run of its own
+                rows[-len(rows) - 1] = len(rows)
+                self.runs.append(Run(*(column[index] for column in runs.columns)))

@@ -4,11 +4,12 @@ Afterwards no run straddles two instances. Those inside one have the flag IN_OPE
 `operation`, and while no thread runs they are the ones that the default mode counts.
 """
 
-from bisect import bisect_right
+from array import array
+from bisect import bisect_left, bisect_right
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import pairwise
+from itertools import compress, count, pairwise
 
 from rbsample.profile.model import Batch, Labels
 from rbsample.profile.operations import OPERATION_TAG, Span
@@ -23,30 +24,39 @@ class SpanIndex:
     """Finds the instance that a thread worked on at some time."""
 
     def __init__(self, spans: Iterable[Span]) -> None:
-        self._spans: defaultdict[int, list[Span]] = defaultdict(list)
-        for span in sorted(spans, key=lambda span: span.start_ns):
-            self._spans[span.thread].append(span)
-        self._starts = {thread: [span.start_ns for span in own] for thread, own in self._spans.items()}
-
-    def instance(self, thread: int, start_ns: int, duration_ns: int) -> int:
-        """The key of the instance at the middle of a run, or NO_OPERATION."""
-        middle = start_ns + duration_ns // 2
-        at = bisect_right(self._starts.get(thread, ()), middle)
-        if at and middle < (span := self._spans[thread][at - 1]).end_ns:
-            return span.operation
-        return NO_OPERATION
+        # By thread: the times at which its instance changes, and the instance before, between and after them.
+        self._timelines: dict[int, tuple[list[int], list[int]]] = {}
+        for key, thread, start_ns, end_ns in sorted(spans, key=lambda span: span.start_ns):
+            edges, keys = self._timelines.setdefault(thread, ([], [NO_OPERATION]))
+            if edges and edges[-1] >= start_ns:
+                edges[-1], keys[-1] = start_ns, key
+            else:
+                edges.append(start_ns)
+                keys.append(key)
+            edges.append(end_ns)
+            keys.append(NO_OPERATION)
 
     def instances(self, runs: Runs) -> list[int]:
-        return list(map(self.instance, runs.threads, runs.starts, runs.durations))
+        """For each run, the key of the instance at its middle, or NO_OPERATION."""
+        found, nothing = [], ((), (NO_OPERATION,))
+        for thread, start_ns, duration_ns in zip(runs.threads, runs.starts, runs.durations, strict=True):
+            edges, keys = self._timelines.get(thread, nothing)
+            found.append(keys[bisect_right(edges, start_ns + duration_ns // 2)])
+        return found
 
-    def edges(self, run: Run) -> list[int]:
-        """The times at which spans begin or end, from just before `run` to its end."""
-        starts = self._starts.get(run.thread)
-        if not starts:
-            return []
-        first = max(0, bisect_right(starts, run.start_ns) - 1)
-        spans = self._spans[run.thread][first : bisect_right(starts, run.start_ns + run.duration_ns)]
-        return [time for span in spans for time in (span.start_ns, span.end_ns)]
+    def cuts(self, runs: Runs) -> dict[int, list[int]]:
+        """The times at which spans begin or end inside a run, by the index of each run that has some."""
+        found = {}
+        for index in compress(count(), map((1).__lt__, runs.samples)):
+            if timeline := self._timelines.get(runs.threads[index]):
+                edges, start_ns = timeline[0], runs.starts[index]
+                first, last = (
+                    bisect_right(edges, start_ns),
+                    bisect_left(edges, start_ns + runs.durations[index]),
+                )
+                if first < last:
+                    found[index] = edges[first:last]
+        return found
 
 
 def tag_operations(batches: Iterable[Batch], tagger: "OperationTagger | None" = None) -> Iterator[Batch]:
@@ -98,15 +108,20 @@ class OperationTagger:
         self._processes.update((key, thread.process) for key, thread in batch.threads.items())
         if not batch.spans and not self._tagged_ids:
             return batch
-        labels, index, runs = list(batch.labels), SpanIndex(batch.spans), []
-        for whole in batch.runs:
-            for run in _split(whole, index.edges(whole)):
-                if key := index.instance(run.thread, run.start_ns, run.duration_ns):
-                    tags = self._tagged_id(run.labels, batch.operations[key].label, labels)
-                    runs.append(Run(*run[:5], run.status | IN_OPERATION, tags))
-                else:
-                    runs.append(Run(*run[:6], self._ids[run.labels]))
-        return replace(batch, labels=labels, runs=Runs(_prefer_operations(runs, self._processes)))
+        labels, index = list(batch.labels), SpanIndex(batch.spans)
+        runs = _cut(batch.runs, index.cuts(batch.runs))
+        keys = index.instances(runs)
+        pairs = list(zip(runs.labels, keys, strict=True))
+        ids = {
+            (tags, key): self._tagged_id(tags, batch.operations[key].label, labels)
+            if key
+            else self._ids[tags]
+            for tags, key in dict.fromkeys(pairs)
+        }
+        runs.labels[:] = array("I", map(ids.__getitem__, pairs))
+        statuses = zip(runs.statuses, keys, strict=True)
+        runs.statuses[:] = array("B", [status | IN_OPERATION if key else status for status, key in statuses])
+        return replace(batch, labels=labels, runs=_prefer_operations(runs, self._processes))
 
     def _tagged_id(self, recorded: int, name: str, new_labels: list[Labels]) -> int:
         if (recorded, name) not in self._tagged_ids:
@@ -116,10 +131,22 @@ class OperationTagger:
         return self._tagged_ids[recorded, name]
 
 
-def _split(run: Run, times: Sequence[int]) -> list[Run]:
+def _cut(runs: Runs, cuts: dict[int, list[int]], flip: int = 0) -> Runs:
+    """A copy in which some runs are cut at the times given. Each time turns over the status bits `flip`."""
+    result, done = Runs(), 0
+    for index in (*sorted(cuts), len(runs)):
+        for column, source in zip(result.columns, runs.columns, strict=True):
+            column.extend(source[done:index])
+        done = index + 1
+        if index < len(runs):
+            for piece in _pieces(Run(*(column[index] for column in runs.columns)), cuts[index]):
+                turns = bisect_right(cuts[index], piece.start_ns + piece.duration_ns // 2)
+                result.append(piece._replace(status=piece.status ^ flip) if turns % 2 else piece)
+    return result
+
+
+def _pieces(run: Run, times: Sequence[int]) -> list[Run]:
     """`run`, cut at those of `times` that leave a tick on either side."""
-    if run.samples < 2 or not times or not run.duration_ns:
-        return [run]
     cuts = [(run.start_ns, 0)]
     for time in times:
         ticks = round((time - run.start_ns) * run.samples / run.duration_ns)
@@ -129,37 +156,30 @@ def _split(run: Run, times: Sequence[int]) -> list[Run]:
     return [Run(start, end - start, last - first, *run[3:]) for (start, first), (end, last) in pairwise(cuts)]
 
 
-def _prefer_operations(runs: list[Run], processes: dict[int, int]) -> list[Run]:
+def _prefer_operations(runs: Runs, processes: dict[int, int]) -> Runs:
     """When no thread runs, the sampler marks one of each process ACTIVE. Give that to one in an operation."""
-    waiting = [
-        index
-        for index, run in enumerate(runs)
-        if run.status & STATE_MASK >= GVL_WAIT and run.status & (ACTIVE | IN_OPERATION) and run.duration_ns
-    ]
+    statuses, starts = runs.statuses, runs.starts
+    waiting = [status for status in set(statuses) if status & STATE_MASK >= GVL_WAIT]
+    if not any(status & ACTIVE for status in waiting) or not any(status & IN_OPERATION for status in waiting):
+        return runs
     toggles: defaultdict[int, set[int]] = defaultdict(set)  # the runs that begin or end at each time
-    for index in waiting:
-        toggles[runs[index].start_ns].add(index)
-        toggles[runs[index].start_ns + runs[index].duration_ns].add(index)
+    for index, status in enumerate(statuses):
+        if status & STATE_MASK >= GVL_WAIT and status & (ACTIVE | IN_OPERATION) and runs.durations[index]:
+            toggles[starts[index]].add(index)
+            toggles[starts[index] + runs.durations[index]].add(index)
 
     flips: defaultdict[int, list[int]] = defaultdict(list)  # by run: when its flag is turned over, and back
     current: set[int] = set()
     flipped: set[int] = set()
     for time in sorted(toggles):
         current ^= toggles[time]
-        marked = {index for index in current if runs[index].status & ACTIVE}
+        marked = {index for index in current if statuses[index] & ACTIVE}
         # The sampler's own choice stands if it is in an operation. Else the last to start waiting is taken.
-        working = (index for index in current if runs[index].status & IN_OPERATION) if marked else ()
-        ranked = sorted(working, key=lambda index: (index in marked, runs[index].start_ns, index))
-        chosen = set({processes[runs[index].thread]: index for index in ranked}.values())
+        working = (index for index in current if statuses[index] & IN_OPERATION) if marked else ()
+        ranked = sorted(working, key=lambda index: (index in marked, starts[index], index))
+        chosen = set({processes[runs.threads[index]]: index for index in ranked}.values())
         now_flipped = marked ^ chosen if chosen else set()
         for index in flipped ^ now_flipped:
             flips[index].append(time)
         flipped = now_flipped
-
-    result = []
-    for index, run in enumerate(runs):
-        times = flips.get(index, [])
-        for piece in _split(run, times):
-            is_flipped = bisect_right(times, piece.start_ns + piece.duration_ns // 2) % 2
-            result.append(piece._replace(status=piece.status ^ ACTIVE) if is_flipped else piece)
-    return result
+    return _cut(runs, flips, flip=ACTIVE)

@@ -35,6 +35,16 @@ def integer(value: object, what: str, within: range = NATURAL) -> int:
     return number
 
 
+def number(value: object, what: str) -> float:
+    if isinstance(value, bool) or not isinstance(value, int | float) or not abs(value) < 1 << 64:
+        raise ValueError(f"{what} is missing or out of range")
+    return value
+
+
+def entry(table: list[_Value], index: object, what: str) -> _Value:
+    return table[integer(index, what, range(len(table)))]
+
+
 def items(value: object, what: str, length: int) -> list[Any]:
     found = typed(value, list, what)
     if len(found) != length:

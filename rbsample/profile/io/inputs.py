@@ -4,20 +4,32 @@ import re
 from collections.abc import Iterable, Iterator
 
 from rbsample.errors import RecordingError
+from rbsample.profile.io import limits
+from rbsample.profile.io.fields import parsed
+from rbsample.profile.io.foreign import marshal
 from rbsample.profile.io.foreign.collapsed import read_collapsed
+from rbsample.profile.io.foreign.pprof import NotPprof, read_pprof
 from rbsample.profile.io.foreign.rbspy import is_rbspy, read_rbspy
+from rbsample.profile.io.foreign.speedscope import is_speedscope, read_speedscope
+from rbsample.profile.io.foreign.stackprof import is_stackprof, read_stackprof
+from rbsample.profile.io.foreign.vernier import is_vernier, read_vernier
 from rbsample.profile.io.recording import is_recording, read_recording
-from rbsample.profile.io.streams import GZIP_MAGIC, Inflater, Stream, as_utf8
+from rbsample.profile.io.streams import GZIP_MAGIC, CutShort, Inflater, Stream, as_utf8, damaged
 from rbsample.profile.model import Batch
 
-_READABLE = "rbsample reads its own raw recordings (record --raw-file), rbspy's, and collapsed stacks."
+_READABLE = (
+    "rbsample reads its own raw recordings (record --raw-file), collapsed stacks, and the files of "
+    "rbspy, stackprof, vernier, pprof and speedscope."
+)
 _OTHER_KINDS = (
     (re.compile(rb"\s*<(?:\?xml|svg|!doctype|html)", re.IGNORECASE), "a picture or a web page"),
-    (re.compile(rb'\s*(?:\{\s*"|\[\s*[\[{])'), "JSON"),
     (re.compile(rb"% self +% total"), "a summary"),
     (re.compile(rb"# callgrind format"), "a callgrind file"),
-    (re.compile(rb"[^\0-\x08]*[\0-\x08]"), "binary data of another kind"),
+    (re.compile(rb"# (?:Profile of `|Comparison of two)"), "a Markdown report"),
 )
+_JSON = re.compile(rb'\s*(?:\{\s*"|\[\s*[\[{])')
+_BINARY = re.compile(rb"[^\0-\x08]*[\0-\x08]")
+_DOCUMENTS = ((is_stackprof, read_stackprof), (is_vernier, read_vernier), (is_speedscope, read_speedscope))
 
 
 def read_batches(chunks: Iterable[bytes]) -> Iterator[Batch]:
@@ -35,8 +47,44 @@ def read_batches(chunks: Iterable[bytes]) -> Iterator[Batch]:
         raise RecordingError("it is empty", _READABLE)
     for pattern, kind in _OTHER_KINDS:
         if pattern.match(start):
-            raise RecordingError(f"it is not a recording, but {kind}", _READABLE)
+            raise _other_kind(kind)
+    if _JSON.match(start) or _BINARY.match(start):
+        try:
+            return iter([_read_document(_whole(stream))])
+        except ValueError as error:
+            raise damaged(str(error)) from None
     return _advising(read_collapsed(stream))
+
+
+def _whole(stream: Stream) -> bytes:
+    data = bytearray()
+    try:
+        for chunk in stream:
+            data += chunk
+            limits.DOCUMENT.check(len(data))
+    except CutShort:
+        raise ValueError("it was cut short, and a file of its kind can only be read whole") from None
+    return bytes(data)
+
+
+def _read_document(data: bytes) -> Batch:
+    if data.startswith(marshal.MAGIC):
+        document, kind = marshal.unmarshal(data), "a Ruby object that stackprof did not write"
+    elif _JSON.match(data):
+        document, kind = parsed(data), "JSON of another kind"
+    else:
+        try:
+            return read_pprof(data)
+        except NotPprof:
+            raise _other_kind("binary data of another kind, or a damaged pprof file") from None
+    for recognises, read in _DOCUMENTS:
+        if isinstance(document, dict) and recognises(document):
+            return read(document)
+    raise _other_kind(kind)
+
+
+def _other_kind(kind: str) -> RecordingError:
+    return RecordingError(f"it is not a recording, but {kind}", _READABLE)
 
 
 def _advising(batches: Iterator[Batch]) -> Iterator[Batch]:

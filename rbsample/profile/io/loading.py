@@ -14,7 +14,7 @@ from rbsample.profile.analysis.tagging import tag_operations
 from rbsample.profile.io import limits
 from rbsample.profile.io.inputs import read_batches
 from rbsample.profile.io.streams import CHUNK_SIZE, CutShort
-from rbsample.profile.model import MATCHED_NS, UNTIMED, Batch, Profile
+from rbsample.profile.model import MATCHED_NS, UNORDERED, UNTIMED, Batch, Header, Profile
 from rbsample.profile.modes import Mode
 from rbsample.profile.samples import Runs
 from rbsample.profile.text import escape_control_chars
@@ -53,6 +53,8 @@ def load(
         try:
             try:
                 for batch in tag_operations(read_batches(files.chunks(path))):
+                    if batch.counters.keys() & {UNTIMED, UNORDERED}:
+                        batch.notes = [f"{name}: {note}" for note in batch.notes]
                     loader.add(batch)
             except CutShort:
                 notes.append(f"{name} is unfinished or was cut short; it was read as far as it is whole")
@@ -61,8 +63,6 @@ def load(
             raise RecordingError(f"can't read {name}: {error.strerror}") from None
         except RecordingError as error:
             raise RecordingError(f"can't read {name}: {error.message}", error.advice) from None
-        except OverflowError:
-            raise RecordingError(f"can't read {name}: {limits.SAMPLES.excess}") from None
     profile = loader.finish()
     profile.notes += notes
     # The loader has cut the span already, and totals have no times to cut by.
@@ -113,8 +113,10 @@ class _Loader:
         if batch.header is not None or self._part is None:
             self.end_part()
             self._part = Profile()
-        if UNTIMED in batch.counters and self._selection.span_ns != EVERYTHING.span_ns:
-            raise RecordingError("collapsed stacks have no times for --from and --to to choose by")
+        if batch.counters.keys() & {UNTIMED, UNORDERED} and self._selection.span_ns != EVERYTHING.span_ns:
+            raise RecordingError("its samples have no times for --from and --to to choose by")
+        if UNTIMED in batch.counters and UNTIMED in self._whole.counters and batch.header:
+            _check_same_scale(self._whole.header, batch.header)
         part = self._part
         if not self._keeps_times:
             batch = replace(
@@ -167,6 +169,14 @@ class _Loader:
             for table in (profile.threads, profile.processes, profile.labels, profile.counters):
                 limits.THREADS.check(len(table))
             limits.OPERATIONS.check(len(profile.operations) + len(profile.spans) + len(profile.gc))
+
+
+def _check_same_scale(earlier: Header, later: Header) -> None:
+    if earlier.period_ns != later.period_ns:
+        raise RecordingError(
+            "its weights are of another size than those of the file before it",
+            "If they are collapsed stacks in the same unit, join them first: cat A B | rbsample report -i -",
+        )
 
 
 def _runs_of(store: Runs | RunTotals) -> Runs:

@@ -6,7 +6,7 @@ from typing import Any
 
 from rbsample.errors import RbsampleError
 from rbsample.formats.registry import FormatOptions
-from rbsample.formats.wording import has_times
+from rbsample.formats.wording import has_timeline
 from rbsample.profile.analysis.selection import Selection
 from rbsample.profile.model import Batch, Profile
 from rbsample.profile.modes import Mode
@@ -246,7 +246,7 @@ class Top:
         self._choice = self._choice._replace(selection=replace(self._choice.selection, **changes))
 
     def _switch_window(self) -> None:
-        if has_times(self._history.profile):
+        if has_timeline(self._history.profile):
             self._choice = self._choice._replace(
                 window_ns=_after(self._choice.window_ns, [None, *WINDOWS_NS])
             )

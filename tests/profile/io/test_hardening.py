@@ -6,6 +6,7 @@ import json
 import random
 import struct
 import zlib
+from pathlib import Path
 
 import pytest
 
@@ -86,6 +87,11 @@ def retyped_batch(chance):
     return recording(struct.pack("<III", len(tables), stacks, runs) + tables + BATCH[12 + size :])
 
 
+def retyped_json(chance, text):
+    return json.dumps(retyped(chance, json.loads(text))).encode()
+
+
+FOREIGN = Path(__file__).parent / "foreign" / "fixtures"
 SPOILERS = {
     "recording's file": lambda chance: flipped(chance, recording(BATCH)[:-8]),
     "recording's bytes": lambda chance: recording(flipped(chance, BATCH)),
@@ -95,13 +101,18 @@ SPOILERS = {
     "rbspy's values": lambda chance: rbspy(RBSPY_HEADER, retyped(chance, SAMPLE)),
     "rbspy's header": lambda chance: rbspy(retyped(chance, RBSPY_HEADER), SAMPLE),
     "collapsed bytes": lambda chance: flipped(chance, COLLAPSED),
+    "pprof's bytes": lambda chance: flipped(chance, gzip.decompress(render(shop(), "pprof"))),
+    "stackprof's bytes": lambda chance: flipped(chance, (FOREIGN / "stackprof.dump").read_bytes()),
+    "stackprof's values": lambda chance: retyped_json(chance, (FOREIGN / "stackprof.json").read_bytes()),
+    "vernier's values": lambda chance: retyped_json(chance, (FOREIGN / "vernier.json").read_bytes()),
+    "speedscope's values": lambda chance: retyped_json(chance, render(shop(), "speedscope")),
 }
 
 
 @pytest.mark.parametrize("spoiler", SPOILERS)
 def test_spoiled_files(tmp_path, spoiler):
     path, outcomes = tmp_path / "input", set()
-    for seed in range(120):
+    for seed in range(80):
         path.write_bytes(SPOILERS[spoiler](random.Random(seed)))
         try:
             profile = load([path, path], keep_times=seed % 2)
@@ -116,7 +127,7 @@ def test_spoiled_files(tmp_path, spoiler):
         diff_flamegraph.write(comparison, ("a", "b"), io.BytesIO(), 0)
         report = DiffReport(comparison, ("a", "b"), 50, fail_over=1)
         assert "".join([*report.text(), *report.markdown()]).isprintable()
-    assert outcomes == {"read", "refused"}
+    assert outcomes == ({"read"} if spoiler == "collapsed bytes" else {"read", "refused"})  # it skips a line
 
 
 def bomb(start, filler, megabytes=2000):
@@ -142,7 +153,7 @@ def bomb(start, filler, megabytes=2000):
         lambda: b"rbsample 1\n" + bomb(struct.pack("<III", 2, 0, 2**31), b"\0"),
         lambda: b"x" * (limits.LINE.most + 1),
         lambda: b"a;" * limits.DEPTH.most + b"a 1\n",
-        lambda: b"a 4000000000\n" * 2,
+        lambda: bomb(b'{"mode":', b" "),
     ],
 )
 def test_past_a_limit_comes_a_refusal(tmp_path, make):

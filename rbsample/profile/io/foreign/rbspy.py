@@ -11,11 +11,11 @@ from typing import Any
 from rbsample.errors import RecordingError
 from rbsample.profile.frames import Frame
 from rbsample.profile.io.fields import integer, parsed, typed
-from rbsample.profile.io.foreign.builder import Builder
+from rbsample.profile.io.foreign.builder import COUNTED, LineBuilder
 from rbsample.profile.io.foreign.collapsed import frame_from_text
 from rbsample.profile.io.streams import CutShort, Stream, lines
-from rbsample.profile.model import Batch
-from rbsample.profile.samples import ACTIVE, ON_CPU, RUNNING
+from rbsample.profile.model import NO_LABELS, Batch
+from rbsample.profile.samples import ON_CPU, Run
 
 _FIRST_LINE = re.compile(rb"rbspy(\d\d)\r?\n")
 _NEWEST = 2
@@ -38,7 +38,7 @@ def read_rbspy(stream: Stream) -> Iterator[Batch]:
 
 class _Reader:
     def __init__(self) -> None:
-        self.builder = Builder(_frame)
+        self.builder = LineBuilder(_frame)
         self._expects_header = False
 
     def read(self, line: bytes) -> None:
@@ -84,8 +84,9 @@ class _Reader:
         time = _ns(fields.get("time"))
         if time and not builder.header.start_unix_ns:
             builder.header = builder.header._replace(start_unix_ns=time)
-        status = RUNNING | ACTIVE | (ON_CPU if fields.get("on_cpu") is True else 0)
-        builder.add(texts[::-1], 1, thread, status, time - builder.header.start_unix_ns)
+        status = COUNTED | (ON_CPU if fields.get("on_cpu") is True else 0)
+        start_ns, stack = time - builder.header.start_unix_ns, builder.stack_of(texts[::-1])
+        builder.add_run(Run(start_ns, builder.header.period_ns, 1, thread, stack, status, NO_LABELS))
 
 
 def _split(line: bytes) -> tuple[list[bytes], dict[str, Any]]:
