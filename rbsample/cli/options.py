@@ -175,6 +175,9 @@ def add_format_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("flamegraph").add_argument
     add("--lines", action="store_true", help="draw a box for each line, not for each method")
     add_min_width_option(add)
+    add = parser.add_argument_group("tables").add_argument
+    add("--rows", type=values.count, metavar="N", help="list at most so many in a summary, or of operations")
+    add("--sort", choices=("self", "total"), default="self", help="the order of a summary (default: self)")
 
 
 def add_min_width_option(add: AddArgument) -> None:
@@ -189,4 +192,11 @@ def add_min_width_option(add: AddArgument) -> None:
 
 def format_options_from(args: argparse.Namespace, mode: Mode) -> FormatOptions:
     filters = selection_from(args).description
-    return FormatOptions(mode=mode, filters=filters, lines=args.lines, min_width=args.flame_min_width)
+    return FormatOptions(
+        mode=mode,
+        filters=filters,
+        lines=args.lines,
+        min_width=args.flame_min_width,
+        rows=args.rows,
+        by_total=args.sort == "total",
+    )

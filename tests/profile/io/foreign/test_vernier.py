@@ -15,11 +15,19 @@ FIXTURE = Path(__file__).parent / "fixtures" / "vernier.json"
 
 def by_name(mode):
     own_and_total = readers.expected(load([FIXTURE], Selection(mode)))
-    return tuple({name.removesuffix(" [c function]"): n for name, n in each.items()} for each in own_and_total)
+    return tuple(
+        {name.removesuffix(" [c function]"): n for name, n in each.items()} for each in own_and_total
+    )
 
 
 def test_samples_are_those_that_vernier_view_lists():
-    listed = {"Kernel#sleep": 8, "String#upcase": 5, "String#*": 1, "Object#spin": 1, "Process.clock_gettime": 1}
+    listed = {
+        "Kernel#sleep": 8,
+        "String#upcase": 5,
+        "String#*": 1,
+        "Object#spin": 1,
+        "Process.clock_gettime": 1,
+    }
     assert by_name(Mode.ACTIVE)[0] == listed
     assert load([FIXTURE]).duration_ns == pytest.approx(1e8, rel=0.1)
 
