@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 _EXAMPLES = """\
 examples:
   rbsample top -p 1234                          a running process; ? lists the keys, q quits
-  rbsample top -p 1234 -s --tag endpoint        a server and its workers; g chooses an endpoint
+  rbsample top -p 1234 -s                       a server and its workers; e lists the requests
   rbsample top -- bundle exec rspec             a command; o shows its output
   rbsample top -i app.raw                       a recording
 """
@@ -43,7 +43,7 @@ def add_parser(subparsers: argparse._SubParsersAction[argparse.ArgumentParser]) 
         action="extend",
         nargs="+",
         metavar="FILE",
-        help="browse a recording, an rbspy file or collapsed stacks; several are merged",
+        help="browse a recording, or another profiler's file; several are merged",
     )
     add_sampling_options(parser)
     add_selection_options(parser)
@@ -58,6 +58,8 @@ def run(args: argparse.Namespace) -> int:
             "nothing to show", "Give -p PID, -i RECORDING, or a command to run: -- ruby script.rb"
         )
     selection = selection_from(args)
+    if selection.operation and not args.input:
+        raise UsageError("--operation needs a recording", "While top runs, press e to choose an operation.")
 
     from rbsample.ui.screen import require_terminal
 
@@ -74,8 +76,9 @@ def _browse(paths: list[str], selection: Selection) -> int:
     from rbsample.ui.top.history import RecordedHistory
     from rbsample.ui.top.loop import run_top
 
-    # Only the span is cut now; the keys can widen any other choice.
+    # Only the span and the instance are cut now; the keys can widen any other choice.
     span = replace(EVERYTHING, from_seconds=selection.from_seconds, to_seconds=selection.to_seconds)
+    span = replace(span, operation=selection.operation)
     profile = load_with_progress(paths, span, keep_times=True)
     require_samples(profile, paths, span)
     saver = _Saver()

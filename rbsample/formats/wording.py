@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from rbsample.formats.registry import FormatOptions
+from rbsample.profile.analysis.activity import Activity
 from rbsample.profile.analysis.comparison import Measure
 from rbsample.profile.model import (
     LATE,
@@ -19,6 +20,15 @@ from rbsample.profile.model import (
 )
 from rbsample.profile.operations import Operation
 from rbsample.profile.text import escape_control_chars
+
+ACTIVITY_HEADINGS = {
+    Activity.RUBY: "Ruby",
+    Activity.DATABASE: "DB",
+    Activity.IO: "I/O",
+    Activity.GVL: "GVL",
+    Activity.GC: "GC",
+    Activity.CPU_WAIT: "no CPU",
+}
 
 _TOLERABLY_LATE = 0.05
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from rich.cells import cell_len
 
-from rbsample.profile.analysis.names import display_name, place
+from rbsample.profile.analysis.names import display_name, names_its_place, place
 from rbsample.profile.analysis.origins import Origin, origin_of
 from rbsample.profile.frames import Frame
 from rbsample.ui.paint import Line, Span, cut_end, cut_middle
@@ -31,7 +31,10 @@ ORIGIN_STYLES = {
 class Columns:
     """Shares out `width` between names and places."""
 
-    def __init__(self, width: int, whole_ns: int, name_width: int | None = None) -> None:
+    def __init__(self, width: int, whole_ns: int, name_width: int | None = None, seconds: str = "") -> None:
+        """`seconds` is "self" or "total", for a first column with that time."""
+        self._seconds = seconds
+        width -= SHARE_WIDTH if seconds else 0
         self._whole_ns = whole_ns
         room = max(width - 2 * SHARE_WIDTH - 2 * len(_GAP), 2)
         self._name_width = room * 11 // 20 if name_width is None else min(name_width, room)
@@ -45,15 +48,16 @@ class Columns:
         return cls(2 * SHARE_WIDTH + 2 * len(_GAP) + names + places, whole_ns, names)
 
     def headings(self, first: str = "% self", second: str = "% total", name: str = "name") -> Line:
-        shares = first.rjust(SHARE_WIDTH) + second.rjust(SHARE_WIDTH)
+        shares = "".join(title.rjust(SHARE_WIDTH) for title in (self._seconds, first, second) if title)
         return [(shares + _GAP + cut_end(name, self._name_width) + _GAP + "place", "bold")]
 
     def row(self, frame: Frame, self_ns: int | None, total_ns: int, indent: str = "") -> Line:
         room = self._name_width - cell_len(indent)
-        where = place(frame)
+        where = "" if names_its_place(frame) else place(frame)
         if not where:
             room += len(_GAP) + self._place_width
         line = [
+            self._time(self_ns if self._seconds == "self" else total_ns),
             self._share(self_ns, warms=True),
             self._share(total_ns, warms=False),
             (_GAP + indent, "dim"),
@@ -62,6 +66,12 @@ class Columns:
         if where:
             line.append((_GAP + _cut_place(where, self._place_width), "dim"))
         return line
+
+    def _time(self, ns: int | None) -> Span:
+        if not self._seconds:
+            return "", ""
+        seconds = (ns or 0) / 1e9
+        return f"{seconds:.{2 if seconds < 100 else 0}f}s".rjust(SHARE_WIDTH), "" if ns else "dim"
 
     def _share(self, ns: int | None, warms: bool) -> Span:
         if ns is None:

@@ -73,7 +73,7 @@ def test_it_fits_80_by_24_and_follows_a_resize(terminal, recording):
     terminal.run("top", "-i", recording)
     lines = terminal.expect("q quit").splitlines()
     assert lines[0].startswith(" rbsample  Ruby 3.4.1")
-    assert re.match(r" +50\.0 +60\.0 +Order#total +app/models/order.rb:10", lines[5])
+    assert re.match(r" +0\.50s +50\.0 +60\.0 +Order#total +app/models/order.rb:10", lines[5])
     assert "q quit" in lines[23]
     terminal.resize(140, 40)
     terminal.expect("rack-3.1.8/lib/rack/runtime.rb:20")

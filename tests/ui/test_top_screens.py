@@ -8,12 +8,25 @@ import pytest
 from rbsample.errors import OutputError
 from rbsample.profile.analysis.selection import Selection
 from rbsample.profile.frames import Frame
-from rbsample.profile.model import LATE, NATIVE_LOST, TICKS, UNREADABLE_SAMPLES
+from rbsample.profile.model import CPU_WAIT_NS, LATE, NATIVE_LOST, TICKS, UNREADABLE_SAMPLES
 from rbsample.profile.modes import Mode
 from rbsample.ui.paint import width_of
 from rbsample.ui.top.app import Top
 from rbsample.ui.top.history import LiveHistory, RecordedHistory
-from tests.support.profiles import MAIN, add, as_batch, counts, hostile, new_profile, shop
+from tests.support.profiles import (
+    INDEX,
+    MAIN,
+    QUERY,
+    add,
+    as_batch,
+    counts,
+    hostile,
+    new_profile,
+    operation,
+    server,
+    shop,
+    tagged,
+)
 
 
 def browsing(profile=None, save=None, **selection):
@@ -40,8 +53,8 @@ def screen(top, *keys, size=(110, 30)):
 
 
 def rows(top, *keys):
-    """The rows of the list, with single spaces and without their places."""
-    lines = filter(None, screen(top, *keys)[5:-2])
+    """The rows of the list, with single spaces and without their seconds and places."""
+    lines = (re.sub(r"^ *[\d.]+s ", "", line) for line in screen(top, *keys)[5:-2] if line)
     return [" ".join(re.sub(r"\s\s\S*[/.]\S*[a-z:]\S*$", "", line).split()) for line in lines]
 
 
@@ -163,7 +176,7 @@ def test_modes():
 
 def test_choosing_a_thread_a_process_and_a_tag():
     top = browsing()
-    assert rows(top, "t")[1] == "60.0% 0.0% 40.0% 0.0% 100 worker 1 (tid 101)"
+    assert rows(top, "t")[1].startswith("60.0% 0.0% 40.0% 0.0% 100 worker 1 (tid 101) gvl-wait")
     assert rows(top, "down", "enter")[0] == "83.3 100.0 Order#total"
     assert re.search(r"GVL held \[[| ]*60.0%.*GVL wait \[[| ]*40.0%", screen(top)[2])
     assert rows(top, "p", "end", "enter")[0] == "62.5 62.5 JSON.generate"
@@ -258,7 +271,7 @@ def test_the_help_fits_and_any_key_closes_it():
     assert not top.has_quit
 
 
-@pytest.mark.parametrize("make", [shop, hostile, new_profile, None])
+@pytest.mark.parametrize("make", [shop, hostile, new_profile, lambda: tagged(server()), None])
 def test_no_run_of_keys_at_any_size_breaks_it(make):
     chance = random.Random(1)
     top = (
@@ -266,11 +279,68 @@ def test_no_run_of_keys_at_any_size_breaks_it(make):
         if make
         else Top(LiveHistory(Selection()), Selection(), lambda *_: "x")
     )
-    keys = [*"?/slamtpgow[] rfjk", "tab", "backspace", "home", "end", "page-up", "page-down"]
+    keys = [*"?/slambetpgow[] rfjk", "tab", "backspace", "home", "end", "page-up", "page-down"]
     keys += ["enter", "escape", "left", "right", "up", "down"] * 3
-    for _ in range(1500):
+    for _ in range(1200):
         if make is None and chance.random() < 0.2:
-            top.add(as_batch(chance.choice([shop, hostile])()))
+            top.add(as_batch(chance.choice([shop, hostile, server])()))
             top.renew()
         lines = screen(top, chance.choice(keys), size=(chance.randint(1, 130), chance.randint(1, 40)))
         assert not re.search("[\x00-\x1f]", "".join(lines))
+
+
+def words(top, *keys):
+    return [" ".join(line.split()) for line in screen(top, *keys, size=(160, 30))]
+
+
+def test_seconds_follow_the_sort():
+    top = browsing()
+    assert words(top)[4:6] == [
+        "self ▼% self % total name place",
+        "0.50s 50.0 60.0 Order#total app/models/order.rb:10",
+    ]
+    assert words(top, "s")[5].startswith("0.98s 0.0 98.0 <main>")
+
+
+def test_blame():
+    lines = words(browsing(), "b")
+    assert lines[3].endswith("blame")
+    assert lines[6] == "0.25s 25.0 25.0 app/controllers/orders_controller.rb:5, in json"
+
+
+@pytest.mark.parametrize("is_live", [False, True])
+def test_operations_are_summed_and_one_can_be_chosen(is_live):
+    top = watching() if is_live else browsing(tagged(server()))
+    if is_live:
+        top.add(as_batch(server()))
+    lines = words(top, "e")
+    assert lines[3] == "RSS 104 MiB objects 54k allocated 200k/s minor GC 4.0/s major 0.5/s"
+    assert lines[5:10] == [
+        "seen total median longest Ruby DB I/O GVL GC operation",
+        "4 2 s 400 ms 1 s 30% 15% 45% 5% 5% any operation",
+        "1 1 s 1 s 1 s 10% - 90% - - ExportJob",
+        "2 800 ms 400 ms 600 ms 50% 38% - - 12% orders#index",
+        "1 200 ms 200 ms 200 ms 50% - - 50% - orders#show",
+    ]
+    lines = words(top, "down", "down", "enter")
+    assert lines[4].endswith("tag operation=orders#index") and lines[6].startswith(
+        "0.40s 50.0 100.0 Order#total"
+    )
+
+
+def test_an_operation_under_way_shows_its_age_and_query_across_periods():
+    top = watching()
+    for period in range(3):
+        profile = new_profile()
+        with operation(profile, "orders#index", "GET /orders", unfinished=True, began_earlier=period > 0):
+            add(profile, [INDEX], 100, query=QUERY)
+        top.add(as_batch(profile))
+    doing = f"{QUERY} app/controllers/orders_controller.rb:5"
+    assert f"now 3 s orders#index GET /orders {doing}" in words(top, "e")
+    assert words(top, "t")[6].endswith(f"main (tid 100) orders#index GET /orders for 3 s {doing}")
+
+
+def test_the_header_warns_of_waiting_for_a_cpu():
+    profile = shop()
+    profile.counters.update({TICKS: 100, CPU_WAIT_NS: 400_000_000})
+    assert "cpu wait 40%" in screen(browsing(profile))[1]

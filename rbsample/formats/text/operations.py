@@ -7,21 +7,21 @@ from typing import BinaryIO
 
 from rbsample.formats.advice import cpu_wait_warning
 from rbsample.formats.registry import FormatOptions
-from rbsample.formats.wording import counted, duration, length_of, shortened, title_of, whole_percent
+from rbsample.formats.wording import (
+    ACTIVITY_HEADINGS,
+    counted,
+    duration,
+    length_of,
+    shortened,
+    title_of,
+    whole_percent,
+)
 from rbsample.profile.analysis.activity import Activity
 from rbsample.profile.analysis.operations import Instance, OperationAnalysis, OperationTotals
 from rbsample.profile.model import Profile
 
 _NAMES, _INSTANCES = 30, 10  # listed unless --rows says otherwise
 _LONGEST_QUERY = 300
-_HEADINGS = {
-    Activity.RUBY: "Ruby",
-    Activity.DATABASE: "DB",
-    Activity.IO: "I/O",
-    Activity.GVL: "GVL",
-    Activity.GC: "GC",
-    Activity.CPU_WAIT: "no CPU",
-}
 _NONE_SEEN = (
     "No request, job or test was seen. rbsample finds those of Rack, Sidekiq, ActiveJob, RSpec, minitest and",
     "Rake, unless it records with --no-operations. For a server with workers, record with -s.",
@@ -59,10 +59,10 @@ def _lines(profile: Profile, options: FormatOptions) -> Iterator[str]:
 
 def _by_name(names: list[OperationTotals], rows: int) -> Iterator[str]:
     has_cpu_wait = any(each.times[Activity.CPU_WAIT] for each in names)
-    shown = [activity for activity in _HEADINGS if has_cpu_wait or activity is not Activity.CPU_WAIT]
-    widths = [max(5, len(_HEADINGS[activity]) + 1) for activity in shown]
+    shown = [activity for activity in ACTIVITY_HEADINGS if has_cpu_wait or activity is not Activity.CPU_WAIT]
+    widths = [max(5, len(ACTIVITY_HEADINGS[activity]) + 1) for activity in shown]
     headings = "".join(
-        _HEADINGS[activity].rjust(width) for activity, width in zip(shown, widths, strict=True)
+        ACTIVITY_HEADINGS[activity].rjust(width) for activity, width in zip(shown, widths, strict=True)
     )
     yield f"{'seen':>7} {'total':>10} {'median':>9} {'longest':>9} {headings}  operation"
     for each in names[:rows]:

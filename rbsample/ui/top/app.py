@@ -18,7 +18,8 @@ from rbsample.ui.top.header import header
 from rbsample.ui.top.help import key_bar, overlay
 from rbsample.ui.top.history import SECOND_NS, WINDOWS_NS, LiveHistory, RecordedHistory
 from rbsample.ui.top.methods import CallersView, FrameView, TableView
-from rbsample.ui.top.pickers import Picker, ProcessPicker, TagPicker, ThreadPicker
+from rbsample.ui.top.operations import OperationsView
+from rbsample.ui.top.pickers import Chooser, ProcessPicker, TagPicker, ThreadPicker
 from rbsample.ui.top.tree import TreeView
 from rbsample.ui.top.view import Query, View
 
@@ -49,12 +50,8 @@ class Top:
         self.has_quit = False
         self.status = ""  # why no more samples come
         self.message = ""  # shown until the next key
-        self._history, self._save, self._source, self._output = (
-            history,
-            save,
-            escape_control_chars(source),
-            output,
-        )
+        self._history, self._save, self._output = history, save, output
+        self._source = escape_control_chars(source)
         self._choice = Choice(selection)
         self._by_total = False
         self._table, self._tree = TableView(), TreeView()
@@ -73,7 +70,9 @@ class Top:
             "right": lambda: self._fold(TreeView.open),
             "s": self._switch_sort,
             "l": self._switch_lines,
-            "a": lambda: self._select(app_only=not self._choice.selection.app_only),
+            "a": lambda: self._select(app_only=not self._choice.selection.app_only, blame=False),
+            "b": lambda: self._select(blame=not self._choice.selection.blame),
+            "e": lambda: self._toggle(OperationsView()),
             "m": lambda: self._select(mode=_after(self._choice.selection.mode, list(Mode))),
             "t": lambda: self._toggle(ThreadPicker()),
             "p": lambda: self._toggle(ProcessPicker()),
@@ -139,6 +138,9 @@ class Top:
         query = Query(self._counted, self._view.filter, self._by_total)
         if self._listed != (self._view, query):
             self._listed = self._view, query
+            self._counted.gc_readings = self._history.gc_readings(self._choice.window_ns)
+            if isinstance(self._view, Chooser):
+                self._counted.moments = self._history.moments(self._choice.window_ns)
             self._view.refresh(query)
         return query
 
@@ -164,13 +166,14 @@ class Top:
     def _hints(self) -> list[tuple[str, str]]:
         if self._is_typing:
             return [("Enter", "keep"), ("Esc", "clear")]
-        if isinstance(self._view, Picker):
+        if isinstance(self._view, Chooser):
             return [("Enter", "choose"), ("Esc", "back"), ("/", "filter"), ("q", "quit")]
         hints = [("?", "help"), ("Esc", "back")] if len(self._views) > 1 else [("?", "help")]
         if isinstance(self._view, FrameView):
             hints += [("Tab", "table" if self._views[0] is self._tree else "tree"), ("Enter", "callers")]
-        hints += [("/", "filter"), ("←→", "fold") if self._view is self._tree else ("s", "sort")]
         hints += [("o", "output")] if self._output else []
+        hints += [("e", "operations"), ("b", "blame")]
+        hints += [("/", "filter"), ("←→", "fold") if self._view is self._tree else ("s", "sort")]
         hints += [
             ("m", "mode"),
             ("t", "thread"),
@@ -206,7 +209,7 @@ class Top:
 
     def _enter(self) -> None:
         view, item = self._view, self._view.current
-        if item and isinstance(view, Picker):
+        if item and isinstance(view, Chooser):
             self._views.pop()
             self._select(**item.changes)
         elif item and isinstance(view, FrameView):

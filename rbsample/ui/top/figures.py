@@ -4,16 +4,19 @@ from collections import Counter, deque
 from dataclasses import replace
 from typing import NamedTuple
 
+from rbsample.profile.analysis.activity import Activities
+from rbsample.profile.analysis.blame import Charges
 from rbsample.profile.analysis.calltree import CallTree
 from rbsample.profile.analysis.names import line_of, method_of
 from rbsample.profile.analysis.selection import Selection, Selector
 from rbsample.profile.analysis.tables import Grouping, Table
 from rbsample.profile.analysis.weights import Weights
+from rbsample.profile.gc import GcReading
 from rbsample.profile.model import Profile
 from rbsample.profile.modes import Mode
 from rbsample.profile.samples import Runs
-from rbsample.ui.top.history import Slice
-from rbsample.ui.top.states import Activity, activities
+from rbsample.ui.top.history import Moment, Slice
+from rbsample.ui.top.states import TimeKey, times_of
 
 
 class Choice(NamedTuple):
@@ -26,17 +29,20 @@ class _Counted(NamedTuple):
     """What a slice added, kept so that just that can be taken back."""
 
     piece: Slice
-    all_times: Counter[Activity]
-    chosen_times: Counter[Activity]
+    all_times: Counter[TimeKey]
+    chosen_times: Counter[TimeKey]
 
 
 class Figures:
     def __init__(self, profile: Profile, choice: Choice, slices: list[Slice]) -> None:
         self.profile = profile
         self.choice = choice
-        selection = replace(
-            choice.selection, from_seconds=0, to_seconds=None
-        )  # the history has seen to those
+        self.moments: dict[int, Moment] = {}  # these two are no sums, so they are set from outside
+        self.gc_readings: list[GcReading] = []
+        self.charges = Charges(profile.stacks)
+        self._activities = Activities(profile)
+        # The history has seen to these.
+        selection = replace(choice.selection, from_seconds=0, to_seconds=None, operation=())
         self._selector = Selector(profile, selection)
         self._threads = Selector(profile, Selection(Mode.WALL, selection.thread, selection.process))
         self._window: deque[_Counted] = deque()
@@ -47,16 +53,17 @@ class Figures:
         self.weights = Weights(stacks)
         self.grouping = Grouping(stacks, identity)
         self.tree = CallTree(self.weights, identity)
-        self.all_times: Counter[Activity] = Counter()
-        self.chosen_times: Counter[Activity] = Counter()  # of the chosen threads, whatever else is chosen
+        self.all_times: Counter[TimeKey] = Counter()
+        self.chosen_times: Counter[TimeKey] = Counter()  # of the chosen threads, whatever else is chosen
+        self.durations: Counter[tuple[str, int]] = Counter()
         for piece in slices:
             self.add(piece)
 
     def add(self, piece: Slice) -> None:
-        all_times = chosen_times = activities(self.profile, piece.runs)
+        all_times = chosen_times = times_of(self.profile, piece.runs, self._activities)
         if self.choice.selection.thread or self.choice.selection.process:
-            chosen_times = activities(self.profile, self._threads.select(piece.runs).runs)
-        chosen = Slice(piece.length_ns, self._selector.select(piece.runs).runs)
+            chosen_times = times_of(self.profile, self._threads.select(piece.runs).runs, self._activities)
+        chosen = piece._replace(runs=self._selector.select(piece.runs).runs)
         counted = _Counted(chosen, all_times, chosen_times)
         self._count(counted, 1)
         if window_ns := self.choice.window_ns:
@@ -78,6 +85,8 @@ class Figures:
         if sign > 0:
             self.all_times.update(counted.all_times)
             self.chosen_times.update(counted.chosen_times)
+            self.durations.update(counted.piece.durations)
         else:
             self.all_times -= counted.all_times
             self.chosen_times -= counted.chosen_times
+            self.durations -= counted.piece.durations

@@ -2,8 +2,10 @@
 
 import re
 
-from rbsample.formats.wording import has_times, is_too_late, ruby_versions
+from rbsample.formats.advice import cpu_wait_share, waits_much_for_cpu
+from rbsample.formats.wording import has_times, is_too_late, ruby_versions, size
 from rbsample.profile.analysis.selection import Selection
+from rbsample.profile.gc import UNKNOWN, gc_intervals
 from rbsample.profile.model import LATE, NATIVE_LOST, TICKS, UNLISTED, UNREADABLE_SAMPLES, Profile
 from rbsample.profile.text import escape_control_chars
 from rbsample.ui.paint import Line, clock, cut_end, width_of
@@ -11,6 +13,7 @@ from rbsample.ui.top.figures import Figures
 from rbsample.ui.top.states import shares
 
 _LABEL, _VALUE, _TROUBLE = "cyan", "bold", "bold red"
+_READING_LASTS_NS = 3 * 10**9
 _PROGRAM_FOLDER = re.compile(r"^/\S*/")
 
 
@@ -20,6 +23,7 @@ def header(figures: Figures, source: str, status: str, span: str, width: int) ->
         _identity(figures.profile, source, status, width),
         _health(figures),
         _meters(figures, width),
+        *filter(None, [_memory(figures)]),
         _choices(figures, span),
     ]
 
@@ -49,8 +53,10 @@ def _health(figures: Figures) -> Line:
         line += _fact("errors", f"{errors:,}", _TROUBLE if errors else _VALUE)
         if counters[NATIVE_LOST]:
             line += _fact("lost", f"{counters[NATIVE_LOST]:,}", _TROUBLE)
+        if waits_much_for_cpu(profile):
+            line += _fact("cpu wait", f"{cpu_wait_share(counters, profile.header.period_ns):.0%}", _TROUBLE)
     line += _fact("samples", f"{figures.table.total_samples:,}")
-    threads = {activity.thread for activity in figures.all_times}
+    threads = {key.thread for key in figures.all_times}
     processes = {profile.threads[thread].process for thread in threads}
     line += _fact("threads", f"{len(threads):,}")
     if len(processes) > 1:
@@ -71,6 +77,37 @@ def _meters(figures: Figures, width: int) -> Line:
     return line
 
 
+def _memory(figures: Figures) -> Line:
+    """Sums over the chosen processes. Those that have ended count in the rates, but hold no memory."""
+    pids, processes = figures.choice.selection.process, figures.profile.processes
+    readings = [each for each in figures.gc_readings if not pids or processes[each.process].pid in pids]
+    if not readings:
+        return []
+    times = [each.time_ns for each in readings]
+    since_ns = max(times) - _READING_LASTS_NS
+    latest = {each.process: each for each in readings if each.time_ns >= since_ns}.values()
+    line: Line = []
+    if resident := sum(each.resident_bytes for each in latest if each.resident_bytes != UNKNOWN):
+        line += _fact("RSS", size(resident))
+    if live := sum(each.live_objects for each in latest if each.live_objects != UNKNOWN):
+        line += _fact("objects", _compact(live))
+    intervals = [each for own in gc_intervals(readings).values() for each in own]
+    if intervals := [each for each in intervals if each.after.allocated_objects != UNKNOWN]:
+        seconds = (max(times) - min(times)) / 1e9
+        line += _fact(
+            "allocated", f"{_compact(sum(each.allocated_objects for each in intervals) / seconds)}/s"
+        )
+        line += _fact("minor GC", f"{sum(each.minor_collections for each in intervals) / seconds:.1f}/s")
+        line += _fact("major", f"{sum(each.major_collections for each in intervals) / seconds:.1f}/s")
+    return line and _flush_left(line)
+
+
+def _compact(number: float) -> str:
+    if number < 9999.5:
+        return f"{number:.0f}"
+    return f"{number / 1e3:.0f}k" if number < 999_500 else f"{number / 1e6:.1f}M"
+
+
 def _choices(figures: Figures, span: str) -> Line:
     selection = figures.choice.selection
     line = _fact("mode", selection.mode.value) + _fact("window", span)
@@ -78,8 +115,8 @@ def _choices(figures: Figures, span: str) -> Line:
     for label, values in _narrowings(selection):
         if values:
             line += _fact(label, escape_control_chars(", ".join(values)), "bold yellow")
-    if selection.app_only:
-        line.append(("  app only", "bold yellow"))
+    if selection.blame or selection.app_only:
+        line.append(("  blame" if selection.blame else "  app only", "bold yellow"))
     return _flush_left(line)
 
 
@@ -87,6 +124,8 @@ def _narrowings(selection: Selection) -> list[tuple[str, list[str]]]:
     return [
         ("process", list(map(str, selection.process))),
         ("thread", [name.removeprefix("thread ") for name in selection.thread]),
+        ("operation", list(selection.operation)),
+        ("state", list(selection.state)),
         ("tag", list(map("=".join, selection.where))),
         ("focus", list(selection.focus)),
         ("ignore", list(selection.ignore)),

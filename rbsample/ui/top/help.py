@@ -15,11 +15,13 @@ _LEFT = (
     ("s", "sort by self or total"),
     ("l", "methods or lines"),
     ("a", "fold gems and stdlib"),
+    ("b", "blame the app's lines"),
     ("o", "the command's output"),
 )
 _RIGHT = (
-    ("m", "mode: active wall cpu gvl"),
-    ("t", "choose a thread"),
+    ("m", "the next mode"),
+    ("e", "requests, jobs and tests"),
+    ("t", "threads, and what they do"),
     ("p", "choose a process"),
     ("g", "choose a tag"),
     ("w", "all time, 10 s or 60 s"),

@@ -1,14 +1,19 @@
 """The samples that `top` can show: those of a recording, or those of a live process in bounded memory."""
 
 from collections import Counter, deque
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import NamedTuple
 
+from rbsample.formats.wording import has_timeline
 from rbsample.profile.analysis.merging import IdMapper
 from rbsample.profile.analysis.runs import RunTotals, between, shift
 from rbsample.profile.analysis.selection import Selection
+from rbsample.profile.analysis.tagging import OperationTagger, SpanIndex
+from rbsample.profile.gc import GcReading
 from rbsample.profile.model import Batch, Profile
-from rbsample.profile.samples import Runs
+from rbsample.profile.operations import Operation, Span, continued
+from rbsample.profile.samples import Run, Runs
 
 SECOND_NS = 10**9
 WINDOWS_NS = (10 * SECOND_NS, 60 * SECOND_NS)
@@ -21,6 +26,14 @@ _ENTRIES_A_RECORD = 5  # a frame, thread or set of labels takes about as much me
 class Slice(NamedTuple):
     length_ns: int
     runs: Runs
+    durations: Counter[tuple[str, int]]  # how many instances ended in it, by name and rounded duration
+
+
+class Moment(NamedTuple):
+    """A thread as it was last seen."""
+
+    run: Run
+    operation: Operation | None  # up to that time
 
 
 class RecordedHistory:
@@ -33,11 +46,31 @@ class RecordedHistory:
         self._totals.extend(profile.runs)
 
     def slices(self, window_ns: int | None) -> list[Slice]:
+        operations = self.profile.operations.values()
         if window_ns is None:
-            return [Slice(self.profile.duration_ns, self._totals.runs)]
+            return [Slice(self.profile.duration_ns, self._totals.runs, _durations(operations))]
         start = self.window_start_ns
         length = min(window_ns, self.profile.duration_ns - start)
-        return [Slice(length, between(self.profile.runs, start, start + window_ns))]
+        ended = _durations(each for each in operations if start < each.end_ns <= start + window_ns)
+        return [Slice(length, between(self.profile.runs, start, start + window_ns), ended)]
+
+    def moments(self, window_ns: int | None) -> dict[int, Moment]:
+        """By thread, at the end of the window."""
+        profile, end_ns = self.profile, self._span(window_ns)[1]
+        if not has_timeline(profile):
+            return {}
+        runs = between(profile.runs, max(0, end_ns - SECOND_NS), end_ns)
+        spans = (span for span in profile.spans if span.start_ns < end_ns < span.end_ns + SECOND_NS)
+        return _moments(runs, spans, profile.operations)
+
+    def gc_readings(self, window_ns: int | None) -> list[GcReading]:
+        start_ns, end_ns = self._span(window_ns)
+        return [reading for reading in self.profile.gc if start_ns <= reading.time_ns <= end_ns]
+
+    def _span(self, window_ns: int | None) -> tuple[int, int]:
+        if window_ns is None:
+            return 0, self.profile.duration_ns
+        return self.window_start_ns, min(self.profile.duration_ns, self.window_start_ns + window_ns)
 
     def move_window(self, ns: int) -> None:
         if 0 <= (start := self.window_start_ns + ns) < self.profile.duration_ns or ns < 0:
@@ -50,6 +83,7 @@ class _Generation:
     def __init__(self) -> None:
         self.length_ns = 0
         self.totals = RunTotals()
+        self.durations: Counter[tuple[str, int]] = Counter()
 
 
 class LiveHistory:
@@ -66,6 +100,8 @@ class LiveHistory:
         self._generation_size = generation_size
         self._period = Profile()  # the sampler's tables, whose ids its runs use
         self._period_start_ns = 0
+        self._tagger = OperationTagger()
+        self._under_way: dict[int, Operation] = {}  # with times since top began
         self.reset()
 
     def reset(self) -> None:
@@ -76,6 +112,7 @@ class LiveHistory:
         self._recent: deque[Slice] = deque()
         self._older, self._younger = _Generation(), _Generation()
         self._inherited_size = 0
+        self._moments: dict[int, Moment] = {}
 
     def add(self, batch: Batch) -> Slice | None:
         """Gives what was counted of `batch`, with the ids of `profile`."""
@@ -83,7 +120,11 @@ class LiveHistory:
             self._period, self._period_start_ns = Profile(), self.elapsed_ns
             self._mapper = _mapper(self._period, self.profile)
             self.profile.header = batch.header
-        self._period.add(replace(batch, runs=Runs(), counters=Counter(), notes=[]))
+        batch = self._tagger.tag(batch)
+        self._period.add(
+            replace(batch, runs=Runs(), counters=Counter(), notes=[], gc=[], operations={}, spans=[])
+        )
+        operations = self._follow_operations(batch)
         self._mapper.refresh(batch)
         began_ns, self.elapsed_ns = self.elapsed_ns, self._period_start_ns + self._period.duration_ns
         from_ns, to_ns = self._span_ns
@@ -96,25 +137,70 @@ class LiveHistory:
         runs = Runs()
         runs.extend(batch.runs)
         shift(runs, self._period_start_ns)
-        piece = Slice(length_ns, self._mapper.renumber(between(runs, from_ns, to_ns)))
+        runs = self._mapper.renumber(between(runs, from_ns, to_ns))
+        piece = Slice(
+            length_ns, runs, _durations(each for each in operations.values() if not each.unfinished)
+        )
+        if runs:
+            offset_ns, thread_of = self._period_start_ns, self._mapper.thread
+            spans = (Span(key, thread_of(t), a + offset_ns, b + offset_ns) for key, t, a, b in batch.spans)
+            self._moments = _moments(runs, spans, operations)
+        self._keep_gc_readings(batch)
         self.profile.duration_ns += length_ns
         self.profile.counters.update(batch.counters)
         self._younger.length_ns += length_ns
         self._younger.totals.extend(piece.runs)
+        self._younger.durations.update(piece.durations)
         self._recent.append(piece)
         _drop_expired(self._recent, max(WINDOWS_NS))
         return piece
 
     def slices(self, window_ns: int | None) -> list[Slice]:
         if window_ns is None:
-            return [Slice(each.length_ns, each.totals.runs) for each in (self._older, self._younger)]
+            return [
+                Slice(each.length_ns, each.totals.runs, each.durations)
+                for each in (self._older, self._younger)
+            ]
         recent = self._recent.copy()
         _drop_expired(recent, window_ns)
         return list(recent)
 
+    def moments(self, window_ns: int | None) -> dict[int, Moment]:
+        return self._moments
+
+    def gc_readings(self, window_ns: int | None) -> list[GcReading]:
+        """Those of the last minute at most."""
+        readings = self.profile.gc
+        return [
+            each for each in readings if not window_ns or each.time_ns >= readings[-1].time_ns - window_ns
+        ]
+
+    def _follow_operations(self, batch: Batch) -> dict[int, Operation]:
+        """Those of `batch`, each from its true start, which may lie in an earlier period."""
+        offset_ns = self._period_start_ns
+        operations = {
+            key: continued(
+                self._under_way.get(key),
+                each._replace(start_ns=each.start_ns + offset_ns, end_ns=each.end_ns + offset_ns),
+            )
+            for key, each in batch.operations.items()
+        }
+        self._under_way = {key: each for key, each in operations.items() if each.unfinished}
+        return operations
+
+    def _keep_gc_readings(self, batch: Batch) -> None:
+        kept = [each for each in self.profile.gc if each.time_ns >= self.elapsed_ns - max(WINDOWS_NS)]
+        self.profile.gc = kept + [
+            each._replace(
+                time_ns=each.time_ns + self._period_start_ns, process=self._mapper.process(each.process)
+            )
+            for each in batch.gc
+        ]
+
     def _size(self) -> int:
         profile = self.profile
         records = len(profile.stacks.frames) + len(profile.threads) + len(profile.labels)
+        records += len(self._younger.durations)
         return len(profile.stacks) + len(self._younger.totals.runs) + _ENTRIES_A_RECORD * records
 
     def _forget_older(self) -> None:
@@ -125,9 +211,30 @@ class LiveHistory:
         self._older, self._younger = self._younger, _Generation()
         totals, self._older.totals = self._older.totals, RunTotals()
         self._older.totals.runs = mapper.renumber(totals.runs)  # it gains no more, so it needs no index
-        self._recent = deque(Slice(length, mapper.renumber(runs)) for length, runs in self._recent)
+        self._recent = deque(piece._replace(runs=mapper.renumber(piece.runs)) for piece in self._recent)
+        self.profile.gc = [each._replace(process=mapper.process(each.process)) for each in before.gc]
+        self._moments = {}
         self._mapper = _mapper(self._period, self.profile)
         self._inherited_size = self._size()
+
+
+def _durations(operations: Iterable[Operation]) -> Counter[tuple[str, int]]:
+    """Rounded to the three digits that are shown, so that a name has few however many instances it has."""
+    return Counter((each.label, round(float(f"{each.duration_ns:.3g}"))) for each in operations)
+
+
+def _moments(runs: Runs, spans: Iterable[Span], operations: dict[int, Operation]) -> dict[int, Moment]:
+    """Of the threads that live to the end of `runs`."""
+    last = Runs({run.thread: run for run in runs}.values())
+    end_ns = max((run.start_ns + run.duration_ns for run in last), default=0)
+    moments = {}
+    for run, key in zip(last, SpanIndex(spans).instances(last), strict=True):
+        if run.start_ns + run.duration_ns + run.duration_ns // run.samples > end_ns:
+            operation = operations.get(key)
+            moments[run.thread] = Moment(
+                run, operation and operation._replace(end_ns=run.start_ns + run.duration_ns)
+            )
+    return moments
 
 
 def _drop_expired(slices: "deque[Slice]", window_ns: int) -> None:

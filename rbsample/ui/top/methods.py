@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
+from rbsample.formats.wording import has_times
 from rbsample.profile.analysis.names import display_name, name_and_place, place
 from rbsample.profile.frames import Frame
 from rbsample.profile.stacks import EMPTY_STACK
@@ -27,13 +28,20 @@ class FrameView(View[FrameItem]):
         return [columns.row(item.frame, item.self_ns, item.total_ns, item.indent) for item in items]
 
     def columns(self, query: Query, width: int) -> Columns:
-        return Columns(width, query.figures.table.total_ns)
+        return Columns(width, query.figures.table.total_ns, seconds=self.seconds(query))
+
+    def seconds(self, query: Query) -> str:
+        """Which time the first column shows."""
+        return "total" if has_times(query.figures.profile) else ""
 
     def detail(self) -> str:
         return name_and_place(self.current.frame) if self.current else ""
 
 
 class TableView(FrameView):
+    def seconds(self, query: Query) -> str:
+        return super().seconds(query) and ("total" if query.by_total else "self")
+
     def find_items(self, query: Query) -> Sequence[FrameItem]:
         rows = [row for row in query.figures.table.rows() if query.admits_frame(row.frame)]
         if query.by_total:

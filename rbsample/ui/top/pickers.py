@@ -3,15 +3,19 @@
 from abc import abstractmethod
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol, TypeVar
 
+from rbsample.formats.wording import length_of
 from rbsample.profile.analysis.names import process_name, thread_names
 from rbsample.profile.model import Profile
-from rbsample.profile.samples import State
+from rbsample.profile.operations import QUERY_TAG, WAITS_ON_TAG
+from rbsample.profile.samples import State, is_idle, state_of
 from rbsample.ui.columns import SHARE_WIDTH
-from rbsample.ui.paint import Line
-from rbsample.ui.top.states import Activity
-from rbsample.ui.top.view import Query, View
+from rbsample.ui.paint import Line, cut_end
+from rbsample.ui.top.figures import Figures
+from rbsample.ui.top.history import Moment
+from rbsample.ui.top.states import TimeKey
+from rbsample.ui.top.view import Keyed, Query, View
 
 _COLUMNS = {
     State.RUNNING: ("running", "green"),
@@ -21,19 +25,38 @@ _COLUMNS = {
 }
 
 
+class Choosable(Keyed, Protocol):
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def changes(self) -> dict[str, Any]: ...
+
+
+Row = TypeVar("Row", bound=Choosable)
+
+
+class Chooser(View[Row]):
+    """A list in which Enter narrows the selection to a row."""
+
+    def detail(self) -> str:
+        return self.current.name if self.current else ""
+
+
 class Option(NamedTuple):
     key: Hashable
     name: str
     times: Counter[State]
     changes: dict[str, Any]  # to the Selection
+    doing: str = ""
 
 
-class Picker(View[Option]):
+class Picker(Chooser[Option]):
     noun: str
     field: str  # of Selection
 
     @abstractmethod
-    def groups_of(self, profile: Profile, activity: Activity) -> Iterable[Hashable]: ...
+    def groups_of(self, profile: Profile, key: TimeKey) -> Iterable[Hashable]: ...
 
     @abstractmethod
     def options(self, query: Query, times: dict[Hashable, Counter[State]]) -> Iterable[Option]: ...
@@ -41,22 +64,40 @@ class Picker(View[Option]):
     def find_items(self, query: Query) -> Sequence[Option]:
         times: defaultdict[Hashable, Counter[State]] = defaultdict(Counter)
         overall: Counter[State] = Counter()
-        for activity, ns in query.figures.all_times.items():
-            overall[activity.state] += ns
-            for group in self.groups_of(query.figures.profile, activity):
-                times[group][activity.state] += ns
+        for key, ns in query.figures.all_times.items():
+            overall[key.state] += ns
+            for group in self.groups_of(query.figures.profile, key):
+                times[group][key.state] += ns
         options = [Option((), f"any {self.noun}", overall, {self.field: ()}), *self.options(query, times)]
-        return [option for option in options if query.admits(option.name)]
+        return [option for option in options if query.admits(f"{option.name} {option.doing}")]
 
     def heading(self, query: Query, width: int) -> Line:
         titles = "".join(title.rjust(SHARE_WIDTH) for title, _ in _COLUMNS.values())
         return [(f"{titles}  choose a {self.noun}", "")]
 
     def lines(self, items: Sequence[Option], query: Query, width: int) -> list[Line]:
-        return [[*_shares(option.times), (f"  {option.name}", "")] for option in items]
+        room = min(
+            max(16, width // 4), max((len(option.name) for option in items if option.doing), default=0)
+        )
+        return [
+            [*_shares(times), (f"  {cut_end(name, room) if doing else name}  ", ""), (doing, "yellow")]
+            for _, name, times, _, doing in items
+        ]
 
     def detail(self) -> str:
-        return self.current.name if self.current else ""
+        return f"{self.current.name}  {self.current.doing}".rstrip() if self.current else ""
+
+
+def what_it_does(figures: Figures, moment: Moment, with_length: bool = True) -> str:
+    """A thread's operation, what it waits on, and the app's line that it is at."""
+    run, operation = moment
+    tags, words = dict(figures.profile.labels[run.labels]), []
+    if operation:
+        words += [operation.label, operation.detail if operation.detail != operation.name else ""]
+        words += [f"for {length_of(operation._replace(unfinished=False))}"] * with_length
+    state = state_of(run.status).value
+    words.append(tags.get(QUERY_TAG) or tags.get(WAITS_ON_TAG) or ("" if is_idle(run.status) else state))
+    return "  ".join(filter(None, (*words, figures.charges.of(run.stack).text)))
 
 
 def _shares(times: Counter[State]) -> Line:
@@ -73,8 +114,8 @@ def _busiest_first(option: Option) -> int:
 class ThreadPicker(Picker):
     noun = field = "thread"
 
-    def groups_of(self, profile: Profile, activity: Activity) -> Iterable[Hashable]:
-        return [activity.thread]
+    def groups_of(self, profile: Profile, key: TimeKey) -> Iterable[Hashable]:
+        return [key.thread]
 
     def options(self, query: Query, times: dict[Hashable, Counter[State]]) -> Iterable[Option]:
         profile, pids = query.figures.profile, query.figures.choice.selection.process
@@ -83,15 +124,17 @@ class ThreadPicker(Picker):
             pid = profile.processes[profile.threads[key].process].pid
             if key in times and (not pids or pid in pids):
                 label = (f"{pid} " if len(profile.processes) > 1 else "") + name.removeprefix("thread ")
-                options.append(Option(key, label, times[key], {"thread": (name,)}))
+                moment = query.figures.moments.get(key)
+                doing = what_it_does(query.figures, moment) if moment else ""
+                options.append(Option(key, label, times[key], {"thread": (name,)}, doing))
         return sorted(options, key=_busiest_first)
 
 
 class ProcessPicker(Picker):
     noun = field = "process"
 
-    def groups_of(self, profile: Profile, activity: Activity) -> Iterable[Hashable]:
-        return [profile.threads[activity.thread].process]
+    def groups_of(self, profile: Profile, key: TimeKey) -> Iterable[Hashable]:
+        return [profile.threads[key.thread].process]
 
     def options(self, query: Query, times: dict[Hashable, Counter[State]]) -> Iterable[Option]:
         for key, process in query.figures.profile.processes.items():
@@ -103,8 +146,8 @@ class ProcessPicker(Picker):
 class TagPicker(Picker):
     noun, field = "tag", "where"
 
-    def groups_of(self, profile: Profile, activity: Activity) -> Iterable[Hashable]:
-        return profile.labels[activity.labels]
+    def groups_of(self, profile: Profile, key: TimeKey) -> Iterable[Hashable]:
+        return profile.labels[key.labels]
 
     def options(self, query: Query, times: dict[Hashable, Counter[State]]) -> Iterable[Option]:
         tags = sorted({tag for labels in query.figures.profile.labels for tag in labels if tag in times})

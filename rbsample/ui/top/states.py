@@ -3,29 +3,32 @@
 from collections import Counter
 from typing import NamedTuple
 
-from rbsample.profile.frames import Kind
+from rbsample.profile.analysis.activity import Activities, Activity
 from rbsample.profile.model import Profile
+from rbsample.profile.operations import OPERATION_TAG
 from rbsample.profile.samples import Runs, State, state_of
 
 
-class Activity(NamedTuple):
+class TimeKey(NamedTuple):
+    """All that the header and the choosers tell samples apart by."""
+
     thread: int
     labels: int
+    operation: str | None  # the value of that tag
     state: State
-    in_gc: bool
+    activity: Activity
 
 
-def activities(profile: Profile, runs: Runs) -> Counter[Activity]:
-    """The nanoseconds of each activity."""
-    frames, leaves = profile.stacks.frames, profile.stacks.leaves
-    in_gc = {stack: bool(stack) and frames[leaves[stack]].kind is Kind.GC for stack in set(runs.stacks)}
-    sums: Counter[tuple[int, int, int, bool]] = Counter()
-    keys = zip(runs.threads, runs.labels, runs.statuses, map(in_gc.__getitem__, runs.stacks), strict=True)
+def times_of(profile: Profile, runs: Runs, activities: Activities) -> Counter[TimeKey]:
+    """In nanoseconds."""
+    sums: Counter[tuple[int, int, int, Activity]] = Counter()
+    keys = zip(runs.threads, runs.labels, runs.statuses, activities.of(runs), strict=True)
     for key, ns in zip(keys, runs.durations, strict=True):
         sums[key] += ns
-    found: Counter[Activity] = Counter()
-    for (thread, labels, status, gc), ns in sums.items():
-        found[Activity(thread, labels, state_of(status), gc)] += ns
+    found: Counter[TimeKey] = Counter()
+    for (thread, labels, status, activity), ns in sums.items():
+        operation = dict(profile.labels[labels]).get(OPERATION_TAG)
+        found[TimeKey(thread, labels, operation, state_of(status), activity)] += ns
     return found
 
 
@@ -37,14 +40,14 @@ class Shares(NamedTuple):
     gvl_wait: float  # of the time in which threads were not blocked
 
 
-def shares(profile: Profile, times: Counter[Activity]) -> Shares:
+def shares(profile: Profile, times: Counter[TimeKey]) -> Shares:
     by_thread: Counter[int] = Counter()
     by_state: Counter[State] = Counter()
     gc_ns = 0
-    for activity, ns in times.items():
-        by_thread[activity.thread] += ns
-        by_state[activity.state] += ns
-        gc_ns += ns * activity.in_gc
+    for each, ns in times.items():
+        by_thread[each.thread] += ns
+        by_state[each.state] += ns
+        gc_ns += ns * (each.activity is Activity.GC)
     # Each Ractor has a GVL, and has lived as long as its oldest thread.
     lives: Counter[tuple[int, int]] = Counter()
     for key, ns in by_thread.items():

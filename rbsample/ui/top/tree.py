@@ -5,7 +5,7 @@ from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 from rbsample.profile.analysis.calltree import Node
-from rbsample.ui.columns import Columns
+from rbsample.ui.columns import SHARE_WIDTH, Columns
 from rbsample.ui.paint import Line
 from rbsample.ui.top.methods import FrameItem, FrameView
 from rbsample.ui.top.view import Query
@@ -75,7 +75,8 @@ class TreeView(FrameView):
                 self.go_to(parent)
 
     def columns(self, query: Query, width: int) -> Columns:
-        return Columns(width, query.figures.table.total_ns, name_width=max(width * 11 // 20, width - 70))
+        name_width = max(width * 11 // 20, width - 70) - SHARE_WIDTH // 2
+        return Columns(width, query.figures.table.total_ns, name_width, self.seconds(query))
 
     def heading(self, query: Query, width: int) -> Line:
         return self.columns(query, width).headings(name="call tree")

@@ -1,0 +1,87 @@
+"""The view of requests, jobs and tests: those under way, and the sums of each name."""
+
+from bisect import bisect_right
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+from rbsample.formats.wording import ACTIVITY_HEADINGS, duration, length_of, whole_percent
+from rbsample.profile.analysis.activity import Activity
+from rbsample.profile.operations import OPERATION_TAG
+from rbsample.ui.paint import Line
+from rbsample.ui.top.history import Moment
+from rbsample.ui.top.pickers import Chooser, what_it_does
+from rbsample.ui.top.view import Query
+
+_MOST_UNDER_WAY = 8  # the oldest; the list of threads has them all
+_SHOWN = (Activity.RUBY, Activity.DATABASE, Activity.IO, Activity.GVL, Activity.GC)
+_FIGURES = "{:>6}{:>9}{:>9}{:>9}"
+_SHARE_WIDTH = 5
+
+
+class OperationRow(NamedTuple):
+    key: object
+    figures: str
+    name: str
+    style: str
+    changes: dict[str, Any]  # to the Selection
+
+
+class OperationsView(Chooser[OperationRow]):
+    empty_text = "No request, job or test has been seen."
+
+    def find_items(self, query: Query) -> Sequence[OperationRow]:
+        figures = query.figures
+        times: defaultdict[str, Counter[Activity]] = defaultdict(Counter)
+        for key, ns in figures.all_times.items():
+            if key.operation is not None:
+                times[key.operation][key.activity] += ns
+        durations: defaultdict[str, Counter[int]] = defaultdict(Counter)
+        for (name, ns), count in figures.durations.items():
+            durations[name][ns] = count
+        if not times:
+            return []
+        rows = [_summed("any operation", _sum(times.values()), _sum(durations.values()), ())]
+        rows += self._under_way(query)
+        for name in sorted(times, key=lambda name: (-times[name].total(), name)):
+            rows.append(_summed(name, times[name], durations[name], ((OPERATION_TAG, name),)))
+        return [row for row in rows if query.admits(row.name)]
+
+    def _under_way(self, query: Query) -> Iterable[OperationRow]:
+        moments = (each for each in query.figures.moments.values() if each.operation)
+        for moment in sorted(moments, key=_start)[:_MOST_UNDER_WAY]:
+            assert moment.operation
+            length = length_of(moment.operation._replace(unfinished=False))
+            name = what_it_does(query.figures, moment, with_length=False)
+            changes = {"where": ((OPERATION_TAG, moment.operation.label),)}
+            yield OperationRow(moment.run.thread, f"{'now':>6}{length:>9}", name, "yellow", changes)
+
+    def heading(self, query: Query, width: int) -> Line:
+        shares = "".join(ACTIVITY_HEADINGS[each].rjust(_SHARE_WIDTH) for each in _SHOWN)
+        return [(f"{_FIGURES.format('seen', 'total', 'median', 'longest')}{shares}  operation", "")]
+
+    def lines(self, items: Sequence[OperationRow], query: Query, width: int) -> list[Line]:
+        return [[(row.figures, row.style), (f"  {row.name}", row.style or "bold")] for row in items]
+
+
+def _start(moment: Moment) -> int:
+    return moment.operation.start_ns if moment.operation else 0
+
+
+def _sum(counters: Iterable[Counter[Any]]) -> Counter[Any]:
+    whole: Counter[Any] = Counter()
+    for each in counters:
+        whole.update(each)
+    return whole
+
+
+def _summed(name: str, times: Counter[Activity], durations: Counter[int], where: object) -> OperationRow:
+    """`durations` are of the instances that have ended."""
+    ordered, seen = sorted(durations), durations.total()
+    passed = list(accumulate(durations[ns] for ns in ordered))
+    middles = (ordered[bisect_right(passed, rank)] for rank in ((seen - 1) // 2, seen // 2))
+    median = duration(sum(middles) // 2) if seen else "-"
+    figures = _FIGURES.format(seen, duration(times.total()), median, duration(ordered[-1]) if seen else "-")
+    shares = "".join(whole_percent(times[each], times.total()).rjust(_SHARE_WIDTH) for each in _SHOWN)
+    return OperationRow(where, figures + shares, name, "", {"where": where})
