@@ -16,9 +16,9 @@ APP = Path(__file__).resolve().parents[1] / "workloads" / "rails_app"
 PUMA = "/usr/bin/puma"  # Debian's, which finds Debian's Rails
 BOOT_SECONDS = 90
 
-ARTICLES = "/articles"  # ActiveRecord and views; endpoint articles#index
-ARTICLE = "/articles/1"  # ActiveRecord and JSON; endpoint articles#show
-NAP = "/nap"  # sleeps for 50 ms; endpoint naps#show
+ARTICLES = "/articles"  # ActiveRecord and views; articles#index
+ARTICLE = "/articles/1"  # ActiveRecord and JSON; articles#show
+NAP = "/nap"  # sleeps for 50 ms; naps#show
 
 _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 

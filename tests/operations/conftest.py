@@ -11,15 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.operations.support import APPS, Server, free_port, wait_for
-from tests.support.tools import missing
-
-
-def debian(name):
-    found = sorted(Path("/usr").glob(f"bin/{name}")) or sorted(
-        Path("/usr").glob(f"lib/postgresql/*/bin/{name}")
-    )
-    return found[-1] if found else missing(f"Debian's {name}")
+from tests.operations.support import APPS, Server, debian, free_port, wait_for
 
 
 @contextmanager

@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-from tests.support.tools import rbsample
+from tests.support.tools import missing, rbsample
 
 APPS = Path(__file__).parent / "apps"
 
@@ -30,6 +30,13 @@ class Server(NamedTuple):
 
     def get(self, path):
         return finish(self.send(path))
+
+
+def debian(name):
+    found = sorted(Path("/usr").glob(f"bin/{name}")) or sorted(
+        Path("/usr").glob(f"lib/postgresql/*/bin/{name}")
+    )
+    return found[-1] if found else missing(f"Debian's {name}")
 
 
 def finish(connection):

@@ -5,10 +5,10 @@ import os
 import re
 import signal
 
-from tests.operations.support import APPS, PLANTED, free_port, snapshot, threads_once, wait_for
+from tests.operations.support import APPS, PLANTED, debian, free_port, snapshot, threads_once, wait_for
 from tests.support.scripts import script
 from tests.support.situations import gcore
-from tests.support.tools import rbsample, tool
+from tests.support.tools import rbsample
 
 SCREEN = 40
 
@@ -34,7 +34,6 @@ def test_a_sidekiq_with_six_of_eight_workers_stuck(sidekiq, peer, tmp_path):
     ]
 
     text = snapshot(worker.pid, "--app-only")
-    print(text)
     assert len(text.splitlines()) <= SCREEN
     assert sorted(re.findall(r"> thread \d+: job ChargeJob (\w+)", text)) == sorted(ids)
     assert f"waiting on {gateway}, holding up 4 threads" in text
@@ -55,7 +54,7 @@ def test_a_sidekiq_with_six_of_eight_workers_stuck(sidekiq, peer, tmp_path):
 
 
 def test_rails_stuck_on_postgres_its_pool_and_a_peer(rails, postgres, peer, start):
-    locker = start(tool("psql"), "-qAt", "-h", postgres.folder, "-p", postgres.port, "postgres", "test")
+    locker = start(debian("psql"), "-qAt", "-h", postgres.folder, "-p", postgres.port, "postgres", "test")
     locker.tell("SELECT 'locked' FROM pg_advisory_lock(1);")
     assert locker.line() == "locked"
     server = rails(f"postgresql://test@127.0.0.1:{postgres.port}/postgres?pool=2&checkout_timeout=100")
@@ -74,7 +73,6 @@ def test_rails_stuck_on_postgres_its_pool_and_a_peer(rails, postgres, peer, star
     assert queued["operation"] == {"kind": "request", "name": "orders#report", "detail": "GET /report"}
 
     text = snapshot(server.pid, "--app-only", "-d", 0.3)
-    print(text)
     assert f"waiting on tcp 127.0.0.1:{peer.port}, did not move in 0.3 s\n" in text
     assert "\n  > request POST /pay/:token (orders#pay)\n" in text
     assert f"\n  > query {query}\n" in text
@@ -99,7 +97,6 @@ def test_a_server_with_workers(serve, peer):
     assert (master["pid"], master["threads"][0]["operation"]) == (server.pid, None)
     assert worker["threads"][0]["operation"]["name"] == "POST /api/pay"
     text = snapshot(server.pid, "-s", "--app-only")
-    print(text)
     assert re.findall(r"^Process (\d+)", text, re.MULTILINE) == [str(server.pid), str(worker["pid"])]
     client.close()
 

@@ -4,4 +4,6 @@ require_relative "config/application"
 
 Rails.application.initialize!
 require_relative "config/seed"
+require_relative "config/request_log"
+use RequestLog
 run Rails.application
