@@ -1,6 +1,6 @@
 # Four methods take a quarter of each cycle, of ARGV[0] seconds, and allocate 70, 25, 5 and 0% of the objects.
 CYCLE = Float(ARGV[0] || 0.01)
-OBJECTS = (CYCLE * 1_000_000).round # in a cycle
+OBJECTS = (CYCLE * 4_000_000).round # in a cycle
 
 def now() Process.clock_gettime(Process::CLOCK_MONOTONIC) end
 

@@ -13,7 +13,7 @@ from rbsample.output.sources import FilesOf, RecordedFiles, add_sources
 from rbsample.profile.analysis.selection import Selection, select
 from rbsample.profile.io import loading
 from rbsample.profile.model import LATE, UNREADABLE_SAMPLES, Profile
-from rbsample.profile.modes import Mode
+from rbsample.profile.modes import ALLOCATIONS, Mode
 from rbsample.profile.samples import Runs, state_of
 
 
@@ -51,12 +51,12 @@ class Recording:
     def write(self, path: str | os.PathLike[str], format: str | None = None, mode: str = "active") -> None:
         """Write it as `rbsample report` would: in the format that is named, or that `path` suggests."""
         chosen = format_named(format) if format else format_of_path(os.fspath(path)) or DEFAULT_FORMAT
-        selection = Selection(mode=mode_named(mode))
+        selection = Selection(allocations=True) if mode == ALLOCATIONS else Selection(mode=mode_named(mode))
         profile = replace(select(self._profile, chosen.selection(selection)), sources={})
         if chosen.needs_sources:
             add_sources(profile, self._files_of)
         with replacing(path) as out:
-            chosen.write(profile, out, FormatOptions(mode=selection.mode))
+            chosen.write(profile, out, FormatOptions(mode=selection.mode, filters=selection.description))
 
 
 def load(path: str | os.PathLike[str], *more: str | os.PathLike[str]) -> Recording:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from rbsample.cli import values
 from rbsample.errors import UsageError
 from rbsample.formats.registry import FormatOptions
-from rbsample.profile.modes import STATE_NAMES, Mode
+from rbsample.profile.modes import ALLOCATIONS, STATE_NAMES, Mode
 from rbsample.sampling.limits import MAX_RATE, MIN_RATE
 
 if TYPE_CHECKING:
@@ -107,9 +107,10 @@ def add_selection_options(parser: argparse.ArgumentParser) -> None:
     add = group.add_argument
     add(
         "--mode",
-        choices=[mode.value for mode in Mode],
+        choices=[*(mode.value for mode in Mode), ALLOCATIONS],
         help="which threads count: those at work (active, the default), all (wall), "
-        "those on a CPU (cpu), the GVL's holder (gvl), or all but the idle (busy)",
+        "those on a CPU (cpu), the GVL's holder (gvl), or all but the idle (busy); "
+        "or, in place of time, an estimate of where objects are allocated (allocations)",
     )
     add("-c", "--on-cpu", action="store_true", help="the same as --mode cpu")
 
@@ -145,8 +146,10 @@ def selection_from(args: argparse.Namespace) -> "Selection":
     if args.on_cpu and args.mode not in (None, Mode.CPU.value):
         raise UsageError(f"--on-cpu means --mode cpu, so it can't go with --mode {args.mode}")
     default_mode = Mode.WALL if args.state or args.operation else Mode.ACTIVE
+    allocations = args.mode == ALLOCATIONS
     return Selection(
-        mode=Mode.CPU if args.on_cpu else Mode(args.mode or default_mode),
+        mode=Mode.CPU if args.on_cpu else Mode.ACTIVE if allocations else Mode(args.mode or default_mode),
+        allocations=allocations,
         state=tuple(args.state),
         operation=tuple(args.operation),
         blame=args.blame,

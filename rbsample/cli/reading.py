@@ -87,6 +87,11 @@ def require_samples(profile: Profile, paths: Sequence[str], selection: Selection
             advice.append(f"Its tags are: {_some(pairs)}." if pairs else missing)
     if selection.from_seconds and not profile.duration_ns:
         advice.append(f"It ends before --from {selection.from_seconds:g}.")
+    if selection.allocations:
+        advice.append(
+            "--mode allocations counts the samples in which the collector was sweeping, and needs a "
+            "recording made by rbsample. Record for longer, or raise --rate."
+        )
     if selection.mode in (Mode.CPU, Mode.GVL):
         advice.append(f"--mode {selection.mode.value} leaves out waiting threads; --mode wall keeps all.")
     if selection == Selection(mode=selection.mode) and not advice:

@@ -4,6 +4,7 @@ from collections import Counter
 from itertools import compress
 
 from rbsample.formats.wording import counted, duration, has_times, is_too_late, other_losses, percent
+from rbsample.profile.analysis.allocations import ESTIMATED_ALLOCATIONS
 from rbsample.profile.model import CPU_WAIT_NS, LATE, MATCHED_NS, TICKS, UNREADABLE_SAMPLES, Profile
 from rbsample.profile.modes import Mode
 from rbsample.profile.samples import GVL_WAIT, STATE_MASK
@@ -15,12 +16,14 @@ _FEW_SAMPLES = 100
 
 def advice_on(profile: Profile, mode: Mode) -> list[str]:
     """The warnings that a command prints beside a profile that it has loaded to show in `mode`."""
-    return list(filter(None, (cpu_wait_warning(profile), mode_hint(profile, mode))))
+    return list(
+        filter(None, (estimate_warning(profile), cpu_wait_warning(profile), mode_hint(profile, mode)))
+    )
 
 
 def warnings_of(profile: Profile, samples: int) -> list[str]:
     """What makes the figures of a report less certain. `samples` is how many it shows."""
-    counters, warnings = profile.counters, [cpu_wait_warning(profile)]
+    counters, warnings = profile.counters, [estimate_warning(profile), cpu_wait_warning(profile)]
     if 0 < samples < _FEW_SAMPLES:
         warnings.append(
             f"This rests on only {counted(samples, 'sample')}, so a share may be off by "
@@ -35,6 +38,16 @@ def warnings_of(profile: Profile, samples: int) -> list[str]:
     if losses:
         warnings.append(f"The recording has {', '.join(losses)}.")
     return list(filter(None, warnings))
+
+
+def estimate_warning(profile: Profile) -> str:
+    if ESTIMATED_ALLOCATIONS not in profile.stacks.frames or not (samples := sum(profile.runs.samples)):
+        return ""
+    return (
+        f"Allocations are an estimate, from {counted(samples, 'sample')} in which the collector was "
+        f"sweeping. Chance alone may move a share by {100 / samples**0.5:.1f} points. Times are those of the "
+        "sweeping, so go by the shares."
+    )
 
 
 def cpu_wait_share(counters: Counter[str], period_ns: int) -> float:

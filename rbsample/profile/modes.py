@@ -4,6 +4,8 @@ from enum import Enum
 
 from rbsample.profile import samples
 
+ALLOCATIONS = "allocations"  # --mode takes this too, though it chooses samples by their stacks
+
 
 class Mode(Enum):
     ACTIVE = "active"

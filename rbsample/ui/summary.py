@@ -80,7 +80,7 @@ class LiveSummary:
         rows = _worth_showing(table, height - _HEADING_LINES)
         title = (
             f"{table.total_samples:,} samples in {clock(self._profile.duration_ns)}, "
-            f"mode {self._selection.mode.value}"
+            f"mode {self._selection.mode_name}"
         )
         if width is None:
             columns = Columns.uncut((row.frame for row in rows), table.total_ns)

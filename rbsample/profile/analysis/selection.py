@@ -7,13 +7,14 @@ from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 
 from rbsample.errors import UsageError
+from rbsample.profile.analysis.allocations import ESTIMATED_ALLOCATIONS, AllocationSites
 from rbsample.profile.analysis.names import process_name, thread_names
 from rbsample.profile.analysis.rewriting import BlamingRewriter, Rewriter, StackPattern
 from rbsample.profile.analysis.runs import between, kept, shift
 from rbsample.profile.analysis.tagging import SpanIndex
 from rbsample.profile.frames import UNREADABLE, WAITING_FOR_CPU, Frame, Kind
 from rbsample.profile.model import Labels, Profile
-from rbsample.profile.modes import Mode, state_names
+from rbsample.profile.modes import ALLOCATIONS, Mode, state_names
 from rbsample.profile.operations import OPERATION_TAG, Operation
 from rbsample.profile.samples import Runs
 from rbsample.profile.text import escape_control_chars
@@ -41,6 +42,7 @@ class Selection:
     blame: bool = False
     state: tuple[str, ...] = ()  # of STATE_NAMES
     operation: tuple[str, ...] = ()  # an instance's key, its detail or a word of that, or a name
+    allocations: bool = False  # only the samples that stand for allocations, whatever the mode
 
     def __post_init__(self) -> None:
         for option, patterns in (("focus", self.focus), ("ignore", self.ignore), ("hide", self.hide)):
@@ -66,6 +68,10 @@ class Selection:
         return round(self.from_seconds * 1e9), to_ns
 
     @property
+    def mode_name(self) -> str:
+        return f"{ALLOCATIONS} (an estimate)" if self.allocations else self.mode.value
+
+    @property
     def has_filters(self) -> bool:
         """Whether it asks for particular samples, other than by mode and time."""
         return bool(self.thread or self.where or self.focus or self.state or self.operation)
@@ -86,6 +92,7 @@ class Selection:
             "to": [] if self.to_seconds is None else [f"{self.to_seconds:g}"],
         }
         flags = [f"--{flag} {shlex.quote(value)}" for flag, given in values.items() for value in given]
+        flags += [f"--mode {self.mode_name}"] if self.allocations else []
         flags += ["--blame"] if self.blame else ["--app-only"] if self.app_only else []
         return escape_control_chars(" ".join(flags))
 
@@ -153,7 +160,10 @@ class Selector:
         self._selection = selection
         self._focus = StackPattern(source.stacks, selection.focus)
         self._ignore = StackPattern(source.stacks, selection.ignore)
-        self._adds_roots = selection.by_process or selection.by_thread or bool(selection.by_tag)
+        self._sites = AllocationSites(source.stacks) if selection.allocations else None
+        self._adds_roots = (
+            selection.by_process or selection.by_thread or bool(selection.by_tag or self._sites)
+        )
         self._rewriter: Rewriter | BlamingRewriter | None = None
         if selection.blame:
             self._rewriter = BlamingRewriter(source.stacks, selection.hide)
@@ -167,6 +177,8 @@ class Selector:
         notes = list(source.notes)
         runs = source.runs if runs is None else runs
         runs = between(kept(runs, selection.mode.mask(runs)), *selection.span_ns)
+        if self._sites:
+            runs = self._sites.select(runs)
         if selection.thread or selection.process:
             threads = self._wanted_threads()
             runs = kept(runs, [thread in threads for thread in runs.threads])
@@ -252,7 +264,7 @@ class Selector:
             return [0] * len(runs)
         source, selection = self._source, self._selection
         threads = thread_names(source)
-        roots = {}
+        roots, base = {}, self.stacks.intern([ESTIMATED_ALLOCATIONS] if self._sites else [])
         for thread, labels in dict.fromkeys(zip(runs.threads, runs.labels, strict=True)):
             names = []
             if selection.by_process:
@@ -262,6 +274,6 @@ class Selector:
             tags = dict(source.labels[labels])
             names += [f"{key}={tags[key]}" if key in tags else f"(no {key})" for key in selection.by_tag]
             roots[thread, labels] = self.stacks.intern(
-                Frame(escape_control_chars(name), kind=Kind.GROUP) for name in names
+                (Frame(escape_control_chars(name), kind=Kind.GROUP) for name in names), base
             )
         return [roots[pair] for pair in zip(runs.threads, runs.labels, strict=True)]

@@ -110,7 +110,7 @@ def _compact(number: float) -> str:
 
 def _choices(figures: Figures, span: str) -> Line:
     selection = figures.choice.selection
-    line = _fact("mode", selection.mode.value) + _fact("window", span)
+    line = _fact("mode", selection.mode_name) + _fact("window", span)
     line += _fact("by", "line" if figures.choice.by_line else "method")
     for label, values in _narrowings(selection):
         if values:
