@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 PROMOTION_AGE = 3  # an object is old once it has survived so many collections
+GARBAGE_MOVED = "The collector ran during the census, so the counts of young objects are not of one instant."
 
 
 @dataclass(frozen=True)
@@ -78,13 +79,21 @@ class Growth:
 
     @property
     def classes(self) -> list[ClassGrowth]:
-        """Those that grew, by the greater of their shares of the growth in objects and in bytes."""
+        return self._grown(self.before.classes, self.after.classes)
+
+    @property
+    def internal(self) -> list[ClassGrowth]:
+        """Apart, since they mostly follow a class that grows, as an environment follows its Proc."""
+        return self._grown(self.before.internal, self.after.internal)
+
+    def _grown(self, *censuses: list[ClassCount]) -> list[ClassGrowth]:
+        """Ranked by the greater of their shares of the growth in objects and in bytes."""
         before, after = (
             {
                 row.name: (row.old_count, row.old_bytes) if self.is_of_old_objects else (row.count, row.bytes)
-                for row in census.rows
+                for row in rows
             }
-            for census in (self.before, self.after)
+            for rows in censuses
         )
         grown = []
         for name, (count, size) in after.items():

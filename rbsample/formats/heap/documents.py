@@ -6,7 +6,7 @@ from dataclasses import asdict
 from typing import Any, TypeVar
 
 from rbsample.errors import RecordingError
-from rbsample.profile.heap import Census, ClassCount, Growth, PageUse, Retainers
+from rbsample.profile.heap import Census, ClassCount, ClassGrowth, Growth, PageUse, Retainers
 from rbsample.profile.text import escape_control_chars
 
 T = TypeVar("T")
@@ -63,16 +63,18 @@ def growth_json(growth: Growth) -> str:
                 }
                 for when, census in (("before", growth.before), ("after", growth.after))
             },
-            "classes": [
-                {
-                    **asdict(row),
-                    "count_per_second": seconds and row.count / seconds,
-                    "bytes_per_second": seconds and row.bytes / seconds,
-                }
-                for row in growth.classes
-            ],
+            "classes": [_growth_row(row, seconds) for row in growth.classes],
+            "internal": [_growth_row(row, seconds) for row in growth.internal],
         }
     )
+
+
+def _growth_row(row: ClassGrowth, seconds: float | None) -> dict[str, object]:
+    return {
+        **asdict(row),
+        "count_per_second": seconds and row.count / seconds,
+        "bytes_per_second": seconds and row.bytes / seconds,
+    }
 
 
 def retainers_json(retainers: Retainers) -> str:

@@ -1,6 +1,6 @@
 """The lines of `rbsample stat`."""
 
-from rbsample.formats.heap.text import size
+from rbsample.formats.wording import size
 from rbsample.profile.gc import UNKNOWN, GcInterval
 
 _COLUMNS = {

@@ -3,10 +3,11 @@
 import textwrap
 from collections.abc import Iterable, Sequence
 
-from rbsample.formats.wording import counted, duration, percent
-from rbsample.profile.heap import PROMOTION_AGE, Census, Growth, Retainers
+from rbsample.formats.wording import counted, duration, percent, size
+from rbsample.profile.heap import GARBAGE_MOVED, PROMOTION_AGE, Census, ClassGrowth, Growth, Retainers
 
 _WIDTH = 100
+_INTERNAL_ROWS = 3
 _SLOT_ONLY = (
     "* Only the slots count for classes, modules, Regexp, MatchData, IO, objects that wrap C data, and the "
     "VM's code. What else they own is in the rest."
@@ -77,24 +78,25 @@ def growth_text(growth: Growth, limit: int) -> str:
         if words in earlier
     ]
 
-    kind, grown = "old objects" if growth.is_of_old_objects else "objects", growth.classes
+    kind = "old objects" if growth.is_of_old_objects else "objects"
+    grown, internal = growth.classes, growth.internal[:_INTERNAL_ROWS]
     unit, span = ("s", 1) if not seconds or seconds < 600 else ("min", 60)
-    table = [(kind, f"per {unit}", "bytes", f"per {unit}", "now", "class")]
-    for row in grown[:limit]:
-        rates = ("", "")
+
+    def cells(row: ClassGrowth) -> tuple[str, ...]:
+        count_rate = byte_rate = ""
         if seconds:
             rate = row.count * span / seconds
-            rates = (
-                f"{rate:+,.{0 if abs(rate) >= 10 else 1}f}",
-                _signed_size(round(row.bytes * span / seconds)),
-            )
-        table.append(
-            (f"{row.count:+,}", rates[0], _signed_size(row.bytes), rates[1], f"{row.count_after:,}", row.name)
-        )
+            count_rate = f"{rate:+,.{0 if abs(rate) >= 10 else 1}f}"
+            byte_rate = _signed_size(round(row.bytes * span / seconds))
+        now = f"{row.count_after:,}"
+        return f"{row.count:+,}", count_rate, _signed_size(row.bytes), byte_rate, now, row.name
+
+    table = [(kind, f"per {unit}", "bytes", f"per {unit}", "now", "class"), *map(cells, grown[:limit])]
     if len(grown) > limit:
         table.append(("", "", "", "", "", f"({len(grown) - limit:,} more, which --rows shows)"))
+    table += map(cells, internal)
 
-    notes = list(dict.fromkeys(note for note in before.notes + after.notes if "collector ran" not in note))
+    notes = list(dict.fromkeys(note for note in before.notes + after.notes if note != GARBAGE_MOVED))
     if not growth.is_of_old_objects:
         notes.append(
             f"An object is old after {PROMOTION_AGE} collections, and fewer ran. So this compares all "
@@ -103,7 +105,10 @@ def growth_text(growth: Growth, limit: int) -> str:
     elif growth.collections("major_gc_count") == 0 and grown:
         notes.append("No major collection ran, so some of these may be garbage that the next one will free.")
     return _paragraphs(
-        [title], _table(memory), _table(table) if grown else [f"No class grew among {kind}."], _wrapped(notes)
+        [title],
+        _table(memory),
+        _table(table) if grown or internal else [f"No class grew among {kind}."],
+        _wrapped(notes),
     )
 
 
@@ -133,15 +138,6 @@ def retainers_text(retainers: Retainers, limit: int) -> str:
         _table(table) if paths else [],
         _wrapped([verdict, *retainers.notes]),
     )
-
-
-def size(amount: int) -> str:
-    """Bytes to three digits, in the units of `top` and `ps`."""
-    for power, unit in ((30, "GiB"), (20, "MiB"), (10, "KiB")):
-        if amount >= 1000 << power - 10:
-            value = amount / (1 << power)
-            return f"{value:,.{0 if value >= 99.95 else 1 if value >= 9.995 else 2}f} {unit}"
-    return f"{amount} B"
 
 
 def _signed_size(amount: int) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from rbsample.profile.gc import UNKNOWN
-from rbsample.profile.heap import Census, ClassCount
+from rbsample.profile.heap import GARBAGE_MOVED, Census, ClassCount
 from rbsample.ruby.heap.classes import UNKNOWN_CLASS
 from rbsample.ruby.heap.contents import SLOT_ONLY_TYPES, Contents
 from rbsample.ruby.heap.objspace import Objspace
@@ -44,12 +44,9 @@ def _count(objspace: Objspace, walk: Walk) -> Census:
     addresses = contents.classes.addresses
     visible = {number for number in rows if addresses[number] or names[number] == UNKNOWN_CLASS}
     notes = walk.notes
-    if walk.collections:
-        notes.append(
-            f"The collector ran {'once' if walk.collections == 1 else f'{walk.collections:,} times'} during "
-            "the census, so the counts of short-lived objects are not of one instant."
-        )
-    if contents.implausible:
+    if walk.has_collected:
+        notes.append(GARBAGE_MOVED)
+    elif contents.implausible:
         notes.append(f"{contents.implausible:,} objects had a size that made no sense, and count as a slot.")
     return Census(
         pid=target.pid,

@@ -3,6 +3,7 @@
 The sizes mirror obj_memsize_of in gc.c. `ruby/objects/` reads the same structs one object at a time.
 """
 
+from bisect import bisect_right
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
@@ -29,6 +30,7 @@ _EMBEDDED_BEFORE_SHAPES = 3
 _INT = (1 << 32) - 1
 _BIGNUM_EMBEDDED, _DIGIT_SIZE = 1 << 14, 4
 _MAX_POWER = 40
+_BIN_WIDENS_AT = (8, 16, 32)  # powers of two, in the table of features of st.c
 _FIRST_SHAPES = 32
 
 
@@ -47,9 +49,7 @@ class Items(NamedTuple):
 
 def _st_size(power: int) -> int:
     """Of the entries and the bins of an st_table. A small one has no bins; a bin is as wide as an index."""
-    bins = (
-        0 if power <= 4 else (2 << power) * (1 if power < 8 else 2 if power < 16 else 4 if power < 32 else 8)
-    )
+    bins = 0 if power <= 4 else 2 << power + bisect_right(_BIN_WIDENS_AT, power)
     return (ST_ENTRY_WORDS * WORD << power) + bins
 
 
@@ -99,6 +99,9 @@ class Contents:
     def sizes(self, batch: Batch) -> Words:
         """Each object's slot and the memory that it owns, as ObjectSpace.memsize_of gives them."""
         sizes = batch.slots.sizes.copy()
+        masks, embedded = self._embedded_flags
+        may_own = batch.slots.flags & masks.take(batch.types) != embedded.take(batch.types)
+        batch = Batch(batch.slots.where(may_own), batch.types[may_own], batch.present, batch.is_old[may_own])
         for name, measure in (
             ("STRING", self._string_sizes),
             ("ARRAY", self._array_sizes),
@@ -114,6 +117,23 @@ class Contents:
                     self.implausible += len(owned) - int(np.count_nonzero(is_plausible))
                     sizes[owners.index] += owned * is_plausible
         return sizes
+
+    @cached_property
+    def _embedded_flags(self) -> tuple[Words, Words]:
+        """By type, a mask and what is under it in an object that owns only its slot, as most do."""
+        constants = self.constants
+        masks = np.full(constants["RUBY_T_MASK"] + 1, constants["RUBY_FL_EXIVAR"])
+        embedded = np.zeros_like(masks)
+        for name, flag, is_set in (
+            ("STRING", "RSTRING_NOEMBED", False),
+            ("ARRAY", "RARRAY_EMBED_FLAG", True),
+            ("HASH", "RHASH_ST_TABLE_FLAG", False),
+        ):
+            masks[constants[f"RUBY_T_{name}"]] |= constants[flag]
+            embedded[constants[f"RUBY_T_{name}"]] = constants[flag] * is_set
+        for name in ("OBJECT", "STRUCT", "BIGNUM", *["HASH"] * (not constants["RHASH_TABLE_IS_EMBEDDED"])):
+            embedded[constants[f"RUBY_T_{name}"]] = -1  # no one flag tells
+        return masks, embedded
 
     def _string_sizes(self, strings: Slots) -> Iterator[tuple[Slots, Words]]:
         constants = self.constants
@@ -143,7 +163,11 @@ class Contents:
             yield small, (small.word(offset) != 0) * constants["RHASH_AR_TABLE_SIZE"]
 
     def _table_sizes(self, tables: Words) -> Words:
-        return _ST_SIZES[self.field_at(tables, "table.entry_power")] + self.layout.sizes["table"]
+        """-1 for one that has been freed since its owner was read, going by its three first bytes."""
+        heads = self.reader.word(tables + self.layout.offset("table.entry_power"))
+        power, bin_power, bin_width = (heads >> shift & 0xFF for shift in (0, 8, 16))
+        is_sound = (bin_power == power + 1) & (bin_width == np.searchsorted(_BIN_WIDENS_AT, power, "right"))
+        return np.where(is_sound, _ST_SIZES[power] + self.layout.sizes["table"], -1)
 
     def _object_sizes(self, objects: Slots) -> Iterator[tuple[Slots, Words]]:
         if not (objects := objects.where(~self._is_embedded(objects) | self.is_complex(objects))):

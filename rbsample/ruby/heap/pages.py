@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from rbsample.profile.heap import PageUse
-from rbsample.ruby.heap.bulk import BulkReader, Mask, Words, ranges
+from rbsample.ruby.heap.bulk import BulkReader, Mask, Words
 from rbsample.ruby.heap.objspace import MAX_PAGES, GcState, HeapUnreadable, Objspace
 from rbsample.ruby.objects.basic import SLOT_SIZE
 from rbsample.target.memory import WORD, BadMemory
@@ -84,7 +84,7 @@ class Slots:
 class Batch(NamedTuple):
     slots: Slots  # in order of address
     types: Words  # RUBY_T_OBJECT and so on
-    present: frozenset[int]  # the types that occur
+    present: frozenset[int]  # the types that may occur
     is_old: Mask
 
 
@@ -141,9 +141,10 @@ class Walk:
         return len(self._pages) * (self._objspace.page_size // SLOT_SIZE)
 
     @property
-    def collections(self) -> int:
-        """That have begun since the walk did."""
-        return self._latest.stat["count"] - self.began.stat["count"]
+    def has_collected(self) -> bool:
+        """Whether any object may have been freed during the walk."""
+        before, after = self.began.stat, self._latest.stat
+        return any(before[key] != after[key] for key in ("count", "total_freed_objects"))
 
     @property
     def page_use(self) -> PageUse:
@@ -165,10 +166,11 @@ class Walk:
     def batches(self) -> Iterator[Batch]:
         """A batch's words are overwritten by those of the next."""
         size = self._objspace.page_size
+        # Once a block this large has been freed, glibc keeps smaller ones, and no batch faults its arrays in.
+        np.empty(8 * _BATCH_BYTES, np.uint8)
         bodies = np.empty((_BATCH_BYTES // size, size // WORD), np.int64)
         for done in range(0, len(self._pages), len(bodies)):
             self._progress(done, len(self._pages))
-            self._note_state()
             while self._latest.is_marking_all and self._patience > 0:
                 time.sleep(_PAUSE_SECONDS)
                 self._patience -= _PAUSE_SECONDS
@@ -269,10 +271,17 @@ class Walk:
         counts = np.maximum(headers.slots, 0)
         firsts = (np.arange(len(counts)) << shift) + headers.starts % size // WORD
         steps = headers.slot_sizes // WORD
-        at = ranges(np.zeros_like(counts), counts) * np.repeat(steps, counts) + np.repeat(firsts, counts)
+        # Where each slot begins, as a running sum of steps with a jump to each page's first slot.
+        at, used = np.repeat(steps, counts), counts > 0
+        lasts = (firsts + (counts - 1) * steps)[used]
+        at[(np.cumsum(counts) - counts)[used]] = firsts[used] - np.append(0, lasts)[:-1]
+        np.cumsum(at, out=at)
         flags = copy.words.take(at)
         types = flags & constants["RUBY_T_MASK"]
-        is_live = self._is_object.take(types)
+        present = np.bincount(types, minlength=len(self._is_object)) > 0
+        is_live = (
+            self._is_object.take(types) if (present & ~self._is_object).any() else np.ones(len(at), bool)
+        )
         if headers.before_sweep.any():
             doomed = ~self._bitmap(headers, "mark_bits") * headers.before_sweep[:, None]
             is_live &= ~self._bits(doomed, at, shift)
@@ -289,8 +298,8 @@ class Walk:
         self._live_bytes += int((live * headers.slot_sizes).sum())
         fullness = -(-live * _FULLNESS_STEPS // np.maximum(counts, 1))
         self._fullness += np.bincount(fullness[headers.slots >= 0], minlength=len(self._fullness))
-        present = frozenset(np.flatnonzero(np.bincount(types)).tolist())
-        return Batch(Slots(copy, at, flags), types, present, is_old)
+        kinds = frozenset(np.flatnonzero(present & self._is_object).tolist())
+        return Batch(Slots(copy, at, flags), types, kinds, is_old)
 
     def _bitmap(self, headers: _Headers, name: str) -> Words:
         first = self._layout.offset(f"page.{name}") // WORD

@@ -23,6 +23,7 @@ _TYPED_FLAGS = 3
 _FEWEST_C_WORDS, _MOST_C_WORDS = 8, 128
 _WEAK_TYPES = ("weakmap", "weakkeymap", "VM/_id2ref_table")
 _QUEUE_TYPES = ("queue", "sized_queue", "Thread::Queue", "Thread::SizedQueue")
+_HIDDEN = " (hidden variable)"
 _REF_END = (1 << 64) - 1
 
 
@@ -157,19 +158,23 @@ class References:
             else:
                 places = variables.class_slots(contents.classes.addresses[key])
             at = {index: name for name, index in places.items()}
-            return [f" {at.get(index, '(hidden variable)')}" for index in range(max(at, default=-1) + 1)]
+            return [_variable_label(at.get(index, "")) for index in range(max(at, default=-1) + 1)]
 
         keys = contents.shape_ids(slots) if contents.has_shapes or classes is None else classes[slots.index]
-        yield from self._named(slots, spans, keys, names, " (hidden variable)")
+        yield from self._named(slots, spans, keys, names, _HIDDEN)
 
     def _variable_tables(self, slots: Slots, tables: Words) -> Iterator[Edges]:
         if self._constants.get("COMPLEX_SHAPE_HAS_ID_TABLE"):
             for sources, serials, values in self._id_table(slots, tables):
-                yield Edges(sources, values, self._id_labels(" ", serials, self._values.ids.name_of_serial))
+                yield Edges(
+                    sources,
+                    values,
+                    self._id_labels(serials, self._values.ids.name_of_serial, _variable_label),
+                )
             return
         for owners, _, rows in self._contents.items(self._contents.st_entries(tables), ST_ENTRY_WORDS):
             kept = (rows[:, 0] != DELETED_HASH) & may_be_object(rows[:, 2])
-            labels = self._id_labels(" ", rows[kept, 1], self._values.ids.name)
+            labels = self._id_labels(rows[kept, 1], self._values.ids.name, _variable_label)
             yield Edges(slots.index[owners[kept]], rows[kept, 2], labels)
 
     def _generic_variables(self, owners: Slots, classes: Words) -> Iterator[Edges]:
@@ -203,7 +208,7 @@ class References:
         contents, layout, addresses = self._contents, self._layout, modules.addresses
         field = contents.classes.field
         for sources, serials, entries in self._id_table(modules, field(addresses, "constants")):
-            labels = self._id_labels("::", serials, self._values.ids.name_of_serial)
+            labels = self._id_labels(serials, self._values.ids.name_of_serial, "::{}".format)
             yield Edges(sources, contents.field_at(entries, "constant.value"), labels)
 
         if layout.has("class_extension.fields"):
@@ -273,7 +278,7 @@ class References:
         kinds, code = (contents.field_at(definitions, f"definition.{name}") for name in ("type", "code"))
         is_proc = kinds == self._constants["VM_METHOD_TYPE_BMETHOD"]
         names = contents.field(methods, "method.called_id")[is_proc]
-        labels = self._id_labels(" method ", names, self._values.ids.name)
+        labels = self._id_labels(names, self._values.ids.name, " method {}".format)
         yield Edges(methods.index[is_proc], code[is_proc], labels)
         yield Edges(methods.index[~is_proc], code[~is_proc], WEAK_PART)
         is_ruby = kinds == self._constants["VM_METHOD_TYPE_ISEQ"]
@@ -388,7 +393,7 @@ class References:
         self, slots: Slots, spans: Spans, keys: Words, names: Callable[[int, int], list[str]], other: str
     ) -> Iterator[Edges]:
         """Objects with the same key have the same names for their words: `names(key, one's address)`."""
-        unnamed = self._labels.of(other)
+        unnamed = self._label(other)
         for owners, positions, rows in self._contents.items(spans, 1, slots):
             kept = may_be_object(rows[:, 0])
             owners, positions = owners[kept], positions[kept]
@@ -398,7 +403,7 @@ class References:
                 if (other, key) not in self._names:
                     self._names[other, key] = [unnamed]
                     with suppress(BadMemory):
-                        self._names[other, key] = [*map(self._labels.of, names(key, address)), unnamed]
+                        self._names[other, key] = [*map(self._label, names(key, address)), unnamed]
                 lists.append(self._names[other, key])
             lengths = np.array(list(map(len, lists)), np.int64)
             labels = np.array([label for each in lists for label in each], np.int64)
@@ -411,16 +416,21 @@ class References:
             kept = rows[:, 0] & _INT != 0
             yield slots.index[owners[kept]], rows[kept, 0] & _INT, rows[kept, 1]
 
-    def _id_labels(self, prefix: str, keys: Words, name: Callable[[int], str]) -> Words:
+    def _id_labels(self, keys: Words, name: Callable[[int], str], label: Callable[[str], str]) -> Words:
         distinct, inverse = np.unique(keys, return_inverse=True)
         labels = np.full(len(distinct), WEAK_PART)  # the VM keeps some things under IDs that have no name
         for index, key in enumerate(distinct.tolist()):
             with suppress(BadMemory):
-                text = name(key)
-                labels[index] = (
-                    WEAK_PART if text.startswith("__") and prefix == " " else self._labels.of(prefix + text)
-                )
+                labels[index] = self._label(label(name(key)))
         return labels[inverse]
+
+    def _label(self, text: str) -> int:
+        return self._labels.of(text, is_weak=text == _HIDDEN)
+
+
+def _variable_label(name: str) -> str:
+    """The VM hides some variables from Ruby code by giving them no @."""
+    return f" {name}" if name.startswith("@") else " variables" if name == "locals" else _HIDDEN
 
 
 def may_be_object(words: Words) -> Mask:

@@ -47,12 +47,12 @@ def find_retainers(
         rows, no_path, tree = _Totals(graph, paths, path_of, is_wanted, class_name).results()
 
         notes = walk.notes + roots.notes
-        if walk.collections:
+        if walk.has_collected:
             notes.append(
                 "The collector ran while the heap was read, so a few paths through short-lived objects may "
                 "be wrong or missing."
             )
-        if contents.implausible:
+        elif contents.implausible:
             notes.append(
                 f"{contents.implausible:,} objects had a length that made no sense, and were not read."
             )

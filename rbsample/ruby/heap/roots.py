@@ -109,6 +109,8 @@ class Roots:
             pairs = self._values.tables.st_pairs(table, _MAX_STACK_WORDS)
             yield Root("(finalizers)", [(label, procs) for _, procs in pairs])
         with suppress(BadMemory):
+            yield Root("(symbols)", [(label, self._memory.word(vm.findings.id_variable))])
+        with suppress(BadMemory):
             words = read_words(self._memory, vm.address, vm.layout.sizes["vm"] // WORD).tolist()
             yield Root("(the VM)", [(label, word) for word in words])
         yield Root("(the VM)", [(label, pointer.value) for pointer in self._contents.scan.pointers])

@@ -1,4 +1,4 @@
-# Leaks in nine ways, or in the one that ARGV names, while it makes garbage as fast as it can.
+# Leaks in the ways that ARGV names, while it makes garbage as fast as it can.
 class Leak
   def initialize() @payload = "x" * 100 end
 end
@@ -63,19 +63,10 @@ class Garbage
   def initialize(n) @fields = { id: n, name: "name #{n}", tags: [n.to_s, "tag"] } end
 end
 
-$ways = ARGV.empty? ? WAYS.keys : ARGV
 $stdout.sync = true
-# Each line of input names the way to leak from then on, or is "stop".
-Thread.new do
-  while (line = $stdin.gets&.chomp)
-    $ways = WAYS.keys & [line]
-    puts "ok"
-  end
-  exit!
-end
 
 def serve(round)
-  $ways.each { |way| 10.times { |index| WAYS[way].call(10 * round + index) } }
+  ARGV.each { |way| 10.times { |index| WAYS[way].call(10 * round + index) } }
   Array.new(1000) { |n| Garbage.new(n) }
   Thread.pass
 end

@@ -6,21 +6,11 @@ from pathlib import Path
 import psutil
 import pytest
 
-from rbsample.cli.main import main
 from tests.support.scripts import on_rubies, script, since
 from tests.support.situations import gcore
 
 MENAGERIE = Path(__file__).with_name("menagerie.rb")
 WITH_HEAP = on_rubies(*since(2, 7), "debian")
-
-
-@pytest.fixture
-def heap(capfd):
-    def heap(*arguments):
-        assert main(["heap", "--json", *map(str, arguments)]) == 0
-        return json.loads(capfd.readouterr().out)
-
-    return heap
 
 
 def row(census, name):

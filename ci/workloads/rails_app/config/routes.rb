@@ -1,4 +1,5 @@
 Rails.application.routes.draw do
   resources :articles, only: %i[index show]
+  get "preview", to: "previews#show"
   get "nap", to: "naps#show"
 end

@@ -1,0 +1,37 @@
+# Holds about ARGV[0] objects, as an app's cache would. Each line of input is a command:
+# "beat" starts a thread that wakes every millisecond, "stall" prints its longest delay since, in seconds,
+# and "dump" runs ObjectSpace.dump_all.
+require "objspace"
+
+class Session
+  def initialize(id)
+    @name = "user #{id}"
+    @roles = [id, "member"]
+    @settings = id % 4 == 0 ? { theme: id } : nil
+  end
+end
+
+module Cache
+  STORE = Hash.new { |store, key| store[key] = [] }
+end
+
+def now() Process.clock_gettime(Process::CLOCK_MONOTONIC) end
+
+(Float(ARGV[0]) / 4.25).round.times { |id| Cache::STORE[id % 1000] << Session.new(id) }
+GC.start
+$stdout.sync = true
+puts GC.stat(:heap_live_slots)
+
+longest = 0
+while (line = $stdin.gets&.chomp)
+  case line
+  when "beat"
+    Thread.new { loop { before = now; sleep 0.001; longest = [longest, now - before - 0.001].max } }
+  when "stall"
+    sleep 0.01
+    puts longest
+    longest = 0
+  when "dump"
+    File.open(File::NULL, "w") { |file| ObjectSpace.dump_all(output: file) }
+  end
+end

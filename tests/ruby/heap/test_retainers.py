@@ -1,0 +1,138 @@
+"""The paths to objects in every kind of holder."""
+
+import re
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+
+from tests.support.scripts import on_rubies, script, since
+from tests.support.situations import gcore
+from tests.support.tools import rbsample
+
+HOLDERS = Path(__file__).with_name("holders.rb")
+PATHS = """
+$global -> Array[]
+CLOSURE -> Proc local outer in nested (holders.rb) -> Array[]
+DEFAULT -> Hash default -> Proc local captured in with_default (holders.rb) -> Array[]
+ERRATIC -> Erratic @last -> Array[]
+FIBER -> Fiber local kept in park (holders.rb) -> Array[]
+LIST -> Node ... -> Node .value -> Array[]
+RING -> Array[] -> Array[]
+Registry @@all -> Array[]
+Registry method peek -> Proc local captured in define (holders.rb) -> Array[]
+Shop @hidden -> Array[]
+Shop @memo -> Array[]
+Shop::ANONYMOUS -> (anonymous subclass of Object) class -> Class @list -> Array[]
+Shop::CONSTANT -> Array[]
+Shop::DELETED -> Hash value
+Shop::KEYS -> Hash key
+Shop::LARGE -> Hash value
+Shop::METHOD -> Method receiver -> Array[]
+Shop::PAIR -> Shop::Pair .right -> Array[]
+Shop::QUEUE -> Thread::Queue[]
+Shop::SLICED -> Array[]
+Shop::TAGGED -> Shop::Pair @tag -> Array[]
+Shop::TIME -> Time @tag -> Array[]
+WIDE -> Wide @last -> Array[]
+thread "worker" Thread.current[:trail] -> Array[]
+thread "worker" local kept in wait (holders.rb) -> Array[]
+thread "worker" variables -> Hash value -> Array[]
+""".strip().splitlines()
+
+SESSIONS = """
+class Session
+  def initialize() @token = "hunter2" * 1000 end
+end
+module Cache
+  STORE = Hash.new { |store, key| store[key] = [] }
+end
+1200.times { |n| Cache::STORE["secret key #{n % 7}"] << Session.new }
+Thread.new { Thread.current.name = "<b>\\e[31m"; kept = Session.new; sleep }.then { |thread| asleep thread }
+GC.start
+ready
+"""
+
+
+def holders(start, ruby, *arguments):
+    program = start(ruby.path, HOLDERS, *arguments)
+    program.line()
+    return program
+
+
+def counts(retainers):
+    return {
+        re.sub(r"\.rb:\d+", ".rb", " -> ".join(path["steps"])): path["count"] for path in retainers["paths"]
+    }
+
+
+def check_every_holder(retainers):
+    assert counts(retainers) == {f"{path} -> Held": 3 for path in PATHS}
+    assert retainers["no_path"]["count"] == 0
+
+
+@on_rubies(*since(2, 7), "debian")
+def test_every_kind_of_holder_is_named(start, every_ruby, heap):
+    check_every_holder(heap("-p", holders(start, every_ruby).pid, "--retainers", "Held"))
+
+
+@on_rubies("debian")
+def test_from_a_core_after_a_compaction(start, every_ruby, heap, tmp_path):
+    core = gcore(holders(start, every_ruby, "compact").pid, tmp_path / "core")
+    check_every_holder(heap("--core", core, "--retainers", "Held"))
+
+
+@on_rubies("debian", "4.0.6")
+def test_a_weak_reference_holds_nothing(start, every_ruby, heap):
+    retainers = heap("-p", holders(start, every_ruby).pid, "--retainers", "Loose")
+    assert retainers["paths"] == []
+    assert retainers["no_path"] == {"count": 100, "old_count": 0, "bytes": 4000, "share": 1}
+
+
+def test_the_holders_of_later_rubies(start, ruby, heap):
+    source = """
+    Held = Class.new
+    SET = Set.new(Array.new(40) { Held.new })
+    VALUE = Data.define(:item).new(Held.new)
+    Thread.new { Fiber[:user] = Held.new; sleep }.then { |thread| asleep thread }
+    ready
+    """
+    if ruby.series < (4, 0):
+        pytest.skip("Set is a core class from Ruby 4.0")
+    assert counts(heap("-p", script(start, ruby, source).pid, "--retainers", "Held")) == {
+        "SET -> Set member -> Held": 40,
+        "VALUE -> (anonymous subclass of Data) .item -> Held": 1,
+        "unnamed thread Fiber[:user] -> Held": 1,
+    }
+
+
+def test_the_text_and_the_flamegraph_give_retained_bytes_and_no_strings(start, ruby, tmp_path):
+    picture = tmp_path / "heap.svg"
+    done = rbsample("heap", "-p", script(start, ruby, SESSIONS).pid, "--retainers", "Session", "-o", picture)
+    assert "8.10 MiB  99.9%  Cache::STORE -> Hash value -> Array[] -> Session (1,200)" in done.stdout
+    assert 'thread "<b>\\e[31m" local kept' in done.stdout
+    titles = "\n".join(each.text or "" for each in ElementTree.parse(picture).iter())
+    assert all(step in titles for step in ("Cache::STORE", "Session @token", "1,200 objects"))
+    assert not re.search("hunter2|secret key|\x1b", done.stdout + picture.read_text())
+
+
+def test_the_roots_of_the_whole_heap_add_up_to_its_census(start, ruby, heap, tmp_path):
+    pid = script(start, ruby, SESSIONS).pid
+    roots, census = heap("-p", pid, "-o", tmp_path / "heap.svg"), heap("-p", pid)
+    assert roots["paths"][0]["steps"] == ["Cache::STORE"]
+    for key in ("count", "bytes"):
+        whole = census["totals"][key] + census["internal_totals"][key]
+        assert sum(path[key] for path in roots["paths"]) + roots["no_path"][key] == whole
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--retainers", "Sesion"], "Did you mean Session?"),
+        (["--retainers", "Session", "--max-memory", 50], "the limit is 50 MB"),
+    ],
+)
+def test_a_refusal_names_the_cure(start, ruby, flags, message):
+    done = rbsample("heap", "-p", script(start, ruby, SESSIONS).pid, *flags)
+    assert (done.returncode, done.stdout) == (1, "")
+    assert message in done.stderr
