@@ -128,8 +128,8 @@ class Calibration:
         # A thread that holds its pthread_t has its status next to that, ahead of the condition variables
         # whose number depends on the libc.
         if not self.layout.has("thread.pthread"):
-            self._shift("thread.serial", distance)
-            self._shift("thread.status", distance)
+            for field in ("thread.wait_flags", "thread.wait_fd", "thread.serial", "thread.status"):
+                self._shift(field, distance)
         distance += self._mutex_growth
         self._shift("thread.root_fiber", distance)
         nil = self._objects.constants["RUBY_Qnil"]
