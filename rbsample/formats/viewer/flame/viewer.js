@@ -227,7 +227,7 @@ class FlameViewer {
     const top = cell.row * ROW_HEIGHT;
     Object.assign(this.cursorMark.style, { left: `${cell.x}px`, top: `${top}px`, width: `${cell.width}px` });
     const edges = this.cursorMark.getBoundingClientRect();
-    showTooltip(pointer ?? { clientX: edges.left, clientY: edges.top + ROW_HEIGHT / 2 }, this.describe(cell));
+    showTooltip(pointer ?? { clientX: edges.left + edges.width / 2, clientY: edges.top + ROW_HEIGHT / 2 }, this.describe(cell));
   }
 
   reveal(cell) {
