@@ -23,6 +23,7 @@ from rbsample.formats.wording import (
     start_time,
     subject_of,
 )
+from rbsample.profile.analysis.allocations import ESTIMATED_ALLOCATIONS
 from rbsample.profile.analysis.calltree import Node
 from rbsample.profile.analysis.names import line_of, method_of
 from rbsample.profile.analysis.weights import Weights
@@ -36,9 +37,11 @@ _NOTABLE_CPU_WAIT = 0.05
 def write(profile: Profile, out: BinaryIO, options: FormatOptions) -> None:
     weights = Weights(profile.stacks, profile.runs)
     whole_ns = weights.total_ns[0]
+    # An estimate of allocations has the times of the GC's sweeping, of which only the shares tell anything.
+    shows_times = has_times(profile) and not _is_of_allocations(profile)
 
     def amount(label: str, ns: int, samples: int) -> str:
-        time = f" · {duration(ns)}" if has_times(profile) else ""
+        time = f" · {duration(ns)}" if shows_times else ""
         return f"{label} {percent(ns, whole_ns)}{time} · {counted(samples, 'sample')}"
 
     def look(node: Node) -> Look:
@@ -49,6 +52,10 @@ def write(profile: Profile, out: BinaryIO, options: FormatOptions) -> None:
 
     heading = _heading(profile, weights, options)
     draw(out, weights, look, heading, options.min_width, line_of if options.lines else method_of)
+
+
+def _is_of_allocations(profile: Profile) -> bool:
+    return ESTIMATED_ALLOCATIONS in profile.stacks.frames
 
 
 def _heading(profile: Profile, weights: Weights, options: FormatOptions) -> Heading:
@@ -66,7 +73,7 @@ def _heading(profile: Profile, weights: Weights, options: FormatOptions) -> Head
     return Heading(
         subject_of(profile, options),
         _facts(profile, weights.total_samples[0], options),
-        "Self time:",
+        "Estimated allocations:" if _is_of_allocations(profile) else "Self time:",
         [
             (entry.colour, f"{entry.label} {percent(by_entry[entry], whole_ns)}")
             for index, entry in enumerate(LEGEND)
@@ -86,7 +93,7 @@ def _facts(profile: Profile, samples: int, options: FormatOptions) -> list[str]:
     processes = [profile.processes[key] for key in {profile.threads[thread].process for thread in threads}]
     versions = ruby_versions(processes)
     facts += [
-        f"{options.mode.value} mode",
+        "" if _is_of_allocations(profile) else f"{options.mode.value} mode",
         counted(len(threads), "thread") if len(threads) > 1 else "",
         counted(len(processes), "process", "processes") if len(processes) > 1 else "",
         f"Ruby {versions}" if versions else "",

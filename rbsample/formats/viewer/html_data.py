@@ -16,8 +16,9 @@ from typing import Any
 from rbsample.formats.advice import warnings_of
 from rbsample.formats.registry import FormatOptions
 from rbsample.formats.viewer.palette import LEGEND, colour_of, is_prominent, legend_entry
-from rbsample.formats.wording import duration, has_times, ruby_versions, start_time, subject_of
+from rbsample.formats.wording import duration, has_timeline, has_times, ruby_versions, start_time, subject_of
 from rbsample.profile.analysis.activity import Activities, Activity
+from rbsample.profile.analysis.allocations import ESTIMATED_ALLOCATIONS
 from rbsample.profile.analysis.names import display_name, method_of, place, process_name, thread_names
 from rbsample.profile.analysis.selection import EVERYTHING, Selector
 from rbsample.profile.analysis.tagging import SpanIndex
@@ -47,7 +48,9 @@ def pack(profile: Profile, options: FormatOptions) -> bytes:
     # Threads at work come first, since a server's idle ones would fill the timeline.
     threads = sorted(set(runs.threads), key=lambda key: (key in idle, profile.threads[key].process, key))
     tracks = {key: track for track, key in enumerate(threads)}
-    operations = _Operations(profile, tracks, unit_ns)
+    # An estimate of allocations keeps only the samples of the GC's sweeping, whose times would mislead.
+    is_of_time = ESTIMATED_ALLOCATIONS not in profile.stacks.frames
+    operations = _Operations(profile if is_of_time else replace(profile, spans=[]), tracks, unit_ns)
     forest = _Forest()
     columns = {
         ("runs", "stack"): forest.add(profile),
@@ -71,7 +74,9 @@ def pack(profile: Profile, options: FormatOptions) -> bytes:
             *profile.notes,
             *warnings_of(profile, sum(compress(runs.samples, options.mode.mask(runs)))),
         ],
-        "timed": has_times(profile),
+        "timed": is_of_time and has_times(profile),
+        "hasTimeline": is_of_time and has_timeline(profile),
+        "hasModes": is_of_time,
         "secondsPerUnit": unit_ns / 1e9,
         "span": (0, end_ns / unit_ns),
         "mode": options.mode.value,

@@ -5,7 +5,7 @@ from typing import BinaryIO, NamedTuple
 
 from rbsample.formats.viewer.palette import COLOURS
 from rbsample.formats.viewer.svg import Heading, Look, draw
-from rbsample.formats.wording import counted, percent
+from rbsample.formats.wording import counted, percent, size
 from rbsample.profile.analysis.calltree import Node
 from rbsample.profile.analysis.origins import Origin
 from rbsample.profile.analysis.weights import Weights
@@ -29,13 +29,13 @@ def write(
     paths: Iterable[PathSize], out: BinaryIO, title: str, facts: Sequence[str] = (), min_width: float = 0.1
 ) -> None:
     stacks, runs = Stacks(), Runs()
-    for steps, size, objects in paths:
+    for steps, held, objects in paths:
         stack = stacks.intern(Frame(escape_control_chars(step), kind=Kind.GROUP) for step in steps)
-        runs.append(Run(0, size, objects, 0, stack, 0, 0))  # a call tree sums any weight as it sums time
+        runs.append(Run(0, held, objects, 0, stack, 0, 0))  # a call tree sums any weight as it sums time
     weights = Weights(stacks, runs)
 
-    def amount(label: str, size: int, objects: int) -> str:
-        return f"{label} {percent(size, weights.total_ns[0])} · {_size(size)} · {counted(objects, 'object')}"
+    def amount(label: str, held: int, objects: int) -> str:
+        return f"{label} {percent(held, weights.total_ns[0])} · {size(held)} · {counted(objects, 'object')}"
 
     def look(node: Node) -> Look:
         details = [amount("total", node.total_ns, node.total_samples)]
@@ -45,7 +45,7 @@ def write(
             return Look(_UNKNOWN, details)
         return Look(_ROOT if stacks.parents[node.stacks[0]] == EMPTY_STACK else _STEP, details)
 
-    whole = f"{_size(weights.total_ns[0])} in {counted(weights.total_samples[0], 'object')}"
+    whole = f"{size(weights.total_ns[0])} in {counted(weights.total_samples[0], 'object')}"
     heading = Heading(
         escape_control_chars(title),
         [whole, *map(escape_control_chars, facts)],
@@ -53,10 +53,3 @@ def write(
         [(_ROOT, "root"), (_STEP, "what it holds")],
     )
     draw(out, weights, look, heading, min_width)
-
-
-def _size(size: int) -> str:
-    for unit, name in ((2**30, "GiB"), (2**20, "MiB"), (2**10, "KiB")):
-        if size >= unit:
-            return f"{size / unit:,.1f} {name}"
-    return counted(size, "byte")

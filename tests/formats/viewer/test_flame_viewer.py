@@ -12,6 +12,7 @@ from rbsample.profile.analysis.selection import Selection
 from rbsample.profile.frames import Frame
 from tests.formats.viewer.pages import View
 from tests.support.profiles import (
+    GC,
     GENERATE,
     HOSTILE_NAMES,
     INDEX,
@@ -178,6 +179,17 @@ def test_names_stay_text(view_of):
     assert view.page.locator("img").count() == 0
 
 
+def test_allocations_are_called_an_estimate_and_given_no_times(view_of):
+    selection = Selection(allocations=True)
+    sweeping = GC._replace(name="(garbage collection: sweeping)")
+    profile = add(add(shop(), [MAIN, TOTAL, sweeping], 30), [MAIN, GENERATE, sweeping], 10)
+    view = view_of(profile, selection, filters=selection.description)
+    figures = view.tooltip("Order#total")[2]
+    assert re.fullmatch(r"\D*75\.0%\W+30 samples.*", figures) and "ms" not in figures
+    assert "an estimate" in view.text(".filters")
+    assert not view.page.is_visible("#timeline")
+
+
 def test_any_address_opens(view_of):
     view = view_of(
         shop(), address="zoom=77-999999999&open=x,9.9&threads=7-999999999&range=5-x&tab=toString&mode=valueOf"
@@ -257,5 +269,5 @@ def test_a_flamegraph_of_sizes(page, tmp_path):
         paths = [PathSize(steps, 3_000_000, 31_204), PathSize(["(no path found)"], 1_000_000, 9)]
         size_flamegraph.write(paths, out, "What holds Session")
     view = View(page, tmp_path / "heap.svg")
-    assert view.tooltip("Session")[1] == "total 75.0% · 2.9 MiB · 31,204 objects"
+    assert view.tooltip("Session")[1] == "total 75.0% · 2.86 MiB · 31,204 objects"
     assert set(view.labels()) == {"all", "(no path found)", *steps}

@@ -504,23 +504,20 @@ def test_collapsed_text_has_counts_and_no_timeline(page, tmp_path):
     assert report.tooltip("b")[-1].startswith("75.0% (30 samples)")
 
 
+def test_pprof_has_seconds_and_no_timeline(page, tmp_path):
+    (tmp_path / "x.pb.gz").write_bytes(render(shop(), "pprof"))
+    assert rbsample("report", "-i", tmp_path / "x.pb.gz", "-o", tmp_path / "x.html").returncode == 0
+    report = Report(page, tmp_path / "x.html")
+    assert not page.is_visible("#timeline")
+    assert report.tooltip("Order#total")[-1].startswith("60.0% (600 ms)")
+
+
 @pytest.fixture(scope="module")
 def rails_report(tmp_path_factory):
     tool("puma")
     path = tmp_path_factory.mktemp("rails") / "rails.html"
     with rails_server() as server:
-        options = (
-            "-s",
-            "--tag",
-            "endpoint",
-            "--silent",
-            "-d",
-            "3",
-            "-f",
-            path,
-            "--raw-file",
-            path.with_suffix(".raw"),
-        )
+        options = "-s", "--silent", "-d", "3", "-f", path, "--raw-file", path.with_suffix(".raw")
         with subprocess.Popen([*RBSAMPLE, "record", "-p", str(server.pid), *options]) as recording:
             until(lambda: server.get(ARTICLES) and server.get(NAP) and recording.poll() is not None)
     assert recording.returncode == 0
@@ -531,7 +528,6 @@ def test_a_rails_recording(page, rails_report):
     report = Report(page, rails_report)
     assert "Processes3" in report.text("#facts")
     page.select_option("#mode", "wall")
-    page.select_option("#tag", label="endpoint=naps#show")
     report.search("NapsController")
     assert report.labels("fold") and report.labels("match") == ["NapsController#show"]
     report.tab("lines")

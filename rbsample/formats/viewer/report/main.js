@@ -9,7 +9,7 @@ class Report {
     const address = (this.address = new Address(() => this.show()));
     const selectInstance = (instance) => this.selectInstance(instance);
     this.search = new SearchField(address, (step) => this.pane?.goToMatch(step));
-    this.timeline = profile.timed ? new Timeline(profile, address, selectInstance) : null;
+    this.timeline = profile.hasTimeline ? new Timeline(profile, address, selectInstance) : null;
     this.panes = {
       flame: new FlamePane(profile, byId("flame-pane"), address, CallBox, { hint: "Callers above. Click a box to zoom." }),
       inverted: new FlamePane(profile, byId("inverted-pane"), address, InvertedBox, {
@@ -27,7 +27,7 @@ class Report {
   }
 
   fillHeader() {
-    const { title, filters, facts, notes, timed } = this.profile;
+    const { title, filters, facts, notes, timed, hasTimeline, hasModes } = this.profile;
     document.title = `${title}${filters && ` [${filters}]`} - rbsample`;
     byId("command").textContent = byId("command").title = title;
     for (const [name, value] of facts) {
@@ -35,7 +35,9 @@ class Report {
     }
     Object.assign(byId("filters"), { textContent: `Filtered: ${filters}`, hidden: !filters });
     Object.assign(byId("notes"), { textContent: notes.join("\n"), hidden: !notes.length });
-    byId("timeline").hidden = byId("state-choice").hidden = !timed;
+    byId("timeline").hidden = !hasTimeline;
+    byId("mode-choice").hidden = !hasModes;
+    byId("state-choice").hidden = !timed;
     byId("tab-bar").append(this.search.status, this.search.input);
     document.body.append(helpPanel({ Anywhere: PAGE_KEYS, Flamegraphs: FLAME_KEYS, Timeline: TIMELINE_KEYS, Tables: TABLE_KEYS }));
   }
