@@ -37,6 +37,8 @@ _CONSTANTS: dict[str, dict[Series, int]] = {
     "SHAPE_FLAG_SHIFT": {(3, 2): 32},
     "SHAPE_ID_OFFSET_MASK": {(3, 2): 0xFFFFFFFF, (4, 0): 0x7FFFF},
     "COMPLEX_SHAPE_HAS_ID_TABLE": {(3, 2): True, (3, 3): False},
+    # internal/range.h: a flag, where a Range had a third member
+    "RANGE_FL_EXCL": {(4, 1): 1 << 31},
     # rtypeddata.h: a bit of typed_flag, later of type
     "TYPED_DATA_EMBEDDED": {(2, 3): 0, (3, 3): 2, (4, 0): 1},
     # Where a backtrace differs from the control frames, all in vm_backtrace.c:
