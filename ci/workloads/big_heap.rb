@@ -1,6 +1,6 @@
 # Holds about ARGV[0] objects, as an app's cache would. Each line of input is a command:
 # "beat" starts a thread that wakes every millisecond, "stall" prints its longest delay since, in seconds,
-# and "dump" runs ObjectSpace.dump_all.
+# "dump" runs ObjectSpace.dump_all, and "fork" prints the pid of a child that does nothing.
 require "objspace"
 
 class Session
@@ -31,6 +31,9 @@ while (line = $stdin.gets&.chomp)
     sleep 0.01
     puts longest
     longest = 0
+  when "fork"
+    reader, $lifeline = IO.pipe
+    puts fork { $lifeline.close; reader.read }
   when "dump"
     File.open(File::NULL, "w") { |file| ObjectSpace.dump_all(output: file) }
   end

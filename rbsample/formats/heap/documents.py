@@ -1,7 +1,6 @@
 """Censuses, growth and retainers as JSON. A census's JSON is also the file that --save writes."""
 
 import json
-import math
 from dataclasses import asdict
 from typing import Any, TypeVar
 
@@ -15,6 +14,13 @@ FORMAT, VERSION = "rbsample census", 1
 MAX_FILE_SIZE = 64 << 20
 
 _HOW_TO_SAVE = "`rbsample heap -p PID --save FILE` writes one."
+_KINDS: dict[type, str] = {
+    int: "a whole number",
+    str: "a string",
+    bool: "true or false",
+    list: "an array",
+    dict: "an object",
+}
 _FULLNESS = ("empty", "up_to_25", "up_to_50", "up_to_75", "up_to_100")
 
 
@@ -132,8 +138,8 @@ def load_census(path: str) -> Census:
 
 def _census(document: dict[str, Any]) -> Census:
     pages, time, resident = _a(dict, document["pages"]), document["time"], document["resident_bytes"]
-    if time is not None and not (type(time) in (int, float) and 0 <= time < 1e11 and math.isfinite(time)):
-        raise ValueError("its time is not one")
+    if time is not None and not (type(time) in (int, float) and 0 <= time < 1e11):
+        raise ValueError("its time is not a number of seconds since 1970")
     return Census(
         pid=_count(document["pid"]),
         ruby_version=_text(document["ruby_version"]),
@@ -161,7 +167,7 @@ def _row(row: dict[str, Any]) -> ClassCount:
 
 def _a(kind: type[T], value: object) -> T:
     if type(value) is not kind:
-        raise ValueError(f"it has a {type(value).__name__} where a {kind.__name__} belongs")
+        raise ValueError(f"it has {json.dumps(value)[:40]} in place of {_KINDS[kind]}")
     return value
 
 

@@ -130,9 +130,8 @@ def retainers_text(retainers: Retainers, limit: int) -> str:
         if young := lost.count - lost.old_count:
             verdict += f" Of those, {young:,} are young, and most likely garbage."
         if lost.old_count:
-            verdict += (
-                f" The {lost.old_count:,} old ones await a major collection, or only C code holds them."
-            )
+            verdict += f" The {lost.old_count:,} old ones await a major collection, or only the VM or "
+            verdict += "C code holds them."
     return _paragraphs(
         [f"Process {retainers.pid}, Ruby {retainers.ruby_version}: what holds its {subject}"],
         _table(table) if paths else [],

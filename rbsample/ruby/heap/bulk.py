@@ -13,9 +13,9 @@ from rbsample.target.proc_mem import ProcMem
 Words = NDArray[np.signedinteger[Any]]  # addresses, VALUEs, counts and indexes alike
 Mask = NDArray[np.bool_]
 
+MAX_ADDRESS = 1 << 56
 PIECE_WORDS = 1 << 17
 
-_MAX_ADDRESS = 1 << 56
 _PAGE = 4096
 # Spans that are closer than this are read in one call. It is less than a page, so that no page is read that
 # holds nothing of interest: the kernel would have to map it for the target, or fetch it from swap.
@@ -68,9 +68,7 @@ class BulkReader:
         """A buffer with `count` words from each address, and where in the buffer each span begins."""
         if not len(addresses):
             return addresses, addresses
-        addresses = np.where(
-            (addresses > 0) & (addresses < _MAX_ADDRESS) & (addresses & 7 == 0), addresses, 0
-        )
+        addresses = np.where((addresses > 0) & (addresses < MAX_ADDRESS) & (addresses & 7 == 0), addresses, 0)
         order = np.argsort(addresses, kind="stable")
         starts = addresses[order]
         ends = np.maximum.accumulate(starts + counts[order] * WORD)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rbsample.ruby.attach.data_scan import DataScan
-from rbsample.ruby.heap.bulk import PIECE_WORDS, BulkReader, Mask, Words, pieces, ranges
+from rbsample.ruby.heap.bulk import MAX_ADDRESS, PIECE_WORDS, BulkReader, Mask, Words, pieces, ranges
 from rbsample.ruby.heap.classes import ClassTable
 from rbsample.ruby.heap.objspace import Objspace
 from rbsample.ruby.heap.pages import Batch, Slots
@@ -262,10 +262,12 @@ class Contents:
 
     def shape_field(self, slots: Slots, name: str) -> Words:
         shapes, inverse = np.unique(self.shape_ids(slots), return_inverse=True)
-        if not len(shapes):
-            return shapes
-        structs = self.values.variables.shapes + shapes * self.layout.sizes["shape"]
-        return self.field_at(structs, f"shape.{name}")[inverse]
+        return self._of_shapes(shapes, name)[inverse] if len(shapes) else shapes
+
+    def _of_shapes(self, shapes: Words, name: str) -> Words:
+        if not 0 < (first := self.values.variables.shapes) < MAX_ADDRESS:
+            raise BadMemory("the table of shapes was not found")
+        return self.field_at(first + shapes * self.layout.sizes["shape"], f"shape.{name}")
 
     def is_complex(self, slots: Slots) -> Mask:
         """Whether each keeps its instance variables in a hash table."""
@@ -279,10 +281,7 @@ class Contents:
     @cached_property
     def _complex_shape(self) -> int:
         """Before 4.0 all such objects have one shape, which is among the first that Ruby makes."""
-        if not self.values.variables.shapes:
-            raise BadMemory("the table of shapes was not found")
-        structs = self.values.variables.shapes + np.arange(_FIRST_SHAPES) * self.layout.sizes["shape"]
-        types = self.field_at(structs, "shape.type")
+        types = self._of_shapes(np.arange(_FIRST_SHAPES), "type")
         return int(next(iter(np.flatnonzero(types == self.constants["SHAPE_OBJ_TOO_COMPLEX"])), -1))
 
     def with_generic_variables(self, batch: Batch) -> Slots:

@@ -59,7 +59,7 @@ class Objspace:
         self._uncounted_at = self._find_uncounted()
 
     def state(self) -> GcState:
-        """One read of the struct, and from 3.4 one or two of a few words more."""
+        """One read of the struct, and from 4.0 one of a few words more."""
         return self._state(self._memory.read(self.address, self._size), self._uncounted())
 
     def is_current(self) -> bool:
@@ -71,7 +71,7 @@ class Objspace:
         layout, words = self.layout, array("Q", data)
         values = {name: sum([words[at] for at in places]) for name, places in self._words_of.items()}
         if header := layout.constants["SORTED_PAGES_HEADER"]:
-            values["heap_allocated_pages"] = self._memory.word(values["sorted_pages"])
+            values["heap_allocated_pages"] = values["allocated_pages"] - values["total_freed_pages"]
             values["total_allocated_pages"] = values["allocated_pages"]
         else:
             values["heap_allocated_pages"] = values["allocated_pages"]

@@ -11,7 +11,7 @@ from rbsample.profile.heap import PageUse
 from rbsample.ruby.heap.bulk import BulkReader, Mask, Words
 from rbsample.ruby.heap.objspace import MAX_PAGES, GcState, HeapUnreadable, Objspace
 from rbsample.ruby.objects.basic import SLOT_SIZE
-from rbsample.target.memory import WORD, BadMemory
+from rbsample.target.memory import WORD
 from rbsample.target.process import LiveProcess
 
 T = TypeVar("T")
@@ -193,12 +193,9 @@ class Walk:
             time.sleep(_PAUSE_SECONDS)
         latest = None
         for _ in range(_LISTINGS):
-            try:
-                state = objspace.state()
-            except BadMemory:
-                continue
+            state = objspace.state()
             count = state.stat["heap_allocated_pages"]
-            pages = np.zeros(count if count <= MAX_PAGES else 0, np.int64)
+            pages = np.zeros(count if 0 < count <= MAX_PAGES else 0, np.int64)
             if 0 < self._reader.read_into(state.page_list, pages.data.cast("B")) == pages.nbytes:
                 if latest and np.array_equal(latest[1], pages):
                     break

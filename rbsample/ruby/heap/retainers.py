@@ -20,7 +20,7 @@ NO_PATH = "(no path found)"
 
 _UNREACHED = 0  # the number of no path
 _SKIPPED = -1  # the label of a step that stands for any number of steps
-_MAX_PATHS, _MAX_DEPTH, _MAX_CLASSES = 500_000, 60, 1 << 22
+_PATHS_IN_A_TIER, _MAX_DEPTH, _MAX_CLASSES = 200_000, 60, 1 << 22
 _CONTAINERS = ("Array", "Hash")
 _REPEATS, _CONTAINER_REPEATS = 2, 4  # of one class in a path, before the steps between them are left out
 _FEW_EDGES = 64  # for fewer, a Python loop beats NumPy's overhead, as in a linked list
@@ -47,6 +47,10 @@ def find_retainers(
         rows, no_path, tree = _Totals(graph, paths, path_of, is_wanted, class_name).results()
 
         notes = walk.notes + roots.notes
+        if paths.is_cut:
+            notes.append(
+                "There are too many different paths to tell apart, so the longest leave out their middle."
+            )
         if walk.has_collected:
             notes.append(
                 "The collector ran while the heap was read, so a few paths through short-lived objects may "
@@ -81,11 +85,18 @@ class _Paths:
     """A tree of paths. Each is its parent, the label of one more reference, and the class it leads to."""
 
     def __init__(self, class_names: list[str], labels: Labels) -> None:
-        self.parents, self.labels, self.names, self._depths = [0], [0], [""], [0]
+        self.parents, self.labels, self.names = [_UNREACHED], [0], [""]
+        self.is_cut = False
+        self._depths, self._first_steps = [0], [_UNREACHED]
         self._class_names = class_names
         self._texts = labels.texts
-        self._known: dict[tuple[int, int, int], int] = {}
-        self._interned: dict[tuple[int, int, str], int] = {}
+        self._name_numbers: dict[str, int] = {}
+        self._known: dict[int, int] = {}
+        self._most = 0
+
+    def allow_more(self) -> None:
+        """Each tier of roots has its own allowance, so that one tangle of objects can't use up all."""
+        self._most = len(self._known) + _PATHS_IN_A_TIER
 
     def root(self, name: str) -> int:
         return self._intern(_UNREACHED, 0, name)
@@ -97,13 +108,18 @@ class _Paths:
         """The path of an object of class `number`, which an object with `path` refers to."""
         if label <= WEAK_PART:
             return path
-        key = path, label, number
-        if key not in self._known:
-            if len(self._known) >= _MAX_PATHS or self._depths[path] >= _MAX_DEPTH:
-                return path
-            name = self._class_names[number]
+        name = self._class_names[number]
+        key = self._key(path, label, name)
+        if known := self._known.get(key):
+            return known
+        if self.is_root(path) or (len(self._known) < self._most and self._depths[path] < _MAX_DEPTH):
             self._known[key] = self._folded(path, name) or self._intern(path, label, name)
-        return self._known[key]
+            return self._known[key]
+        self.is_cut = True
+        first = self._first_steps[path]
+        if len(self._known) < self._most + _PATHS_IN_A_TIER // 4:
+            return self._intern(first, _SKIPPED, name)
+        return self._known.get(self._key(first, _SKIPPED, name), first)
 
     def steps(self, path: int) -> Steps:
         """Up to, and without, the class that it ends in."""
@@ -127,13 +143,18 @@ class _Paths:
         is_too_many = len(same) >= (_CONTAINER_REPEATS if is_container else _REPEATS)
         return self._intern(same[-1], _SKIPPED, name) if is_too_many else _UNREACHED
 
+    def _key(self, parent: int, label: int, name: str) -> int:
+        number = self._name_numbers.setdefault(name, len(self._name_numbers))
+        return (parent * MAX_LABELS + label % MAX_LABELS) * _MAX_CLASSES + number
+
     def _intern(self, parent: int, label: int, name: str) -> int:
-        path = self._interned.setdefault((parent, label, name), len(self.parents))
+        path = self._known.setdefault(self._key(parent, label, name), len(self.parents))
         if path == len(self.parents):
             self.parents.append(parent)
             self.labels.append(label)
             self.names.append(name)
             self._depths.append(self._depths[parent] + 1)
+            self._first_steps.append(path if self.is_root(parent) else self._first_steps[parent])
         return path
 
 
@@ -151,8 +172,10 @@ class _Search:
     def run(self, named: list[Root], threads: list[Root], internal: list[Root]) -> Words:
         """The path of each object."""
         for roots in (named, threads):
+            self._paths.allow_more()
             self._spread([self._follow(*self._edges_from(roots))])
         postponed, self._postponed = self._postponed or [], None
+        self._paths.allow_more()
         self._spread([self._follow(*edges) for edges in postponed])
         self._spread([self._follow(*self._edges_from(internal))])
         return self._path_of

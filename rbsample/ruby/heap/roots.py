@@ -42,7 +42,7 @@ class Labels:
 
     def of(self, text: str, is_weak: bool = False) -> int:
         if (text, is_weak) not in self._numbers:
-            if len(self.texts) >= MAX_LABELS - 1 and text != " ...":
+            if len(self.texts) >= MAX_LABELS - 2 and text != " ...":
                 return self.of(" ...")
             self._numbers[text, is_weak] = len(self.texts)
             self.texts.append(text)
