@@ -174,6 +174,9 @@ class Inspector:
 
     def _struct(self, value: int) -> str:
         members, lineage = self._values.members(value), self._lineage(value)
+        if "Range" in lineage and (flag := self._objects.constants.get("RANGE_FL_EXCL")):
+            is_exclusive = self._objects.memory.word(value) & flag
+            members["excl"] = self._objects.constants["RUBY_Qtrue"] if is_exclusive else 0
         if "Range" in lineage and len(members) == 3 and len(self._open) <= _MAX_DEPTH:
             *ends, excludes = members.values()
             self._open.append(value)
