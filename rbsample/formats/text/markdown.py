@@ -21,6 +21,7 @@ from rbsample.formats.wording import (
     subject_of,
 )
 from rbsample.profile.analysis.activity import Activities, Activity
+from rbsample.profile.analysis.allocations import ESTIMATED_ALLOCATIONS
 from rbsample.profile.analysis.blame import Charges
 from rbsample.profile.analysis.calltree import CallTree, Node
 from rbsample.profile.analysis.names import name_and_place
@@ -50,7 +51,9 @@ class _Report:
         self._profile = replace(profile, runs=kept(profile.runs, mask))
         self._weights = Weights(profile.stacks, self._profile.runs)
         self._whole_ns = self._weights.total_ns[0]
-        self._unit = "Time" if has_times(profile) else "Samples"
+        self._is_estimate = ESTIMATED_ALLOCATIONS in profile.stacks.frames
+        self._shows_time = has_times(profile) and not self._is_estimate
+        self._unit = "Time" if self._shows_time else "Samples"
 
     def lines(self) -> list[str]:
         return [
@@ -66,7 +69,7 @@ class _Report:
     def _amount(self, ns: int) -> list[str]:
         """A share, and the time or samples that it stands for."""
         profile = self._profile
-        amount = duration(ns) if has_times(profile) else f"{round(ns / profile.header.period_ns):,}"
+        amount = duration(ns) if self._shows_time else f"{round(ns / profile.header.period_ns):,}"
         return [percent(ns, self._whole_ns), amount]
 
     def _heading(self) -> list[str]:
@@ -93,6 +96,8 @@ class _Report:
     def _has_states(self) -> bool:
         """Most other profilers' files don't say whether a thread ran or waited."""
         profile = self._profile
+        if self._is_estimate:
+            return False
         return bool(profile.counters[TICKS]) or any(
             each & STATE_MASK != RUNNING for each in profile.runs.statuses
         )
@@ -108,7 +113,7 @@ class _Report:
 
     def _slowest(self) -> list[str]:
         analysis = self._operations
-        if not analysis.instances:
+        if not analysis.instances or self._is_estimate:
             return []
         names = []
         for each in analysis.by_name()[:_NAMES]:

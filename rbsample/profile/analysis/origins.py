@@ -59,7 +59,7 @@ def origin_of(frame: Frame) -> Origin:
 
 
 def library_frame(source: Source) -> Frame:
-    """The frame that stands for a folded run of library code."""
+    """The frame that stands for folded frames of a library."""
     return Frame(f"({source.origin.value} {source.library})", kind=Kind.GROUP)
 
 

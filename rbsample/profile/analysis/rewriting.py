@@ -78,7 +78,7 @@ class Rewriter:
         if frame in self._foldable and stack and (caller := self._libraries.get(self.stacks.leaves[stack])):
             if caller is Origin.GEM or self._libraries.get(frame) is not Origin.GEM:
                 return stack
-            stack = self.stacks.parents[stack]  # a run is named after its first gem, if it has one
+            stack = self.stacks.parents[stack]  # folded frames are named after their first gem
         return self.stacks.push(stack, frame)
 
     def _copy_frame(self, frame: Frame) -> int | None:

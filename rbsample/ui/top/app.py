@@ -21,7 +21,7 @@ from rbsample.ui.top.methods import CallersView, FrameView, TableView
 from rbsample.ui.top.operations import OperationsView
 from rbsample.ui.top.pickers import Chooser, ProcessPicker, TagPicker, ThreadPicker
 from rbsample.ui.top.tree import TreeView
-from rbsample.ui.top.view import Query, View
+from rbsample.ui.top.view import Context, View
 
 SaveFlamegraph = Callable[[Profile, FormatOptions], str]  # gives the name of the file
 
@@ -58,7 +58,7 @@ class Top:
         self._views: list[View[Any]] = [self._table]  # the last is shown, and Esc goes back to the one before
         self._is_typing = self._shows_help = False
         self._counted: Figures | None = None
-        self._listed: tuple[View[Any], Query] | None = None  # what the items of the last view were made from
+        self._listed: tuple[View[Any], Context] | None = None  # what the items of the last view were made from
         self._actions: dict[str, Callable[[], None]] = {
             "q": self._quit,
             "?": self._show_help,
@@ -73,7 +73,7 @@ class Top:
             "a": lambda: self._select(app_only=not self._choice.selection.app_only, blame=False),
             "b": lambda: self._select(blame=not self._choice.selection.blame),
             "e": lambda: self._toggle(OperationsView()),
-            "m": lambda: self._select(mode=_after(self._choice.selection.mode, list(Mode))),
+            "m": self._switch_mode,
             "t": lambda: self._toggle(ThreadPicker()),
             "p": lambda: self._toggle(ProcessPicker()),
             "g": lambda: self._toggle(TagPicker()),
@@ -102,7 +102,7 @@ class Top:
 
     def press(self, key: str) -> None:
         self.message = ""
-        self._query()
+        self._context()
         if self._shows_help:
             self._shows_help = False
         elif self._is_typing and (len(key) == 1 or not self._view.move(key)):
@@ -111,13 +111,13 @@ class Top:
             self._actions.get(_SYNONYMS.get(key, key), lambda: None)()
 
     def draw(self, width: int, height: int) -> list[Line]:
-        query = self._query()
+        context = self._context()
         is_paused = isinstance(self._history, LiveHistory) and self._history.is_paused
         status = self.status or ("PAUSED" if is_paused else "")
-        lines = header(query.figures, self._source, status, self._span(query.figures), width)
+        lines = header(context.figures, self._source, status, self._span(context.figures), width)
         lines = lines[: max(0, height - 5)]
         room = max(2, height - len(lines) - 2)
-        lines += [*self._view.draw(query, width, room), *[[]] * room][:room]
+        lines += [*self._view.draw(context, width, room), *[[]] * room][:room]
         lines += [self._status_line(width), key_bar(self._hints(), width)]
         return overlay(lines, width, height) if self._shows_help else lines
 
@@ -129,20 +129,20 @@ class Top:
     def _view(self) -> View[Any]:
         return self._views[-1]
 
-    def _query(self) -> Query:
+    def _context(self) -> Context:
         """Bring the figures and the list in step with what is chosen."""
         if self._counted is None or self._counted.choice != self._choice:
             self._counted = self._listed = None  # frees the old figures before the new are made
             slices = self._history.slices(self._choice.window_ns)
             self._counted = Figures(self._history.profile, self._choice, slices)
-        query = Query(self._counted, self._view.filter, self._by_total)
-        if self._listed != (self._view, query):
-            self._listed = self._view, query
+        context = Context(self._counted, self._view.filter, self._by_total)
+        if self._listed != (self._view, context):
+            self._listed = self._view, context
             self._counted.gc_readings = self._history.gc_readings(self._choice.window_ns)
             if isinstance(self._view, Chooser):
-                self._counted.moments = self._history.moments(self._choice.window_ns)
-            self._view.refresh(query)
-        return query
+                self._counted.last_seen = self._history.last_seen(self._choice.window_ns)
+            self._view.refresh(context)
+        return context
 
     def _span(self, figures: Figures) -> str:
         history, window_ns = self._history, self._choice.window_ns
@@ -248,6 +248,12 @@ class Top:
     def _select(self, **changes: Any) -> None:
         self._choice = self._choice._replace(selection=replace(self._choice.selection, **changes))
 
+    def _switch_mode(self) -> None:
+        selection = self._choice.selection
+        modes = [*((mode, False) for mode in Mode), (Mode.ACTIVE, True)]
+        mode, allocations = _after(modes[-1] if selection.allocations else (selection.mode, False), modes)
+        self._select(mode=mode, allocations=allocations)
+
     def _switch_window(self) -> None:
         if has_timeline(self._history.profile):
             self._choice = self._choice._replace(
@@ -280,7 +286,7 @@ class Top:
             self.message = "Nothing is being sampled."
 
     def _save_flamegraph(self) -> None:
-        profile = self._query().figures.selected(self._history.slices(self._choice.window_ns))
+        profile = self._context().figures.selected(self._history.slices(self._choice.window_ns))
         if not profile.runs:
             self.message = "There are no samples to save."
             return

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from rbsample.profile.text import escape_control_chars
 from rbsample.ui.paint import Line
-from rbsample.ui.top.view import Query, View
+from rbsample.ui.top.view import Context, View
 
 KEPT_BYTES = 1 << 20
 _SHOWN_LINES = 1000
@@ -102,16 +102,16 @@ class OutputView(View[_Printed]):
         self._output = output
         self._applied_filter = ""
 
-    def refresh(self, query: Query) -> None:
-        if self.cursor >= len(self.items) - 1 or query.filter != self._applied_filter:
-            self.items, self._applied_filter = self.find_items(query), query.filter
+    def refresh(self, context: Context) -> None:
+        if self.cursor >= len(self.items) - 1 or context.filter != self._applied_filter:
+            self.items, self._applied_filter = self.find_items(context), context.filter
             self.cursor = max(0, len(self.items) - 1)
 
-    def find_items(self, query: Query) -> Sequence[_Printed]:
-        return [_Printed(line) for line in self._output.lines() if query.admits(line)]
+    def find_items(self, context: Context) -> Sequence[_Printed]:
+        return [_Printed(line) for line in self._output.lines() if context.admits(line)]
 
-    def heading(self, query: Query, width: int) -> Line:
+    def heading(self, context: Context, width: int) -> Line:
         return [(" output of the command", "")]
 
-    def lines(self, items: Sequence[_Printed], query: Query, width: int) -> list[Line]:
+    def lines(self, items: Sequence[_Printed], context: Context, width: int) -> list[Line]:
         return [[(item.key, "")] for item in items]

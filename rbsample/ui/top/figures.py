@@ -15,7 +15,7 @@ from rbsample.profile.gc import GcReading
 from rbsample.profile.model import Profile
 from rbsample.profile.modes import Mode
 from rbsample.profile.samples import Runs
-from rbsample.ui.top.history import Moment, Slice
+from rbsample.ui.top.history import LastSeen, Slice
 from rbsample.ui.top.states import TimeKey, times_of
 
 
@@ -37,7 +37,7 @@ class Figures:
     def __init__(self, profile: Profile, choice: Choice, slices: list[Slice]) -> None:
         self.profile = profile
         self.choice = choice
-        self.moments: dict[int, Moment] = {}  # these two are no sums, so they are set from outside
+        self.last_seen: dict[int, LastSeen] = {}  # these two are no sums, so they are set from outside
         self.gc_readings: list[GcReading] = []
         self.charges = Charges(profile.stacks)
         self._activities = Activities(profile)

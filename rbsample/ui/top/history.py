@@ -29,7 +29,7 @@ class Slice(NamedTuple):
     durations: Counter[tuple[str, int]]  # how many instances ended in it, by name and rounded duration
 
 
-class Moment(NamedTuple):
+class LastSeen(NamedTuple):
     """A thread as it was last seen."""
 
     run: Run
@@ -54,14 +54,14 @@ class RecordedHistory:
         ended = _durations(each for each in operations if start < each.end_ns <= start + window_ns)
         return [Slice(length, between(self.profile.runs, start, start + window_ns), ended)]
 
-    def moments(self, window_ns: int | None) -> dict[int, Moment]:
+    def last_seen(self, window_ns: int | None) -> dict[int, LastSeen]:
         """By thread, at the end of the window."""
         profile, end_ns = self.profile, self._span(window_ns)[1]
         if not has_timeline(profile):
             return {}
         runs = between(profile.runs, max(0, end_ns - SECOND_NS), end_ns)
         spans = (span for span in profile.spans if span.start_ns < end_ns < span.end_ns + SECOND_NS)
-        return _moments(runs, spans, profile.operations)
+        return _last_seen(runs, spans, profile.operations)
 
     def gc_readings(self, window_ns: int | None) -> list[GcReading]:
         start_ns, end_ns = self._span(window_ns)
@@ -112,7 +112,7 @@ class LiveHistory:
         self._recent: deque[Slice] = deque()
         self._older, self._younger = _Generation(), _Generation()
         self._inherited_size = 0
-        self._moments: dict[int, Moment] = {}
+        self._last_seen: dict[int, LastSeen] = {}
 
     def add(self, batch: Batch) -> Slice | None:
         """Gives what was counted of `batch`, with the ids of `profile`."""
@@ -144,7 +144,7 @@ class LiveHistory:
         if runs:
             offset_ns, thread_of = self._period_start_ns, self._mapper.thread
             spans = (Span(key, thread_of(t), a + offset_ns, b + offset_ns) for key, t, a, b in batch.spans)
-            self._moments = _moments(runs, spans, operations)
+            self._last_seen = _last_seen(runs, spans, operations)
         self._keep_gc_readings(batch)
         self.profile.duration_ns += length_ns
         self.profile.counters.update(batch.counters)
@@ -165,8 +165,8 @@ class LiveHistory:
         _drop_expired(recent, window_ns)
         return list(recent)
 
-    def moments(self, window_ns: int | None) -> dict[int, Moment]:
-        return self._moments
+    def last_seen(self, window_ns: int | None) -> dict[int, LastSeen]:
+        return self._last_seen
 
     def gc_readings(self, window_ns: int | None) -> list[GcReading]:
         """Those of the last minute at most."""
@@ -213,7 +213,7 @@ class LiveHistory:
         self._older.totals.runs = mapper.renumber(totals.runs)  # it gains no more, so it needs no index
         self._recent = deque(piece._replace(runs=mapper.renumber(piece.runs)) for piece in self._recent)
         self.profile.gc = [each._replace(process=mapper.process(each.process)) for each in before.gc]
-        self._moments = {}
+        self._last_seen = {}
         self._mapper = _mapper(self._period, self.profile)
         self._inherited_size = self._size()
 
@@ -223,18 +223,18 @@ def _durations(operations: Iterable[Operation]) -> Counter[tuple[str, int]]:
     return Counter((each.label, round(float(f"{each.duration_ns:.3g}"))) for each in operations)
 
 
-def _moments(runs: Runs, spans: Iterable[Span], operations: dict[int, Operation]) -> dict[int, Moment]:
+def _last_seen(runs: Runs, spans: Iterable[Span], operations: dict[int, Operation]) -> dict[int, LastSeen]:
     """Of the threads that live to the end of `runs`."""
     last = Runs({run.thread: run for run in runs}.values())
     end_ns = max((run.start_ns + run.duration_ns for run in last), default=0)
-    moments = {}
+    last_seen = {}
     for run, key in zip(last, SpanIndex(spans).instances(last), strict=True):
         if run.start_ns + run.duration_ns + run.duration_ns // run.samples > end_ns:
             operation = operations.get(key)
-            moments[run.thread] = Moment(
+            last_seen[run.thread] = LastSeen(
                 run, operation and operation._replace(end_ns=run.start_ns + run.duration_ns)
             )
-    return moments
+    return last_seen
 
 
 def _drop_expired(slices: "deque[Slice]", window_ns: int) -> None:

@@ -11,7 +11,7 @@ from rbsample.profile.stacks import EMPTY_STACK
 from rbsample.ui.columns import Columns
 from rbsample.ui.paint import Line
 from rbsample.ui.top.figures import Figures
-from rbsample.ui.top.view import Query, View
+from rbsample.ui.top.view import Context, View
 
 
 class FrameItem(NamedTuple):
@@ -23,34 +23,35 @@ class FrameItem(NamedTuple):
 
 
 class FrameView(View[FrameItem]):
-    def lines(self, items: Sequence[FrameItem], query: Query, width: int) -> list[Line]:
-        columns = self.columns(query, width)
+    def lines(self, items: Sequence[FrameItem], context: Context, width: int) -> list[Line]:
+        columns = self.columns(context, width)
         return [columns.row(item.frame, item.self_ns, item.total_ns, item.indent) for item in items]
 
-    def columns(self, query: Query, width: int) -> Columns:
-        return Columns(width, query.figures.table.total_ns, seconds=self.seconds(query))
+    def columns(self, context: Context, width: int) -> Columns:
+        return Columns(width, context.figures.table.total_ns, seconds=self.seconds(context))
 
-    def seconds(self, query: Query) -> str:
+    def seconds(self, context: Context) -> str:
         """Which time the first column shows."""
-        return "total" if has_times(query.figures.profile) else ""
+        figures = context.figures
+        return "total" if has_times(figures.profile) and not figures.choice.selection.allocations else ""
 
     def detail(self) -> str:
         return name_and_place(self.current.frame) if self.current else ""
 
 
 class TableView(FrameView):
-    def seconds(self, query: Query) -> str:
-        return super().seconds(query) and ("total" if query.by_total else "self")
+    def seconds(self, context: Context) -> str:
+        return super().seconds(context) and ("total" if context.by_total else "self")
 
-    def find_items(self, query: Query) -> Sequence[FrameItem]:
-        rows = [row for row in query.figures.table.rows() if query.admits_frame(row.frame)]
-        if query.by_total:
+    def find_items(self, context: Context) -> Sequence[FrameItem]:
+        rows = [row for row in context.figures.table.rows() if context.admits_frame(row.frame)]
+        if context.by_total:
             rows.sort(key=lambda row: -row.total_ns)
         return [FrameItem(row.frame, row.frame, row.self_ns, row.total_ns) for row in rows]
 
-    def heading(self, query: Query, width: int) -> Line:
-        titles = ("% self", "▼% total") if query.by_total else ("▼% self", "% total")
-        return self.columns(query, width).headings(*titles)
+    def heading(self, context: Context, width: int) -> Line:
+        titles = ("% self", "▼% total") if context.by_total else ("▼% self", "% total")
+        return self.columns(context, width).headings(*titles)
 
 
 class CallersView(FrameView):
@@ -62,24 +63,24 @@ class CallersView(FrameView):
         self._frame = frame
         self._is_new = True
 
-    def refresh(self, query: Query) -> None:
-        super().refresh(query)
+    def refresh(self, context: Context) -> None:
+        super().refresh(context)
         if self._is_new and self.items:
             self._is_new = False
             self.go_to([item.key for item in self.items].index(self._frame))
 
-    def find_items(self, query: Query) -> Sequence[FrameItem]:
-        row = next((row for row in query.figures.table.rows() if row.frame == self._frame), None)
+    def find_items(self, context: Context) -> Sequence[FrameItem]:
+        row = next((row for row in context.figures.table.rows() if row.frame == self._frame), None)
         if row is None:
             return []
         callers, callees = (
             [
                 FrameItem((label, frame), frame, None, ns, label)
                 for frame, ns in times.most_common()
-                if query.admits_frame(frame)
+                if context.admits_frame(frame)
             ]
             for label, times in zip(
-                ("from ", "  calls "), neighbours(query.figures, self._frame), strict=True
+                ("from ", "  calls "), neighbours(context.figures, self._frame), strict=True
             )
         )
         # The heaviest of both lie next to the method.
@@ -89,8 +90,8 @@ class CallersView(FrameView):
             *callees,
         ]
 
-    def heading(self, query: Query, width: int) -> Line:
-        return self.columns(query, width).headings(name="callers and callees")
+    def heading(self, context: Context, width: int) -> Line:
+        return self.columns(context, width).headings(name="callers and callees")
 
 
 def neighbours(figures: Figures, frame: Frame) -> tuple[Counter[Frame], Counter[Frame]]:

@@ -10,9 +10,9 @@ from rbsample.formats.wording import ACTIVITY_HEADINGS, duration, length_of, who
 from rbsample.profile.analysis.activity import Activity
 from rbsample.profile.operations import OPERATION_TAG
 from rbsample.ui.paint import Line
-from rbsample.ui.top.history import Moment
+from rbsample.ui.top.history import LastSeen
 from rbsample.ui.top.pickers import Chooser, what_it_does
-from rbsample.ui.top.view import Query
+from rbsample.ui.top.view import Context
 
 _MOST_UNDER_WAY = 8  # the oldest; the list of threads has them all
 _SHOWN = (Activity.RUBY, Activity.DATABASE, Activity.IO, Activity.GVL, Activity.GC)
@@ -31,8 +31,8 @@ class OperationRow(NamedTuple):
 class OperationsView(Chooser[OperationRow]):
     empty_text = "No request, job or test has been seen."
 
-    def find_items(self, query: Query) -> Sequence[OperationRow]:
-        figures = query.figures
+    def find_items(self, context: Context) -> Sequence[OperationRow]:
+        figures = context.figures
         times: defaultdict[str, Counter[Activity]] = defaultdict(Counter)
         for key, ns in figures.all_times.items():
             if key.operation is not None:
@@ -43,30 +43,30 @@ class OperationsView(Chooser[OperationRow]):
         if not times:
             return []
         rows = [_summed("any operation", _sum(times.values()), _sum(durations.values()), ())]
-        rows += self._under_way(query)
+        rows += self._under_way(context)
         for name in sorted(times, key=lambda name: (-times[name].total(), name)):
             rows.append(_summed(name, times[name], durations[name], ((OPERATION_TAG, name),)))
-        return [row for row in rows if query.admits(row.name)]
+        return [row for row in rows if context.admits(row.name)]
 
-    def _under_way(self, query: Query) -> Iterable[OperationRow]:
-        moments = (each for each in query.figures.moments.values() if each.operation)
-        for moment in sorted(moments, key=_start)[:_MOST_UNDER_WAY]:
-            assert moment.operation
-            length = length_of(moment.operation._replace(unfinished=False))
-            name = what_it_does(query.figures, moment, with_length=False)
-            changes = {"where": ((OPERATION_TAG, moment.operation.label),)}
-            yield OperationRow(moment.run.thread, f"{'now':>6}{length:>9}", name, "yellow", changes)
+    def _under_way(self, context: Context) -> Iterable[OperationRow]:
+        last_seen = (each for each in context.figures.last_seen.values() if each.operation)
+        for seen in sorted(last_seen, key=_start)[:_MOST_UNDER_WAY]:
+            assert seen.operation
+            length = length_of(seen.operation._replace(unfinished=False))
+            name = what_it_does(context.figures, seen, with_length=False)
+            changes = {"where": ((OPERATION_TAG, seen.operation.label),)}
+            yield OperationRow(seen.run.thread, f"{'now':>6}{length:>9}", name, "yellow", changes)
 
-    def heading(self, query: Query, width: int) -> Line:
+    def heading(self, context: Context, width: int) -> Line:
         shares = "".join(ACTIVITY_HEADINGS[each].rjust(_SHARE_WIDTH) for each in _SHOWN)
         return [(f"{_FIGURES.format('seen', 'total', 'median', 'longest')}{shares}  operation", "")]
 
-    def lines(self, items: Sequence[OperationRow], query: Query, width: int) -> list[Line]:
+    def lines(self, items: Sequence[OperationRow], context: Context, width: int) -> list[Line]:
         return [[(row.figures, row.style), (f"  {row.name}", row.style or "bold")] for row in items]
 
 
-def _start(moment: Moment) -> int:
-    return moment.operation.start_ns if moment.operation else 0
+def _start(seen: LastSeen) -> int:
+    return seen.operation.start_ns if seen.operation else 0
 
 
 def _sum(counters: Iterable[Counter[Any]]) -> Counter[Any]:

@@ -13,9 +13,9 @@ from rbsample.profile.samples import State, is_idle, state_of
 from rbsample.ui.columns import SHARE_WIDTH
 from rbsample.ui.paint import Line, cut_end
 from rbsample.ui.top.figures import Figures
-from rbsample.ui.top.history import Moment
+from rbsample.ui.top.history import LastSeen
 from rbsample.ui.top.states import TimeKey
-from rbsample.ui.top.view import Keyed, Query, View
+from rbsample.ui.top.view import Keyed, Context, View
 
 _COLUMNS = {
     State.RUNNING: ("running", "green"),
@@ -59,23 +59,23 @@ class Picker(Chooser[Option]):
     def groups_of(self, profile: Profile, key: TimeKey) -> Iterable[Hashable]: ...
 
     @abstractmethod
-    def options(self, query: Query, times: dict[Hashable, Counter[State]]) -> Iterable[Option]: ...
+    def options(self, context: Context, times: dict[Hashable, Counter[State]]) -> Iterable[Option]: ...
 
-    def find_items(self, query: Query) -> Sequence[Option]:
+    def find_items(self, context: Context) -> Sequence[Option]:
         times: defaultdict[Hashable, Counter[State]] = defaultdict(Counter)
         overall: Counter[State] = Counter()
-        for key, ns in query.figures.all_times.items():
+        for key, ns in context.figures.all_times.items():
             overall[key.state] += ns
-            for group in self.groups_of(query.figures.profile, key):
+            for group in self.groups_of(context.figures.profile, key):
                 times[group][key.state] += ns
-        options = [Option((), f"any {self.noun}", overall, {self.field: ()}), *self.options(query, times)]
-        return [option for option in options if query.admits(f"{option.name} {option.doing}")]
+        options = [Option((), f"any {self.noun}", overall, {self.field: ()}), *self.options(context, times)]
+        return [option for option in options if context.admits(f"{option.name} {option.doing}")]
 
-    def heading(self, query: Query, width: int) -> Line:
+    def heading(self, context: Context, width: int) -> Line:
         titles = "".join(title.rjust(SHARE_WIDTH) for title, _ in _COLUMNS.values())
         return [(f"{titles}  choose a {self.noun}", "")]
 
-    def lines(self, items: Sequence[Option], query: Query, width: int) -> list[Line]:
+    def lines(self, items: Sequence[Option], context: Context, width: int) -> list[Line]:
         room = min(
             max(16, width // 4), max((len(option.name) for option in items if option.doing), default=0)
         )
@@ -88,9 +88,9 @@ class Picker(Chooser[Option]):
         return f"{self.current.name}  {self.current.doing}".rstrip() if self.current else ""
 
 
-def what_it_does(figures: Figures, moment: Moment, with_length: bool = True) -> str:
+def what_it_does(figures: Figures, seen: LastSeen, with_length: bool = True) -> str:
     """A thread's operation, what it waits on, and the app's line that it is at."""
-    run, operation = moment
+    run, operation = seen
     tags, words = dict(figures.profile.labels[run.labels]), []
     if operation:
         words += [operation.label, operation.detail if operation.detail != operation.name else ""]
@@ -117,15 +117,15 @@ class ThreadPicker(Picker):
     def groups_of(self, profile: Profile, key: TimeKey) -> Iterable[Hashable]:
         return [key.thread]
 
-    def options(self, query: Query, times: dict[Hashable, Counter[State]]) -> Iterable[Option]:
-        profile, pids = query.figures.profile, query.figures.choice.selection.process
+    def options(self, context: Context, times: dict[Hashable, Counter[State]]) -> Iterable[Option]:
+        profile, pids = context.figures.profile, context.figures.choice.selection.process
         options = []
         for key, name in thread_names(profile).items():
             pid = profile.processes[profile.threads[key].process].pid
             if key in times and (not pids or pid in pids):
                 label = (f"{pid} " if len(profile.processes) > 1 else "") + name.removeprefix("thread ")
-                moment = query.figures.moments.get(key)
-                doing = what_it_does(query.figures, moment) if moment else ""
+                seen = context.figures.last_seen.get(key)
+                doing = what_it_does(context.figures, seen) if seen else ""
                 options.append(Option(key, label, times[key], {"thread": (name,)}, doing))
         return sorted(options, key=_busiest_first)
 
@@ -136,8 +136,8 @@ class ProcessPicker(Picker):
     def groups_of(self, profile: Profile, key: TimeKey) -> Iterable[Hashable]:
         return [profile.threads[key.thread].process]
 
-    def options(self, query: Query, times: dict[Hashable, Counter[State]]) -> Iterable[Option]:
-        for key, process in query.figures.profile.processes.items():
+    def options(self, context: Context, times: dict[Hashable, Counter[State]]) -> Iterable[Option]:
+        for key, process in context.figures.profile.processes.items():
             if key in times:
                 name = process_name(process).removeprefix("process ")
                 yield Option(key, name, times[key], {"process": (process.pid,), "thread": ()})
@@ -149,7 +149,7 @@ class TagPicker(Picker):
     def groups_of(self, profile: Profile, key: TimeKey) -> Iterable[Hashable]:
         return profile.labels[key.labels]
 
-    def options(self, query: Query, times: dict[Hashable, Counter[State]]) -> Iterable[Option]:
-        tags = sorted({tag for labels in query.figures.profile.labels for tag in labels if tag in times})
+    def options(self, context: Context, times: dict[Hashable, Counter[State]]) -> Iterable[Option]:
+        tags = sorted({tag for labels in context.figures.profile.labels for tag in labels if tag in times})
         options = (Option(tag, "=".join(tag), times[tag], {"where": (tag,)}) for tag in tags)
         return sorted(options, key=_busiest_first)

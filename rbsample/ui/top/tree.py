@@ -8,7 +8,7 @@ from rbsample.profile.analysis.calltree import Node
 from rbsample.ui.columns import SHARE_WIDTH, Columns
 from rbsample.ui.paint import Line
 from rbsample.ui.top.methods import FrameItem, FrameView
-from rbsample.ui.top.view import Query
+from rbsample.ui.top.view import Context
 
 _OPENS_ITSELF = 0.05  # a node with this share of the tree
 _SHOWN_UNASKED = 0.01  # a child with this share of a node that opened itself
@@ -35,9 +35,9 @@ class TreeView(FrameView):
         self._parents: list[int | None] = []
         self._has_open_children: set[int] = set()
 
-    def find_items(self, query: Query) -> Sequence[FrameItem]:
-        tree = query.figures.tree
-        roots = _outermost_matches(query) if query.filter else tree.children(tree.root())
+    def find_items(self, context: Context) -> Sequence[FrameItem]:
+        tree = context.figures.tree
+        roots = _outermost_matches(context) if context.filter else tree.children(tree.root())
         whole_ns = sum(root.total_ns for root in roots)
         items: list[FrameItem] = []
         self._parents, self._has_open_children = [], set()
@@ -74,19 +74,19 @@ class TreeView(FrameView):
             elif (parent := self._parents[self.cursor]) is not None:
                 self.go_to(parent)
 
-    def columns(self, query: Query, width: int) -> Columns:
+    def columns(self, context: Context, width: int) -> Columns:
         name_width = max(width * 11 // 20, width - 70) - SHARE_WIDTH // 2
-        return Columns(width, query.figures.table.total_ns, name_width, self.seconds(query))
+        return Columns(width, context.figures.table.total_ns, name_width, self.seconds(context))
 
-    def heading(self, query: Query, width: int) -> Line:
-        return self.columns(query, width).headings(name="call tree")
+    def heading(self, context: Context, width: int) -> Line:
+        return self.columns(context, width).headings(name="call tree")
 
-    def lines(self, items: Sequence[FrameItem], query: Query, width: int) -> list[Line]:
+    def lines(self, items: Sequence[FrameItem], context: Context, width: int) -> list[Line]:
         # Slide left, so that the row at the cursor keeps room for its name.
         spare = max(0, len(self.current.indent) - width // 6) if self.current else 0
         cut = spare - spare % _LEVEL
         slid = [item._replace(indent=_slid(item.indent, cut, width // 3)) for item in items]
-        return super().lines(slid, query, width)
+        return super().lines(slid, context, width)
 
 
 def _slid(indent: str, cut: int, most: int) -> str:
@@ -104,11 +104,11 @@ def _places(nodes: list[Node], parent_key: int, parent: int | None, trunk: str) 
     return places
 
 
-def _outermost_matches(query: Query) -> list[Node]:
+def _outermost_matches(context: Context) -> list[Node]:
     """A tree for each method that matches, merged from wherever it is called by no match."""
-    weights, grouping = query.figures.weights, query.figures.grouping
+    weights, grouping = context.figures.weights, context.figures.grouping
     numbers, leaves = grouping.numbers(), weights.stacks.leaves
-    matches = list(map(query.admits_frame, grouping.frames))
+    matches = list(map(context.admits_frame, grouping.frames))
     found = defaultdict(list)
     pending = weights.children(0)
     while pending:

@@ -13,7 +13,7 @@ HEADING_STYLE = "black on green"
 CURSOR_STYLE = "black on cyan"
 
 
-class Query(NamedTuple):
+class Context(NamedTuple):
     """What a list's rows are made from."""
 
     figures: Figures
@@ -48,13 +48,13 @@ class View(ABC, Generic[Item]):
         self._page = 1
 
     @abstractmethod
-    def find_items(self, query: Query) -> Sequence[Item]: ...
+    def find_items(self, context: Context) -> Sequence[Item]: ...
 
     @abstractmethod
-    def heading(self, query: Query, width: int) -> Line: ...
+    def heading(self, context: Context, width: int) -> Line: ...
 
     @abstractmethod
-    def lines(self, items: Sequence[Item], query: Query, width: int) -> list[Line]: ...
+    def lines(self, items: Sequence[Item], context: Context, width: int) -> list[Line]: ...
 
     def detail(self) -> str:
         """The row at the cursor, uncut."""
@@ -64,8 +64,8 @@ class View(ABC, Generic[Item]):
     def current(self) -> Item | None:
         return self.items[self.cursor] if self.items else None
 
-    def refresh(self, query: Query) -> None:
-        self.items = self.find_items(query)
+    def refresh(self, context: Context) -> None:
+        self.items = self.find_items(context)
         if self._followed is not None:
             found = (index for index, item in enumerate(self.items) if item.key == self._followed)
             self.cursor = next(found, self.cursor)
@@ -89,12 +89,12 @@ class View(ABC, Generic[Item]):
             self.rewind()
         return key in steps or key == "home"
 
-    def draw(self, query: Query, width: int, height: int) -> list[Line]:
+    def draw(self, context: Context, width: int, height: int) -> list[Line]:
         self._page = page = max(1, height - 1)
         self.top = max(0, min(self.top, self.cursor, len(self.items) - page), self.cursor - page + 1)
-        lines = self.lines(self.items[self.top : self.top + page], query, width)
+        lines = self.lines(self.items[self.top : self.top + page], context, width)
         if lines:
             lines[self.cursor - self.top] = filled(lines[self.cursor - self.top], width, CURSOR_STYLE)
         else:
             lines = [[], [(f"  {'Nothing matches the filter.' if self.filter else self.empty_text}", "dim")]]
-        return [filled(self.heading(query, width), width, HEADING_STYLE), *lines]
+        return [filled(self.heading(context, width), width, HEADING_STYLE), *lines]
