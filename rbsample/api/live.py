@@ -8,7 +8,7 @@ from rbsample.api.recording import Recording, mode_named, samples_of
 from rbsample.api.values import Sample, Thread, public_frame
 from rbsample.errors import UsageError
 from rbsample.output.sources import LiveFiles
-from rbsample.profile.analysis.tagging import OperationTagger, tag_operations
+from rbsample.profile.analysis.operations.tagging import OperationTagger, tag_operations
 from rbsample.profile.model import Batch, Profile
 from rbsample.profile.samples import Runs
 from rbsample.sampling import sampler

@@ -12,7 +12,7 @@ from rbsample.formats.registry import DEFAULT_FORMAT, FORMATS, format_of_path
 from rbsample.profile.modes import Mode
 
 if TYPE_CHECKING:
-    from rbsample.profile.analysis.comparison import Measure
+    from rbsample.profile.analysis.diff.comparison import Measure
     from rbsample.profile.model import Profile
 
 REGRESSION_STATUS = 3
@@ -67,7 +67,7 @@ def run(args: argparse.Namespace) -> int:
     from rbsample.formats.text.diff import DiffReport
     from rbsample.formats.viewer import diff_flamegraph
     from rbsample.output.files import STANDARD_OUTPUT, replacing
-    from rbsample.profile.analysis.comparison import Comparison
+    from rbsample.profile.analysis.diff.comparison import Comparison
     from rbsample.profile.io.loading import STANDARD_INPUT, input_name
 
     paths = args.before, args.after
@@ -118,7 +118,7 @@ def _outputs(args: argparse.Namespace) -> tuple[str | None, str | None]:
 
 def _measure(args: argparse.Namespace, profiles: "list[Profile]", names: tuple[str, str]) -> "Measure":
     from rbsample.formats.wording import has_times
-    from rbsample.profile.analysis.comparison import Measure
+    from rbsample.profile.analysis.diff.comparison import Measure
 
     for profile, name in zip(profiles, names, strict=True):
         if args.per_operation and not profile.operations:

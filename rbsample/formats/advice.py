@@ -4,7 +4,7 @@ from collections import Counter
 from itertools import compress
 
 from rbsample.formats.wording import counted, duration, has_times, is_too_late, other_losses, percent
-from rbsample.profile.analysis.allocations import ESTIMATED_ALLOCATIONS
+from rbsample.profile.analysis.rewriting.allocations import ESTIMATED_ALLOCATIONS
 from rbsample.profile.model import CPU_WAIT_NS, LATE, MATCHED_NS, TICKS, UNREADABLE_SAMPLES, Profile
 from rbsample.profile.modes import Mode
 from rbsample.profile.samples import GVL_WAIT, STATE_MASK

@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Iterable
 
 from rbsample.formats.registry import FormatOptions
-from rbsample.profile.analysis.activity import Activity
-from rbsample.profile.analysis.comparison import Measure
+from rbsample.profile.analysis.diff.comparison import Measure
+from rbsample.profile.analysis.operations.activity import Activity
 from rbsample.profile.model import (
     LATE,
     NATIVE_LOST,

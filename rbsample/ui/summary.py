@@ -7,10 +7,10 @@ from dataclasses import replace
 from heapq import nlargest
 from typing import IO
 
+from rbsample.profile.analysis.operations.tagging import OperationTagger
 from rbsample.profile.analysis.runs import RunTotals
 from rbsample.profile.analysis.selection import Selection, Selector
 from rbsample.profile.analysis.tables import Row, Table
-from rbsample.profile.analysis.tagging import OperationTagger
 from rbsample.profile.model import Batch, Profile
 from rbsample.profile.samples import Runs
 from rbsample.ui.columns import Columns

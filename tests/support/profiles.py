@@ -4,8 +4,8 @@ import io
 from contextlib import contextmanager
 
 from rbsample.formats.registry import FORMATS, FormatOptions
+from rbsample.profile.analysis.operations.tagging import tag_operations
 from rbsample.profile.analysis.selection import Selection, select
-from rbsample.profile.analysis.tagging import tag_operations
 from rbsample.profile.frames import UNREADABLE, Frame, Kind, NativeCode
 from rbsample.profile.gc import GcReading
 from rbsample.profile.io.recording import RecordingWriter

@@ -11,10 +11,10 @@ from rbsample.formats.registry import FormatOptions
 from rbsample.formats.wording import title_of
 from rbsample.profile.analysis.memory import gc_series
 from rbsample.profile.analysis.names import display_name, line_of, method_of, place
+from rbsample.profile.analysis.operations.tagging import SpanIndex
 from rbsample.profile.analysis.origins import origin_of
 from rbsample.profile.analysis.runs import by_thread
 from rbsample.profile.analysis.tables import Grouping
-from rbsample.profile.analysis.tagging import SpanIndex
 from rbsample.profile.frames import Frame
 from rbsample.profile.model import Profile
 from rbsample.profile.modes import Mode

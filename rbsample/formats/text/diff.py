@@ -8,7 +8,7 @@ from math import inf
 
 from rbsample.formats.text.markup import code, section, table
 from rbsample.formats.wording import amount, counted, duration, has_times, signed_amount
-from rbsample.profile.analysis.comparison import Change, Comparison, Measure, MethodChange, Regression
+from rbsample.profile.analysis.diff.comparison import Change, Comparison, Measure, MethodChange, Regression
 from rbsample.profile.analysis.names import name_and_place
 from rbsample.profile.analysis.origins import Origin, origin_of
 from rbsample.profile.frames import Frame

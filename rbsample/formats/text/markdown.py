@@ -20,13 +20,13 @@ from rbsample.formats.wording import (
     start_time,
     subject_of,
 )
-from rbsample.profile.analysis.activity import Activities, Activity
-from rbsample.profile.analysis.allocations import ESTIMATED_ALLOCATIONS
-from rbsample.profile.analysis.blame import Charges
 from rbsample.profile.analysis.calltree import CallTree, Node
 from rbsample.profile.analysis.names import name_and_place
-from rbsample.profile.analysis.operations import OperationAnalysis
+from rbsample.profile.analysis.operations.activity import Activities, Activity
+from rbsample.profile.analysis.operations.totals import OperationAnalysis
 from rbsample.profile.analysis.origins import Origin, origin_of
+from rbsample.profile.analysis.rewriting.allocations import ESTIMATED_ALLOCATIONS
+from rbsample.profile.analysis.rewriting.blame import Charges
 from rbsample.profile.analysis.runs import kept
 from rbsample.profile.analysis.tables import Table
 from rbsample.profile.analysis.weights import Weights

@@ -16,8 +16,8 @@ from rbsample.formats.wording import (
     title_of,
     whole_percent,
 )
-from rbsample.profile.analysis.activity import Activity
-from rbsample.profile.analysis.operations import Instance, OperationAnalysis, OperationTotals
+from rbsample.profile.analysis.operations.activity import Activity
+from rbsample.profile.analysis.operations.totals import Instance, OperationAnalysis, OperationTotals
 from rbsample.profile.model import Profile
 
 _NAMES, _INSTANCES = 30, 10  # listed unless --rows says otherwise

@@ -7,7 +7,7 @@ from rbsample.formats.viewer.palette import blend, is_prominent
 from rbsample.formats.viewer.svg import Heading, Look, draw
 from rbsample.formats.wording import amount, counted, duration, has_times, signed_amount
 from rbsample.profile.analysis.calltree import Node
-from rbsample.profile.analysis.comparison import Change, Comparison, Measure
+from rbsample.profile.analysis.diff.comparison import Change, Comparison, Measure
 from rbsample.profile.analysis.weights import Weights
 from rbsample.profile.samples import Runs
 

@@ -23,9 +23,9 @@ from rbsample.formats.wording import (
     start_time,
     subject_of,
 )
-from rbsample.profile.analysis.allocations import ESTIMATED_ALLOCATIONS
 from rbsample.profile.analysis.calltree import Node
 from rbsample.profile.analysis.names import line_of, method_of
+from rbsample.profile.analysis.rewriting.allocations import ESTIMATED_ALLOCATIONS
 from rbsample.profile.analysis.weights import Weights
 from rbsample.profile.frames import UNREADABLE
 from rbsample.profile.model import Profile

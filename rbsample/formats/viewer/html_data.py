@@ -17,11 +17,11 @@ from rbsample.formats.advice import warnings_of
 from rbsample.formats.registry import FormatOptions
 from rbsample.formats.viewer.palette import LEGEND, colour_of, is_prominent, legend_entry
 from rbsample.formats.wording import duration, has_timeline, has_times, ruby_versions, start_time, subject_of
-from rbsample.profile.analysis.activity import Activities, Activity
-from rbsample.profile.analysis.allocations import ESTIMATED_ALLOCATIONS
 from rbsample.profile.analysis.names import display_name, method_of, place, process_name, thread_names
+from rbsample.profile.analysis.operations.activity import Activities, Activity
+from rbsample.profile.analysis.operations.tagging import SpanIndex
+from rbsample.profile.analysis.rewriting.allocations import ESTIMATED_ALLOCATIONS
 from rbsample.profile.analysis.selection import EVERYTHING, Selector
-from rbsample.profile.analysis.tagging import SpanIndex
 from rbsample.profile.frames import WAITING_FOR_CPU, Frame
 from rbsample.profile.gc import UNKNOWN, gc_intervals
 from rbsample.profile.model import LATE, TICKS, UNREADABLE_SAMPLES, Profile

@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 
 from rbsample.errors import UsageError
-from rbsample.profile.analysis.allocations import ESTIMATED_ALLOCATIONS, AllocationSites
 from rbsample.profile.analysis.names import process_name, thread_names
-from rbsample.profile.analysis.rewriting import BlamingRewriter, Rewriter, StackPattern
+from rbsample.profile.analysis.operations.tagging import SpanIndex
+from rbsample.profile.analysis.rewriting.allocations import ESTIMATED_ALLOCATIONS, AllocationSites
+from rbsample.profile.analysis.rewriting.folding import BlamingRewriter, Rewriter, StackPattern
 from rbsample.profile.analysis.runs import between, kept, shift
-from rbsample.profile.analysis.tagging import SpanIndex
 from rbsample.profile.frames import UNREADABLE, WAITING_FOR_CPU, Frame, Kind
 from rbsample.profile.model import Labels, Profile
 from rbsample.profile.modes import ALLOCATIONS, Mode, state_names

@@ -78,7 +78,9 @@ def _read_document(data: bytes) -> Batch:
         except NotPprof:
             raise _other_kind("binary data of another kind, or a damaged pprof file") from None
     if isinstance(document, dict) and document.get("format") == "rbsample census":
-        raise RecordingError("it is a census of a heap, not a recording", "Read it with `rbsample heap FILE`.")
+        raise RecordingError(
+            "it is a census of a heap, not a recording", "Read it with `rbsample heap FILE`."
+        )
     for recognises, read in _DOCUMENTS:
         if isinstance(document, dict) and recognises(document):
             return read(document)

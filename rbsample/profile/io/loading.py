@@ -8,9 +8,9 @@ from dataclasses import replace
 
 from rbsample.errors import RecordingError, UsageError
 from rbsample.profile.analysis.merging import append_profile
+from rbsample.profile.analysis.operations.tagging import tag_operations
 from rbsample.profile.analysis.runs import RunTotals, between, kept, shift
 from rbsample.profile.analysis.selection import EVERYTHING, Selection, crop, select
-from rbsample.profile.analysis.tagging import tag_operations
 from rbsample.profile.io import limits
 from rbsample.profile.io.inputs import read_batches
 from rbsample.profile.io.streams import CHUNK_SIZE, CutShort

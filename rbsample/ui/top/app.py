@@ -58,7 +58,9 @@ class Top:
         self._views: list[View[Any]] = [self._table]  # the last is shown, and Esc goes back to the one before
         self._is_typing = self._shows_help = False
         self._counted: Figures | None = None
-        self._listed: tuple[View[Any], Context] | None = None  # what the items of the last view were made from
+        self._listed: tuple[View[Any], Context] | None = (
+            None  # what the items of the last view were made from
+        )
         self._actions: dict[str, Callable[[], None]] = {
             "q": self._quit,
             "?": self._show_help,

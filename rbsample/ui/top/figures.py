@@ -4,10 +4,10 @@ from collections import Counter, deque
 from dataclasses import replace
 from typing import NamedTuple
 
-from rbsample.profile.analysis.activity import Activities
-from rbsample.profile.analysis.blame import Charges
 from rbsample.profile.analysis.calltree import CallTree
 from rbsample.profile.analysis.names import line_of, method_of
+from rbsample.profile.analysis.operations.activity import Activities
+from rbsample.profile.analysis.rewriting.blame import Charges
 from rbsample.profile.analysis.selection import Selection, Selector
 from rbsample.profile.analysis.tables import Grouping, Table
 from rbsample.profile.analysis.weights import Weights

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from rbsample.formats.wording import has_timeline
 from rbsample.profile.analysis.merging import IdMapper
+from rbsample.profile.analysis.operations.tagging import OperationTagger, SpanIndex
 from rbsample.profile.analysis.runs import RunTotals, between, shift
 from rbsample.profile.analysis.selection import Selection
-from rbsample.profile.analysis.tagging import OperationTagger, SpanIndex
 from rbsample.profile.gc import GcReading
 from rbsample.profile.model import Batch, Profile
 from rbsample.profile.operations import Operation, Span, continued

@@ -7,7 +7,7 @@ from itertools import accumulate
 from typing import Any, NamedTuple
 
 from rbsample.formats.wording import ACTIVITY_HEADINGS, duration, length_of, whole_percent
-from rbsample.profile.analysis.activity import Activity
+from rbsample.profile.analysis.operations.activity import Activity
 from rbsample.profile.operations import OPERATION_TAG
 from rbsample.ui.paint import Line
 from rbsample.ui.top.history import LastSeen

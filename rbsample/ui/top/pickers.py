@@ -15,7 +15,7 @@ from rbsample.ui.paint import Line, cut_end
 from rbsample.ui.top.figures import Figures
 from rbsample.ui.top.history import LastSeen
 from rbsample.ui.top.states import TimeKey
-from rbsample.ui.top.view import Keyed, Context, View
+from rbsample.ui.top.view import Context, Keyed, View
 
 _COLUMNS = {
     State.RUNNING: ("running", "green"),

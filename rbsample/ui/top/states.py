@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import NamedTuple
 
-from rbsample.profile.analysis.activity import Activities, Activity
+from rbsample.profile.analysis.operations.activity import Activities, Activity
 from rbsample.profile.model import Profile
 from rbsample.profile.operations import OPERATION_TAG
 from rbsample.profile.samples import Runs, State, state_of

@@ -7,7 +7,7 @@ import pytest
 
 from rbsample.formats.viewer import diff_flamegraph, size_flamegraph
 from rbsample.formats.viewer.size_flamegraph import PathSize
-from rbsample.profile.analysis.comparison import Comparison, Measure
+from rbsample.profile.analysis.diff.comparison import Comparison, Measure
 from rbsample.profile.analysis.selection import Selection
 from rbsample.profile.frames import Frame
 from tests.formats.viewer.pages import View

@@ -9,7 +9,7 @@ import zlib
 import pytest
 
 from ci.benchmarks.rails import ARTICLES, NAP, rails_server
-from rbsample.profile.analysis.operations import OperationAnalysis
+from rbsample.profile.analysis.operations.totals import OperationAnalysis
 from rbsample.profile.analysis.selection import Selection
 from rbsample.profile.analysis.tables import Table
 from rbsample.profile.frames import WAITING_FOR_CPU, Frame

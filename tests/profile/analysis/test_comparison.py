@@ -2,8 +2,8 @@ import random
 
 import pytest
 
-from rbsample.profile.analysis.comparison import Comparison, Measure
-from rbsample.profile.analysis.matching import identities
+from rbsample.profile.analysis.diff.comparison import Comparison, Measure
+from rbsample.profile.analysis.diff.matching import identities
 from rbsample.profile.analysis.selection import Selection, select
 from rbsample.profile.frames import Frame
 from rbsample.profile.operations import TEST

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import pytest
 
-from rbsample.profile.analysis.activity import Activities, Activity
-from rbsample.profile.analysis.operations import OperationAnalysis
+from rbsample.profile.analysis.operations.activity import Activities, Activity
+from rbsample.profile.analysis.operations.totals import OperationAnalysis
 from rbsample.profile.analysis.selection import EVERYTHING, Selection, select
 from rbsample.profile.frames import WAITING_FOR_CPU, Frame, Kind
 from rbsample.profile.io.loading import load

@@ -14,7 +14,7 @@ from rbsample.errors import RecordingError
 from rbsample.formats.registry import FORMATS
 from rbsample.formats.text.diff import DiffReport
 from rbsample.formats.viewer import diff_flamegraph
-from rbsample.profile.analysis.comparison import Comparison
+from rbsample.profile.analysis.diff.comparison import Comparison
 from rbsample.profile.analysis.selection import Selection
 from rbsample.profile.frames import Frame
 from rbsample.profile.io import limits

@@ -2,7 +2,7 @@
 
 const COSTS_SHOWN = 5;
 
-// By the words of profile/analysis/activity.py.
+// By the words of profile/analysis/operations/activity.py.
 const ACTIVITY_COLOURS = {
   Ruby: "var(--running)",
   database: "var(--database)",

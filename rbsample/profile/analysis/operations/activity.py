@@ -5,7 +5,7 @@ from collections import Counter
 from enum import Enum
 from functools import cache
 
-from rbsample.profile.analysis.rewriting import StackPattern
+from rbsample.profile.analysis.rewriting.folding import StackPattern
 from rbsample.profile.frames import WAITING_FOR_CPU, Kind
 from rbsample.profile.model import Profile
 from rbsample.profile.operations import QUERY_TAG, WAITS_ON_TAG

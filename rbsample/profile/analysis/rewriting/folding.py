@@ -3,9 +3,9 @@
 import re
 from collections.abc import Sequence
 
-from rbsample.profile.analysis.blame import Charges
 from rbsample.profile.analysis.names import display_name, file_of
 from rbsample.profile.analysis.origins import Origin, library_frame, origin_of, source_of
+from rbsample.profile.analysis.rewriting.blame import Charges
 from rbsample.profile.frames import UNREADABLE, WAITING_FOR_CPU, Frame, Kind
 from rbsample.profile.stacks import EMPTY_STACK, Stacks
 

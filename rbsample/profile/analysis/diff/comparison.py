@@ -6,7 +6,7 @@ from math import sqrt
 from statistics import NormalDist, fmean
 from typing import NamedTuple
 
-from rbsample.profile.analysis.matching import match_methods
+from rbsample.profile.analysis.diff.matching import match_methods
 from rbsample.profile.analysis.merging import StackMapper
 from rbsample.profile.analysis.names import method_of
 from rbsample.profile.analysis.origins import Origin, origin_of

@@ -171,7 +171,13 @@ def test_the_cursors_name_stays_in_sight_in_a_deep_tree():
 def test_modes():
     top = browsing()
     assert rows(top, "m")[0] == "53.3 53.3 Kernel#sleep [c function]"
-    assert [screen(top, "m")[3].split()[1] for _ in range(5)] == ["cpu", "gvl", "busy", "allocations", "active"]
+    assert [screen(top, "m")[3].split()[1] for _ in range(5)] == [
+        "cpu",
+        "gvl",
+        "busy",
+        "allocations",
+        "active",
+    ]
 
 
 def test_choosing_a_thread_a_process_and_a_tag():

@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from statistics import median
 
-from rbsample.profile.analysis.activity import Activities, Activity
-from rbsample.profile.analysis.blame import Charges
-from rbsample.profile.analysis.tagging import SpanIndex
+from rbsample.profile.analysis.operations.activity import Activities, Activity
+from rbsample.profile.analysis.operations.tagging import SpanIndex
+from rbsample.profile.analysis.rewriting.blame import Charges
 from rbsample.profile.model import Profile
 from rbsample.profile.operations import QUERY_TAG, WAITS_ON_TAG, Operation
 

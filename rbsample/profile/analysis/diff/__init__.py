@@ -1,0 +1,1 @@
+"""Compares two profiles: `matching` pairs their methods, and `comparison` tells change from noise."""

@@ -1,0 +1,1 @@
+"""Reshapes stacks: `folding` for --hide and --app-only, `blame` for --blame, and `allocations`."""
