@@ -15,6 +15,7 @@ from rbsample.profile.frames import Frame
 from rbsample.profile.operations import JOB, REQUEST
 
 _LAYER_SLACK = 0.02  # of its total: what a layer may spend itself and still count as passing a change on
+_SAME_CHANGE = 0.1
 _SAME_LENGTH = 0.1  # the part by which two lengths may differ before shares mislead
 _OPERATIONS, _REGRESSIONS = 10, 5
 _UNITS = {Measure.SHARE: ("%", 100), Measure.SECONDS: ("s", 1), Measure.PER_OPERATION: ("ms/op", 1000)}
@@ -36,7 +37,8 @@ class DiffReport:
 
     @cached_property
     def _methods(self) -> list[MethodChange]:
-        return _telling(self.comparison.methods())
+        methods = self.comparison.methods()
+        return _telling(methods) if self.comparison.measure is Measure.SHARE else _telling_in_time(methods)
 
     def text(self) -> Iterator[str]:
         yield from (f"{label + ':':7} {words}" for label, words in self._heading(str))
@@ -165,6 +167,20 @@ def _telling(methods: list[MethodChange]) -> list[MethodChange]:
         if method.own.size or method.total.size:
             found.append(method)
             insort(totals, method.total[:2])
+    return found
+
+
+def _telling_in_time(methods: list[MethodChange]) -> list[MethodChange]:
+    """Time adds up, so a library's total that changed about as much as another row's says nothing new."""
+    methods, found = _telling(methods), []
+    sizes = sorted(method.total.size for method in methods if origin_of(method.frame) is Origin.APP)
+    for method in methods:
+        size = method.total.size
+        slack = _SAME_CHANGE * abs(size)
+        has_alike = bisect_left(sizes, size - slack) < bisect_right(sizes, size + slack)
+        if origin_of(method.frame) is Origin.APP or method.own.is_real or not has_alike:
+            found.append(method)
+            insort(sizes, size)
     return found
 
 

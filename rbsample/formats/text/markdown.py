@@ -37,6 +37,7 @@ from rbsample.profile.samples import ACTIVE, RUNNING, STATE_MASK, is_idle
 
 # Rows of each section. With their headings they come to 80 lines.
 _NAMES, _INSTANCES, _LINES, _METHODS, _STEPS, _PROCESSES, _WARNINGS = 5, 3, 8, 8, 10, 3, 6
+_BRANCH = 0.05
 
 
 def write(profile: Profile, out: BinaryIO, options: FormatOptions) -> None:
@@ -176,8 +177,10 @@ class _Report:
         while (callees := tree.children(node)) and callees[0].total_ns >= node.self_ns:
             path.append(node := callees[0])
         lines: list[str] = []
-        before = -1
-        for index in sorted(nlargest(_STEPS, range(len(path)), key=lambda index: _interest(path, index))):
+        before, interest = -1, {index: _interest(path, index) for index in range(len(path))}
+        for index in sorted(
+            nlargest(_STEPS, filter(lambda index: any(interest[index]), interest), key=interest.__getitem__)
+        ):
             share, amount = self._amount(path[index].total_ns)
             skipped = f", {counted(index - before - 1, 'frame')} further in" if index - before > 1 else ""
             lines.append(
@@ -221,11 +224,11 @@ def _costliest(times: Counter[str]) -> str:
     return "".join(f"{code(text)} ({duration(ns)})" for text, ns in times.most_common(1))
 
 
-def _interest(path: list[Node], index: int) -> tuple[bool, bool, int, int]:
-    """The end of a path tells most, then the app's frames, then those at which time branches off."""
-    is_last = index == len(path) - 1
-    branching_ns = 0 if is_last else path[index].total_ns - path[index + 1].total_ns
-    return is_last, origin_of(path[index].frame) is Origin.APP, branching_ns, index
+def _interest(path: list[Node], index: int) -> tuple[bool, bool, int]:
+    """The end of a path tells most, then the app's frames, then those at which much time branches off."""
+    branching_ns = path[index].total_ns - path[min(index + 1, len(path) - 1)].total_ns
+    is_much = branching_ns >= _BRANCH * path[0].total_ns
+    return index >= len(path) - 2, origin_of(path[index].frame) is Origin.APP, branching_ns * is_much
 
 
 def _memory_of(intervals: list[GcInterval]) -> str:

@@ -42,6 +42,7 @@ LINE = "Order#total;app/models/order.rb:12"
         ([POP], POP.name),
         ([UNREADABLE], UNREADABLE.name),
         ([MAIN, LOAD, RACK], "(gem rack)"),
+        ([MAIN._replace(path="/usr/bin/puma"), RACK], "(gem rack)"),
         ([MAIN, RACK], "<main>;bin/server:9, in rack"),
     ],
 )

@@ -10,6 +10,7 @@ from rbsample.profile.stacks import EMPTY_STACK, Stacks
 
 _RAILS_GEM = re.compile(r"(active|action)(record|support|model|job|storage|view|pack|mailer|cable|text)")
 _EXECUTABLE = re.compile(r"(?:^|/)(?:s?bin|exe)/[^/]+$")
+_PACKAGED = ("/usr/bin/", "/usr/sbin/")  # the system's programs, such as Debian's puma and rspec
 _TOP_LEVELS = ("<main>", "<top (required)>")
 _LOADS = re.compile(r"(?:^|[#.])(?:load|require|load_and_activate_bin_path)$")
 
@@ -96,11 +97,12 @@ def _with_frame(charge: Charge, frame: Frame) -> Charge:
 def _is_apps(frame: Frame) -> bool:
     if frame.kind is Kind.GC:
         return names_its_place(frame)
-    return origin_of(frame) is Origin.APP and file_of(frame) not in ("", "(eval)")
+    path = file_of(frame)
+    return origin_of(frame) is Origin.APP and path not in ("", "(eval)") and not path.startswith(_PACKAGED)
 
 
 def _launches(line: Frame, callee: Frame) -> bool:
-    """A stub such as bin/rails or /usr/bin/rspec lies beneath every stack, and is to blame for none."""
+    """A stub such as bin/rails or bin/rspec lies beneath every stack, and is to blame for none."""
     return line.name in _TOP_LEVELS and bool(_EXECUTABLE.search(line.path) and _LOADS.search(callee.name))
 
 
