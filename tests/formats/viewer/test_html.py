@@ -529,7 +529,8 @@ def test_a_rails_recording(page, rails_report):
     assert "Processes3" in report.text("#facts")
     page.select_option("#mode", "wall")
     report.search("NapsController")
-    assert report.labels("fold") and report.labels("match") == ["NapsController#show"]
+    report.press("Enter")
+    assert report.labels("fold") and report.tooltip()[0] == "NapsController#show"
     report.tab("lines")
     assert report.rows("#lines")[0][2:] == ["app/controllers/naps_controller.rb:7", "NapsController#show"]
     assert "sleep SECONDS" in page.inner_text("#line-detail .current")
