@@ -75,10 +75,6 @@ class Timeline {
 
   // Pixels and times
 
-  get trackWidth() {
-    return Math.max(COLUMN_WIDTH, this.scroller.clientWidth - NAME_WIDTH);
-  }
-
   // The time within which a pointer counts as on a span, which may be narrower than a pixel.
   get slack() {
     return (2 * (this.window[1] - this.window[0])) / this.trackWidth;
@@ -112,8 +108,9 @@ class Timeline {
   draw() {
     if (!this.choice) return;
     const range = this.drag?.range ?? this.choice.range;
-    this.describe(range);
     const { canvas, scroller: { clientWidth: width, clientHeight, scrollTop: top } } = this;
+    this.trackWidth = Math.max(COLUMN_WIDTH, (width || innerWidth) - NAME_WIDTH);
+    this.describe(range);
     if (!width) return;
     const height = Math.min(this.height, clientHeight);
     Object.assign(canvas.style, { width: `${width}px`, height: `${height}px` });

@@ -90,8 +90,8 @@ class ThreadTrack {
     const outlined = [];
     for (let at = firstIndex(spans, ({ end }) => end > from); spans[at]?.start < to; at++) {
       const { instance, start, end } = spans[at];
-      const [left, right] = [Math.max(start, from), Math.min(end, to)].map((time) => Math.round(scale.xOf(time)));
-      const width = Math.max(1, right - left - 1);
+      const left = Math.round(scale.xOf(Math.max(start, from)));
+      const width = Math.max(1, Math.round(scale.xOf(Math.min(end, to))) - left - 1);
       if (isChosen(instance)) outlined.push([left, width]);
       if (left + width <= reached) continue; // hours of requests share a pixel
       reached = left + width;
@@ -181,12 +181,19 @@ class FigureTrack {
     context.fillRect(NAME_WIDTH, this.top, scale.trackWidth, this.height - 2);
     context.fillStyle = context.strokeStyle = scale.colours[colour];
     for (const rows of series.filter(({ length }) => length)) {
-      const points = rows.flatMap((row) => [Math.max(row.from, from), Math.min(row.to, to)].map((time) => [scale.xOf(time), yOf(row[field])]));
+      const steps = []; // readings that share a pixel are drawn as their highest
+      for (const row of rows) {
+        const left = Math.round(scale.xOf(Math.max(row.from, from)));
+        if (steps.at(-1)?.left !== left) steps.push({ left, value: 0 });
+        const step = steps.at(-1);
+        step.right = Math.round(scale.xOf(Math.min(row.to, to)));
+        step.value = Math.max(step.value, row[field]);
+      }
       context.beginPath();
-      for (const point of points) context.lineTo(...point);
+      for (const { left, right, value } of steps) for (const x of [left, right]) context.lineTo(x, yOf(value));
       context.stroke();
-      context.lineTo(points.at(-1)[0], bottom);
-      context.lineTo(points[0][0], bottom);
+      context.lineTo(steps.at(-1).right, bottom);
+      context.lineTo(steps[0].left, bottom);
       context.globalAlpha = 0.25 / series.length;
       context.fill();
       context.globalAlpha = 1;
