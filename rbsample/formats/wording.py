@@ -3,10 +3,9 @@
 import time
 from collections import Counter
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 from rbsample.formats.registry import FormatOptions
-from rbsample.profile.analysis.diff.comparison import Measure
-from rbsample.profile.analysis.operations.activity import Activity
 from rbsample.profile.model import (
     LATE,
     NATIVE_LOST,
@@ -21,14 +20,8 @@ from rbsample.profile.model import (
 from rbsample.profile.operations import Operation
 from rbsample.profile.text import escape_control_chars
 
-ACTIVITY_HEADINGS = {
-    Activity.RUBY: "Ruby",
-    Activity.DATABASE: "DB",
-    Activity.IO: "I/O",
-    Activity.GVL: "GVL",
-    Activity.GC: "GC",
-    Activity.CPU_WAIT: "no CPU",
-}
+if TYPE_CHECKING:  # which keeps `snapshot` and `stat` quick to start
+    from rbsample.profile.analysis.diff.comparison import Measure
 
 _TOLERABLY_LATE = 0.05
 
@@ -116,13 +109,13 @@ def duration(ns: int) -> str:
     return f"{seconds / 60:.3g} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
 
 
-def amount(value: float, measure: Measure) -> str:
+def amount(value: float, measure: "Measure") -> str:
     """One side of a comparison."""
-    return percent(value, 1) if measure is Measure.SHARE else duration(round(value * 1e9))
+    return percent(value, 1) if measure.is_share else duration(round(value * 1e9))
 
 
-def signed_amount(change: float, measure: Measure) -> str:
-    if measure is Measure.SHARE:
+def signed_amount(change: float, measure: "Measure") -> str:
+    if measure.is_share:
         return f"{100 * change:+.2f} points"
     return ("-" if change < 0 else "+") + amount(abs(change), measure)
 

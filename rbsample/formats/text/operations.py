@@ -8,7 +8,6 @@ from typing import BinaryIO
 from rbsample.formats.advice import cpu_wait_warning
 from rbsample.formats.registry import FormatOptions
 from rbsample.formats.wording import (
-    ACTIVITY_HEADINGS,
     counted,
     duration,
     length_of,
@@ -16,7 +15,7 @@ from rbsample.formats.wording import (
     title_of,
     whole_percent,
 )
-from rbsample.profile.analysis.operations.activity import Activity
+from rbsample.profile.analysis.operations.activity import ACTIVITY_HEADINGS, Activity
 from rbsample.profile.analysis.operations.totals import Instance, OperationAnalysis, OperationTotals
 from rbsample.profile.model import Profile
 

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Sequence
 from itertools import accumulate
 from typing import Any, NamedTuple
 
-from rbsample.formats.wording import ACTIVITY_HEADINGS, duration, length_of, whole_percent
-from rbsample.profile.analysis.operations.activity import Activity
+from rbsample.formats.wording import duration, length_of, whole_percent
+from rbsample.profile.analysis.operations.activity import ACTIVITY_HEADINGS, Activity
 from rbsample.profile.operations import OPERATION_TAG
 from rbsample.ui.paint import Line
 from rbsample.ui.top.history import LastSeen

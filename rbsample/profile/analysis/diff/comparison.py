@@ -25,6 +25,10 @@ class Measure(Enum):
     SECONDS = "Time"
     PER_OPERATION = "Time per operation"  # in seconds, of the samples inside operations
 
+    @property
+    def is_share(self) -> bool:
+        return self is Measure.SHARE
+
 
 class Change(NamedTuple):
     before: float  # in the comparison's measure

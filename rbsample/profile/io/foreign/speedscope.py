@@ -44,8 +44,8 @@ def read_speedscope(document: dict[str, Any]) -> Batch:
             elif ns := round(weight * _NANOSECONDS[unit]):
                 timed.append((round(start * _NANOSECONDS[unit]), ns, thread, stack))
     if timed:
-        # The file does not count samples. Its smaller weights are likely to be single ones.
-        period_ns = max(_SHORTEST_PERIOD_NS, sorted(each[1] for each in timed)[len(timed) // 10])
+        # The file does not count samples. Taking the median for one errs towards too few, and so to caution.
+        period_ns = max(_SHORTEST_PERIOD_NS, sorted(each[1] for each in timed)[len(timed) // 2])
         builder.header = builder.header._replace(period_ns=period_ns)
         for start_ns, ns, thread, stack in timed:
             builder.add_run(

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import re
 import subprocess
 
 import pytest
@@ -10,6 +11,7 @@ from rbsample.errors import RecordingError
 from rbsample.profile.analysis.selection import Selection
 from rbsample.profile.io.loading import load
 from rbsample.profile.modes import Mode
+from tests.support import readers
 from tests.support.profiles import render
 from tests.support.rubies import Program, find_ruby
 from tests.support.tools import tool
@@ -109,3 +111,24 @@ def test_a_malformed_line_is_named(recorded, tmp_path, line):
 def test_a_newer_version_is_named(tmp_path):
     with pytest.raises(RecordingError, match="format 3 is newer"):
         load([written(tmp_path, gzip.compress(b"rbspy03\n"))])
+
+
+def test_the_speedscope_and_pprof_files_that_rbspy_writes(recorded, tmp_path):
+    raw = tmp_path / "raw.gz"
+    raw.write_bytes(gzip.compress(b"".join(recorded)))
+    for name in ("speedscope", "pprof"):
+        command = [tool("rbspy"), "report", "-i", raw, "-f", name, "-o", tmp_path / name]
+        subprocess.run(command, check=True, capture_output=True)
+    profile, (thread,) = (
+        load([tmp_path / "speedscope"]),
+        json.loads((tmp_path / "speedscope").read_bytes())["profiles"],
+    )
+    assert [ns / 1e9 for ns in profile.runs.durations] == pytest.approx(
+        list(filter(None, thread["weights"])), abs=1e-8
+    )
+    assert set(readers.expected(profile)[1]) == set(readers.expected(load([raw]))[1])
+    top = subprocess.check_output(
+        [tool("go"), "tool", "pprof", "-top", "-unit=ns", tmp_path / "pprof"], text=True
+    )
+    total = re.search(r"of (\d+)ns total", top)[1]
+    assert sum(load([tmp_path / "pprof"]).runs.durations) == int(total)

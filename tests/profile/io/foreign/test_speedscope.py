@@ -39,7 +39,7 @@ def test_events_keep_their_times_and_gaps(tmp_path, encoding):
     events = evented(("O", 0, 100), ("O", 1, 102), ("C", 1, 108), ("C", 0, 108), ("O", 1, 120), ("C", 1, 124))
     profile = loaded(tmp_path, events, encoding)
     assert [(run.start_ns / 1e6, run.duration_ns / 1e6) for run in profile.runs] == [(0, 2), (2, 6), (20, 4)]
-    assert counts(profile) == {"a": 1, "a;b": 3, "b": 2}
+    assert counts(profile) == {"a": 1, "a;b": 2, "b": 1}
 
 
 def test_weights_with_no_unit_are_counts(tmp_path):
