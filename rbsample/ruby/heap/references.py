@@ -105,9 +105,9 @@ class References:
         key, value = self._labels.of(" key"), self._labels.of(" value")
 
         def pairs(slots: Slots, spans: Spans, width: int = ST_ENTRY_WORDS) -> Iterator[Edges]:
+            deleted = DELETED_HASH if width == ST_ENTRY_WORDS else self._constants["RUBY_Qundef"]
             for owners, _, rows in contents.items(spans, width, slots):
-                if width == ST_ENTRY_WORDS:
-                    rows[rows[:, 0] == DELETED_HASH] = 0
+                rows[rows[:, 0] == deleted] = 0  # its value stays behind
                 yield Edges(slots.index[owners], rows[:, -1], value)
                 yield Edges(slots.index[owners], rows[:, -2], key)
 

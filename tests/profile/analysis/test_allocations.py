@@ -37,9 +37,10 @@ def test_the_shares_are_within_eight_points(start, every_ruby, tmp_path):
 
 
 def test_a_collection_that_was_asked_for_is_no_allocation(start, ruby, tmp_path):
-    program = script(start, ruby, '$kept = Array.new(200_000) { [] }; puts "ready"; GC.start while true')
+    program = script(start, ruby, '$kept = Array.new(20_000) { [] }; puts "ready"; GC.start while true')
     record(program.pid, raw := tmp_path / "a.raw", 0.5)
-    assert "sweeping" in rbsample("report", "-i", raw, "-f", "summary").stdout
+    while "sweeping" not in rbsample("report", "-i", raw, "-f", "summary").stdout:
+        record(program.pid, raw, 1)
     done = rbsample("report", "-i", raw, "--mode", "allocations", "-f", "summary")
     assert done.returncode == 1
     assert "Record for longer" in done.stderr

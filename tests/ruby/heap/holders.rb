@@ -62,13 +62,26 @@ Thread.new do
   wait
 end.then { |thread| Thread.pass until thread.stop? }
 
-# What only a WeakMap refers to is held by nothing.
+# Nothing holds these: a WeakMap refers to them, and their addresses linger where they were removed.
 class Loose; end
+SMALL, LARGE, POPPED, SHIFTED, CLEARED = { kept: 1 }, { kept: 1 }, [1], [], {}
 WEAK = ObjectSpace::WeakMap.new
 4.times { GC.start }
 GC.compact if ARGV[0] == "compact"
 GC.disable
-Thread.new { 100.times { |n| WEAK[n] = Loose.new } }.join
+Thread.new do
+  loose = Array.new(100) { |n| WEAK[n] = Loose.new }
+  [[SMALL, 5], [LARGE, 50]].each do |hash, size|
+    size.times { |n| hash[n] = loose[n] }
+    size.times { |n| hash.delete(n) }
+  end
+  POPPED.concat(loose)
+  100.times { POPPED.pop }
+  SHIFTED.concat(loose, [1])
+  100.times { SHIFTED.shift }
+  CLEARED.update(loose.to_h { |each| [each, each] }).clear
+  nil
+end.join
 
 $stdout.sync = true
 puts "ready"

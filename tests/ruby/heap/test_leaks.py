@@ -49,7 +49,10 @@ def check(heap, pid, seconds, name, holder):
     ],
 )
 def test_a_planted_leak(start, heap, version, way, name, holder):
-    program = start(find_ruby(version).path, "--disable-gems", LEAKS, way)
+    ruby = find_ruby(version)
+    program = start(
+        ruby.path, "--disable-gems", *["--yjit"] * (version == "3.4.8" and ruby.has_yjit), LEAKS, way
+    )
     program.line()
     check(heap, program.pid, 0.5, name, holder)
 

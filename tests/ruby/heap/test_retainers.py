@@ -83,7 +83,7 @@ def test_from_a_core_after_a_compaction(start, every_ruby, heap, tmp_path):
 
 
 @on_rubies("debian", "4.0.6")
-def test_a_weak_reference_holds_nothing(start, every_ruby, heap):
+def test_a_weak_or_removed_reference_holds_nothing(start, every_ruby, heap):
     retainers = heap("-p", holders(start, every_ruby).pid, "--retainers", "Loose")
     assert retainers["paths"] == []
     assert retainers["no_path"] == {"count": 100, "old_count": 0, "bytes": 4000, "share": 1}
