@@ -57,8 +57,9 @@ npm_install() {
 # make_venv PYTHON [EXTRA]: rbsample, editable, in $venv.
 make_venv() {
     local python=$1 extra=${2:-}
-    local stamp=$venv/installed${extra:+-$extra}.toml
-    cmp -s pyproject.toml "$stamp" && return
+    local stamp=$venv/installed${extra:+-$extra} sources
+    sources=$(cat pyproject.toml setup.py rbsample/_core/*.[ch] | cksum)
+    [ -e rbsample/_core/_compiled.abi3.so ] && [ "$(cat "$stamp" 2>/dev/null)" = "$sources" ] && return
     if [ ! -x "$venv/bin/pip" ]; then
         "$python" -c 'import sys; sys.exit(sys.version_info < (3, 10))' ||
             { echo "rbsample needs Python 3.10 or later." >&2; return 1; }
@@ -67,7 +68,7 @@ make_venv() {
     fi
     echo "Installing rbsample in $venv"
     quietly "$venv/bin/pip" install --quiet --editable ".${extra:+[$extra]}"
-    cp pyproject.toml "$stamp"
+    echo "$sources" >"$stamp"
 }
 
 # install_test_needs [PYTHON]: a version such as 3.10, or "newest", from conda-forge. By default, python3.
@@ -78,7 +79,7 @@ install_test_needs() {
         python=$cache/pythons/$1/bin/python
         venv=.venv-$1
     fi
-    make_venv "$python" test
+    RBSAMPLE_STRICT_BUILD=1 make_venv "$python" test
     # shellcheck disable=SC2046
     debian_install $(grep -v '^#' ci/debian-packages.txt) || true
     for version in $(<ci/rubies.txt); do

@@ -2,6 +2,7 @@ import signal
 
 import pytest
 
+from rbsample._core import choose_core
 from tests.support import rubies
 
 
@@ -28,6 +29,14 @@ def ruby():
     """One Ruby, for tests in which the version does not matter: the latest at hand."""
     at_hand = [name for name in rubies.CONDA if (rubies.CACHE / "rubies" / name).exists()]
     return rubies.find_ruby(at_hand[-1] if at_hand else rubies.DEBIAN)
+
+
+@pytest.fixture(params=["compiled", "python"])
+def either_core(request, monkeypatch):
+    """Runs a test on the compiled core, and again on its Python twin."""
+    monkeypatch.setenv("RBSAMPLE_PURE_PYTHON", "1" if request.param == "python" else "0")
+    assert bool(choose_core().compiled) == (request.param == "compiled"), "the C extension is not built"
+    return request.param
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ from rbsample.profile.analysis.operations.tagging import OperationTagger, tag_op
 from rbsample.profile.model import Batch, Profile
 from rbsample.profile.samples import Runs
 from rbsample.sampling import sampler
-from rbsample.sampling.limits import MAX_RATE, MIN_RATE
+from rbsample.sampling.options import MAX_RATE, MIN_RATE
 from rbsample.sampling.snapshot import snapshot_process
 
 
@@ -75,6 +75,8 @@ def attach(
     tags: Iterable[str] = (),
     native: bool = False,
     force_version: str | None = None,
+    operations: bool = True,
+    avoid_target_cpus: bool = False,
 ) -> Sampler:
     """Find the Ruby in process `pid`. The options are those of `rbsample record`.
 
@@ -91,6 +93,8 @@ def attach(
         tags=(tags,) if isinstance(tags, str) else tuple(tags),
         force_version=force_version,
         native=native,
+        operations=operations,
+        avoid_target_cpus=avoid_target_cpus,
     )
     return Sampler(pid, options)
 

@@ -58,6 +58,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _inspect(args: argparse.Namespace, pid: int) -> None:
+    from rbsample._core import choose_core
     from rbsample.ruby.attach.description import describe_findings, describe_refusal, describe_target
     from rbsample.ruby.attach.discovery import LayoutRefused, attach
     from rbsample.sampling.attaching import attach_patiently
@@ -73,4 +74,5 @@ def _inspect(args: argparse.Namespace, pid: int) -> None:
         except LayoutRefused as refusal:
             print(describe_target(target), describe_refusal(refusal.closest), sep="\n", flush=True)
             raise
-        print(describe_target(target), describe_findings(vm.findings), sep="\n", flush=True)
+        print(describe_target(target), describe_findings(vm.findings), sep="\n")
+        print(f"rbsample reads it with its {choose_core().description}.", flush=True)

@@ -8,6 +8,7 @@ from importlib import import_module
 from typing import Any, NoReturn
 
 from rbsample import __version__
+from rbsample._core import choose_core
 from rbsample.cli.messages import warn
 from rbsample.errors import RbsampleError, UsageError
 from rbsample.formats.registry import FORMATS
@@ -42,13 +43,21 @@ class _Parser(argparse.ArgumentParser):
         raise UsageError(message, f"See `{self.prog} --help`.")
 
 
+class _PrintVersion(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> NoReturn:
+        print(f"rbsample {__version__}\nIt runs its {choose_core().description}.")
+        parser.exit()
+
+
 def build_parser() -> argparse.ArgumentParser:
     parser = _Parser(
         prog="rbsample",
-        description="A sampling profiler for Ruby that never touches the process it reads.",
+        description="A sampling profiler for Ruby that reads a running process from outside.",
         epilog=_EXAMPLES,
     )
-    parser.add_argument("-V", "--version", action="version", version=f"rbsample {__version__}")
+    parser.add_argument(
+        "-V", "--version", action=_PrintVersion, nargs=0, help="print the version, and which core runs"
+    )
     parser.add_argument(
         "--completion", choices=("bash", "zsh"), help="print a script that completes commands in this shell"
     )

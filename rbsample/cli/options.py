@@ -8,7 +8,7 @@ from rbsample.cli import values
 from rbsample.errors import UsageError
 from rbsample.formats.registry import FormatOptions
 from rbsample.profile.modes import ALLOCATIONS, STATE_NAMES, Mode
-from rbsample.sampling.limits import MAX_RATE, MIN_RATE
+from rbsample.sampling.options import MAX_RATE, MIN_RATE
 
 if TYPE_CHECKING:
     from rbsample.profile.analysis.selection import Selection
@@ -81,6 +81,17 @@ def add_sampling_options(parser: argparse.ArgumentParser) -> None:
     )
     how.add_argument(
         "-d", "--duration", type=values.seconds(0.001), metavar="SECONDS", help="stop after so long"
+    )
+    how.add_argument(
+        "--avoid-target-cpus",
+        action="store_true",
+        help="stay off the target's CPUs and at normal priority; very brief calls are then undercounted",
+    )
+    how.add_argument(
+        "-v",
+        "--verbose",
+        action="store_true",
+        help="say why reads were repeated, and print counters at the end",
     )
     add_stack_options(how.add_argument)
 

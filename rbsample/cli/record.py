@@ -292,6 +292,7 @@ class _Recording:
             say(f"Process {session.pid} has exited.")
         for line in self._totals.describe(self._args.rate, with_notes=not self._plan.rotate):
             say(line)
+        say(session.cost())
         recorder.finish()
         for line in _written_lines(self._plan, recorder, self._totals):
             say(line)

@@ -1,9 +1,13 @@
 """From the sampling flags to a running sampler, and from its end to our exit status."""
 
 import argparse
+import gc
+import logging
 import os
+import resource
 import select
 import signal
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -14,6 +18,7 @@ import psutil
 from rbsample.cli.messages import say, warn
 from rbsample.cli.options import check_target
 from rbsample.errors import AttachError, NoRubySeen, RbsampleError
+from rbsample.formats.wording import duration, percent
 from rbsample.profile.text import escape_control_chars
 from rbsample.sampling.command import SIGNAL_STATUS, Command, CommandError
 from rbsample.sampling.sampler import Sampler, SamplerOptions
@@ -23,6 +28,8 @@ _MOMENT_SECONDS = 0.2
 _POLL_SECONDS = 0.02
 GRACE_SECONDS = 2.0  # how long anything may hold us up after SIGTERM or SIGHUP
 
+_ALLOCATIONS_BETWEEN_COLLECTIONS = 20_000  # Python's own GC would go over our caches for nothing
+_GIL_WAIT_SECONDS = 0.0005  # how long another thread may keep the sampling thread waiting
 _MAX_DAEMONS_NAMED = 5
 _MAX_TITLE_LENGTH = 60
 
@@ -44,6 +51,17 @@ class Session:
         self._args = args
         self._stopped_at = 0.0
         self._signals = 0
+
+    def cost(self) -> str:
+        """What sampling has cost, as a sentence."""
+        cost = self.sampler.cost
+        share = f"It took {percent(cost.cpu_ns, cost.elapsed_ns)} of a core"
+        if not cost.held_ns:
+            return f"{share}, and never held the target's CPU at a raised priority."
+        return (
+            f"{share}, and held the target's CPU for {duration(cost.held_ns)} in all "
+            f"and {duration(cost.longest_hold_ns)} at the longest."
+        )
 
     def exit_status(self) -> int:
         """Stop sampling, end or wait for the COMMAND if there is one, and give the status to exit with."""
@@ -131,6 +149,7 @@ def start_session(
     except CommandError as error:
         warn(error)
         raise SystemExit(error.status) from None
+    _suit_process_to_sampling(args)
     session = Session(args, command)
     with _handling_signals(session):
         try:
@@ -153,6 +172,19 @@ def start_session(
             raise SystemExit(session.exit_status() or 1) from None
 
 
+def _suit_process_to_sampling(args: argparse.Namespace) -> None:
+    """The library leaves its host as it is, but this process is ours. A COMMAND has started without these."""
+    sys.setswitchinterval(_GIL_WAIT_SECONDS)
+    gc.freeze()
+    gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)  # each process that is followed takes a descriptor
+    with suppress(ValueError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    if args.verbose:
+        logging.basicConfig(format="rbsample: %(message)s")
+        logging.getLogger("rbsample").setLevel(logging.DEBUG)
+
+
 def _attach(session: Session, options: SamplerOptions) -> Sampler:
     try:
         return Sampler(session.pid, options, warn)
@@ -173,6 +205,9 @@ def _options(args: argparse.Namespace, rotate: float | None) -> SamplerOptions:
         native_all=args.native_all,
         rotate=rotate,
         await_ruby=bool(args.command),
+        follow_daemons=args.follow_daemons,
+        operations=not args.no_operations,
+        avoid_target_cpus=args.avoid_target_cpus,
     )
 
 

@@ -4,7 +4,7 @@ from itertools import groupby
 
 from rbsample.native.interpreter import CORE, DISPATCH, FOREIGN, RUNTIME
 from rbsample.native.pairing import Pairing, Run
-from rbsample.native.ruby_levels import Level, frames_of
+from rbsample.native.segments import Level, frames_of
 from rbsample.native.unwind.unwinder import NativeStack
 from rbsample.profile.frames import Frame, Kind
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from rbsample.native.capture.registers import R13, R14, R15
 from rbsample.native.capture.stack import Timing
 from rbsample.native.interpreter import CORE, DISPATCH, ENTRY, FOREIGN, JIT, RUNTIME
-from rbsample.native.ruby_levels import Level
+from rbsample.native.segments import Level
 from rbsample.native.unwind.unwinder import NativeStack
 
 _NEARBY = 32 << 10  # the control frames of two fibers are further apart

@@ -23,14 +23,11 @@ class Fibers:
         self._context_offset = 0
         self._resumer_offset = 0
 
-    def resumer(self, fiber: int, context: int) -> int:
-        """The fiber that waits for `fiber`, which is no root fiber; 0 if it was transferred to."""
+    def offsets(self, fiber: int, context: int) -> tuple[int, int]:
+        """Of the context and the resumer in every fiber, from one that runs. The latter may be 0."""
         if not self._resumer_offset:
             self._learn(fiber, context)
-        return self._memory.word(fiber + self._resumer_offset) if self._resumer_offset else 0
-
-    def context_of(self, fiber: int) -> int:
-        return fiber + self._context_offset
+        return self._context_offset, self._resumer_offset
 
     def _learn(self, fiber: int, context: int) -> None:
         if not self.is_fiber(fiber):

@@ -10,10 +10,10 @@ from rbsample.target.elf.binary import Binary
 from rbsample.target.memory import WORD, BadMemory, Memory, Span
 
 # The first byte of the flags in rb_objspace, in gc.c: two bits of mode, and this.
-_DURING_GC = 1 << 5
-_MODE_MASK = 3
-_MARKING = 1
-_LEAVES = tuple(
+DURING_GC = 1 << 5
+MODE_MASK = 3
+MARKING = 1
+GC_LEAVES = tuple(  # by mode
     Frame(f"(garbage collection{mode})", kind=Kind.GC)
     for mode in ("", ": marking", ": sweeping", ": compacting")
 )
@@ -37,11 +37,6 @@ class GcProbe(NamedTuple):
         return [(self.flags, WORD), (self.runs - _COUNTERS * WORD, (_COUNTERS + 1) * WORD)]
 
 
-def gc_leaf(state: bytes) -> Frame | None:
-    """The frame for what the collector is doing, given the bytes of a probe's spans."""
-    return _LEAVES[state[0] & _MODE_MASK] if state and state[0] & _DURING_GC else None
-
-
 def gc_progress(state: bytes) -> int:
     """Grows whenever an object that was alive at the last value may since have been freed or moved.
 
@@ -50,7 +45,7 @@ def gc_progress(state: bytes) -> int:
     """
     if not state:
         return 0
-    step = 0 if state[0] & _MODE_MASK == _MARKING else 1 if state[0] & _DURING_GC else 2
+    step = 0 if state[0] & MODE_MASK == MARKING else 1 if state[0] & DURING_GC else 2
     return 3 * int.from_bytes(state[-WORD:], "little") + step
 
 
@@ -61,7 +56,7 @@ def is_settled(progress: int) -> bool:
 def may_have_reused(before: bytes, after: bytes) -> bool:
     """Whether another object can by now be where one was that lay on a stack in the state `before`."""
     progress = gc_progress(before)
-    is_marking_bit_by_bit = progress % 3 == 0 and not gc_leaf(before)
+    is_marking_bit_by_bit = progress % 3 == 0 and not (before and before[0] & DURING_GC)
     return gc_progress(after) >= progress // 3 * 3 + (2 if is_marking_bit_by_bit else 5)
 
 

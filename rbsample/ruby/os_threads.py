@@ -26,9 +26,12 @@ class OsThreads:
         """As our pid namespace numbers it; 0 if that is not known."""
         return self._id_at(pthread + self.offset) if pthread and self.offset is not None else 0
 
+    def host_id(self, inner: int) -> int:
+        return (0 < inner <= _LARGEST_ID and self._target.host_tid(inner)) or 0
+
     def _id_at(self, address: int, smallest: int = 1) -> int:
         try:
             inner = int.from_bytes(self._target.memory.read(address, 4), "little")
         except BadMemory:
             return 0
-        return (smallest <= inner <= _LARGEST_ID and self._target.host_tid(inner)) or 0
+        return self.host_id(inner) if inner >= smallest else 0

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 
 from rbsample.profile.model import Labels
-from rbsample.ruby.facts import Facts
+from rbsample.ruby.cache import NameCache
 from rbsample.ruby.objects.basic import Objects, signed
 from rbsample.ruby.objects.ids import Ids
 from rbsample.ruby.objects.tables import Tables
-from rbsample.target.evidence import NO_EVIDENCE, Evidence
+from rbsample.target.fingerprint import NO_FINGERPRINT, Fingerprint
 from rbsample.target.memory import WORD, BadMemory
 
 UNREADABLE_VALUE = "(unreadable)"
@@ -28,23 +28,19 @@ def fiber_locals(objects: Objects, ids: Ids, table: int) -> list[tuple[str | Non
 
 
 class Tags:
-    def __init__(self, objects: Objects, ids: Ids, facts: Facts, keys: Sequence[str]) -> None:
+    def __init__(self, objects: Objects, ids: Ids, names: NameCache, keys: Sequence[str]) -> None:
         self.keys = keys
         self._objects = objects
         self._ids = ids
-        self._facts = facts
+        self._names = names
         self._tables = Tables(objects)
-        self._stores = objects.layout.unpacker("context", "locals storage")
 
-    def stores_in(self, context: bytes) -> tuple[int, ...]:
-        return self._stores.unpack(context[self._stores.start :])
-
-    def read(self, stores: Sequence[tuple[int, ...]]) -> tuple[Labels, Evidence]:
+    def read(self, stores: Sequence[tuple[int, ...]]) -> tuple[Labels, Fingerprint]:
         """`stores`: of the running fiber, then of those that resumed it, whose tags it falls back on."""
         try:
-            return self._facts.witnessed(lambda: self._labels(stores))
+            return self._names.fingerprinted(lambda: self._labels(stores))
         except BadMemory:
-            return tuple((key, UNREADABLE_VALUE) for key in self.keys), NO_EVIDENCE
+            return tuple((key, UNREADABLE_VALUE) for key in self.keys), NO_FINGERPRINT
 
     def _labels(self, stores: Sequence[tuple[int, ...]]) -> Labels:
         found: dict[str, str] = {}

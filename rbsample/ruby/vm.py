@@ -5,22 +5,19 @@ from dataclasses import dataclass, field
 
 from rbsample.ruby.attach.calibration import Check
 from rbsample.ruby.attach.data_scan import DataScan
-from rbsample.ruby.call_sites import CallSites
-from rbsample.ruby.facts import Facts
+from rbsample.ruby.cache import NameCache
 from rbsample.ruby.fibers import Fibers
 from rbsample.ruby.gc import GcProbe
-from rbsample.ruby.levels import Levels
 from rbsample.ruby.objects.basic import Objects
 from rbsample.ruby.objects.classes import Classes
 from rbsample.ruby.objects.encodings import Encodings
 from rbsample.ruby.objects.ids import Ids
 from rbsample.ruby.objects.iseqs import Iseqs
-from rbsample.ruby.objects.methods import Methods
 from rbsample.ruby.os_threads import OsThreads
 from rbsample.ruby.tags import Tags
 from rbsample.target.base import Target
 from rbsample.target.elf.binary import Binary
-from rbsample.target.evidence import Witness
+from rbsample.target.fingerprint import TracingMemory
 from rbsample.target.memory import Span
 from rubystructs.layout import Layout
 
@@ -55,15 +52,11 @@ class Vm:
         codec_of = Encodings(memory, lambda: DataScan(target, findings.data_spans)).codec_of
         self.objects = Objects(memory, layout, codec_of)
         self.ids = Ids(self.objects, findings.id_variable)
-        witness = Witness(memory)
-        self.facts = Facts(witness, layout.constants["FL_PROMOTED"])
-        self._witnessed = Objects(witness, layout, codec_of)
+        self.names = NameCache(TracingMemory(memory))
+        self._traced = Objects(self.names.traced, layout, codec_of)
         shapes = self.word("vm.shapes") if layout.has("vm.shapes") else 0
-        self.classes = Classes(self._witnessed, self.ids, self.facts, shapes)
-        self.iseqs = Iseqs(self._witnessed, self.facts)
-        methods = Methods(self._witnessed, self.ids, self.classes, self.facts)
-        self.levels = Levels(self.iseqs, methods, self.facts, layout.constants)
-        self.call_sites = CallSites(memory, layout, self.ids)
+        self.classes = Classes(self._traced, self.ids, self.names, shapes)
+        self.iseqs = Iseqs(self._traced, self.names)
         self.fibers = Fibers(self.objects)
         self.os_threads = OsThreads(target, findings.tid_offset)
 
@@ -78,7 +71,12 @@ class Vm:
         return status.extract(int.from_bytes(data, "little")) == self.layout.constants["THREAD_KILLED"]
 
     def tags(self, keys: Sequence[str]) -> Tags:
-        return Tags(self._witnessed, self.ids, self.facts, keys)
+        return Tags(self._traced, self.ids, self.names, keys)
+
+    def thread_name(self, thread: int) -> str:
+        if self.objects.is_a(name := self.word("thread.name", thread), "RUBY_T_STRING"):
+            return self.objects.string(name)
+        return "main" if thread == self.word("vm.main_thread") else ""
 
     def pthread_of(self, thread: int) -> int:
         if self.layout.has("thread.pthread"):

@@ -1,7 +1,12 @@
 """Turns what is seen at each tick into batches. It is told only of changes, so idle threads cost nothing."""
 
-from rbsample.profile.frames import UNREADABLE
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from rbsample.profile.frames import UNREADABLE, WAITING_FOR_CPU, Kind
+from rbsample.profile.gc import GcReading
 from rbsample.profile.model import (
+    CPU_WAIT_NS,
     LATE,
     NO_LABELS,
     TICKS,
@@ -12,32 +17,49 @@ from rbsample.profile.model import (
     Process,
     Thread,
 )
-from rbsample.profile.samples import ACTIVE, NATIVE, STATE_MASK, Runs
+from rbsample.profile.operations import Operation, Span
+from rbsample.profile.samples import ACTIVE, BLOCKED, NATIVE, STATE_MASK, Runs
 from rbsample.profile.stacks import Stacks
-from rbsample.sampling.clock import Tick
+from rbsample.sampling.stand_ins import StandIns
 
-Look = tuple[int, int, int]  # stack, status, labels
+_ThreadState = tuple[int, int, int]  # stack, status, labels
 
 _MAX_LABEL_SETS = 100_000
 _TOO_MANY = "(too many values)"
+_LEAF_KINDS = (Kind.GC, Kind.MARKER)
+
+
+class Tick(NamedTuple):
+    """Times count from the start of sampling."""
+
+    start_ns: int  # it stands for the time from here
+    end_ns: int
+    missed: int = 0  # the ticks before it that were not taken
 
 
 class Collector:
-    """One profile's worth: ids count from the start, and times from `origin_ns`."""
+    """In each profile, ids count from the start and times from its origin."""
 
-    def __init__(self, header: Header, origin_ns: int = 0) -> None:
+    def __init__(self, header: Header) -> None:
+        self._stand_ins = StandIns(header.period_ns)
+        self.begin_profile(header, 0)
+
+    def begin_profile(self, header: Header, origin_ns: int) -> None:
+        """Every process and thread must then be described and seen anew."""
         self.stacks = Stacks()
+        self._stand_ins.begin_profile(self.stacks)
         self._origin_ns = self._end_ns = origin_ns
         self._batch = Batch(header)
         self._ticks = self._ticks_sent = self._frames_sent = 0
         self._stacks_sent = len(self.stacks)
         self._label_ids: dict[Labels, int] = {(): NO_LABELS}
-        self._looks: dict[int, Look] = {}
+        self._states: dict[int, _ThreadState] = {}
         self._changed: set[int] = set()
         self._running: set[int] = set()
-        self._last_ran: dict[int, int] = {}
-        self._stand_ins: set[int] = set()
-        self._open: dict[int, tuple[Look, int, int]] = {}  # with the time and the tick at which it began
+        self._standing_in: set[int] = set()
+        self._open: dict[
+            int, tuple[_ThreadState, int, int]
+        ] = {}  # with the time and the tick at which it began
         self._rows: list[tuple[int, ...]] = []
 
     def describe_process(self, key: int, process: Process) -> None:
@@ -45,6 +67,7 @@ class Collector:
 
     def describe_thread(self, key: int, thread: Thread) -> None:
         self._batch.threads[key] = thread
+        self._stand_ins.add(key, thread.process)
 
     def note(self, text: str) -> None:
         self._batch.notes.append(text)
@@ -53,44 +76,50 @@ class Collector:
         self._batch.counters[what] += amount
 
     def see(self, thread: int, stack: int, status: int, labels: Labels) -> None:
-        """The thread looks like this from the coming tick until it is seen otherwise, or forgotten."""
-        look = (stack, status, self._label_id(labels) if labels else NO_LABELS)
-        if look != self._looks.get(thread):
-            self._looks[thread] = look
-            self._changed.add(thread)
-            if status & STATE_MASK <= NATIVE:
-                self._running.add(thread)
-            else:
-                self._running.discard(thread)
+        """A thread that has been described looks like this from the coming tick on."""
+        state = (stack, status, self._label_id(labels) if labels else NO_LABELS)
+        if state == self._states.get(thread):
+            return
+        self._states[thread] = state
+        self._changed.add(thread)
+        if status & STATE_MASK > NATIVE:
+            self._running.discard(thread)
+            if status == BLOCKED:
+                self._stand_ins.see_waiting(thread, stack, self._end_ns)
+        elif thread not in self._running:
+            self._running.add(thread)
+            self._stand_ins.see_running(thread, self._end_ns)
 
     def forget(self, thread: int) -> None:
-        if self._looks.pop(thread, None):
+        self._stand_ins.remove(thread)
+        if self._states.pop(thread, None):
             self._changed.add(thread)
             self._running.discard(thread)
 
-    def see_last_ran(self, process: int, thread: int | None) -> None:
-        if thread is None:
-            self._last_ran.pop(process, None)
-        else:
-            self._last_ran[process] = thread
-
-    def tick(self, tick: Tick, times: int = 1) -> None:
-        """Takes a sample of every thread, or several that are alike."""
+    def tick(self, tick: Tick) -> None:
+        """Takes a sample of every thread."""
         if tick.missed:
             self.count(LATE, tick.missed)
         if tick.start_ns > self._end_ns:
             self._close_all()
-        start_ns = max(tick.start_ns, self._end_ns)
-        if self._stand_ins or not self._running:
-            stand_ins = set() if self._running else set(self._last_ran.values())
-            self._changed |= stand_ins ^ self._stand_ins
-            self._stand_ins = stand_ins
+        if self._standing_in or not self._running:
+            standing_in = set() if self._running else self._stand_ins.chosen()
+            self._changed |= standing_in ^ self._standing_in
+            self._standing_in = standing_in
         if self._changed:
-            self._begin_runs(start_ns)
-        self._ticks += times
+            self._begin_runs(max(tick.start_ns, self._end_ns))
+        self._ticks += 1
         self._end_ns = tick.end_ns
 
-    def take_batch(self) -> Batch:
+    def extend(self, end_ns: int) -> None:
+        """The last tick also stands for the time up to here, in which no other could be taken."""
+        self._end_ns = max(self._end_ns, end_ns)
+
+    def take_batch(
+        self,
+        gc: list[GcReading] | None = None,
+        operations: tuple[Mapping[int, Operation], list[Span]] | None = None,
+    ) -> Batch:
         self._close_all()
         batch, stacks = self._batch, self.stacks
         batch.end_ns = self._end_ns - self._origin_ns
@@ -98,8 +127,10 @@ class Collector:
         batch.parents, batch.leaves = stacks.parents[self._stacks_sent :], stacks.leaves[self._stacks_sent :]
         batch.runs = Runs(self._rows)
         batch.counters[TICKS] = self._ticks - self._ticks_sent
-        if unreadable := self._unreadable_samples(batch.runs):
-            batch.counters[UNREADABLE_SAMPLES] = unreadable
+        batch.gc = gc or []
+        if operations:
+            batch.operations, batch.spans = dict(operations[0]), operations[1]
+        self._count_markers(batch)
         self._frames_sent, self._stacks_sent, self._ticks_sent = len(stacks.frames), len(stacks), self._ticks
         self._batch, self._rows = Batch(), []
         return batch
@@ -116,26 +147,28 @@ class Collector:
         for thread in self._changed:
             if thread in self._open:
                 self._close(thread)
-            if look := self._looks.get(thread):
-                if thread in self._running or thread in self._stand_ins:
-                    look = (look[0], look[1] | ACTIVE, look[2])
-                self._open[thread] = (look, start_ns, self._ticks)
+            if state := self._states.get(thread):
+                if thread in self._running or thread in self._standing_in:
+                    state = (state[0], state[1] | ACTIVE, state[2])
+                self._open[thread] = (state, start_ns, self._ticks)
         self._changed.clear()
 
     def _close(self, thread: int) -> None:
-        look, start_ns, first_tick = self._open.pop(thread)
+        state, start_ns, first_tick = self._open.pop(thread)
         duration = self._end_ns - start_ns
-        self._rows.append((start_ns - self._origin_ns, duration, self._ticks - first_tick, thread, *look))
+        self._rows.append((start_ns - self._origin_ns, duration, self._ticks - first_tick, thread, *state))
 
     def _close_all(self) -> None:
         self._changed.update(self._open)
         for thread in list(self._open):
             self._close(thread)
 
-    def _unreadable_samples(self, runs: Runs) -> int:
+    def _count_markers(self, batch: Batch) -> None:
         frames, parents, leaves = self.stacks.frames, self.stacks.parents, self.stacks.leaves
-        total = 0
-        for stack, samples in zip(runs.stacks, runs.samples, strict=True):
-            if stack and UNREADABLE in (frames[leaves[stack]], frames[leaves[parents[stack] or stack]]):
-                total += samples
-        return total
+        for _, duration_ns, samples, _, stack, _, _ in self._rows:
+            while stack and (frame := frames[leaves[stack]]).kind in _LEAF_KINDS:
+                if frame == UNREADABLE:
+                    batch.counters[UNREADABLE_SAMPLES] += samples
+                elif frame == WAITING_FOR_CPU:
+                    batch.counters[CPU_WAIT_NS] += duration_ns
+                stack = parents[stack]

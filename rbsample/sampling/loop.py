@@ -1,29 +1,46 @@
-"""The sampling loop: sleep, copy, interpret, hand on."""
+"""The sampling loop: it lets the core take ticks, and in between collects them and follows processes."""
 
+import logging
 import time
+from collections import Counter
 from collections.abc import Callable
+from contextlib import ExitStack, closing, suppress
 from enum import Enum
+from functools import partial
+from typing import TYPE_CHECKING
 
-from rbsample.profile.model import LATE, Batch, Header
+from rbsample._core import choose_core
+from rbsample.profile.gc import GcReading
+from rbsample.profile.model import HELD_NS, LATE, NATIVE_LOST, UNLISTED, Batch, Header, Process
+from rbsample.profile.operations import OperationLog
+from rbsample.ruby.heap.objspace import HeapUnreadable, Objspace
+from rbsample.ruby.heap.statistics import gc_reading, resident_bytes
 from rbsample.ruby.vm import Vm
-from rbsample.sampling.clock import Clock, Tick
-from rbsample.sampling.coasting import coast
-from rbsample.sampling.collector import Collector
-from rbsample.sampling.member import Member
+from rbsample.sampling.collector import Collector, Tick
+from rbsample.sampling.interface import Settings
 from rbsample.sampling.options import SamplerOptions
-from rbsample.sampling.seat import NOWHERE, Seat
-from rbsample.sampling.sighting import Sighting
-from rbsample.sampling.staying import Staying
-from rbsample.sampling.tree import ProcessTree
+from rbsample.sampling.reader import Changes, Reader, Sample
+from rbsample.sampling.tree import ProcessTree, TrackedProcess
+from rbsample.target.memory import BadMemory, TargetGone
+from rbsample.target.process import LiveProcess
+
+if TYPE_CHECKING:
+    from rbsample.sampling.native_pipeline import NativePipeline
 
 _BATCH_NS = 500_000_000
-_CHORE_SLACK_NS = 12_000_000  # a chore waits this long for a tick, instead of waking us for itself
-_BREATHER_NS = 300_000
-_COAST_TICKS = 32
-_LONGEST_COASTING_PERIOD_NS = 100_000_000  # a request to stop waits for the next tick
-_NEVER = 1 << 62
-_REFUSALS_WORTH_A_NOTE = 20  # a batch, on average
+_NATIVE_BURST_NS = 100_000_000
+_TICKS_PER_RUN = 250  # collecting more at once would make the next tick late
+_DEFERRAL_NS = 250_000_000  # the code that a process has not had named when it is killed is lost
+_YOUNG_PROCESS_NS = 1_000_000_000  # whose code is named at once, since it may be a brief one
+_FORKING_NS = 2_000_000_000  # for this long after a birth, another is expected
+_BIRTHS_WHILE_FORKING_NS, _BIRTHS_NS = 2_000_000, 20_000_000  # between looks at the newest pid
+_LONGEST_GAP_NS = 1_000_000_000
+_BUSY_SHARE = 20  # a gap is of our own making if we computed for a twentieth of it
 _DESCRIBE_EVERY = 4  # batches
+_WORTH_A_NOTE = 100  # ticks or reads; and they must be a fifth of all
+_NEVER = 1 << 62
+
+_log = logging.getLogger("rbsample")
 
 
 class Ending(Enum):
@@ -33,143 +50,249 @@ class Ending(Enum):
 
 
 class Loop:
-    """Made and run on the sampling thread."""
+    """Made, run and closed on the sampling thread. Its times count from the start of sampling."""
 
     def __init__(
-        self, root: Member, vm: Vm | None, options: SamplerOptions, emit: Callable[[Batch], None]
+        self, root: LiveProcess | None, vm: Vm | None, options: SamplerOptions, emit: Callable[[Batch], None]
     ) -> None:
-        self.seat = Seat()
-        self.seat.ask_for_prompt_wakes()
-        self.tree = ProcessTree(root, options, self.seat)
+        self.counters: Counter[str] = Counter()  # the core's, as of the last batch
         self._options = options
         self._emit = emit
-        self._clock = Clock(round(1e9 / options.rate))
-        self._start_unix_ns = time.time_ns()
-        self._start_ns = time.monotonic_ns()
-        self.collector = self.new_collector(Header(self._start_unix_ns, self._clock.period_ns), 0)
-        self._batches = self._chores_at_ns = 0
-        self._batch_at_ns = _BATCH_NS
-        self._has_noted_refusals = False
-        self._should_stop: Callable[[], bool] = lambda: False
-        self._staying = Staying(self.seat, self._clock.period_ns)
-        self._may_coast = not options.subprocesses and self._clock.period_ns <= _LONGEST_COASTING_PERIOD_NS
-        if vm:
-            root.adopt(vm, self.seat, self.collector)
+        self._period_ns = period_ns = round(1e9 / options.rate)
+        self._start_unix_ns, self._start_ns = time.time_ns(), time.monotonic_ns()
+        self._collector = Collector(Header(self._start_unix_ns, period_ns))
+        self._operations = OperationLog() if options.operations else None
+        self._pipeline: NativePipeline | None = None
+        self._resources, native = ExitStack(), None
+        if options.native:  # before the core, or the pipeline's threads would inherit its time slice
+            from rbsample.native.sampler import NativeSampler
+            from rbsample.sampling import native_pipeline
+
+            native = self._resources.enter_context(closing(NativeSampler(options.native_all, self._note)))
+            self._pipeline = native_pipeline.NativePipeline(native.catalog, self._collector, emit)
+            self._emit = self._resources.enter_context(closing(self._pipeline)).emit
+        settings = Settings(period_ns, self._start_ns, options.avoid_target_cpus, has_own_thread=True)
+        self.reader = self._resources.enter_context(
+            closing(Reader(settings, options.tags, self._operations, native))
+        )
+        self.tree = ProcessTree(root, options, self._note, self._add_process, self._remove_process)
+        self._resources.callback(self.tree.close)
+        self._descriptions: dict[int, Process] = {}
+        self._objspaces: dict[int, Objspace | None] = {}
+        self._noted: set[str] = set()
+        self._rotate_ns = self._rotate_at_ns = round(options.rotate * 1e9) if options.rotate else _NEVER
+        self._origin_ns = self._reached_ns = self._batches = self._ticks = 0
+        self._cpu_ns = (time.process_time_ns(),) * 2  # ours, at the last two batches
+        self._share_stacks()
+        if not (choice := choose_core()).compiled:
+            self._note(f"rbsample is on its slow path: it runs its {choice.description}.")
+        if vm and self.tree.root:
+            self.tree.adopt(self.tree.root, vm, 0)
 
     def run(self, should_stop: Callable[[], bool]) -> Ending:
-        self._should_stop = should_stop
-        try:
-            return self._run()
-        finally:
-            self.seat.leave()
-            self.hand_on()
-            self.tree.close()
+        options, tree, period_ns = self._options, self.tree, self._period_ns
+        end_ns = _NEVER if options.duration is None else max(round(options.duration * 1e9), period_ns)
+        end_slot = (end_ns + period_ns // 2) // period_ns
+        longest_run_ns = min(_TICKS_PER_RUN * period_ns, _NATIVE_BURST_NS if self._pipeline else _BATCH_NS)
+        batch_at_ns, births_from_ns, may_have_births = _BATCH_NS, 0, False
+        while not should_stop():
+            now_ns = self._now_ns()
+            if may_have_births or now_ns >= min(tree.due_ns, batch_at_ns):
+                tree.update(now_ns, may_have_births)
+                if tree.is_over:
+                    return Ending.TARGET_EXITED
+            if now_ns >= end_ns + (period_ns if self._reached_ns < end_slot * period_ns else 0):
+                self._cover_the_rest(end_slot * period_ns)
+                return Ending.DURATION
+            if now_ns >= batch_at_ns:
+                batch_at_ns = now_ns + _BATCH_NS
+                self._finish_batch(now_ns)
+            births_every_ns = 0
+            if options.subprocesses:
+                is_forking = now_ns - tree.last_birth_ns < _FORKING_NS
+                births_every_ns = _BIRTHS_WHILE_FORKING_NS if is_forking else _BIRTHS_NS
+                if may_have_births and not is_forking:  # other programs may be starting all the time
+                    births_from_ns = now_ns + _BIRTHS_NS
+            until_ns = min(tree.due_ns, batch_at_ns, now_ns + longest_run_ns, end_ns + period_ns)
+            started_ns = self._start_ns
+            may_have_births = self.reader.core.run(
+                started_ns + until_ns, end_slot, started_ns + births_from_ns, births_every_ns
+            )
+            self.collect()
+            if self._reached_ns >= end_slot * period_ns or self._now_ns() >= end_ns:
+                time.sleep(min(max(end_ns - self._now_ns(), 0), _NATIVE_BURST_NS) / 1e9)
+        return Ending.STOPPED
 
-    def take_tick(self, tick: Tick) -> None:
-        collector, seat = self.collector, self.seat
-        seat.is_wanted = False
-        looks = []
-        for member in self.tree.members:
-            if sightings := member.look(collector):
-                looks.append((member, sightings))
-        if looks or seat.cpu != NOWHERE:
-            self._staying.do_after_copying(lambda: self._record(looks))
-        collector.tick(tick)
-
-    def new_collector(self, header: Header, origin_ns: int) -> Collector:
-        return Collector(header, origin_ns)
+    def collect(self) -> None:
+        """Takes what the core has found."""
+        for changes in self.reader.take():
+            self._collect_tick(changes)
+        while self.reader.ended:
+            self.tree.detach(self.reader.ended.pop())
+        if self._pipeline:
+            self._pipeline.submit()
 
     def hand_on(self) -> None:
-        self._emit(self.collector.take_batch())
+        """Ends a batch."""
+        counters = Counter(self.reader.core.counters())
+        for ours, theirs in (("held_ns", HELD_NS), ("unlisted", UNLISTED)):
+            if amount := counters[ours] - self.counters[ours]:
+                self._to_collector(partial(Collector.count, what=theirs, amount=amount))
+        self.counters = counters
+        if native := self.reader.native:
+            tids = {thread.description.tid for thread in self.reader.threads.values()}
+            if lost := native.close_events_but(tids):
+                self._to_collector(lambda collector: collector.count(NATIVE_LOST, lost))
+        gc = self._gc_readings()
+        operations = self._operations.take(self._origin_ns, self._reached_ns) if self._operations else None
+        self._to_collector(lambda collector: self._emit(collector.take_batch(gc, operations)))
+        if self._pipeline:
+            self._pipeline.submit()
 
-    def begin_profile(self, origin_ns: int) -> None:
-        header = Header(self._start_unix_ns + origin_ns, self._clock.period_ns)
-        self.collector = self.new_collector(header, origin_ns)
-        for member in self.tree.members:
-            member.report_to(self.collector)
-
-    def _run(self) -> Ending:
-        options, clock = self._options, self._clock
-        period_ns = clock.period_ns
-        end_ns = _NEVER if options.duration is None else max(round(options.duration * 1e9), period_ns)
-        rotate_ns = round(options.rotate * 1e9) if options.rotate else _NEVER
-        rotate_at_ns = rotate_ns
-        while True:
-            now_ns, covered_ns = time.monotonic_ns() - self._start_ns, clock.reached_ns
-            tick = clock.next_tick(now_ns)
-            if tick.end_ns - period_ns // 2 > end_ns:
-                if (missed := (end_ns - covered_ns) // period_ns) > 0:
-                    self.collector.count(LATE, missed)
-                return self._wait(now_ns, end_ns) or Ending.DURATION
-            due_ns = tick.due_ns
-            if self.seat.cpu != NOWHERE:  # the thread must get to run, or the scheduler makes us wait for it
-                due_ns = max(due_ns, now_ns + min(_BREATHER_NS, period_ns // 3))
-            if ending := self._wait(now_ns, due_ns):
-                return ending
-            if tick.end_ns - period_ns >= rotate_at_ns:
-                rotate_at_ns = ((tick.end_ns - period_ns) // rotate_ns + 1) * rotate_ns
-                self.hand_on()
-                self.begin_profile(max(covered_ns, tick.start_ns))
-            self.take_tick(tick)
-            self._coast(min(end_ns, rotate_at_ns, self._batch_at_ns))
-
-    def _coast(self, until_ns: int) -> None:
-        """Takes the ticks of a lone, steady thread."""
-        clock, reader = self._clock, self.tree.root.reader
-        probe = reader.steady_probe() if reader and self._may_coast and self.seat.cpu == NOWHERE else None
-        if probe is None:
-            return
-        coming = clock.coming_moments(min(until_ns, clock.reached_ns + _COAST_TICKS * clock.period_ns))
-        moments = [(self._start_ns + ns) / 1e9 for ns in coming]
-        ticks, is_news = coast(moments, clock.period_ns / 1e9, probe, self._should_stop)
-        if ticks:
-            self.collector.tick(clock.take(ticks), ticks)
-        if is_news:
-            self.take_tick(clock.take(1))
-
-    def _wait(self, now_ns: int, until_ns: int) -> Ending | None:
-        """Chores come before the sleep, where they are on a warm CPU and make no tick late."""
-        while True:
-            if now_ns >= self._chores_at_ns:
-                if ending := self._do_chores(now_ns):
-                    return ending
-                now_ns = time.monotonic_ns() - self._start_ns
-            if now_ns >= until_ns:
-                return None
-            wake_ns = min(until_ns, self._chores_at_ns + _CHORE_SLACK_NS)
-            time.sleep(max(wake_ns - now_ns, 0) / 1e9)
-            now_ns = time.monotonic_ns() - self._start_ns
-            if self.seat.cpu != NOWHERE:
-                self._staying.note_wake(now_ns - wake_ns)
-            if wake_ns == until_ns:
-                return None
-
-    def _do_chores(self, now_ns: int) -> Ending | None:
-        if self._should_stop():
-            return Ending.STOPPED
-        self.tree.update(now_ns, self.collector)
-        if self.tree.is_over:
-            return Ending.TARGET_EXITED
-        if now_ns >= self._batch_at_ns:
-            self._batch_at_ns = now_ns + _BATCH_NS
-            self._finish_batch()
-        self._chores_at_ns = min(self.tree.due_ns, self._batch_at_ns)
-        return None
-
-    def _record(self, looks: list[tuple[Member, list[Sighting]]]) -> None:
-        for member, sightings in looks:
-            member.record(sightings, self.collector)
-
-    def _finish_batch(self) -> None:
-        self._batches += 1
-        self._staying.forgive()
-        if self.seat.refusals > _REFUSALS_WORTH_A_NOTE * self._batches and not self._has_noted_refusals:
-            self._has_noted_refusals = True
-            self.collector.note(
-                "Running threads were often read from another CPU, which gives the time of very brief calls "
-                "to their callers. Let rbsample use the same CPUs as the target, or lower the rate."
+    def close(self) -> None:
+        with self._resources:
+            self._note_losses()
+            if missed := self.tree.missed:
+                self._note(
+                    f"At least {missed:,} subprocess{'es'[: 2 * (missed > 1)]} ended too soon to be sampled."
+                )
+            self.hand_on()
+            _log.debug(
+                "%s", ", ".join(f"{name.replace('_', ' ')}: {n:,}" for name, n in self.counters.items())
             )
-        if self._batches % _DESCRIBE_EVERY == 1:
-            for member in self.tree.members:
-                member.describe(self.collector)
+
+    def _now_ns(self) -> int:
+        return time.monotonic_ns() - self._start_ns
+
+    def _to_collector(self, step: Callable[[Collector], None]) -> None:
+        if self._pipeline:
+            self._pipeline.add(step)
+        else:
+            step(self._collector)
+
+    def _note(self, text: str) -> None:
+        self._to_collector(lambda collector: collector.note(text))
+
+    def _share_stacks(self) -> None:
+        if not self._pipeline:
+            self.reader.backtraces.intern_into(self._collector.stacks)
+
+    def _add_process(self, member: TrackedProcess, vm: Vm) -> None:
+        self.reader.add_process(member.key, vm)
+        self._describe(member)
+
+    def _remove_process(self, member: TrackedProcess) -> None:
+        self.reader.remove_process(member.key)
+        self._descriptions.pop(member.key, None)
+        self._objspaces.pop(member.key, None)
+
+    def _describe(self, member: TrackedProcess) -> None:
+        key, description = member.key, member.description()
+        known = self._descriptions.get(key)
+        if description != known and (description.command or not known):  # one that is exiting has no command
+            self._descriptions[key] = description
+            self._to_collector(lambda collector: collector.describe_process(key, description))
+
+    def _collect_tick(self, changes: Changes) -> None:
+        period_ns = self._period_ns
+        end_ns = (changes.slot + 1) * period_ns
+        gap_ns = end_ns - period_ns - self._reached_ns
+        tick = Tick(
+            self._reached_ns if self._speaks_for(gap_ns) else end_ns - period_ns, end_ns, gap_ns // period_ns
+        )
+        if end_ns - period_ns >= self._rotate_at_ns:
+            self._rotate_at_ns = ((end_ns - period_ns) // self._rotate_ns + 1) * self._rotate_ns
+            changes = self._begin_profile(tick.start_ns, changes)
+        self._reached_ns, self._ticks = end_ns, self._ticks + 1
+        if self._pipeline:
+            self._relay(self._pipeline, changes, tick)
+            return
+        collector, stack_of = self._collector, self.reader.stack_of
+        for key, description in changes.descriptions.items():
+            collector.describe_thread(key, description)
+        for key, sample in changes.samples.items():
+            if sample:
+                collector.see(key, stack_of(sample), sample.status, sample.labels)
+            else:
+                collector.forget(key)
+        collector.tick(tick)
+
+    def _relay(self, pipeline: "NativePipeline", changes: Changes, tick: Tick) -> None:
+        for key, description in changes.descriptions.items():
+            pipeline.add(partial(Collector.describe_thread, key=key, thread=description))
+        for key, sample in changes.samples.items():
+            if sample:
+                stack = sample.mixed or self.reader.backtraces.stacks.frames_of(self.reader.stack_of(sample))
+                pipeline.add_sample(key, stack, sample.status, sample.labels)
+            else:
+                pipeline.add(partial(Collector.forget, thread=key))
+        pipeline.add(partial(Collector.tick, tick=tick))
+
+    def _speaks_for(self, gap_ns: int) -> bool:
+        """A tick stands for those that were missed before it, unless we were stopped or suspended."""
+        if gap_ns < max(_LONGEST_GAP_NS, 4 * self._period_ns):
+            return True
+        return (time.process_time_ns() - self._cpu_ns[0]) * _BUSY_SHARE >= gap_ns
+
+    def _cover_the_rest(self, end_ns: int) -> None:
+        if (gap_ns := end_ns - self._reached_ns) > 0:
+            self._to_collector(lambda collector: collector.count(LATE, gap_ns // self._period_ns))
+            if self._ticks and self._speaks_for(gap_ns):
+                self._reached_ns = end_ns
+                self._to_collector(lambda collector: collector.extend(end_ns))
+
+    def _begin_profile(self, origin_ns: int, changes: Changes) -> Changes:
+        """Gives the changes that the new profile needs: all that is known."""
         self.hand_on()
+        header, self._origin_ns = Header(self._start_unix_ns + origin_ns, self._period_ns), origin_ns
+        self._to_collector(lambda collector: collector.begin_profile(header, origin_ns))
+        self._share_stacks()
+        self._descriptions.clear()
+        for member in self.tree.attached():
+            self._describe(member)
+        samples: dict[int, Sample | None] = {**changes.samples, **self.reader.samples}
+        return Changes(
+            changes.slot, {key: it.description for key, it in self.reader.threads.items()}, samples
+        )
+
+    def _finish_batch(self, now_ns: int) -> None:
+        self._batches += 1
+        self._note_losses()
+        for member in self.tree.attached():
+            if self._batches % _DESCRIBE_EVERY == 1:
+                self._describe(member)
+            if now_ns - member.attached_ns >= _YOUNG_PROCESS_NS:
+                self.reader.defer_naming(member.key, _DEFERRAL_NS)
+        self.hand_on()
+        self.reader.refresh()
+        self._cpu_ns = self._cpu_ns[1], time.process_time_ns()
+
+    def _note_losses(self) -> None:
+        counters = self.reader.core.counters()
+        notes = {
+            "Ticks were left out, so as to hold the target's CPU for no more than 5% of the time. "
+            "Lower --rate, or use --avoid-target-cpus.": (counters["over_budget"], self._ticks // 4),
+            "Running threads were often read from another CPU, which gives the time of very brief calls "
+            "to their callers. Let rbsample use the same CPUs as the target.": (
+                0 if self._options.avoid_target_cpus else counters["remote_reads"],
+                counters["running_reads"],
+            ),
+        }
+        for note, (amount, total) in notes.items():
+            if amount > max(_WORTH_A_NOTE, total // 5) and note not in self._noted:
+                self._noted.add(note)
+                self._note(note)
+
+    def _gc_readings(self) -> list[GcReading]:
+        readings, time_ns = [], max(self._now_ns() - self._origin_ns, 0)
+        for member in self.tree.attached():
+            with suppress(BadMemory, TargetGone):
+                if member.key not in self._objspaces and member.vm:
+                    self._objspaces[member.key] = None
+                    with suppress(HeapUnreadable):
+                        self._objspaces[member.key] = Objspace(member.vm)
+                if objspace := self._objspaces[member.key]:
+                    readings.append(
+                        gc_reading(objspace.state(), resident_bytes(member.process), time_ns, member.key)
+                    )
+        return readings

@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass
 
+MIN_RATE = 0.1  # Hz
+MAX_RATE = 10_000
+
 
 @dataclass(frozen=True)
 class SamplerOptions:
@@ -14,3 +17,6 @@ class SamplerOptions:
     native_all: bool = False
     rotate: float | None = None  # seconds after which a fresh profile begins, with no gap
     await_ruby: bool = False  # a spawned command: it may become Ruby later, and its exit ends sampling
+    follow_daemons: bool = False  # its exit does not: the orphans that have become our children are awaited
+    operations: bool = True
+    avoid_target_cpus: bool = False

@@ -1,269 +1,373 @@
-"""Reads one process at one tick: which threads to look at, from where, and what state each is in."""
+"""The Python side of the core: it names new code, describes threads, and reads their tags and operations."""
 
-import time
-from collections.abc import Callable, Sequence
+import logging
+from array import array
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import count, islice
+from typing import TYPE_CHECKING, NamedTuple
 
-from rbsample.profile.frames import NO_FRAMES, UNREADABLE, Frame
-from rbsample.profile.samples import BLOCKED, GVL_WAIT, NATIVE, ON_CPU, RUNNING
-from rbsample.ruby.gc import gc_leaf
-from rbsample.ruby.thread import RubyThread, ThreadCopy
-from rbsample.ruby.thread_list import ThreadList
+from rbsample.operations.tracker import Tracker, WatchedThread
+from rbsample.profile.frames import NO_FRAMES, UNREADABLE, WAITING_FOR_CPU, Frame
+from rbsample.profile.model import Labels, Thread
+from rbsample.profile.operations import WAITS_ON_TAG, OperationLog
+from rbsample.profile.samples import BLOCKED, ON_CPU, STATE_MASK
+from rbsample.profile.stacks import EMPTY_STACK, Stacks
+from rbsample.ruby.gc import GC_LEAVES, may_have_reused
+from rbsample.ruby.locals import ControlFrame, Locals
+from rbsample.ruby.stack.call_sites import call_kind
+from rbsample.ruby.stack.code_cache import NewCode
+from rbsample.ruby.stack.names import RAW_FRAME, VOID_CODE, Backtraces, Code, read_code
+from rbsample.ruby.stack.offsets import offsets_of
+from rbsample.ruby.tags import UNREADABLE_VALUE
 from rbsample.ruby.vm import Vm
-from rbsample.sampling.roster import Roster
-from rbsample.sampling.seat import Seat
-from rbsample.sampling.sighting import Sighting, next_key
-from rbsample.sampling.streak import Streak, begin_streak
-from rbsample.target.memory import BadMemory, TargetGone
+from rbsample.sampling import interface as api
+from rbsample.sampling.interface import Notice, Settings, open_core
+from rbsample.target.fingerprint import NO_FINGERPRINT, Fingerprint
+from rbsample.target.live_memory import LiveMemory
+from rbsample.target.memory import SPAN, WORD, BadMemory, TargetGone, pack_spans
 from rbsample.target.process import LiveProcess
-from rbsample.target.tasks import NOT_RUNNING, Tasks
 
-_ATTEMPTS = 12
-_REPEATS = 4
-_STEP_ASIDE_SECONDS = 20e-6
-_NAME_TICKS = 100  # a name can change in place, so it is read again this often
+if TYPE_CHECKING:
+    from rbsample.native.mixed_sample import MixedSample
+    from rbsample.native.sampler import NativeSampler
+
+_MAX_NODES = 300_000
+_MAX_CODES = 40_000
+_REFRESHED_THREADS = 32  # at a time
+_NOT_WATCHED = -1
+_MAX_RACTOR = 0x7FFFFFFF
+
+_log = logging.getLogger("rbsample")
 
 
-class ProcessReader:
-    """A tick is `look`, which copies and is brief, and then `interpret` for each thread that it returns."""
+class Sample(NamedTuple):
+    """How a thread looks, until a later tick says otherwise."""
 
-    may_skip_walks = True
+    node: int
+    flags: int  # the core's status
+    tags: Labels = ()
+    activity: Labels = ()  # its query, and what it waits on
+    frames: bytes = b""  # packed RawFrames, if the settings want them
+    mixed: "MixedSample | None" = None
 
-    def __init__(self, vm: Vm, tasks: Tasks | None, seat: Seat | None, tags: Sequence[str] = ()) -> None:
-        self.vm = vm
-        self.threads = ThreadList(vm, vm.tags(tags) if tags else None)
-        self.sightings: dict[int, Sighting] = {}  # by the thread's address
-        self.departed: list[Sighting] = []  # for the caller to empty
-        self._tasks = tasks
-        self._running_on: Callable[[int], int] = tasks.running_on if tasks else lambda _: NOT_RUNNING
-        self._seat = seat
-        self._is_alive = vm.target.is_alive if isinstance(vm.target, LiveProcess) else lambda: True
-        self._tick = 0
-        self._listed: dict[int, RubyThread] = {}
-        self._queued: set[int] = set()
-        self.roster = Roster(vm.memory, tasks)
-        self._status = vm.layout.fields["thread.status"]
-        self._streak: Streak | None = None
+    @property
+    def status(self) -> int:
+        return self.flags & (STATE_MASK | ON_CPU)
 
-    def look(self) -> list[Sighting]:
-        """Copies each thread that may have changed. Raises VmGone or TargetGone."""
-        self._tick += 1
-        roster = self.roster
-        if roster.parked:
-            roster.wake_changed()
-        if streak := self._streak:
-            if not self.threads.is_stale and streak.holds():
-                return (
-                    [] if streak.runner.copy is streak.copy and len(roster.due) == 1 else self._beside(streak)
-                )
-            if streak.ends_with_this_miss(self.threads):
-                self._streak = None
-        if self.threads.poll():
-            self._follow_list()
-        if roster.due and not self._is_alive():  # its pid may be another's by now
-            raise TargetGone
-        due = list(roster.due)
-        for sighting in due:
-            self.sight(sighting)
-        return due
+    @property
+    def labels(self) -> Labels:
+        """A tag of the app's wins over one of ours."""
+        if not (self.tags and self.activity):
+            return self.tags or self.activity
+        return self.tags + tuple(label for label in self.activity if label[0] not in dict(self.tags))
 
-    def steady_probe(self) -> Callable[[], bool] | None:
-        """If it has one thread, and that is steady: a test that can stand for a look while it is true."""
-        streak = self._streak
-        is_alone = len(self.sightings) == 1 and not self.threads.is_stale
-        return streak.holds if streak and is_alone and streak.runner.copy is streak.copy else None
 
-    def wake_all(self) -> None:
-        self._streak = None
-        for sighting in self.sightings.values():
-            sighting.resting = None
-            self.roster.wake(sighting)
+class Changes(NamedTuple):
+    """What one tick found."""
 
-    def sight(self, sighting: Sighting, insist: bool = False) -> None:
-        """Copies a thread and works out its state. Unless it is calm, it is copied from its own CPU."""
+    slot: int
+    descriptions: dict[int, Thread]
+    samples: dict[int, Sample | None]  # by thread; None for one that has gone
+
+
+def leaves_of(flags: int) -> tuple[Frame, ...]:
+    """The frames that go on top of Ruby's own."""
+    in_gc = (GC_LEAVES[flags >> api.GC_MODE_SHIFT],) if flags & api.IN_GC else ()
+    return (*in_gc, WAITING_FOR_CPU) if flags & api.CPU_WAIT else in_gc
+
+
+@dataclass(slots=True)
+class KnownThread:
+    address: int
+    description: Thread
+    tags: Fingerprint = NO_FINGERPRINT
+
+
+@dataclass(eq=False)
+class _Process:
+    """The core's delegate for one process."""
+
+    reader: "Reader"
+    key: int
+    vm: Vm
+    tracker: Tracker | None
+    first_slot: int | None = None
+    may_defer: bool = True
+    threads: set[int] = field(default_factory=set)
+
+    def read(self, spans: bytes) -> bytes | None:
+        pieces = []
         try:
-            copy = sighting.thread.copy()
-            if sighting.copy is None or copy.fields is not sighting.copy.fields:
-                self._identify(sighting, copy)
+            for address, size in SPAN.iter_unpack(spans):
+                pieces.append(self.vm.memory.read(address, size) if size else b"")
         except BadMemory:
-            sighting.copy = None
-            return
-        sighting.copy = copy
-        may_run = copy.holds_gvl or (
-            copy.fields.blocking_region and sighting.thread.address not in self._queued
-        )
-        cpu = sighting.cpu = self._running_on(sighting.tid) if may_run else NOT_RUNNING
-        sighting.status = self._status_of(sighting, copy)
-        seat = self._seat
-        # Whether to copy again must not depend on what this copy shows, or that would be counted too often.
-        is_moving = copy.holds_gvl and (cpu != NOT_RUNNING or (self._tasks is not None and not sighting.tid))
-        sighting.is_exact = not is_moving or (seat is not None and seat.cpu == cpu != NOT_RUNNING)
-        if (
-            is_moving
-            and seat
-            and (insist or not sighting.is_calm)
-            and seat.take(cpu)
-            and not sighting.is_exact
-        ):
-            try:
-                copy = sighting.thread.copy()
-            except BadMemory:
-                return
-            if copy.holds_gvl:  # else it blocked meanwhile, and taking that would undercount short bursts
-                sighting.copy, sighting.is_exact = copy, True
-
-    def interpret(self, sighting: Sighting) -> bool:
-        """Sets the sighting's stack, name and labels. False if the thread has not begun, or has ended."""
-        if self._streak and sighting.copy is self._streak.copy:
-            return True
-        stacks = self.vm.levels.stacks
-        if self._rests_as_before(sighting):
-            return True
-        sighting.resting = None
-        stack = self._walk(sighting)
-        is_steady = stack == sighting.stack and sighting.is_calm and sighting.status == RUNNING | ON_CPU
-        copy = sighting.copy
-        if copy and (not copy.fibers[0][1].frames or self._has_status(copy, "THREAD_KILLED")):
-            self.threads.is_stale = True
-            return False
-        if not stack:
-            stack = stacks.intern([UNREADABLE if stack is None else NO_FRAMES])
-        if copy is None:
-            self.threads.is_stale = True
-        else:
-            sighting.labels = copy.labels
-            if copy.holds_gvl:
-                leaf = gc_leaf(copy.gc_state)
-                # One ractor collects while the others wait for it.
-                if leaf and (self.threads.ractor_count == 1 or sighting.status & ON_CPU):
-                    stack = stacks.intern([leaf], stack)
-            elif sighting.cpu == NOT_RUNNING and stacks.frames[stacks.leaves[stack]] != UNREADABLE:
-                sighting.resting = sighting.thread.evidence(copy)
-                self.roster.park(sighting, sighting.resting)
-                if self._streak and self._streak.runner is sighting:
-                    self._streak = None
-            if self._tick >= sighting.name_due:
-                self._read_name(sighting, copy)
-        if is_steady and stack == sighting.stack and self.may_skip_walks and self._tasks and not self._streak:
-            self._streak = begin_streak(self.vm, self._tasks, self.threads, sighting)
-        sighting.stack = stack
-        return True
-
-    def frames_of(self, sighting: Sighting) -> list[Frame]:
-        """Of a thread that has been interpreted."""
-        return self.vm.levels.stacks.frames_of(sighting.stack)
-
-    def last_ran(self) -> Sighting | None:
-        """The thread of the main ractor that held the GVL last, or else the main thread."""
-        wanted = self.threads.last_ran
-        if wanted in self.sightings:
-            return self.sightings[wanted]
-        try:
-            if self.vm.layout.has("vm.ractors") and wanted:
-                wanted = self.vm.word("context.thread", wanted)
-            return self.sightings.get(wanted) or self.sightings.get(self.vm.word("vm.main_thread"))
-        except BadMemory:
+            pass
+        except TargetGone:
             return None
+        return b"".join(pieces)
 
-    def _beside(self, streak: Streak) -> list[Sighting]:
-        """A look at which the runner's stack is known."""
-        due = [sighting for sighting in self.roster.due if sighting is not streak.runner]
-        for sighting in due:
-            self.sight(sighting)
-        if streak.runner.copy is not streak.copy:
-            streak.resume()
-            due.append(streak.runner)
-        return due
+    def host_tid(self, tid: int) -> int:
+        return self.vm.os_threads.host_id(tid)
 
-    def _rests_as_before(self, sighting: Sighting) -> bool:
-        """After a routine look, or one for a new place in the GVL's queue, there is nothing to walk."""
-        copy, resting = sighting.copy, sighting.resting
-        if not (resting and copy and self.may_skip_walks) or copy.holds_gvl or sighting.cpu != NOT_RUNNING:
-            return False
-        if self._tick >= sighting.name_due or sighting.thread.evidence(copy) != resting:
-            return False
-        self.roster.park(sighting, resting)
-        return True
+    def fiber_offsets(self, fiber: int, context: int) -> int:
+        with suppress(BadMemory, TargetGone):
+            context_offset, resumer_offset = self.vm.fibers.offsets(fiber, context)
+            if 0 <= context_offset < resumer_offset < 1 << 16:
+                return context_offset << 32 | resumer_offset
+        return 0
 
-    def _follow_list(self) -> None:
-        threads = self.threads
-        if threads.threads is not self._listed:
-            self._listed = threads.threads
-            for address, sighting in list(self.sightings.items()):
-                if self._listed.get(address) is not sighting.thread:
-                    self.roster.remove(sighting)
-                    self.departed.append(self.sightings.pop(address))
-            for address, thread in self._listed.items():
-                if address not in self.sightings:
-                    self.sightings[address] = Sighting(thread)
-                    self.roster.wake(self.sightings[address])
-        for address in threads.owners | (threads.queued ^ self._queued):
-            if address in self.sightings:
-                self.roster.wake(self.sightings[address])
-        self._queued = threads.queued
+    def call_kind(self, identifier: int) -> int:
+        with suppress(TargetGone):
+            return call_kind(self.vm.ids.name_if_any(identifier))
+        return 0
 
-    def _identify(self, sighting: Sighting, copy: ThreadCopy) -> None:
-        old, new = sighting.copy and sighting.copy.fields, copy.fields
-        if old and (old.serial or old.object) != (new.serial or new.object):  # a new thread where one was
-            self.departed.append(Sighting(sighting.thread, sighting.key))
-            sighting.key, sighting.is_described, old = next_key(), False, None
-        if not old or old.name != new.name:
-            sighting.name_due = 0
-        if not (old and sighting.tid) or (old.pthread, old.native) != (new.pthread, new.native):
-            tid = self.vm.os_threads.id_of(self.vm.pthread_of(sighting.thread.address))
-            if tid not in (0, sighting.tid):
-                sighting.tid, sighting.is_described = tid, False
+    def capture(self, thread: int, tid: int, cpu: int) -> int:
+        native = self.reader.native
+        return native.capture(self.reader.core, self.key, tid, cpu) if native else 0
 
-    def _read_name(self, sighting: Sighting, copy: ThreadCopy) -> None:
-        try:
-            name = sighting.thread.name(copy)
-        except BadMemory:
-            return
-        sighting.name_due = self._tick + _NAME_TICKS
-        if name != sighting.name:
-            sighting.name, sighting.is_described = name, False
 
-    def _has_status(self, copy: ThreadCopy, name: str) -> bool:
-        return self._status.extract(copy.fields.status) == self.vm.layout.constants[name]
+class Reader:
+    """Call `take` as soon as the core has taken ticks: what it found may soon leave the target."""
 
-    def _status_of(self, sighting: Sighting, copy: ThreadCopy) -> int:
-        on_cpu = 0 if sighting.cpu == NOT_RUNNING else ON_CPU
-        if copy.holds_gvl:
-            return RUNNING | on_cpu
-        if on_cpu:
-            return NATIVE | on_cpu
-        threads = self.threads
-        if threads.has_queue:
-            return GVL_WAIT if sighting.thread.address in self._queued else BLOCKED
-        is_waiting = self._has_status(copy, "THREAD_RUNNABLE") or (
-            threads.unlisted_waiters
-            and self._tasks
-            and threads.is_within_gvl(self._tasks.first_argument(sighting.tid))
+    def __init__(
+        self,
+        settings: Settings,
+        tags: Sequence[str] = (),
+        operations: OperationLog | None = None,
+        native: "NativeSampler | None" = None,
+    ) -> None:
+        self.core = open_core(
+            settings._replace(
+                reads_tags=bool(tags),
+                watches=operations is not None,
+                wants_frames=settings.wants_frames or native is not None,
+                captures=native is not None,
+            )
         )
-        return GVL_WAIT if is_waiting else BLOCKED
+        self.native = native
+        self.backtraces = Backtraces()
+        self.threads: dict[int, KnownThread] = {}  # by key
+        self.samples: dict[int, Sample] = {}
+        self.ended: list[int] = []  # the keys of processes that the core has lost, for the caller to remove
+        self._settings = settings
+        self._tag_keys = tags
+        self._operations = operations
+        self._processes: dict[int, _Process] = {}
+        self._families: dict[int, tuple[object, int]] = {}
+        self._family_numbers = count(1)
+        self._watched: set[int] = set()
+        self._descriptions: dict[int, Thread] = {}
+        self._changed: dict[int, Sample | None] = {}
+        self._next_slot = self._refreshed = 0
 
-    def _walk(self, sighting: Sighting) -> int | None:
-        """None if no copy made sense."""
-        doubted: list[int] = []
-        for attempt in range(_ATTEMPTS):
-            if attempt:
-                if sighting.is_exact:
-                    time.sleep(_STEP_ASIDE_SECONDS)  # we may have stopped it half-way through a push
-                self.sight(sighting, insist=True)
-            if (copy := sighting.copy) is None:
-                continue
-            walker = copy.fibers[0][0].walker
-            try:
-                stack = sighting.thread.walk(copy, sighting.is_exact)
-                is_true = sighting.is_exact or self.vm.call_sites.agree(walker.steps)
-            except BadMemory:
-                doubted.clear()
-                continue
-            if not attempt and all(fiber.walker.has_stayed for fiber, _ in copy.fibers):
-                sighting.note_stays(1)
-            elif not attempt:
-                sighting.note_move()
-            doubted.append(stack)
-            # A stack that fails the check every time is what the VM really made.
-            if is_true or doubted[-_REPEATS:] == [stack] * _REPEATS:
-                return stack
-        return None
+    def add_process(self, key: int, vm: Vm) -> None:
+        tracker = Tracker(vm, self._operations) if self._operations is not None else None
+        process = self._processes[key] = _Process(self, key, vm, tracker)
+        # A fork has its parent's findings, the very same object.
+        _, family = self._families.setdefault(id(vm.findings), (vm.findings, next(self._family_numbers)))
+        pid, at = vm.target.pid if isinstance(vm.target, LiveProcess) else 0, offsets_of(vm)
+        self.core.add_process(key, pid, family, at, process, not isinstance(vm.memory, LiveMemory))
+        if self.native:
+            self.native.add_process(key, vm.target, at)
+
+    def remove_process(self, key: int) -> None:
+        process = self._processes[key]
+        for thread in list(process.threads):
+            self._forget(thread, self._next_slot)
+        del self._processes[key]
+        self.core.remove_process(key)
+        if not any(other.vm.findings is process.vm.findings for other in self._processes.values()):
+            del self._families[id(process.vm.findings)]
+        if self.native:
+            self.native.remove_process(key)
+
+    def defer_naming(self, key: int, nanoseconds: int) -> None:
+        if self._processes[key].may_defer:
+            self.core.defer_naming(key, nanoseconds // 1000)
+
+    def take(self) -> Iterator[Changes]:
+        rows, nodes, codes, notices, failures = self.core.take()
+        self.backtraces.add_nodes(nodes)
+        if codes or notices:
+            for process in self._processes.values():
+                process.vm.names.invalidate()
+        for new in codes:
+            self._name(NewCode._make(new))
+        for reason, times in failures.items():
+            _log.debug("%d read%s had to be repeated: %s", times, "s"[: times > 1], reason)
+        samples, pending = self.samples, list[Notice]()
+        gone: list[int] = []
+        for kind, key, node, flags in api.ROW.iter_unpack(rows):
+            if kind == api.SAMPLE:
+                before = samples.get(key)
+                if before and (before.tags or before.activity):
+                    activity = tuple(label for label in before.activity if label[0] != WAITS_ON_TAG)
+                    self._changed[key] = samples[key] = Sample(node, flags, before.tags, activity)
+                else:
+                    self._changed[key] = samples[key] = Sample(node, flags)
+            elif kind == api.TICK:
+                while pending:
+                    self._heed(pending.pop(0), key)
+                while gone:
+                    self._forget(gone.pop(), key)
+                changes = Changes(key, self._descriptions, self._changed)
+                self._descriptions, self._changed, self._next_slot = {}, {}, key + 1
+                yield changes
+            elif kind == api.NOTICE:
+                pending.append(Notice._make(notices[node]))
+            elif kind == api.THREAD_GONE:
+                gone.append(key)
+            else:
+                self.ended.append(key)
+                gone += [*self._processes[key].threads, *(it.thread for it in pending if it.process == key)]
+        if self.native:
+            self.native.drop_captures()
+
+    def stack_of(self, sample: Sample) -> int:
+        stacks = self.backtraces.stacks
+        if sample.node == api.UNREADABLE_NODE:
+            stack = stacks.intern([UNREADABLE])
+        else:
+            stack = self.backtraces.stack(sample.node) or stacks.intern([NO_FRAMES], EMPTY_STACK)
+        return stacks.intern(leaves_of(sample.flags), stack) if sample.flags >= api.CPU_WAIT else stack
+
+    def refresh(self) -> None:
+        """For what changes with no sign in a stack: a name, or a tag that another thread sets. Also trims."""
+        start = self._refreshed = self._refreshed % max(len(self.threads), 1)
+        self._refreshed += _REFRESHED_THREADS
+        for key, thread in list(islice(self.threads.items(), start, start + _REFRESHED_THREADS)):
+            process = self._processes[thread.description.process]
+            self._describe(process, key, thread.address, thread.description)
+            if self._tag_keys:
+                self.core.wake(process.key, thread.address, False)
+        if len(self.backtraces) > _MAX_NODES or len(self.backtraces.codes) > _MAX_CODES:
+            stacks, self.backtraces = self.backtraces.stacks, Backtraces()
+            self.backtraces.intern_into(Stacks() if self.native else stacks)
+            self._watched.clear()
+            self.core.forget()
+
+    def close(self) -> None:
+        self.core.close()
+
+    def _name(self, new: NewCode) -> None:
+        process, named = self._processes.get(new.process), VOID_CODE
+        try:
+            if process is None:
+                raise TargetGone
+            code, (spans, data) = read_code(process.vm, new)
+            first_local = self._first_local(process, code)
+            if self.core.name(new.id, spans, data, first_local):
+                named = code
+                if first_local != _NOT_WATCHED:
+                    self._watch(process, new.id)
+            else:
+                _log.debug("Code was collected before it could be named.")
+                process.may_defer = False
+                self.core.defer_naming(process.key, 0)
+        except (BadMemory, TargetGone) as error:
+            _log.debug("Code could not be named: %s", str(error) or "its process has gone")
+            self.core.name(new.id, b"", None, _NOT_WATCHED)
+        self.backtraces.codes[new.id] = named
+
+    def _first_local(self, process: _Process, code: Code) -> int:
+        vm = process.vm
+        if not (process.tracker and code.first and process.tracker.watches(code.first, code.address)):
+            return _NOT_WATCHED
+        locals_count = len(Locals(vm.objects, vm.ids).scope(code.address).names) if code.address else 0
+        return locals_count and (locals_count + vm.layout.constants["VM_ENV_WORDS_BELOW_EP"]) * WORD
+
+    def _watch(self, process: _Process, code: int) -> None:
+        """A thread may have gone idle within the code before it was named."""
+        self._watched.add(code)
+        for key in process.threads:
+            self.core.wake(process.key, self.threads[key].address, False)
+
+    def _heed(self, notice: Notice, slot: int) -> None:
+        process, key = self._processes[notice.process], notice.thread
+        if process.first_slot is None:
+            process.first_slot = slot
+        if notice.reasons & api.DESCRIBE:
+            ractor = 1
+            if process.vm.layout.has("vm.ractors"):
+                with suppress(BadMemory, TargetGone):
+                    ractor = process.vm.word("ractor.id", notice.home) & _MAX_RACTOR
+            name = self.threads[key].description.name if key in self.threads else ""
+            self._describe(process, key, notice.address, Thread(process.key, notice.tid, name, ractor))
+        sample = self.samples[key]
+        with suppress(TargetGone):
+            if notice.reasons & api.READ_TAGS:
+                sample = sample._replace(tags=self._read_tags(process, notice))
+            if notice.reasons & api.WATCHED and process.tracker:
+                sample = sample._replace(activity=self._track(process, process.tracker, notice, sample, slot))
+        if notice.reasons & api.ALL_FRAMES:
+            sample = sample._replace(frames=notice.frames)
+            if self.native:
+                codes, leaves = self.backtraces.codes, leaves_of(sample.flags)
+                mixed = self.native.sample(process.key, notice.capture, codes, notice.frames, leaves)
+                sample = sample._replace(mixed=mixed)
+        self._changed[key] = self.samples[key] = sample
+
+    def _describe(self, process: _Process, key: int, address: int, description: Thread) -> None:
+        with suppress(BadMemory, TargetGone):
+            description = description._replace(name=process.vm.thread_name(address))
+        if key not in self.threads:
+            self.threads[key] = KnownThread(address, description)
+            process.threads.add(key)
+        elif description == self.threads[key].description:
+            return
+        self._descriptions[key] = self.threads[key].description = description
+
+    def _forget(self, key: int, slot: int) -> None:
+        self.samples.pop(key, None)
+        self._changed[key] = None
+        if thread := self.threads.pop(key, None):
+            process = self._processes[thread.description.process]
+            process.threads.discard(key)
+            self._descriptions.pop(key, None)
+            if process.tracker:
+                with suppress(TargetGone):
+                    process.tracker.forget(key, slot * self._settings.period_ns)
+
+    def _read_tags(self, process: _Process, notice: Notice) -> Labels:
+        """The tables that lead to the tags are read as they were at the tick, and not as they are by now."""
+        vm, thread, words = process.vm, self.threads[notice.thread], array("Q", notice.stores)
+        if notice.tags is not None:
+            vm.names.traced.earlier = thread.tags._replace(data=notice.tags).pieces()
+        try:
+            labels, thread.tags = vm.tags(self._tag_keys).read(
+                list(zip(words[::2], words[1::2], strict=True))
+            )
+        finally:
+            vm.names.traced.earlier = {}
+        is_lost = any(value == UNREADABLE_VALUE for _, value in labels)
+        if (probe := vm.findings.gc) and not is_lost and thread.tags.data != notice.tags:
+            with suppress(BadMemory):
+                is_lost = may_have_reused(
+                    notice.gc, vm.memory.read_packed(pack_spans(probe.spans), len(notice.gc))
+                )
+        if is_lost:
+            labels, thread.tags = tuple((key, UNREADABLE_VALUE) for key in self._tag_keys), NO_FINGERPRINT
+        self.core.set_tags(
+            process.key, notice.address, thread.tags.spans, None if is_lost else thread.tags.data
+        )
+        return labels
+
+    def _track(
+        self, process: _Process, tracker: Tracker, notice: Notice, sample: Sample, slot: int
+    ) -> Labels:
+        codes, watched = self.backtraces.codes, self._watched
+        frames = [
+            ControlFrame(frame, codes[code].address, ep, receiver, cfp, ec)
+            for code, _, ep, receiver, _, cfp, ec in RAW_FRAME.iter_unpack(notice.frames)
+            if code in watched and (frame := codes[code].first)
+        ]
+        is_blocked = sample.flags == BLOCKED
+        innermost = self.backtraces.innermost(sample.node) if is_blocked else None
+        thread = WatchedThread(notice.thread, notice.address, notice.tid, is_blocked, innermost)
+        at_ns = slot * self._settings.period_ns
+        labels, wants_notice = tracker.update(thread, frames, at_ns, slot == process.first_slot)
+        if wants_notice:
+            self.core.wake(process.key, notice.address, True)
+        return labels

@@ -1,31 +1,30 @@
 """Takes a snapshot of a process or a core file."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, closing, suppress
 
 from rbsample.errors import AttachError
 from rbsample.operations.details import USUAL_DETAILS, Details, add_details
-from rbsample.profile.frames import UNREADABLE
+from rbsample.profile.frames import UNREADABLE, Frame
 from rbsample.profile.samples import ON_CPU, State, state_of
 from rbsample.profile.snapshot import Snapshot, ThreadSnapshot
-from rbsample.profile.stacks import EMPTY_STACK
 from rbsample.profile.text import escape_control_chars
 from rbsample.ruby.attach.discovery import Progress, attach
 from rbsample.ruby.fiber_scan import find_fibers
 from rbsample.ruby.locals import ControlFrame
 from rbsample.ruby.locks import mutex_owner
-from rbsample.ruby.stack_copy import StackCopier
-from rbsample.ruby.thread_list import VmGone
+from rbsample.ruby.stack.names import RAW_FRAME, FiberReader, shown_frames
+from rbsample.ruby.stack.offsets import offsets_of
 from rbsample.ruby.vm import Vm
-from rbsample.ruby.walker import Walker
 from rbsample.sampling.attaching import attach_patiently
-from rbsample.sampling.reader import ProcessReader
-from rbsample.sampling.seat import Seat
-from rbsample.sampling.sighting import Sighting
-from rbsample.target.memory import BadMemory, TargetGone
+from rbsample.sampling.interface import Settings
+from rbsample.sampling.reader import Reader
+from rbsample.target.memory import WORD, BadMemory, TargetGone
 from rbsample.target.process import LiveProcess
-from rbsample.target.tasks import Tasks
 
 _LISTINGS = 20  # the list of threads may be caught in mid-change
+_SETTINGS = Settings(period_ns=1, start_ns=0, wants_frames=True)
+_PROCESS = 1
 
 
 def snapshot_process(
@@ -52,18 +51,16 @@ def snapshot_vm(
     native_all: bool = False,
     details: Details = USUAL_DETAILS,
 ) -> Snapshot:
-    """Of a live process."""
-    tasks, seat = Tasks(vm.target.pid), Seat()
-    try:
+    with ExitStack() as resources:
+        sampler, expand = None, None
         if native or native_all:
-            from rbsample.sampling.native_snapshot import native_reading
+            from rbsample.native.sampler import NativeSampler
+            from rbsample.native.symbolize.namer import Namer
 
-            with native_reading(vm, tasks, seat, tags, native_all, progress) as reader:
-                return take_snapshot(reader, fibers, seat, details)
-        return take_snapshot(ProcessReader(vm, tasks, seat, tags), fibers, seat, details)
-    finally:
-        seat.leave()
-        tasks.close()
+            sampler = resources.enter_context(closing(NativeSampler(native_all, progress)))
+            expand = resources.enter_context(closing(Namer(sampler.catalog, progress))).expand
+        reader = resources.enter_context(closing(Reader(_SETTINGS, tags, native=sampler)))
+        return _take(vm, reader, expand, fibers, details)
 
 
 def snapshot_core(
@@ -78,35 +75,24 @@ def snapshot_core(
     from rbsample.target.coredump.file import CoreFile
 
     with CoreFile(path, executable) as core:
-        return take_snapshot(
-            ProcessReader(attach(core, force_version, progress), None, None, tags), fibers, None, details
-        )
+        return snapshot_vm(attach(core, force_version, progress), tags, fibers, details=details)
 
 
-def take_snapshot(
-    reader: ProcessReader, fibers: bool = False, seat: Seat | None = None, details: Details = USUAL_DETAILS
+def _take(
+    vm: Vm, reader: Reader, expand: Callable[[Frame], list[Frame]] | None, fibers: bool, details: Details
 ) -> Snapshot:
-    vm, target = reader.vm, reader.vm.target
+    target = vm.target
     try:
-        for _ in range(_LISTINGS):
-            sightings = reader.look()
-            if not reader.threads.is_stale:
-                break
-        else:
-            raise BadMemory("its list of threads is damaged")
-        if seat:
-            seat.leave()
-        main = vm.word("vm.main_thread")
-        order = {address: index for index, address in enumerate(reader.sightings)}
-        sightings.sort(key=lambda sighting: (sighting.thread.address != main, order[sighting.thread.address]))
-        sightings = [sighting for sighting in sightings if reader.interpret(sighting)]
-        numbers = {sighting.thread.address: number for number, sighting in enumerate(sightings, 1)}
-        threads = [_describe(reader, sighting, numbers) for sighting in sightings]
-        add_details(vm, threads, [_control_frames(vm, sighting) for sighting in sightings], details)
+        keys = _read_threads(vm, reader)
+        numbers = {reader.threads[key].address: number for number, key in enumerate(keys, 1)}
+        threads = [_describe(vm, reader, key, numbers, expand) for key in keys]
+        codes = reader.backtraces.codes
+        stacks = [shown_frames(codes, RAW_FRAME.iter_unpack(reader.samples[key].frames)) for key in keys]
+        add_details(vm, threads, stacks, details)
         is_exiting = vm.is_exiting()
         if fibers:
-            _add_parked_fibers(vm, sightings, dict(zip(numbers, threads, strict=True)))
-    except (VmGone, TargetGone):
+            _add_parked_fibers(vm, stacks, dict(zip(numbers, threads, strict=True)))
+    except TargetGone:
         raise AttachError(
             f"Process {target.pid} ended, or became another program, while it was read."
         ) from None
@@ -125,52 +111,56 @@ def take_snapshot(
     )
 
 
-def _describe(reader: ProcessReader, sighting: Sighting, numbers: dict[int, int]) -> ThreadSnapshot:
-    mutex = sighting.copy.fields.awaited_mutex if sighting.copy else 0
-    owner = mutex_owner(reader.vm, mutex, numbers) if mutex else None
+def _read_threads(vm: Vm, reader: Reader) -> list[int]:
+    """Their keys, the main thread's first."""
+    reader.add_process(_PROCESS, vm)
+    for _ in range(_LISTINGS):
+        reader.core.tick()
+        list(reader.take())
+        if reader.ended:
+            raise TargetGone
+        if reader.threads or vm.is_exiting():
+            main = vm.word("vm.main_thread")
+            return sorted(reader.threads, key=lambda key: (reader.threads[key].address != main, key))
+    raise BadMemory("its list of threads is damaged")
+
+
+def _describe(
+    vm: Vm, reader: Reader, key: int, numbers: dict[int, int], expand: Callable[[Frame], list[Frame]] | None
+) -> ThreadSnapshot:
+    thread, sample = reader.threads[key], reader.samples[key]
+    if sample.mixed and expand:
+        frames = [each for frame in sample.mixed.frames() for each in expand(frame)]
+    else:
+        frames = reader.backtraces.stacks.frames_of(reader.stack_of(sample))
+    field = vm.memory.try_read(thread.address + vm.layout.offset("thread.awaited_mutex"), WORD)
+    mutex = int.from_bytes(field or b"", "little")
     return ThreadSnapshot(
-        number=numbers[sighting.thread.address],
-        tid=sighting.tid,
-        name=sighting.name,
-        ractor=sighting.thread.gvl.ractor,
-        state=state_of(sighting.status),
-        is_on_cpu=bool(sighting.status & ON_CPU),
-        frames=reader.frames_of(sighting),
-        labels=sighting.labels,
+        number=numbers[thread.address],
+        tid=thread.description.tid,
+        name=thread.description.name,
+        ractor=thread.description.ractor,
+        state=state_of(sample.status),
+        is_on_cpu=bool(sample.status & ON_CPU),
+        frames=frames,
+        labels=sample.labels,
         waits_for_mutex=bool(mutex),
-        mutex_owner=numbers.get(owner or 0),
-        address=sighting.thread.address,
+        mutex_owner=numbers.get((mutex and mutex_owner(vm, mutex, numbers)) or 0),
+        address=thread.address,
     )
 
 
-def _control_frames(vm: Vm, sighting: Sighting) -> list[ControlFrame]:
-    """Those that a backtrace shows, outermost first."""
-    found, stacks = [], vm.levels.stacks
-    fields, size = vm.layout.unpacker("frame", "iseq self ep"), vm.layout.sizes["frame"]
-    before = EMPTY_STACK
-    for fiber, copy in reversed(sighting.copy.fibers if sighting.copy else ()):
-        places = range(len(copy.frames) - size, -1, -size)
-        if len(places) != len(fiber.walker.steps):
-            return []
-        for at, (_, _, stack, _) in zip(places, fiber.walker.steps, strict=True):
-            if stack != before:
-                iseq, receiver, ep = fields.unpack(copy.frames[at + fields.start :])
-                frame = stacks.frames[stacks.leaves[stack]]
-                found.append(ControlFrame(frame, iseq, ep, receiver, copy.top + at, fiber.copier.context))
-            before = stack
-    return found
-
-
-def _add_parked_fibers(vm: Vm, sightings: list[Sighting], threads: dict[int, ThreadSnapshot]) -> None:
-    shown = {stack.base for sighting in sightings if sighting.copy for _, stack in sighting.copy.fibers}
+def _add_parked_fibers(vm: Vm, stacks: list[list[ControlFrame]], threads: dict[int, ThreadSnapshot]) -> None:
+    reader, shown = FiberReader(vm, offsets_of(vm)), set()
+    for context in {frame.ec for stack in stacks for frame in stack}:
+        with suppress(BadMemory):  # before 2.5 a running fiber has two contexts, so its stack tells it
+            shown.add(reader.copier.fiber(context).base)
     for thread, context in find_fibers(vm, list(threads)):
         try:
-            copy = StackCopier(vm.memory, vm.layout, context).copy()
-            if copy.base in shown:
-                continue
-            vm.levels.note_gc(b"")  # the scan takes long enough for the GC to have run
-            frames = vm.levels.stacks.frames_of(
-                Walker(vm.memory, vm.layout, vm.levels).walk(copy, EMPTY_STACK)
+            frames = (
+                []
+                if reader.copier.fiber(context).base in shown
+                else [it.frame for it in reader.frames(context)]
             )
         except BadMemory:
             frames = [UNREADABLE]

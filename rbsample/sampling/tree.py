@@ -1,23 +1,39 @@
 """Whom to sample: a process and, if asked, all that descend from it."""
 
+import os
+import resource
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from itertools import count
+
 from rbsample.errors import AttachError
-from rbsample.ruby.attach.discovery import has_ruby
-from rbsample.sampling.collector import Collector
-from rbsample.sampling.member import Member
+from rbsample.profile.model import Process
+from rbsample.profile.text import escape_control_chars
+from rbsample.ruby.attach.discovery import has_ruby, is_fork_of
+from rbsample.ruby.vm import Vm
+from rbsample.sampling.attaching import Attacher
 from rbsample.sampling.options import SamplerOptions
-from rbsample.sampling.seat import Seat
 from rbsample.target import procfs
-from rbsample.target.children import Births
+from rbsample.target.children import children_of
 from rbsample.target.memory import TargetGone
 from rbsample.target.process import LiveProcess
 
 MAX_PROCESSES = 512
 
-_WAITING_NS, _FOLLOWING_NS, _IDLE_NS = 10_000_000, 20_000_000, 100_000_000  # between updates
+_SPARE_DESCRIPTORS = 96  # each process takes one, and the rest of the program needs some
+_FEWEST_PROCESSES = 4
+_WAITING_NS = 10_000_000  # between updates while a process may yet become a Ruby
+_FORKING_NS = 500_000  # and while a fork is about to
+_RELIST_NS = 1_000_000_000  # an orphan can become our child with no pid being handed out
 _FIRST_HINT_NS = 300_000_000
 _MAX_HINT_CHILDREN = 8
+_LONGEST_FORK_NS = 20_000_000
 _LONGEST_EXEC_NS = 1_000_000_000
+_MAX_COMMAND_LENGTH = 500
 _STANDARD_SIGNALS = (1 << 31) - 1  # libc has handlers of its own for some others
+_CLOCK_TICK_SECONDS = 0.02
+_NEVER = 1 << 62
 
 
 def _handles_signals(pid: int) -> bool:
@@ -27,87 +43,190 @@ def _handles_signals(pid: int) -> bool:
     return bool(caught & ~blocked & _STANDARD_SIGNALS)
 
 
+class TrackedProcess:
+    """One process through its life: not yet Ruby, Ruby, another program, gone."""
+
+    def __init__(self, process: LiveProcess, attacher: Attacher, found_ns: int) -> None:
+        self.process = process
+        self.attacher = attacher
+        self.found_ns = found_ns
+        self.vm: Vm | None = None
+        self.key = 0  # of Profile.processes; each Ruby that it runs has its own
+        self.attached_ns = 0
+
+    def description(self) -> Process:
+        """Servers change their title and their user as they go."""
+        process, version = self.process, self.vm.findings.version if self.vm else ""
+        command = escape_control_chars(" ".join(process.command_line())[:_MAX_COMMAND_LENGTH])
+        return Process(process.pid, process.parent_pid, command, version, process.uid, process.gid)
+
+
 class ProcessTree:
-    def __init__(self, root: Member, options: SamplerOptions, seat: Seat) -> None:
-        self.root = root
-        self.members = [root]
-        self.has_seen_ruby = False
-        self._options = options
-        self._seat = seat
-        self._births = Births()
-        self._unreadable: set[int] = set()
-        self._found_ns: dict[Member, int] = {}
+    """Times count from the start of sampling."""
+
+    def __init__(
+        self,
+        root: LiveProcess | None,
+        options: SamplerOptions,
+        note: Callable[[str], None],
+        on_attach: Callable[[TrackedProcess, Vm], None],
+        on_detach: Callable[[TrackedProcess], None],
+    ) -> None:
+        """`root` is None if a command has ended already, and only its daemons are left."""
         self.due_ns = 0
-        self._hint_at_ns: int | None = _FIRST_HINT_NS
+        self.has_seen_ruby = False
+        self.last_birth_ns = -_NEVER
+        self.missed = 0  # subprocesses that had ended when they were found, or before they could be read
+        self._options = options
+        self._note = note
+        self._on_attach, self._on_detach = on_attach, on_detach
+        self._keys = count(1)
+        self.root = self._track(root, None, 0) if root else None
+        self.members = [self.root] if self.root else []
+        self._left_out: set[int] = set()
+        self._born_at = time.monotonic() - (root.age_seconds if root else _LONGEST_EXEC_NS / 1e9)
+        self._list_at_ns = 0
+        self._hint_at_ns = _NEVER if options.subprocesses else _FIRST_HINT_NS
         self._is_full = False
+        descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0] // (2 if options.native else 1)
+        self._room = min(max(descriptors - _SPARE_DESCRIPTORS, _FEWEST_PROCESSES), MAX_PROCESSES)
 
     @property
     def is_over(self) -> bool:
-        return not self.members or (self._options.await_ruby and self.members[0] is not self.root)
+        if self._options.await_ruby and not self._options.follow_daemons:
+            return self.root not in self.members
+        return not self.members
 
-    def update(self, now_ns: int, collector: Collector) -> None:
+    def attached(self) -> Iterator[TrackedProcess]:
+        return (member for member in self.members if member.vm)
+
+    def adopt(self, member: TrackedProcess, vm: Vm, now_ns: int) -> None:
+        member.vm, member.key, member.attached_ns = vm, next(self._keys), now_ns
+        self.has_seen_ruby = True
+        self._on_attach(member, vm)
+
+    def detach(self, key: int) -> None:
+        """It may become another Ruby."""
+        for member in self.members:
+            if member.vm and member.key == key:
+                self._on_detach(member)
+                member.vm, member.attacher = None, self._attacher(member.process, None)
+                self.due_ns = 0
+
+    def update(self, now_ns: int, may_have_births: bool) -> None:
         """Notices exits, births and processes that have become Ruby. Due again at `due_ns`."""
+        ended = [member for member in self.members if not member.process.is_alive()]
+        for member in ended:
+            self.missed += (
+                not member.key and member.attacher.relative is not None and not member.attacher.refusal
+            )
+            self.detach(member.key)
+            member.process.close()
+            self.members.remove(member)
+        if self._options.subprocesses and (may_have_births or ended or now_ns >= self._list_at_ns):
+            # A child has its pid a moment before it is listed, so the search is soon repeated.
+            is_fruitless = not self._add_children(now_ns) and may_have_births
+            self._list_at_ns = now_ns + (self._relist_soon_ns(now_ns) if is_fruitless else _RELIST_NS)
+        if now_ns >= self._hint_at_ns:
+            self._hint_at_ns = _NEVER if self._hint() else 2 * now_ns
+        self.due_ns = min(self._list_at_ns if self._options.subprocesses else _NEVER, self._hint_at_ns)
         for member in self.members:
-            if not member.process.is_alive():
-                member.detach(collector)
-                member.close()
-                self._found_ns.pop(member, None)
-                self.members = [other for other in self.members if other is not member]
-        if self._options.subprocesses:
-            if self._births.may_have_happened():
-                self._add_children(collector)
-        elif self._hint_at_ns is not None and now_ns >= self._hint_at_ns:
-            self._hint_at_ns = None if self._hint(collector) else 2 * now_ns
-        for member in self.members:
-            if member.reader is None and not self._is_between_programs(member, now_ns):
-                member.try_attach(now_ns, self._seat, collector)
-            self.has_seen_ruby |= member.reader is not None
-        is_waiting = any(member.reader is None for member in self.members)
-        self.due_ns = now_ns + (
-            _WAITING_NS if is_waiting else _FOLLOWING_NS if self._options.subprocesses else _IDLE_NS
-        )
+            if member.vm is None:
+                self._try_attach(member, now_ns)
 
     def close(self) -> None:
         for member in self.members:
-            member.close()
+            member.process.close()
 
-    def _add_children(self, collector: Collector) -> None:
+    def _relist_soon_ns(self, now_ns: int) -> int:
+        return _FORKING_NS if now_ns - self.last_birth_ns < _RELIST_NS else 2 * _WAITING_NS
+
+    def _attacher(self, process: LiveProcess, relative: Vm | None) -> Attacher:
+        return Attacher(process, self._options.force_version, self._note, relative)
+
+    def _track(self, process: LiveProcess, relative: Vm | None, now_ns: int) -> TrackedProcess:
+        return TrackedProcess(process, self._attacher(process, relative), now_ns)
+
+    def _try_attach(self, member: TrackedProcess, now_ns: int) -> None:
+        attacher, age_ns = member.attacher, now_ns - member.found_ns
+        was_refused = attacher.is_refused
+        is_between_programs = member is not self.root and age_ns < _LONGEST_EXEC_NS
+        if not (is_between_programs and not _handles_signals(member.process.pid)) and (
+            vm := attacher.attempt()
+        ):
+            self.adopt(member, vm, now_ns)
+            return
+        if attacher.refusal and attacher.is_refused and not was_refused:
+            self._note(attacher.refusal.message)
+        is_forking = False
+        if attacher.relative and age_ns < _LONGEST_FORK_NS:
+            with suppress(TargetGone):
+                is_forking = is_fork_of(member.process, attacher.relative)
+        if attacher.relative and not is_forking and age_ns < _LONGEST_FORK_NS and member.process.is_alive():
+            attacher.relative = None  # it has become another program
+        self.due_ns = min(self.due_ns, now_ns + (_FORKING_NS if is_forking else _WAITING_NS))
+
+    def _add_children(self, now_ns: int) -> bool:
+        """Returns whether there were any."""
         known = {member.process.pid for member in self.members}
-        unreadable = set()
+        left_out, self._left_out = self._left_out, set()
+        count_before = len(self.members)
+
+        def add(pid: int, relative: Vm | None) -> None:
+            if pid in known:
+                return
+            known.add(pid)
+            process = None if pid in left_out or not self._has_room() else self._open(pid, relative)
+            if process:
+                self.members.append(self._track(process, relative, now_ns))
+                self.last_birth_ns = now_ns
+            elif len(self.members) < self._room:
+                self._left_out.add(pid)
+
+        for pid in self._orphans(known | left_out):
+            add(pid, next((member.vm for member in self.attached()), None))
         for parent in self.members:  # which grows, so that grandchildren are found in the same pass
             for pid in parent.process.children():
-                if pid in self._unreadable:
-                    unreadable.add(pid)
-                elif pid not in known and self._has_room(collector):
-                    try:
-                        self.members.append(Member(LiveProcess(pid), self._options, parent))
-                    except AttachError as error:
-                        unreadable.add(pid)
-                        if "permission" in error.message:
-                            collector.note(f"A subprocess is left out. {error.message}")
-        self._unreadable = unreadable
+                add(pid, parent.vm or parent.attacher.relative)
+        return len(self.members) > count_before
 
-    def _is_between_programs(self, member: Member, now_ns: int) -> bool:
-        found_ns = self._found_ns.setdefault(member, now_ns)
-        is_new = member is not self.root and now_ns - found_ns < _LONGEST_EXEC_NS
-        return is_new and not _handles_signals(member.process.pid)
+    def _orphans(self, known: set[int]) -> Iterator[int]:
+        """A command's descendants become our children when their parents exit. So are our own helpers."""
+        for pid in children_of(os.getpid()) if self._options.await_ruby else ():
+            if pid not in known:
+                with suppress(AttachError), LiveProcess(pid) as child, LiveProcess(os.getpid()) as us:
+                    # A shell that ran us with `exec` may have left us older children.
+                    if child.executable_path != us.executable_path and child.age_seconds <= self._age():
+                        yield pid
 
-    def _has_room(self, collector: Collector) -> bool:
-        if len(self.members) >= MAX_PROCESSES and not self._is_full:
+    def _age(self) -> float:
+        """Of the command, with a moment to spare."""
+        return time.monotonic() - self._born_at + _CLOCK_TICK_SECONDS
+
+    def _open(self, pid: int, relative: Vm | None) -> LiveProcess | None:
+        try:
+            return LiveProcess(pid)
+        except AttachError as error:
+            if "permission" in error.message or "open files" in error.message:
+                self._note(f"A subprocess is left out. {error.message}")
+            else:
+                self.missed += relative is not None
+            return None
+
+    def _has_room(self) -> bool:
+        if len(self.members) >= self._room and not self._is_full:
             self._is_full = True
-            collector.note(f"Only {MAX_PROCESSES} processes are followed at a time; others are left out.")
-        return len(self.members) < MAX_PROCESSES
+            advice = " Raise `ulimit -n` to follow more." if self._room < MAX_PROCESSES else ""
+            self._note(f"Only {self._room} processes are followed at a time; others are left out.{advice}")
+        return len(self.members) < self._room
 
-    def _hint(self, collector: Collector) -> bool:
-        for pid in self.root.process.children()[:_MAX_HINT_CHILDREN]:
-            try:
-                with LiveProcess(pid) as child:
-                    if _handles_signals(pid) and has_ruby(child):
-                        collector.note(
-                            f"Process {self.root.process.pid} has Ruby children, such as {pid}. "
-                            "Add -s/--subprocesses to sample them too."
-                        )
-                        return True
-            except (AttachError, TargetGone):
-                continue
+    def _hint(self) -> bool:
+        for pid in self.root.process.children()[:_MAX_HINT_CHILDREN] if self.root else ():
+            with suppress(AttachError, TargetGone), LiveProcess(pid) as child:
+                if _handles_signals(pid) and has_ruby(child):
+                    self._note(
+                        f"Process {child.parent_pid} has Ruby children, such as {pid}. "
+                        "Add -s/--subprocesses to sample them too."
+                    )
+                    return True
         return False

@@ -4,7 +4,7 @@ import ctypes
 import errno
 import struct
 from array import array
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from rbsample.target.memory import MAX_READ, SPAN, BadMemory, Memory, Span, TargetGone, pack_spans
 
@@ -48,18 +48,8 @@ class LiveMemory(Memory):
             raise BadMemory("unmapped memory")
         return data
 
-    def filler(self, spans: bytes, words: "array[int]") -> Callable[[], None]:
-        size = len(words) * words.itemsize
-        pinned = memoryview(words)  # while this lives, the array can't be resized and so can't move
-        local = SPAN.pack(words.buffer_info()[0], size)
-        arguments = (self.pid, local, 1, spans, len(spans) // SPAN.size, 0)
-        slowly = super().filler(spans, words)
-
-        def fill() -> None:
-            if _readv(*arguments) != pinned.nbytes:
-                slowly()  # which says what is wrong
-
-        return fill
+    def read_prefix(self, address: int, size: int) -> bytes:
+        return self._read_prefix(pack_spans([(address, size)]), size)
 
     def read_each(self, spans: Sequence[Span]) -> list[bytes | None]:
         found: list[bytes | None] = []

@@ -2,14 +2,16 @@
 
 import struct
 from abc import ABC, abstractmethod
-from array import array
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
+from itertools import pairwise, takewhile
 
 Span = tuple[int, int]  # address, size
 
 SPAN = struct.Struct("<QQ")  # a struct iovec
 WORD = 8
 MAX_READ = 64 << 20
+
+_PAGE = 4096
 
 
 class BadMemory(Exception):
@@ -42,13 +44,11 @@ class Memory(ABC):
         """The `size` bytes of packed spans end to end, read in order and as close in time as can be."""
         return b"".join([self.read(*span) for span in SPAN.iter_unpack(spans)])
 
-    def filler(self, spans: bytes, words: "array[int]") -> Callable[[], None]:
-        """`read_packed` into `words`, set up once for spans that are read at every tick."""
-
-        def fill() -> None:
-            words[:] = array("Q", self.read_packed(spans, len(words) * WORD))
-
-        return fill
+    def read_prefix(self, address: int, size: int) -> bytes:
+        """The bytes up to the first page that can't be read."""
+        starts = [address, *range(address - address % _PAGE + _PAGE, address + size, _PAGE)]
+        pieces = self.read_each([(start, end - start) for start, end in pairwise([*starts, address + size])])
+        return b"".join(filter(None, takewhile(bool, pieces)))
 
 
 def pack_spans(spans: Iterable[Span]) -> bytes:

@@ -1,25 +1,6 @@
 """Small files of /proc, for what psutil does not tell. One that is gone or forbidden reads as empty."""
 
 import os
-import time
-from typing import NamedTuple
-
-_PF_KTHREAD = 0x00200000
-
-
-class Stat(NamedTuple):
-    state: str
-    parent_pid: int
-    is_kernel_thread: bool
-    start_time: int
-
-    @property
-    def has_exited(self) -> bool:
-        return self.state in "ZX"
-
-    @property
-    def age_seconds(self) -> float:
-        return time.clock_gettime(time.CLOCK_BOOTTIME) - self.start_time / os.sysconf("SC_CLK_TCK")
 
 
 def read(path: str) -> bytes:
@@ -38,13 +19,6 @@ def read_link(path: str) -> str:
         return os.readlink(path)
     except OSError:
         return ""
-
-
-def stat(pid: int) -> Stat | None:
-    fields = read(f"/proc/{pid}/stat").rpartition(b")")[2].split()  # the name before it may hold anything
-    if not fields:
-        return None
-    return Stat(fields[0].decode(), int(fields[1]), bool(int(fields[6]) & _PF_KTHREAD), int(fields[19]))
 
 
 def status(folder: str) -> dict[str, list[str]]:

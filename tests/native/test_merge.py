@@ -8,7 +8,7 @@ from rbsample.native.interpreter import CORE, DISPATCH, ENTRY, FOREIGN, JIT, RUN
 from rbsample.native.merge import GAP, merge
 from rbsample.native.pairing import Pairer
 from rbsample.native.regions import Site
-from rbsample.native.ruby_levels import Level, frames_of
+from rbsample.native.segments import Level, frames_of
 from rbsample.native.unwind.unwinder import NativeStack
 from rbsample.profile.frames import Frame, Kind
 

@@ -12,7 +12,7 @@ from rbsample.native.merge import CUT, GAP, IN_KERNEL, NOT_CAPTURED
 from rbsample.profile.frames import FRAMES_CUT, Kind
 from rbsample.profile.model import NATIVE_LOST, NATIVE_PARTIAL, TICKS, Profile
 from rbsample.profile.samples import BLOCKED, NATIVE, STATE_MASK
-from rbsample.sampling import native_stages
+from rbsample.sampling import native_pipeline
 from rbsample.sampling.sampler import Sampler, SamplerOptions
 from tests.native.unwinding import holds_in_a_row
 from tests.support.extension import WORKLOAD, WORKLOAD_STACK
@@ -141,12 +141,10 @@ RIGHT += ["block in Object#right", "Ext.right", "ext_right", "spin_right", "hot_
 
 @pytest.mark.parametrize("flag", ["-W0", "--yjit"])
 @pytest.mark.parametrize("shares_cpu", [True, False])
-def test_no_c_frame_is_under_a_caller_that_it_did_not_have(
-    shares_cpu, flag, either_way, extension, start, monkeypatch
-):
-    if not shares_cpu:  # the two stacks are then hardly ever of the same moment
-        monkeypatch.setattr("rbsample.sampling.seat.Seat.take", lambda *_: False)
-    counts = stacks(record(start(*extension(find_ruby("3.4.8")), flag, "-e", FRANTIC), rate=500))
+def test_no_c_frame_is_under_a_caller_that_it_did_not_have(shares_cpu, flag, either_way, extension, start):
+    program = start(*extension(find_ruby("3.4.8")), flag, "-e", FRANTIC)
+    # From another CPU, the two stacks are hardly ever of the same moment.
+    counts = stacks(record(program, rate=500, avoid_target_cpus=not shares_cpu))
     for names in counts:
         for side, other in ((LEFT, RIGHT), (RIGHT, LEFT)):
             for native in (set(side) - set(other)).intersection(names):
@@ -291,7 +289,7 @@ def test_parked_mn_threads_borrow_no_c_stack(extension, start):
 
 
 def test_captures_that_do_not_fit_the_queue_are_counted(privileged, ruby, extension, start, monkeypatch):
-    monkeypatch.setattr(native_stages, "_MAX_CAPTURES", 1)
+    monkeypatch.setattr(native_pipeline, "_MAX_BYTES", 1)
     profile = record(start(*extension(ruby), "-e", WORKLOAD), 0.5)
     counts = stacks(profile)
     marked = sum(count for names, count in counts.items() if MARKERS.intersection(names))

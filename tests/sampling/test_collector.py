@@ -3,11 +3,9 @@
 import pytest
 
 from rbsample.profile.frames import UNREADABLE, Frame
-from rbsample.profile.model import LATE, TICKS, UNREADABLE_SAMPLES, Header, Profile
-from rbsample.profile.samples import ACTIVE, BLOCKED, GVL_WAIT, NATIVE, ON_CPU, RUNNING
-from rbsample.sampling import collector as module
-from rbsample.sampling.clock import Tick
-from rbsample.sampling.collector import Collector
+from rbsample.profile.model import LATE, TICKS, UNREADABLE_SAMPLES, Header, Profile, Thread
+from rbsample.profile.samples import BLOCKED, RUNNING
+from rbsample.sampling.collector import Collector, Tick
 
 
 @pytest.fixture
@@ -16,11 +14,12 @@ def collector():
 
 
 def see(collector, thread, name, status=RUNNING, labels=()):
+    collector.describe_thread(thread, Thread(process=1))
     collector.see(thread, collector.stacks.intern([Frame(name)]), status, labels)
 
 
 def tick(collector, start, end, missed=0):
-    collector.tick(Tick(start, start, end, missed))
+    collector.tick(Tick(start, end, missed))
 
 
 def profile_of(*batches):
@@ -70,31 +69,15 @@ def test_a_thread_goes_on_across_batches_until_it_is_forgotten(collector):
 
 
 def test_times_count_from_the_origin():
-    collector = Collector(Header(period_ns=10), origin_ns=100)
+    collector = Collector(Header(period_ns=10))
+    collector.begin_profile(Header(period_ns=10), origin_ns=100)
     see(collector, 1, "a")
     tick(collector, 80, 110, missed=2)
     assert rows(collector.take_batch()) == [("a", 0, 10, 1)]
 
 
-def test_the_last_to_run_are_active_only_while_none_runs(collector):
-    def active_after(now, **statuses):
-        for name, status in statuses.items():
-            see(collector, ord(name), name, status)
-        tick(collector, now, now + 10)
-        return {chr(run.thread) for run in collector.take_batch().runs if run.status & ACTIVE}
-
-    collector.see_last_ran(1, ord("a"))
-    collector.see_last_ran(2, ord("x"))
-    assert active_after(0, a=BLOCKED, b=BLOCKED, x=BLOCKED) == {"a", "x"}
-    assert active_after(10, a=GVL_WAIT, b=RUNNING | ON_CPU) == {"b"}
-    assert active_after(20, x=NATIVE | ON_CPU) == {"b", "x"}
-    collector.see_last_ran(1, ord("b"))
-    assert active_after(30, a=BLOCKED, b=BLOCKED, x=BLOCKED) == {"b", "x"}
-    collector.see_last_ran(2, None)
-    assert active_after(40) == {"b"}
-
-
 def test_unreadable_samples_are_counted(collector):
+    collector.describe_thread(1, Thread(process=1))
     collector.see(1, collector.stacks.intern([UNREADABLE]), RUNNING, ())
     see(collector, 2, "a")
     tick(collector, 0, 10)
@@ -102,11 +85,10 @@ def test_unreadable_samples_are_counted(collector):
     assert collector.take_batch().counters[UNREADABLE_SAMPLES] == 2
 
 
-def test_tags_without_end_are_lumped_together(collector, monkeypatch):
-    monkeypatch.setattr(module, "_MAX_LABEL_SETS", 3)
-    for now, value in enumerate("abcda"):
-        see(collector, 1, "work", labels=(("id", value),))
+def test_tags_without_end_are_lumped_together(collector):
+    for now, value in enumerate([*range(100_001), 0]):
+        see(collector, 1, "work", labels=(("id", str(value)),))
         tick(collector, now, now + 1)
     profile = profile_of(collector.take_batch())
     values = [(profile.labels[run.labels][0][1], run.samples) for run in profile.runs]
-    assert values == [("a", 1), ("b", 1), ("(too many values)", 2), ("a", 1)]
+    assert values[-3:] == [("99998", 1), ("(too many values)", 2), ("0", 1)]

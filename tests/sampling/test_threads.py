@@ -1,16 +1,20 @@
 """Every thread, with its name, its id and its state."""
 
 import os
+import struct
+from contextlib import closing
 
 import pytest
 
 from rbsample.profile.frames import UNREADABLE
 from rbsample.profile.model import TICKS
 from rbsample.profile.samples import State
-from rbsample.ruby import thread_list
+from rbsample.ruby.attach.discovery import attach
+from rbsample.ruby.lists import list_nodes
+from tests.support.frozen import captured
 from tests.support.sampling import sample_until, share, stack_times
 from tests.support.scripts import ERAS, on_rubies, script, since
-from tests.support.ticking import ticking
+from tests.support.ticking import Ticker, ticking
 
 FOUR_STATES = """
 require "zlib"
@@ -73,21 +77,26 @@ def test_a_sleeper_that_is_woken_waits_for_the_gvl(start, every_ruby):
     assert states.count(State.GVL_WAIT) >= states.count(State.BLOCKED)
 
 
-def test_a_wait_for_the_gvl_that_falls_between_two_reads_does_not_last(start, ruby, monkeypatch):
+def test_a_wait_for_the_gvl_that_falls_between_two_reads_does_not_last(start, ruby, either_core):
     """The queue's head reads as empty before and after, but the walk in between finds the thread in it."""
-    program = script(start, ruby, 'asleep(named("sleeper") { sleep }); puts "ready"; spin')
-    list_nodes = thread_list.list_nodes
-    with ticking(program.pid) as ticker:
-        vm = ticker.loop.tree.root.reader.vm
+    with captured(start, ruby, 'asleep(named("sleeper") { sleep }); puts "ready"; spin') as process:
+        image, vm = process.memory, attach(process)
         offset, ractor = vm.layout.offset, vm.word("vm.main_ractor")
-        sleeper = list_nodes(vm.memory, ractor + offset("ractor.threads"))[-1] - offset("thread.link")
-        passing = {ractor + offset("ractor.gvl_queue"): [sleeper + offset("thread.gvl_link")]}
-        monkeypatch.setattr(
-            thread_list,
-            "list_nodes",
-            lambda memory, head: passing.pop(head, None) or list_nodes(memory, head),
-        )
-        assert [seen["sleeper"].state for seen in ticker.ticks(2)] == [State.GVL_WAIT, State.BLOCKED]
+        sleeper = list_nodes(image, ractor + offset("ractor.threads"))[-1] - offset("thread.link")
+        head, node = ractor + offset("ractor.gvl_queue"), sleeper + offset("thread.gvl_link")
+        undamaged = image.read
+
+        def read(address, size):
+            if address == head:
+                image.write(head, struct.pack("QQ", node, node))
+                image.write(node, struct.pack("QQ", head, head))
+            return undamaged(address, size)
+
+        with closing(Ticker(process, ())) as ticker:
+            image.read = read
+            assert ticker.tick()["sleeper"].state is State.GVL_WAIT
+            image.read, image.damage = undamaged, {}
+            assert ticker.tick()["sleeper"].state is State.BLOCKED
 
 
 @on_rubies(*since(3, 1), "debian")

@@ -6,11 +6,6 @@ import re
 import pytest
 
 from rbsample.profile.frames import UNREADABLE, Kind
-from rbsample.profile.stacks import Stacks
-from rbsample.ruby.attach.discovery import attach
-from rbsample.sampling.reader import ProcessReader
-from rbsample.target.memory import BadMemory
-from rbsample.target.process import LiveProcess
 from tests.support.sampling import is_torn, sample, sample_until, share, stack_counts, stack_times
 from tests.support.scripts import ERAS, on_rubies, script, since
 from tests.support.tools import WORKLOADS, tool
@@ -202,16 +197,3 @@ def test_under_a_jit_no_ruby_method_passes_for_c(start, every_ruby, jit):
     times = stack_times(profile)
     assert share(times, lambda stack: "Cart#fib" in stack and "Cart#price" not in stack) < 2
     assert share(times, is_unreadable) < 5
-
-
-def test_a_copy_is_not_named_after_a_collection_has_passed(start, ruby):
-    """As when the sampler is kept waiting between copying a stack and walking it."""
-    program = script(start, ruby, 'puts "ready"; while $stdin.gets; GC.start; puts "collected"; end')
-    with LiveProcess(program.pid) as process:
-        vm = attach(process)
-        (sighting,) = ProcessReader(vm, None, None).look()
-        vm.levels.intern_into(Stacks())  # so that its frames must be looked up
-        program.tell()
-        program.line()
-        with pytest.raises(BadMemory):
-            sighting.thread.walk(sighting.copy)

@@ -3,8 +3,7 @@
 from rbsample.profile.frames import Kind
 from rbsample.profile.samples import State
 from rbsample.ruby.attach.discovery import attach
-from rbsample.sampling.reader import ProcessReader
-from rbsample.sampling.snapshot import take_snapshot
+from rbsample.sampling.snapshot import snapshot_vm
 from rbsample.target.process import LiveProcess
 
 PARKED_STACK = [
@@ -25,7 +24,7 @@ def read_parked(target, force_version=None):
     """Requires the exact stack of a pid or a Target, and gives the findings of attaching."""
     with LiveProcess(target) if isinstance(target, int) else target as opened:
         vm = attach(opened, force_version)
-        threads = take_snapshot(ProcessReader(vm, None, None)).threads
+        threads = snapshot_vm(vm).threads
     assert outline(threads[0].frames) == PARKED_STACK
     assert (len(threads), threads[0].state) == (2, State.BLOCKED)
     return vm.findings

@@ -5,6 +5,7 @@ from array import array
 from collections import Counter
 from contextlib import contextmanager
 
+from rbsample.profile.frames import WAITING_FOR_CPU
 from rbsample.profile.model import TICKS, Profile
 from rbsample.profile.samples import ACTIVE
 from rbsample.sampling.sampler import Sampler, SamplerOptions
@@ -39,12 +40,17 @@ def sampling(pid, **options):
         yield profile, until
 
 
+def frames_of(profile, run):
+    """Without the mark of a wait for a CPU, which any sample may have while other tests run."""
+    return [frame for frame in profile.stacks.frames_of(run.stack) if frame != WAITING_FOR_CPU]
+
+
 def stack_times(profile, keep=lambda run: run.status & ACTIVE):
     """Nanoseconds by the tuple of a stack's names."""
     times = Counter()
     for run in profile.runs:
         if keep(run):
-            times[tuple(frame.name for frame in profile.stacks.frames_of(run.stack))] += run.duration_ns
+            times[tuple(frame.name for frame in frames_of(profile, run))] += run.duration_ns
     return times
 
 

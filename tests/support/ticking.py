@@ -7,11 +7,10 @@ from typing import NamedTuple
 from rbsample.profile.model import Profile
 from rbsample.profile.samples import State, state_of
 from rbsample.ruby.attach.discovery import attach
-from rbsample.sampling.clock import Tick
 from rbsample.sampling.loop import Loop
-from rbsample.sampling.member import Member
 from rbsample.sampling.options import SamplerOptions
 from rbsample.target.process import LiveProcess
+from tests.support.sampling import frames_of
 
 
 class Seen(NamedTuple):
@@ -31,21 +30,19 @@ class Ticker:
     def __init__(self, process, tags):
         self.profile = Profile()
         self._batches = []
-        self._ticks = 0
-        options = SamplerOptions(tags=tags)
-        self.loop = Loop(Member(process, options), attach(process), options, self._batches.append)
+        self.loop = Loop(process, attach(process), SamplerOptions(tags=tags), self._batches.append)
 
     def tick(self):
         """Each thread by its name, after a pause in which the target can have our CPU."""
         time.sleep(0.0005)
-        self.loop.take_tick(Tick(self._ticks, self._ticks, self._ticks + 1, 0))
-        self._ticks += 1
+        self.loop.reader.core.tick()
+        self.loop.collect()
         self.loop.hand_on()
         profile, batch = self.profile, self._batches.pop()
         profile.add(batch)
         seen = {}
         for run in batch.runs:
-            thread, frames = profile.threads[run.thread], profile.stacks.frames_of(run.stack)
+            thread, frames = profile.threads[run.thread], frames_of(profile, run)
             tags = dict(profile.labels[run.labels])
             seen[thread.name] = Seen(
                 frames, state_of(run.status), tags, thread.tid, thread.ractor, run.thread
@@ -62,8 +59,7 @@ class Ticker:
         return seen
 
     def close(self):
-        self.loop.seat.leave()
-        self.loop.tree.close()
+        self.loop.close()
 
 
 @contextmanager

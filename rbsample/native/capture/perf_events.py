@@ -14,13 +14,15 @@ RECORD_SWITCHES, WRITE_BACKWARD = 1 << 26, 1 << 27
 # Types of records.
 LOST, SAMPLE, SWITCH = 2, 9, 14
 
+ENABLE, DISABLE = 0x2400, 0x2401  # ioctls
+
 _SYS_PERF_EVENT_OPEN = 298
 _TYPE_SOFTWARE = 1
 _SAMPLE_REGISTERS, _SAMPLE_STACK = 1 << 12, 1 << 13
 _CLOSE_ON_EXEC = 8
 _ABI_64 = 2
 _ATTRIBUTES = struct.Struct("<IIQQQ8xQI28xQI20x")
-_HEADER = struct.Struct("<IHH")
+HEADER = struct.Struct("<IHH")
 _WORD = struct.Struct("<Q")
 _HEAD_AT, _TAIL_AT = 1024, 1032
 
@@ -28,8 +30,12 @@ _REGISTER_MASK = 0xFF01FF
 _PERF_ORDER = (r.RAX, r.RBX, r.RCX, r.RDX, r.RSI, r.RDI, r.RBP, r.RSP, r.RIP, *range(r.R8, r.R15 + 1))
 _PLACES = [_PERF_ORDER.index(number) for number in range(r.REGISTER_COUNT)]
 _REGISTERS = struct.Struct(f"<Q{r.REGISTER_COUNT}Q")
+SP_IN_SAMPLE = HEADER.size + _WORD.size * (1 + _PLACES[r.RSP])
 
 libc = ctypes.PyDLL(None, use_errno=True)  # keeps the GIL, so that no other thread of ours gets in between
+_mmap = libc.mmap
+_mmap.restype = ctypes.c_ssize_t
+_mmap.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_long)
 
 
 class Event:
@@ -58,12 +64,18 @@ class Event:
             raise OSError(code, os.strerror(code))
         self._size = ring_size
         # The kernel overwrites a ring that is mapped read-only, and drops records for one that is not.
-        access = mmap.ACCESS_READ if flags & WRITE_BACKWARD else mmap.ACCESS_WRITE
-        try:
-            self._ring = mmap.mmap(self.descriptor, mmap.PAGESIZE + ring_size, access=access)
-        except OSError:
+        # Python's own mmap would not tell the address of such a ring, which the core reads.
+        protection = mmap.PROT_READ | (0 if flags & WRITE_BACKWARD else mmap.PROT_WRITE)
+        self._length = mmap.PAGESIZE + ring_size
+        self.address: int = _mmap(None, self._length, protection, mmap.MAP_SHARED, self.descriptor, 0)
+        if self.address == -1:
+            code = ctypes.get_errno()
             os.close(self.descriptor)
-            raise
+            raise OSError(code, os.strerror(code))
+        self._ring = memoryview((ctypes.c_ubyte * self._length).from_address(self.address)).cast("B")
+
+    def control(self, request: int, argument: bytes | int = 0) -> None:
+        libc.ioctl(self.descriptor, ctypes.c_ulong(request), argument)
 
     def head(self) -> int:
         """Where the kernel has written to."""
@@ -75,17 +87,18 @@ class Event:
 
     def header(self, position: int) -> tuple[int, int, int]:
         """The type, flags and size of a record."""
-        return _HEADER.unpack_from(self._ring, mmap.PAGESIZE + position % self._size)
+        return HEADER.unpack_from(self._ring, mmap.PAGESIZE + position % self._size)
 
     def body(self, position: int, size: int) -> bytes:
-        start, size = (position + _HEADER.size) % self._size, size - _HEADER.size
-        body = self._ring[mmap.PAGESIZE + start : mmap.PAGESIZE + start + size]
+        start, size = (position + HEADER.size) % self._size, size - HEADER.size
+        body = self._ring[mmap.PAGESIZE + start : mmap.PAGESIZE + start + size].tobytes()
         return (
             body + self._ring[mmap.PAGESIZE : mmap.PAGESIZE + size - len(body)] if len(body) < size else body
         )
 
     def close(self) -> None:
-        self._ring.close()
+        self._ring.release()
+        libc.munmap(ctypes.c_void_p(self.address), ctypes.c_size_t(self._length))
         os.close(self.descriptor)
 
 

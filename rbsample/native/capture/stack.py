@@ -1,6 +1,5 @@
 """A thread's registers and stack at one moment."""
 
-from bisect import bisect_right, insort
 from enum import Enum, auto
 from typing import NamedTuple
 
@@ -8,8 +7,7 @@ from rbsample.native.capture.registers import RSP, Registers
 from rbsample.target.memory import WORD, Memory
 
 _PAGE = 4096
-_COPY_SIZE = 120 << 10
-_MAX_ENDS = 4096
+COPY_SIZE = 120 << 10  # from the stack pointer up: as much as a deep Rails request takes
 
 
 class Timing(Enum):
@@ -24,30 +22,6 @@ class Capture(NamedTuple):
     registers: Registers
     stack: bytes  # from the stack pointer up
     timing: Timing
-
-
-class CStackCopier:
-    """Copies from a stack pointer up to the first unmapped page, or as much as a deep Rails request takes."""
-
-    def __init__(self, memory: Memory) -> None:
-        self._memory = memory
-        self._ends: list[int] = []  # of the stacks that were found to end, in order
-
-    def copy(self, sp: int) -> bytes:
-        limit = sp + _COPY_SIZE - sp % _PAGE
-        number = bisect_right(self._ends, sp)
-        end = min(self._ends[number], limit) if number < len(self._ends) else limit
-        return self._memory.try_read(sp, end - sp) or self._find_end(sp, end)
-
-    def _find_end(self, sp: int, beyond: int) -> bytes:
-        pages = range(sp - sp % _PAGE, beyond, _PAGE)
-        mapped = [piece is not None for piece in self._memory.read_each([(page, 1) for page in pages])]
-        if False not in mapped or not mapped[0]:
-            return b""
-        if len(self._ends) >= _MAX_ENDS:
-            self._ends.clear()
-        insort(self._ends, end := pages[mapped.index(False)])
-        return self._memory.try_read(sp, end - sp) or b""
 
 
 class StackMemory:

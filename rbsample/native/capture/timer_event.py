@@ -15,7 +15,7 @@ from rbsample.native.capture.registers import Registers
 
 _RING_SIZE = 64 << 10
 _STACK_SIZE = 63 << 10
-_ENABLE, _DISABLE, _REFRESH, _RESET, _SET_PERIOD = 0x2400, 0x2401, 0x2402, 0x2403, 0x40082404
+_REFRESH, _RESET, _SET_PERIOD = 0x2402, 0x2403, 0x40082404
 
 # We tend to get a thread's CPU just as it leaves the kernel. A random delay gets the sample away from that.
 _DELAY_NS = (150_000, 450_000)
@@ -47,18 +47,18 @@ class TimerEvent(perf.Event):
         """Begins when the timer has fired, or should have, and tells whether we woke in time for that."""
         self._delay_ns = random.randrange(*_DELAY_NS)
         timeout = struct.pack("<qq", 0, self._delay_ns + self._patience_ns)
-        self._control(_SET_PERIOD, struct.pack("<Q", self._delay_ns))
-        self._control(_RESET)
+        self.control(_SET_PERIOD, struct.pack("<Q", self._delay_ns))
+        self.control(_RESET)
         perf.libc.ppoll(self._poll, 1, bytes(16), None)  # takes a wake-up that came too late last time
         # REFRESH allows one more sample, and the allowance stays until it is used.
-        self._control(_ENABLE if self._is_loaded else _REFRESH, 1)
+        self.control(perf.ENABLE if self._is_loaded else _REFRESH, 1)
         self._is_loaded = True
         try:
             due_ns = time.monotonic_ns() + self._delay_ns
             perf.libc.ppoll(self._poll, 1, timeout, None)
             yield time.monotonic_ns() < due_ns + _PROMPT_NS
         finally:
-            self._control(_DISABLE)
+            self.control(perf.DISABLE)
 
     def result(self) -> tuple[Registers, bytes] | Miss:
         """The registers and the stack of the last firing."""
@@ -89,6 +89,3 @@ class TimerEvent(perf.Event):
             self._tail += size or head - self._tail
         self.release(self._tail)
         return sample
-
-    def _control(self, request: int, argument: bytes | int = 0) -> None:
-        perf.libc.ioctl(self.descriptor, ctypes.c_ulong(request), argument)

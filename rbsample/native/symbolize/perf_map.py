@@ -20,12 +20,11 @@ _LINE = re.compile(rb"^(?:0x)?([0-9a-fA-F]{1,16}) (?:0x)?([0-9a-fA-F]{1,8}) ([^\
 def open_perf_map(process: LiveProcess) -> BinaryIO | None:
     """Not one that another user planted, nor one that an earlier process with this pid left behind."""
     own_pid = procfs.status(f"/proc/{process.pid}").get("NSpid", [str(process.pid)])[-1]
-    stat = procfs.stat(process.pid)
-    file = process.files.open(f"/tmp/perf-{own_pid}.map", MAX_PERF_MAP_SIZE) if stat else None
-    if stat is None or file is None:
+    file = process.files.open(f"/tmp/perf-{own_pid}.map", MAX_PERF_MAP_SIZE) if process.is_alive() else None
+    if file is None:
         return None
     status = os.fstat(file.fileno())
-    is_recent = time.time() - status.st_mtime < stat.age_seconds + _CLOCK_TOLERANCE
+    is_recent = time.time() - status.st_mtime < process.age_seconds + _CLOCK_TOLERANCE
     if status.st_uid in (0, process.uid) and is_recent:
         return file
     file.close()

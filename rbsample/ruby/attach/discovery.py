@@ -82,7 +82,7 @@ def attach_to_fork(target: Target, parent: Vm) -> Vm | None:
             return None
     except BadMemory:
         return None
-    vm.facts.inherit(parent.facts)
+    vm.names.inherit(parent.names)
     return vm
 
 

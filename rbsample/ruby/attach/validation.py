@@ -1,7 +1,8 @@
 """Reads things that every Ruby has, so that a layout which is only nearly right is refused."""
 
 from rbsample.ruby.attach.calibration import Calibration, Check
-from rbsample.ruby.thread import Gvl, RubyThread
+from rbsample.ruby.stack.names import FiberReader
+from rbsample.ruby.stack.offsets import offsets_of
 from rbsample.ruby.vm import Vm
 from rbsample.target.memory import WORD, BadMemory
 
@@ -30,10 +31,11 @@ def validate(vm: Vm, calibration: Calibration) -> None:
 
 
 def _walks(vm: Vm, main_thread: int) -> bool:
-    thread = RubyThread(vm, main_thread, Gvl(1, vm.address, vm.address))
+    reader = FiberReader(vm, offsets_of(vm))
+    has_contexts = vm.layout.has("thread.context")
     for _ in range(_WALKS):
         try:
-            thread.walk(thread.copy())
+            reader.frames(vm.word("thread.context", main_thread) if has_contexts else main_thread)
         except BadMemory:
             continue
         return True

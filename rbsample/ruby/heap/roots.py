@@ -126,7 +126,7 @@ class Roots:
 
     def local_labels(self, iseq: int) -> list[str]:
         if iseq not in self._local_labels:
-            code = self._vm.iseqs.get(iseq)
+            code = self._vm.iseqs.read(iseq)
             place = f"{code.name('')} ({os.path.basename(code.path)}:{max(code.first_line, 1)})"
             names = self._locals.scope(iseq).names
             self._local_labels[iseq] = [f" local {name or '(hidden)'} in {place}" for name in names]
@@ -218,6 +218,6 @@ class Roots:
                         map(labels.of, names), stack[max(last - len(names), 0) : last], strict=False
                     )
                 if iseq:
-                    yield labels.of(f" self in {self._vm.iseqs.get(iseq).name('')}"), receiver
+                    yield labels.of(f" self in {self._vm.iseqs.read(iseq).name('')}"), receiver
         label = labels.of(" stack", is_weak=True)
         yield from ((label, word) for word in {*stack, *(frame[2] for frame in frames)})

@@ -1,6 +1,6 @@
 """The names of classes and modules."""
 
-from rbsample.ruby.facts import Facts
+from rbsample.ruby.cache import NameCache
 from rbsample.ruby.objects.basic import Objects, read_fields
 from rbsample.ruby.objects.ids import Ids
 from rbsample.ruby.objects.tables import Tables
@@ -10,12 +10,12 @@ _MAX_VARIABLES = 4096
 
 
 class Classes:
-    def __init__(self, objects: Objects, ids: Ids, facts: Facts, shapes: int) -> None:
+    def __init__(self, objects: Objects, ids: Ids, names: NameCache, shapes: int) -> None:
         self._objects = objects
         self._memory = objects.memory
         self._layout = objects.layout
         self._ids = ids
-        self._facts = facts
+        self._names = names
         self._tables = Tables(objects)
         self._shapes = shapes
         self._has_name_fields = self._layout.has("class_extension.path")
@@ -24,7 +24,7 @@ class Classes:
 
     def prefix(self, owner: int) -> str:
         """What stands before the name of one of its methods: "Foo#", "Foo.", or nothing if it has no name."""
-        return self._facts.get("class", owner, self._prefix)
+        return self._names.get("class", owner, self._prefix)
 
     def _prefix(self, owner: int) -> str:
         if not self._is_module(owner):
@@ -73,9 +73,9 @@ class Classes:
         shape = self._memory.word(module) >> self._objects.constants["SHAPE_FLAG_SHIFT"]
         found: dict[str, int] = {}
         for _ in range(_MAX_VARIABLES):
-            # A shape never changes, so these reads need not be witnessed.
+            # A shape never changes, so these reads need be no part of the fingerprint.
             key, count, shape = read_fields(
-                self._facts.memory, self._shape, self._shapes + shape * self._layout.sizes["shape"]
+                self._names.memory, self._shape, self._shapes + shape * self._layout.sizes["shape"]
             )
             if not count:
                 return found

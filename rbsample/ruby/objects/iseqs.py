@@ -1,10 +1,10 @@
 """Compiled Ruby code: its label, file and lines."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from rbsample.profile.text import escape_control_chars
-from rbsample.ruby.facts import Facts
+from rbsample.ruby.cache import NameCache
 from rbsample.ruby.objects.basic import Objects, read_fields, signed
 from rbsample.ruby.objects.lines import LineTable
 from rbsample.target.memory import WORD, BadMemory
@@ -27,47 +27,33 @@ class Iseq:
     passes_for_c: bool  # Ruby's backtrace shows it as a C method
     path: str
     first_line: int
-    code: int
-    code_end: int
+    code: int  # the address of its instructions
     lines: LineTable
-    calls: int  # the address and the length of its array of call sites
-    call_count: int
-    keyword_call_count: int  # where these are counted apart, they follow the others and are larger
-    call_names: dict[int, int] = field(default_factory=dict)  # for CallSites
 
     def name(self, prefix: str) -> str:
         return escape_control_chars(self.nesting + (prefix if self.is_in_method else "") + self.base_label)
 
-    def line_before(self, pc: int) -> int | None:
-        """The line being run, `pc` having moved past the instruction. None if `pc` is not in this code."""
-        if not self.code <= pc <= self.code_end or pc % WORD or self.code == self.code_end:
-            return None
-        return self.lines.line_at(max((pc - self.code) // WORD - 1, 0))
-
 
 class Iseqs:
-    def __init__(self, objects: Objects, facts: Facts) -> None:
+    def __init__(self, objects: Objects, names: NameCache) -> None:
         self._objects = objects
-        self._facts = facts
+        self._names = names
         self._memory = objects.memory
         layout = self._layout = objects.layout
         self._head = layout.unpacker("iseq", "flags body")
         self._body = layout.unpacker(
             "body",
-            "type code_words code path absolute_path label first_line lines line_count line_index "
-            "calls call_count keyword_call_count builtin_attrs",
+            "type code_words code path absolute_path label first_line "
+            "lines line_count line_index builtin_attrs",
         )
         self._first_line_is_fixnum = layout.fields["body.first_line"].size == WORD
 
-    def get(self, address: int) -> Iseq:
-        return self._facts.get("iseq", address, self._decode)
-
-    def _decode(self, address: int) -> Iseq:
+    def read(self, address: int) -> Iseq:
         constants = self._objects.constants
         body = self._body_of(address)
         fields = read_fields(self._memory, self._body, body)
         kind, words, code, path, absolute_path, label, first_line, lines, line_count, line_index = fields[:10]
-        calls, call_count, keyword_call_count, attributes = fields[10:]
+        attributes = fields[10]
         if kind == constants["ISEQ_TYPE_EVAL"] and constants["EVAL_HAS_PARENTS_LABEL"]:
             label = self._label_around_eval(body)
         label_text = self._objects.string(label, () if kind == constants["ISEQ_TYPE_METHOD"] else _OWN_LABELS)
@@ -75,9 +61,9 @@ class Iseqs:
         nesting = label_text[:split]
         if constants["RESCUE_REPLACES_PARENT"]:
             nesting = _HANDLER.sub("", nesting)
-        path_text, is_internal = self._facts.get("path", path, self._path)
+        path_text, is_internal = self._names.get("path", path, self._path)
         if self._objects.is_a(absolute_path, "RUBY_T_STRING"):
-            path_text = self._facts.get("path", absolute_path, self._path)[0]
+            path_text = self._names.get("path", absolute_path, self._path)[0]
         return Iseq(
             nesting=nesting,
             base_label=label_text[split:],
@@ -91,12 +77,8 @@ class Iseqs:
             path=path_text,
             first_line=signed((first_line >> 1 if self._first_line_is_fixnum else first_line) & _INT, 32),
             code=code,
-            code_end=code + words * WORD,
-            # The body, which says where in the file the code starts and ends, is evidence enough for it.
-            lines=LineTable(self._facts.memory, self._layout, lines, line_count, line_index, words),
-            calls=calls,
-            call_count=call_count,
-            keyword_call_count=keyword_call_count,
+            # The body, which says where in the file the code starts and ends, is fingerprint enough for it.
+            lines=LineTable(self._names.memory, self._layout, lines, line_count, line_index, words),
         )
 
     def _label_around_eval(self, body: int) -> int:

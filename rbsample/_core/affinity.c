@@ -1,0 +1,173 @@
+// Reading a thread from its own CPU, so that it can't move, within a budget of that CPU's time.
+// Twin: rbsample/sampling/twin/affinity.py.
+#include "core.h"
+
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <time.h>
+#include <unistd.h>
+
+// What a second pays off, the largest debt and one more hold come to less than 5% of that second.
+#define WAIT_PER_HOLD 22
+#define MAX_DEBT_NS 3500000
+#define PACED_DEBT_NS 2000000 // above this the next tick waits, so that the rest is left for use within a tick
+#define MAX_HOLD_NS 500000 // half of the millisecond that is promised, since a read can't be cut short
+#define BYTES_PER_NS 2     // what a read is taken to achieve
+#define SWITCH_NS 6000     // the kernel's work to switch to us and back, which our clock does not see
+#define MOVE_NS 15000      // and to move us
+#define SLICE_NS 300000    // shorter than the target's, which is at least 700 µs
+#define QUEUE_DISCOUNT 12  // waiting for our turn on a CPU costs the target nothing, but makes ticks late
+#define NS_PER_SECOND 1000000000
+
+// Since Linux 6.12 a thread with a short time slice runs as soon as it wakes. Anyone may ask for one.
+static void ask_for_prompt_wakes(void) {
+    struct {
+        uint32_t size, policy;
+        u64 flags;
+        int32_t nice;
+        uint32_t priority;
+        u64 runtime, deadline, period;
+    } attributes = {sizeof attributes, SCHED_OTHER, .nice = getpriority(PRIO_PROCESS, 0), .runtime = SLICE_NS};
+    syscall(SYS_sched_setattr, 0, &attributes, 0);
+    prctl(PR_SET_TIMERSLACK, 1000UL, 0, 0, 0);
+}
+
+// musl does not pass sched_setscheduler on to the kernel.
+static bool set_policy(int policy, int priority) {
+    struct sched_param parameters = {.sched_priority = priority};
+    return syscall(SYS_sched_setscheduler, 0, policy, &parameters) == 0;
+}
+
+void affinity_open(Core *core) {
+    Affinity *affinity = &core->affinity;
+    *affinity = (Affinity){.cpu = NOWHERE, .avoided = NOWHERE};
+    sched_getaffinity(0, sizeof affinity->allowed, &affinity->allowed);
+    affinity->policy = (int)syscall(SYS_sched_getscheduler, 0);
+    affinity->may_raise = affinity->policy == SCHED_OTHER && !core->settings.keeps_off;
+    if (affinity->may_raise && core->settings.has_own_thread) {
+        ask_for_prompt_wakes();
+    }
+}
+
+// Lets us run on every CPU but this one, if there is another.
+static void avoid(Affinity *affinity, int cpu) {
+    cpu_set_t others = affinity->allowed;
+    if (cpu != NOWHERE && CPU_COUNT(&others) > 1) {
+        CPU_CLR((size_t)cpu, &others);
+    }
+    sched_setaffinity(0, sizeof others, &others);
+    affinity->avoided = cpu;
+}
+
+// Each nanosecond of a CPU's time must be paid off by waiting.
+static void charge(Affinity *affinity, int cpu, i64 now, i64 cost_ns) {
+    i64 *paid_off_ns = &affinity->paid_off_ns[cpu];
+    *paid_off_ns = MAX(*paid_off_ns, now) + MIN(cost_ns, MAX_DEBT_NS) * WAIT_PER_HOLD;
+    affinity->next_tick_ns = MAX(affinity->next_tick_ns, *paid_off_ns - (i64)PACED_DEBT_NS * WAIT_PER_HOLD);
+}
+
+static bool can_afford(const Affinity *affinity, int cpu, i64 now) {
+    return affinity->paid_off_ns[cpu] - now <= (i64)MAX_DEBT_NS * WAIT_PER_HOLD;
+}
+
+static void end_hold(Core *core, i64 kernel_ns) {
+    Affinity *affinity = &core->affinity;
+    i64 now = now_ns();
+    i64 held = now - affinity->since_ns + kernel_ns;
+    if (affinity->is_raised) {
+        core->counters.held_ns += held;
+        core->counters.longest_hold_ns = MAX(core->counters.longest_hold_ns, held);
+    }
+    // At normal priority, a longer time is one in which we were made to wait.
+    charge(affinity, affinity->cpu, now, affinity->is_raised ? held : MIN(held, MAX_HOLD_NS));
+    affinity->since_ns = now;
+}
+
+void leave_cpu(Core *core) {
+    Affinity *affinity = &core->affinity;
+    if (affinity->cpu == NOWHERE) {
+        return;
+    }
+    end_hold(core, affinity->is_displacing ? MOVE_NS : SWITCH_NS);
+    avoid(affinity, affinity->is_displacing ? affinity->cpu : NOWHERE);
+    affinity->cpu = NOWHERE;
+    if (affinity->is_raised) {
+        affinity->is_raised = false;
+        set_policy(affinity->policy, 0);
+    }
+}
+
+// False if that CPU is not ours to use, or not now.
+bool enter_cpu(Core *core, int cpu, bool may_raise) {
+    Affinity *affinity = &core->affinity;
+    if (affinity->cpu == cpu) {
+        affinity->is_displacing = true;
+        return true;
+    }
+    if (cpu < 0 || cpu >= CPU_SETSIZE || !CPU_ISSET((size_t)cpu, &affinity->allowed)) {
+        leave_cpu(core);
+        return false;
+    }
+    i64 now = now_ns();
+    if (core->settings.keeps_off || !can_afford(affinity, cpu, now)) {
+        leave_cpu(core);
+        if (affinity->avoided != cpu) {
+            avoid(affinity, cpu);
+        }
+        return false;
+    }
+    if (affinity->cpu != NOWHERE) {
+        end_hold(core, MOVE_NS);
+    }
+    // Without real-time priority, arriving on a busy CPU can mean waiting out the thread's time slice.
+    if (may_raise && affinity->may_raise && !affinity->is_raised) {
+        affinity->may_raise = affinity->is_raised = set_policy(SCHED_FIFO, 1);
+    }
+    cpu_set_t only;
+    CPU_ZERO(&only);
+    CPU_SET((size_t)cpu, &only);
+    bool has_arrived = sched_setaffinity(0, sizeof only, &only) == 0;
+    affinity->cpu = cpu;
+    affinity->is_displacing = has_arrived;
+    affinity->since_ns = now_ns() - SWITCH_NS;
+    if (!affinity->is_raised) {
+        charge(affinity, cpu, now, MAX(affinity->since_ns - now, 0) / QUEUE_DISCOUNT);
+    }
+    if (!has_arrived) {
+        CPU_CLR((size_t)cpu, &affinity->allowed);
+        leave_cpu(core);
+    }
+    core->counters.cpu_moves += has_arrived;
+    return has_arrived;
+}
+
+// Leaves before work that would make the hold too long.
+void limit_hold(Core *core, u64 coming_bytes) {
+    const Affinity *affinity = &core->affinity;
+    if (affinity->is_raised && now_ns() - affinity->since_ns + (i64)(coming_bytes / BYTES_PER_NS) > MAX_HOLD_NS) {
+        leave_cpu(core);
+    }
+}
+
+// We stay on the CPU while we sleep, as that is cheaper for both sides than coming back.
+void sleep_until(Core *core, i64 wake_ns) {
+    Affinity *affinity = &core->affinity;
+    if (affinity->cpu != NOWHERE) {
+        end_hold(core, SWITCH_NS);
+        if (!can_afford(affinity, affinity->cpu, affinity->since_ns)) {
+            leave_cpu(core);
+        }
+    }
+    struct timespec wake = {wake_ns / NS_PER_SECOND, wake_ns % NS_PER_SECOND};
+    clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &wake, NULL);
+    affinity->since_ns = now_ns();
+}
+
+void affinity_close(Core *core) {
+    core->affinity.is_displacing = false;
+    leave_cpu(core);
+    if (core->affinity.avoided != NOWHERE) {
+        avoid(&core->affinity, NOWHERE);
+    }
+}

@@ -1,0 +1,255 @@
+// The code cache: an id for each pair of an iseq and a method entry, for as long as the GC leaves them be.
+// Twin: rbsample/ruby/stack/code_table.py and rbsample/ruby/gc.py.
+#include "core.h"
+
+#define SLOT_SIZE 40 // the smallest object
+#define MAX_CODES 400000
+#define NO_MAJORS UINT64_MAX
+
+// An entry of Process.codes: the id, whether its objects are old, and the epoch in which it was checked.
+#define ID_BITS 23
+#define ID_MASK (((u64)1 << ID_BITS) - 1)
+#define IS_OLD ((u64)1 << ID_BITS)
+#define EPOCH_SHIFT (ID_BITS + 1)
+
+typedef enum { YOUNG, CAN_WAIT, OLD } Age; // CAN_WAIT: all is old but the method entry, which is not read again
+
+bool read_gc(Core *core, Process *process, GcState *state) {
+    Span spans[] = {{process->at.gc_flags, WORD}, {process->at.gc_counters, sizeof state->counters}};
+    *state = (GcState){0};
+    return !process->at.gc_flags || read_spans(core, process, spans, 2, state);
+}
+
+static u64 gc_progress(const Offsets *at, const GcState *state) {
+    u64 step = (state->flags & at->gc_mode_mask) == at->gc_marking ? 0 : state->flags & at->gc_during ? 1 : 2;
+    return 3 * state->counters[GC_COUNTERS - 1] + step;
+}
+
+static u64 reusable_from(const Offsets *at, const GcState *state) {
+    u64 progress = gc_progress(at, state);
+    bool is_marking_bit_by_bit = progress % 3 == 0 && !(state->flags & at->gc_during);
+    return progress / 3 * 3 + (is_marking_bit_by_bit ? 2 : 5);
+}
+
+bool may_have_reused(const Process *process, const GcState *before, const GcState *after) {
+    return gc_progress(&process->at, after) >= reusable_from(&process->at, before);
+}
+
+static u64 major_collections(const GcState *state) {
+    u64 majors = NO_MAJORS;
+    int found = 0;
+    for (int index = 0; index + 2 < GC_COUNTERS; index++) {
+        u64 minor = state->counters[index];
+        u64 major = state->counters[index + 1];
+        if (minor && major && minor + major == state->counters[GC_COUNTERS - 1]) {
+            majors = major;
+            found++;
+        }
+    }
+    return found == 1 ? majors : NO_MAJORS;
+}
+
+// Begins a new epoch if the GC may have freed or moved anything. With no GC to watch, it always may have.
+void note_gc(Core *core, Process *process, const GcState *state) {
+    u64 progress = gc_progress(&process->at, state);
+    if (process->at.gc_flags && progress <= process->gc_progress) {
+        return;
+    }
+    process->gc_progress = progress;
+    process->epoch++;
+    process->memo_epoch++;
+    u64 majors = major_collections(state);
+    if (majors == NO_MAJORS || majors != process->settled_majors) {
+        process->settled_majors = progress % 3 == 2 ? majors : NO_MAJORS;
+        process->major_epoch = process->epoch;
+        core->is_urgent |= core->codes_taken < COUNT(core->codes, Code);
+    }
+}
+
+static bool is_pointer(u64 value) {
+    return value > 0xFFF && !(value & 7);
+}
+
+// The method entry that the word of an environment names, or 0 if it holds a lexical scope instead.
+bool method_entry(Core *core, Process *process, u64 word, u64 *method) {
+    const Offsets *at = &process->at;
+    const u64 *known = recall(core, process, MEMO_METHOD, word, process->memo_epoch);
+    *method = known ? *known : word;
+    for (int hops = 0; !known && *method; hops++) {
+        uint8_t slot[SLOT_SIZE];
+        if (!read_bytes(core, process, *method, SLOT_SIZE, slot)) {
+            return false;
+        }
+        u64 type = word_at(slot, SLOT_SIZE, 0) & at->imemo_mask;
+        if (type == at->imemo_method) {
+            break;
+        }
+        if (type != at->imemo_svar && type != at->imemo_cref) {
+            return fail(core, "an environment without a method entry");
+        }
+        *method = type == at->imemo_svar && !hops ? word_at(slot, SLOT_SIZE, at->svar_method) : 0;
+    }
+    *remember(core, process, MEMO_METHOD, word, process->memo_epoch) = *method;
+    return true;
+}
+
+// Reads the structs that `known` has addresses for. Once those are all known, that takes one call.
+static bool read_identity(Core *core, Process *process, const Identity *known, Identity *found, Age *age) {
+    const Offsets *at = &process->at;
+    Span spans[] = {{known->iseq, known->iseq ? SLOT_SIZE : 0},
+                    {known->body, known->body ? at->body_size : 0},
+                    {known->method, known->method ? SLOT_SIZE : 0},
+                    {known->definition, known->definition ? at->definition_size : 0},
+                    {known->owner, is_pointer(known->owner) ? 2 * WORD : 0}};
+    uint8_t iseq[2 * MAX_STRUCT + 3 * SLOT_SIZE];
+    if (!read_spans(core, process, spans, 5, iseq)) {
+        return false;
+    }
+    const uint8_t *body = iseq + spans[0].size;
+    const uint8_t *method = body + spans[1].size;
+    const uint8_t *definition = method + spans[2].size;
+    const uint8_t *owner = definition + spans[3].size;
+    u64 iseq_flags = word_at(iseq, spans[0].size, 0);
+    u64 method_flags = word_at(method, spans[2].size, 0);
+    if ((known->iseq && (iseq_flags & at->imemo_mask) != at->imemo_iseq) ||
+        (known->method && (method_flags & at->imemo_mask) != at->imemo_method)) {
+        return fail(core, "a frame whose code is no code");
+    }
+    u64 calls = (u64)(uint32_t)word_at(body, spans[1].size, at->body_call_count) +
+                2 * (u64)(uint32_t)word_at(body, spans[1].size, at->body_keyword_call_count);
+    *found = (Identity){
+        .iseq = known->iseq,
+        .body = word_at(iseq, spans[0].size, at->iseq_body),
+        .is_method = known->body && (uint32_t)word_at(body, spans[1].size, at->body_type) == at->body_type_method,
+        .start = word_at(body, spans[1].size, at->body_code),
+        .words = (uint32_t)word_at(body, spans[1].size, at->body_code_words),
+        .calls = word_at(body, spans[1].size, at->body_calls),
+        .calls_size = calls * at->call_size,
+        .owner = known->method ? word_at(method, SLOT_SIZE, at->method_owner) : known->owner,
+        .owner_class = word_at(owner, spans[4].size, WORD),
+        .method = known->method,
+        .definition = word_at(method, spans[2].size, at->method_definition),
+        .called_id = word_at(method, spans[2].size, at->method_called_id),
+        .type = word_at(definition, spans[3].size, 0) & at->definition_type_mask,
+        .function = word_at(definition, spans[3].size, at->definition_code),
+        .id = word_at(definition, spans[3].size, at->definition_id),
+    };
+    u64 old = at->flag_old;
+    bool can_wait = (!known->iseq || (iseq_flags & old) == old) &&
+                    (!spans[4].size || (word_at(owner, spans[4].size, 0) & old) == old);
+    *age = !can_wait ? YOUNG : known->method && (method_flags & old) != old ? CAN_WAIT : OLD;
+    return true;
+}
+
+static bool is_unchanged(Core *core, Process *process, i64 id, Age *age) {
+    const Code *code = code_of(core, id);
+    Identity found;
+    core->counters.cache_rechecks++;
+    return !code->is_void && read_identity(core, process, &code->identity, &found, age) &&
+           memcmp(&found, &code->identity, sizeof found) == 0 &&
+           (code->is_named ? fingerprint_holds(core, process, &code->fingerprint) : code->can_wait && *age != YOUNG);
+}
+
+static bool trust(Core *core, Process *process, i64 id, Age age) {
+    const Identity *identity = &code_of(core, id)->identity;
+    if (identity->is_method) {
+        const u64 *sole = recall(core, process, MEMO_SOLE, identity->iseq, process->major_epoch);
+        u64 method = !sole || *sole == identity->method ? identity->method : 0;
+        *remember(core, process, MEMO_SOLE, identity->iseq, process->major_epoch) = method;
+    }
+    u64 entry = (u64)id | (age == OLD ? IS_OLD : 0) | process->epoch << EPOCH_SHIFT;
+    return allocated(core, map_set(&process->codes, identity->iseq, identity->method, entry));
+}
+
+static u64 shared_key(const Process *process, u64 method) {
+    return method ^ (u64)process->family << 48;
+}
+
+// 0 unless the cache has it and it still holds. A process and its forks share what any of them has named.
+static i64 cached_code(Core *core, Process *process, u64 iseq, u64 method) {
+    u64 entry = map_get(&process->codes, iseq, method);
+    i64 id = (i64)(entry ? entry & ID_MASK : map_get(&core->shared_codes, iseq, shared_key(process, method)));
+    if (entry && entry >> EPOCH_SHIFT >= (entry & IS_OLD ? process->major_epoch : process->epoch)) {
+        return code_of(core, id)->is_void ? 0 : id;
+    }
+    Age age = YOUNG;
+    return id && is_unchanged(core, process, id, &age) && trust(core, process, id, age) ? id : 0;
+}
+
+static bool add_code(Core *core, Process *process, u64 iseq, u64 method, i64 *id) {
+    Identity addresses;
+    Code code = {.process = process->key, .reusable_from = reusable_from(&process->at, &core->copy->gc)};
+    const Identity *identity = &code.identity;
+    Age age = YOUNG;
+    core->counters.cache_misses++;
+    if (!read_identity(core, process, &(Identity){.iseq = iseq, .method = method}, &addresses, &age) ||
+        !read_identity(core, process, &addresses, &code.identity, &age)) {
+        return false;
+    }
+    if ((iseq && !identity->body) || (method && !identity->definition) || identity->body != addresses.body ||
+        identity->definition != addresses.definition || identity->owner != addresses.owner) {
+        return fail(core, "a frame whose code is no code");
+    }
+    bool is_ruby = method && identity->type == process->at.definition_type_iseq;
+    if (!iseq && (!method || is_ruby)) {
+        return fail(core, "a C frame without a C method");
+    }
+    if (identity->is_method && (!method || (is_ruby && identity->function != iseq))) {
+        return fail(core, "a frame with another method's entry");
+    }
+    if (COUNT(core->codes, Code) >= MAX_CODES) {
+        return fail(core, "more code than the cache can hold");
+    }
+    code.can_wait = age != YOUNG && process->at.gc_flags;
+    core->naming_due_ns = MIN(core->naming_due_ns, code.can_wait ? now_ns() + process->defer_ns : 0);
+    *id = FIRST_CODE + (i64)COUNT(core->codes, Code);
+    return allocated(core, buffer_append(&core->codes, &code, sizeof code)) && trust(core, process, *id, age);
+}
+
+// `word` is what the frame's environment has in place of a method.
+bool find_code(Core *core, Process *process, u64 iseq, u64 word, i64 *id) {
+    u64 method = 0;
+    *id = cached_code(core, process, iseq, word);
+    if (*id) {
+        return true;
+    }
+    if (!method_entry(core, process, word, &method)) {
+        return false;
+    }
+    *id = method == word ? 0 : cached_code(core, process, iseq, method);
+    return *id || add_code(core, process, iseq, method, id);
+}
+
+// Python has just read its names. False if, by then, other objects may have had its addresses.
+bool name_code(Core *core, i64 id) {
+    Code *code = code_of(core, id);
+    Process *process = process_of(core, code->process);
+    GcState state;
+    if (!process || !read_gc(core, process, &state)) {
+        return false;
+    }
+    if (gc_progress(&process->at, &state) >= code->reusable_from) {
+        Identity known = code->identity;
+        Identity found;
+        Age age = YOUNG;
+        known.method = known.definition = 0;
+        if (!code->can_wait || !read_identity(core, process, &known, &found, &age) || age == YOUNG ||
+            memcmp(&found, &known, offsetof(Identity, method)) != 0) {
+            return false;
+        }
+    }
+    code->is_named = true;
+    u64 key = shared_key(process, code->identity.method);
+    return allocated(core, map_set(&core->shared_codes, code->identity.iseq, key, (u64)id));
+}
+
+void free_codes(Core *core) {
+    for (size_t index = 0; index < COUNT(core->codes, Code); index++) {
+        Fingerprint *fingerprint = &ITEMS(core->codes, Code)[index].fingerprint;
+        buffer_free(&fingerprint->spans);
+        buffer_free(&fingerprint->data);
+    }
+    buffer_free(&core->codes);
+    map_free(&core->shared_codes);
+    core->codes_taken = 0;
+}

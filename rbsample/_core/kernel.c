@@ -1,0 +1,187 @@
+// What the kernel tells of a target: its memory, and how its threads are scheduled.
+// Twin: rbsample/target/live_memory.py and rbsample/target/tasks.py.
+#include "core.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/uio.h>
+#include <time.h>
+#include <unistd.h>
+
+#define NS_PER_SECOND 1000000000
+#define LINE_SIZE 1024
+#define CPUCLOCK_SCHED 2
+#define FIELDS_TO_CPU 37 // in a task's stat, from the end of its name
+
+typedef enum { STAT, SCHEDSTAT, SYSCALL, FILE_KINDS } TaskFile;
+
+i64 now_ns(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (i64)now.tv_sec * NS_PER_SECOND + now.tv_nsec;
+}
+
+static i64 read_live(const Process *process, const Span *spans, size_t count, void *into, size_t size) {
+    struct iovec local = {into, size};
+    ssize_t copied = process_vm_readv((pid_t)process->pid, &local, 1, (const struct iovec *)spans, count, 0);
+    if (copied >= 0) {
+        return copied;
+    }
+    return errno == ESRCH || errno == EPERM || errno == ENOSYS ? -1 : 0;
+}
+
+static size_t total_size(const Span *spans, size_t count) {
+    size_t size = 0;
+    for (size_t index = 0; index < count; index++) {
+        size += spans[index].size;
+    }
+    return size;
+}
+
+// How many bytes could be read, in order. The caller has bounded the sizes, and has room for them.
+size_t read_prefix(Core *core, Process *process, const Span *spans, size_t count, void *into) {
+    size_t done = 0;
+    for (size_t first = 0; first < count && !process->is_gone; first += MAX_SPANS) {
+        size_t part = MIN(count - first, MAX_SPANS);
+        size_t size = total_size(spans + first, part);
+        uint8_t *place = (uint8_t *)into + done;
+        i64 copied = 0;
+        if (process->reads_by_callback) {
+            leave_cpu(core);
+            copied = core->read(core, process, spans + first, part, place, size);
+        } else {
+            limit_hold(core, size + part * 4096); // a span costs as much as copying a page
+            copied = read_live(process, spans + first, part, place, size);
+        }
+        process->is_gone = copied < 0;
+        done += (size_t)MAX(copied, 0);
+        if ((size_t)copied != size) {
+            break;
+        }
+    }
+    return done;
+}
+
+bool read_spans(Core *core, Process *process, const Span *spans, size_t count, void *into) {
+    return read_prefix(core, process, spans, count, into) == total_size(spans, count) ||
+           fail(core, "unmapped memory");
+}
+
+bool read_bytes(Core *core, Process *process, u64 address, u64 size, void *into) {
+    return read_spans(core, process, &(Span){address, size}, 1, into);
+}
+
+bool fingerprint_holds(Core *core, Process *process, const Fingerprint *fingerprint) {
+    size_t size = fingerprint->data.size;
+    if (!size) {
+        return true;
+    }
+    core->scratch.size = 0;
+    uint8_t *data = buffer_extend(&core->scratch, size);
+    const Span *spans = ITEMS(fingerprint->spans, Span);
+    return allocated(core, data) && read_spans(core, process, spans, COUNT(fingerprint->spans, Span), data) &&
+           memcmp(data, fingerprint->data.data, size) == 0;
+}
+
+// Python never runs at our raised priority.
+i64 ask(Core *core, Process *process, Question question, u64 a, u64 b, u64 c) {
+    leave_cpu(core);
+    return core->has_failed ? 0 : core->ask(core, process, question, a, b, c);
+}
+
+static bool read_line(int descriptor, char *line) {
+    ssize_t size = descriptor < 0 ? -1 : pread(descriptor, line, LINE_SIZE - 1, 0);
+    line[MAX(size, 0)] = '\0';
+    return size > 0;
+}
+
+// Opening one of these costs more than reading it, so a few stay open.
+static bool read_task_file(Core *core, const Process *process, i64 tid, TaskFile kind, char *line) {
+    static const char *const names[] = {"stat", "schedstat", "syscall"};
+    if (!process->pid || tid <= 0) {
+        return false;
+    }
+    i64 tag = tid * FILE_KINDS + kind;
+    i64 *open_tag = &core->task_files[tag % TASK_FILES].tag;
+    int *descriptor = &core->task_files[tag % TASK_FILES].descriptor;
+    if (*open_tag == tag && read_line(*descriptor, line)) {
+        return true;
+    }
+    if (*open_tag) {
+        close(*descriptor);
+    }
+    (void)snprintf(line, LINE_SIZE, "/proc/%ld/task/%ld/%s", (long)process->pid, (long)tid, names[kind]);
+    *descriptor = open(line, O_RDONLY | O_CLOEXEC);
+    *open_tag = *descriptor < 0 ? 0 : tag;
+    return read_line(*descriptor, line);
+}
+
+// The CPU that the thread is on or is queued for, or else NOWHERE.
+int running_on(Core *core, const Process *process, i64 tid) {
+    char line[LINE_SIZE];
+    const char *field = read_task_file(core, process, tid, STAT, line) ? strrchr(line, ')') : NULL;
+    if (!field || strncmp(field, ") R", 3) != 0) {
+        return NOWHERE;
+    }
+    for (int passed = 0; field && passed < FIELDS_TO_CPU; passed++) {
+        field = strchr(field + 1, ' ');
+    }
+    long cpu = field ? strtol(field, NULL, 10) : NOWHERE;
+    return cpu >= 0 && cpu <= INT16_MAX ? (int)cpu : NOWHERE;
+}
+
+// False on a kernel that keeps no such statistics.
+bool read_times(Core *core, const Process *process, Thread *thread) {
+    char line[LINE_SIZE];
+    char *rest = NULL;
+    u64 run_ns = read_task_file(core, process, thread->tid, SCHEDSTAT, line) ? strtoull(line, &rest, 10) : 0;
+    if (!run_ns) {
+        return false;
+    }
+    Times *times = &thread->times;
+    if (times->run_ns && run_ns > times->run_ns) {
+        times->credit_ns += (i64)(run_ns - times->run_ns);
+    }
+    times->run_ns = run_ns;
+    times->wait_ns = strtoull(rest, NULL, 10);
+    return true;
+}
+
+// Of the system call that the thread is blocked in, or 0.
+u64 first_argument(Core *core, const Process *process, i64 tid) {
+    char line[LINE_SIZE];
+    const char *field = read_task_file(core, process, tid, SYSCALL, line) ? strchr(line, ' ') : NULL;
+    return field ? strtoull(field, NULL, 16) : 0;
+}
+
+// The sum of its threads' times, to the nanosecond; 0 if that is not known.
+u64 process_cpu_ns(const Process *process) {
+    struct timespec time;
+    clockid_t clock = (clockid_t)(~(unsigned)process->pid << 3 | CPUCLOCK_SCHED);
+    if (!process->pid || clock_gettime(clock, &time) != 0) {
+        return 0;
+    }
+    return (u64)time.tv_sec * NS_PER_SECOND + (u64)time.tv_nsec;
+}
+
+i64 newest_pid(Core *core) {
+    char line[LINE_SIZE];
+    if (core->births_file < 0) {
+        core->births_file = open("/proc/loadavg", O_RDONLY | O_CLOEXEC);
+    }
+    const char *field = read_line(core->births_file, line) ? strrchr(line, ' ') : NULL;
+    return field ? strtol(field, NULL, 10) : 0;
+}
+
+void close_files(Core *core) {
+    for (int index = 0; index < TASK_FILES; index++) {
+        if (core->task_files[index].tag) {
+            close(core->task_files[index].descriptor);
+        }
+    }
+    if (core->births_file >= 0) {
+        close(core->births_file);
+    }
+}

@@ -1,0 +1,508 @@
+// The core as a Python type. rbsample/sampling/interface.py documents its methods.
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+
+#include "core.h"
+
+#define MAX_FINGERPRINT_BYTES ((size_t)4 << 20)
+#define MAX_C_STACK_BYTES (1 << 20)
+#define RING_HEAD_AT 1024 // data_head in struct perf_event_mmap_page
+#define RECORD_BYTES 256
+
+typedef struct {
+    PyObject ob_base;
+    Core *core;
+    PyObject *delegates; // by the key of each process, which borrows its own
+    bool is_ticking;
+} CoreObject;
+
+// Runs a statement with Python's GIL released.
+#define TICKING(self, statement)                                                                             \
+    do {                                                                                                     \
+        (self)->is_ticking = true;                                                                           \
+        PyThreadState *saved = PyEval_SaveThread();                                                          \
+        statement;                                                                                           \
+        PyEval_RestoreThread(saved);                                                                         \
+        (self)->is_ticking = false;                                                                          \
+    } while (0)
+
+// After a callback has raised, the tick unwinds without calling another, and the exception is passed on.
+static i64 read_by_callback(Core *core, Process *process, const Span *spans, size_t count, uint8_t *into,
+                            size_t size) {
+    if (core->has_failed) {
+        return 0;
+    }
+    PyGILState_STATE gil = PyGILState_Ensure();
+    PyObject *data = PyObject_CallMethod(process->delegate, "read", "y#", spans, (Py_ssize_t)(count * sizeof(Span)));
+    char *bytes = NULL;
+    Py_ssize_t length = -1;
+    if (!data || (data != Py_None && PyBytes_AsStringAndSize(data, &bytes, &length) < 0)) {
+        core->has_failed = true;
+        length = 0;
+    }
+    length = MIN(length, (Py_ssize_t)size);
+    if (length > 0) {
+        memcpy(into, bytes, (size_t)length);
+    }
+    Py_XDECREF(data);
+    PyGILState_Release(gil);
+    return length;
+}
+
+static i64 ask_delegate(Core *core, Process *process, Question question, u64 a, u64 b, u64 c) {
+    static const char *const methods[] = {"host_tid", "fiber_offsets", "call_kind", "capture"};
+    static const char *const formats[] = {"K", "KK", "K", "KKL"};
+    PyGILState_STATE gil = PyGILState_Ensure();
+    PyObject *answer = PyObject_CallMethod(process->delegate, methods[question], formats[question], a, b, c);
+    i64 number = answer ? PyLong_AsLongLong(answer) : 0;
+    if (PyErr_Occurred()) {
+        core->has_failed = true;
+        number = 0;
+    }
+    Py_XDECREF(answer);
+    PyGILState_Release(gil);
+    return number;
+}
+
+static Core *idle_core(const CoreObject *self) {
+    if (!self->core || self->is_ticking) {
+        PyErr_SetString(PyExc_RuntimeError, "the core is closed, or within a tick");
+        return NULL;
+    }
+    return self->core;
+}
+
+static Core *capturing_core(const CoreObject *self) {
+    if (!self->core || !self->is_ticking || !self->core->reading.thread) {
+        PyErr_SetString(PyExc_RuntimeError, "only a capture hook may call this");
+        return NULL;
+    }
+    return self->core;
+}
+
+static PyObject *result_of(const Core *core, PyObject *result) {
+    if (core->has_failed) {
+        return PyErr_Occurred() ? NULL : PyErr_NoMemory();
+    }
+    return Py_NewRef(result);
+}
+
+// Takes over `value`, which may be NULL after an error.
+static bool set_item(PyObject *dict, const char *key, PyObject *value) {
+    bool is_set = dict && value && PyDict_SetItemString(dict, key, value) == 0;
+    Py_XDECREF(value);
+    return is_set;
+}
+
+static bool attribute(PyObject *object, const char *name, u64 *number) {
+    PyObject *value = PyObject_GetAttrString(object, name);
+    *number = value ? PyLong_AsUnsignedLongLongMask(value) : 0;
+    Py_XDECREF(value);
+    return !PyErr_Occurred();
+}
+
+static PyObject *bytes_of(const Buffer *buffer, size_t start, size_t end) {
+    return PyBytes_FromStringAndSize(end > start ? (const char *)buffer->data + start : "", (Py_ssize_t)(end - start));
+}
+
+// The sizes of the spans must add up to that of the data, since a later read relies on it.
+static bool set_fingerprint(Fingerprint *fingerprint, const char *spans, size_t spans_size, const char *data,
+                            size_t size) {
+    size_t left = size;
+    bool is_sound = spans_size % sizeof(Span) == 0 && size <= MAX_FINGERPRINT_BYTES;
+    for (size_t at = 0; is_sound && at < spans_size; at += sizeof(Span)) {
+        u64 length = word_at((const uint8_t *)spans, spans_size, at + WORD);
+        is_sound = length <= left;
+        left -= length;
+    }
+    fingerprint->spans.size = fingerprint->data.size = 0;
+    if (is_sound && !left && buffer_append(&fingerprint->data, data, size) &&
+        buffer_append(&fingerprint->spans, spans, spans_size)) {
+        return true;
+    }
+    fingerprint->spans.size = fingerprint->data.size = 0;
+    return false;
+}
+
+static int core_init(CoreObject *self, PyObject *arguments, PyObject *Py_UNUSED(keywords)) {
+    long long period = 0;
+    long long start = 0;
+    int flags[6];
+    if (!PyArg_ParseTuple(arguments, "(LLpppppp)", &period, &start, &flags[0], &flags[1], &flags[2], &flags[3],
+                          &flags[4], &flags[5])) {
+        return -1;
+    }
+    if (self->delegates || period <= 0) {
+        PyErr_SetString(PyExc_ValueError, "a core is made once, with a period");
+        return -1;
+    }
+    self->delegates = PyDict_New();
+    self->core = core_open((Settings){flags[0], flags[1], flags[2], flags[3], flags[4], flags[5], period, start});
+    if (!self->core || !self->delegates) {
+        PyErr_NoMemory();
+        return -1;
+    }
+    self->core->read = read_by_callback;
+    self->core->ask = ask_delegate;
+    return 0;
+}
+
+static PyObject *core_close_method(CoreObject *self, PyObject *Py_UNUSED(arguments)) {
+    if (self->core) {
+        if (!idle_core(self)) {
+            return NULL;
+        }
+        core_close(self->core);
+        self->core = NULL;
+        PyDict_Clear(self->delegates);
+    }
+    Py_RETURN_NONE;
+}
+
+static void core_dealloc(CoreObject *self) {
+    PyTypeObject *type = Py_TYPE((PyObject *)self);
+    if (self->core) {
+        self->core->affinity.avoided = NOWHERE; // this may be another thread, whose affinity is not ours
+        core_close(self->core);
+    }
+    Py_XDECREF(self->delegates);
+    PyObject_Free(self);
+    Py_DECREF(type);
+}
+
+static PyObject *core_add_process(CoreObject *self, PyObject *arguments) {
+    PyObject *key = NULL;
+    long long pid = 0;
+    long long family = 0;
+    PyObject *given = NULL;
+    PyObject *delegate = NULL;
+    int reads_by_callback = 0;
+    Core *core = idle_core(self);
+    if (!core || !PyArg_ParseTuple(arguments, "O!LLOOp", &PyLong_Type, &key, &pid, &family, &given, &delegate,
+                                   &reads_by_callback)) {
+        return NULL;
+    }
+    static const char *const names[] = {
+#define NAME(name) #name,
+        OFFSETS(NAME)
+#undef NAME
+    };
+    u64 numbers[sizeof names / sizeof names[0]];
+    for (size_t index = 0; index < sizeof names / sizeof names[0]; index++) {
+        if (!attribute(given, names[index], &numbers[index])) {
+            return NULL;
+        }
+    }
+    Offsets offsets;
+    memcpy(&offsets, numbers, sizeof offsets);
+    i64 number = (i64)PyLong_AsUnsignedLongLongMask(key);
+    Process *process = process_of(core, number) ? NULL : add_process(core, number, pid, family, &offsets);
+    if (!process) {
+        return PyErr_Format(PyExc_ValueError, "a key that is in use, or a struct of a size that no Ruby has");
+    }
+    if (PyDict_SetItem(self->delegates, key, delegate) < 0) {
+        remove_process(core, process);
+        return NULL;
+    }
+    process->delegate = delegate;
+    process->reads_by_callback = reads_by_callback;
+    Py_RETURN_NONE;
+}
+
+static PyObject *core_remove_process(CoreObject *self, PyObject *key) {
+    Core *core = idle_core(self);
+    Process *process = core ? process_of(core, (i64)PyLong_AsUnsignedLongLongMask(key)) : NULL;
+    if (process) {
+        remove_process(core, process);
+        PyDict_DelItem(self->delegates, key);
+    }
+    return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
+}
+
+static PyObject *core_defer_naming(CoreObject *self, PyObject *arguments) {
+    long long key = 0;
+    int microseconds = 0;
+    Core *core = idle_core(self);
+    if (!core || !PyArg_ParseTuple(arguments, "Li", &key, &microseconds)) {
+        return NULL;
+    }
+    Process *process = process_of(core, key);
+    if (process) {
+        process->defer_ns = (i64)microseconds * 1000;
+    }
+    Py_RETURN_NONE;
+}
+
+static PyObject *core_run(CoreObject *self, PyObject *arguments) {
+    long long until = 0;
+    long long end_slot = 0;
+    long long births_from = 0;
+    long long births_every = 0;
+    Core *core = idle_core(self);
+    if (!core || !PyArg_ParseTuple(arguments, "LLLL", &until, &end_slot, &births_from, &births_every)) {
+        return NULL;
+    }
+    bool has_births = false;
+    TICKING(self, has_births = run_ticks(core, until, end_slot, births_from, births_every));
+    return result_of(core, has_births ? Py_True : Py_False);
+}
+
+static PyObject *core_tick(CoreObject *self, PyObject *Py_UNUSED(arguments)) {
+    Core *core = idle_core(self);
+    if (!core) {
+        return NULL;
+    }
+    TICKING(self, (take_tick(core), leave_cpu(core)));
+    return result_of(core, Py_None);
+}
+
+static PyObject *core_interrupt(CoreObject *self, PyObject *Py_UNUSED(arguments)) {
+    if (self->core) {
+        atomic_store(&self->core->is_interrupted, true);
+    }
+    Py_RETURN_NONE;
+}
+
+static PyObject *take_codes(Core *core) {
+    PyObject *codes = PyList_New((Py_ssize_t)(COUNT(core->codes, Code) - core->codes_taken));
+    for (Py_ssize_t index = 0; codes && core->codes_taken < COUNT(core->codes, Code); index++) {
+        i64 id = FIRST_CODE + (i64)core->codes_taken++;
+        const Code *code = code_of(core, id);
+        const Identity *it = &code->identity;
+        PyObject *item = Py_BuildValue("(LLKKKKKK)", id, code->process, it->iseq, it->method, it->owner, it->type,
+                                       it->function, it->id);
+        if (!item || PyList_SetItem(codes, index, item) < 0) {
+            Py_CLEAR(codes);
+        }
+    }
+    return codes;
+}
+
+static PyObject *take_notices(const Core *core) {
+    const Buffer *bytes = &core->notice_bytes;
+    PyObject *notices = PyList_New((Py_ssize_t)COUNT(core->notices, Notice));
+    for (size_t index = 0; notices && index < COUNT(core->notices, Notice); index++) {
+        const Notice *it = &ITEMS(core->notices, Notice)[index];
+        PyObject *item = Py_BuildValue(
+            "(LLKKLLLLNNNy#)", it->thread, it->process, it->address, it->home, it->tid, it->status, it->reasons,
+            it->capture, bytes_of(bytes, it->stores_at, it->tags_at),
+            it->has_tags ? bytes_of(bytes, it->tags_at, it->frames_at) : Py_NewRef(Py_None),
+            bytes_of(bytes, it->frames_at, it->end), &it->gc, (Py_ssize_t)sizeof it->gc);
+        if (!item || PyList_SetItem(notices, (Py_ssize_t)index, item) < 0) {
+            Py_CLEAR(notices);
+        }
+    }
+    return notices;
+}
+
+static PyObject *take_failures(Core *core) {
+    PyObject *failures = PyDict_New();
+    for (int index = 0; index < MAX_REASONS && core->failures[index].reason; index++) {
+        if (!set_item(failures, core->failures[index].reason, PyLong_FromLongLong(core->failures[index].count))) {
+            Py_CLEAR(failures);
+        }
+    }
+    memset(core->failures, 0, sizeof core->failures);
+    return failures;
+}
+
+static PyObject *core_take(CoreObject *self, PyObject *Py_UNUSED(arguments)) {
+    Core *core = idle_core(self);
+    if (!core) {
+        return NULL;
+    }
+    PyObject *taken =
+        Py_BuildValue("(NNNNN)", bytes_of(&core->rows, 0, core->rows.size),
+                      bytes_of(&core->new_nodes, 0, core->new_nodes.size), take_codes(core), take_notices(core),
+                      take_failures(core));
+    core->rows.size = core->new_nodes.size = core->notices.size = 0;
+    buffer_free(&core->notice_bytes);
+    core->is_urgent = false;
+    core->naming_due_ns = INT64_MAX;
+    return taken;
+}
+
+static PyObject *core_name(CoreObject *self, PyObject *arguments) {
+    long long id = 0;
+    const char *spans = NULL;
+    const char *data = NULL;
+    Py_ssize_t spans_size = 0;
+    Py_ssize_t size = 0;
+    long long first_local = 0;
+    Core *core = idle_core(self);
+    if (!core || !PyArg_ParseTuple(arguments, "Ly#z#L", &id, &spans, &spans_size, &data, &size, &first_local)) {
+        return NULL;
+    }
+    if (id < FIRST_CODE || id >= FIRST_CODE + (i64)core->codes_taken) {
+        return PyErr_Format(PyExc_ValueError, "no code has the id %lld", id);
+    }
+    Code *code = code_of(core, id);
+    code->is_watched = first_local >= 0;
+    code->first_local = (u64)first_local;
+    self->is_ticking = true; // it may read through a callback
+    code->is_void = !data || !set_fingerprint(&code->fingerprint, spans, (size_t)spans_size, data, (size_t)size) ||
+                    !name_code(core, id);
+    self->is_ticking = false;
+    if (code->is_void || code->is_watched) {
+        core->reusable = 0;
+    }
+    return result_of(core, code->is_void ? Py_False : Py_True);
+}
+
+static PyObject *core_set_tags(CoreObject *self, PyObject *arguments) {
+    long long key = 0;
+    unsigned long long address = 0;
+    const char *spans = NULL;
+    const char *data = NULL;
+    Py_ssize_t spans_size = 0;
+    Py_ssize_t size = 0;
+    Core *core = idle_core(self);
+    if (!core || !PyArg_ParseTuple(arguments, "LKy#z#", &key, &address, &spans, &spans_size, &data, &size)) {
+        return NULL;
+    }
+    Process *process = process_of(core, key);
+    Thread *thread = process ? thread_at(process, address) : NULL;
+    if (thread && (!set_fingerprint(&thread->tags, spans, (size_t)spans_size, data, (size_t)size) || !data)) {
+        thread->stores_hash = 0;
+        wake(core, process, thread);
+    }
+    return result_of(core, Py_None);
+}
+
+static PyObject *core_wake(CoreObject *self, PyObject *arguments) {
+    long long key = 0;
+    unsigned long long address = 0;
+    int is_asked_for = 0;
+    Core *core = idle_core(self);
+    if (!core || !PyArg_ParseTuple(arguments, "LKp", &key, &address, &is_asked_for)) {
+        return NULL;
+    }
+    Process *process = process_of(core, key);
+    Thread *thread = process ? thread_at(process, address) : NULL;
+    if (thread) {
+        thread->is_asked_for |= is_asked_for;
+        wake(core, process, thread);
+    }
+    return result_of(core, Py_None);
+}
+
+static PyObject *core_forget(CoreObject *self, PyObject *Py_UNUSED(arguments)) {
+    Core *core = idle_core(self);
+    if (!core) {
+        return NULL;
+    }
+    forget_stacks(core);
+    return result_of(core, Py_None);
+}
+
+static PyObject *core_counters(CoreObject *self, PyObject *Py_UNUSED(arguments)) {
+    const Core *core = idle_core(self);
+    PyObject *counters = core ? PyDict_New() : NULL;
+#define SET(name) &&set_item(counters, #name, PyLong_FromLongLong(core->counters.name))
+    if (!(counters COUNTERS(SET))) {
+        Py_CLEAR(counters);
+    }
+#undef SET
+    return counters;
+}
+
+static PyObject *core_move_to_thread(CoreObject *self, PyObject *Py_UNUSED(arguments)) {
+    Core *core = capturing_core(self);
+    return core ? PyBool_FromLong(enter_cpu(core, core->reading.cpu, false)) : NULL;
+}
+
+static PyObject *core_recopy(CoreObject *self, PyObject *Py_UNUSED(arguments)) {
+    Core *core = capturing_core(self);
+    return core ? result_of(core, recopy(core, false) ? Py_True : Py_False) : NULL;
+}
+
+// Displaces the thread, and copies both of its stacks before it runs again. A perf event has written its
+// registers to a backward ring, in our own memory, as it made way.
+static bool copy_displaced(Core *core, const volatile uint8_t *ring, u64 page, u64 sp_at, uint8_t *records,
+                           Span *stack, uint8_t *into) {
+    const volatile u64 *head = (const volatile void *)(ring + RING_HEAD_AT);
+    bool was_there = sched_getcpu() == core->reading.cpu; // then it left before the event was enabled
+    if (!enter_cpu(core, core->reading.cpu, true)) {
+        return false;
+    }
+    if (was_there) {
+        sleep_until(core, now_ns() + 60000);
+    }
+    u64 start = *head;
+    atomic_thread_fence(memory_order_acquire);
+    for (u64 index = 0; index < RECORD_BYTES; index++) {
+        records[index] = ring[page + (start + index) % page];
+    }
+    stack->address = word_at(records, RECORD_BYTES, sp_at);
+    stack->size = read_prefix(core, core->reading.process, stack, 1, into);
+    bool is_copied = recopy(core, false) && *head == start;
+    leave_cpu(core);
+    return is_copied;
+}
+
+static PyObject *core_displace(CoreObject *self, PyObject *arguments) {
+    PyObject *address = NULL;
+    int page = 0;
+    int sp_at = 0;
+    int size = 0;
+    Core *core = capturing_core(self);
+    if (!core || !PyArg_ParseTuple(arguments, "Oiii", &address, &page, &sp_at, &size)) {
+        return NULL;
+    }
+    const uint8_t *ring = PyLong_AsVoidPtr(address);
+    if (!ring || page <= RING_HEAD_AT || size < 0 || size > MAX_C_STACK_BYTES) {
+        return PyErr_Format(PyExc_ValueError, "no ring, or a stack that is too large");
+    }
+    uint8_t records[RECORD_BYTES];
+    Span stack = {0, (u64)size};
+    core->scratch.size = 0;
+    uint8_t *into = buffer_extend(&core->scratch, stack.size);
+    if (!allocated(core, into) || !copy_displaced(core, ring, (u64)page, (u64)sp_at, records, &stack, into)) {
+        return result_of(core, Py_None);
+    }
+    return Py_BuildValue("(y#y#)", records, (Py_ssize_t)RECORD_BYTES, into, (Py_ssize_t)stack.size);
+}
+
+// Python's tables hold every function as one type.
+#define METHOD(name, function, flags) {name, (PyCFunction)(void (*)(void))(function), flags, NULL}
+
+static PyMethodDef core_methods[] = {
+    METHOD("add_process", core_add_process, METH_VARARGS),
+    METHOD("remove_process", core_remove_process, METH_O),
+    METHOD("defer_naming", core_defer_naming, METH_VARARGS),
+    METHOD("run", core_run, METH_VARARGS),
+    METHOD("tick", core_tick, METH_NOARGS),
+    METHOD("interrupt", core_interrupt, METH_NOARGS),
+    METHOD("take", core_take, METH_NOARGS),
+    METHOD("name", core_name, METH_VARARGS),
+    METHOD("set_tags", core_set_tags, METH_VARARGS),
+    METHOD("wake", core_wake, METH_VARARGS),
+    METHOD("forget", core_forget, METH_NOARGS),
+    METHOD("counters", core_counters, METH_NOARGS),
+    METHOD("move_to_thread", core_move_to_thread, METH_NOARGS),
+    METHOD("recopy", core_recopy, METH_NOARGS),
+    METHOD("displace", core_displace, METH_VARARGS),
+    METHOD("close", core_close_method, METH_NOARGS),
+    {0},
+};
+
+static PyType_Slot core_slots[] = {
+    {Py_tp_init, (void *)core_init},
+    {Py_tp_dealloc, (void *)core_dealloc},
+    {Py_tp_methods, core_methods},
+    {0},
+};
+
+static PyType_Spec core_spec = {"rbsample._core._compiled.Core", sizeof(CoreObject), 0, Py_TPFLAGS_DEFAULT, core_slots};
+
+static PyModuleDef module_definition = {PyModuleDef_HEAD_INIT, .m_name = "rbsample._core._compiled", .m_size = -1};
+
+PyMODINIT_FUNC PyInit__compiled(void) {
+    PyObject *module = PyModule_Create(&module_definition);
+    PyObject *type = module ? PyType_FromSpec(&core_spec) : NULL;
+    if (!type || PyModule_AddObjectRef(module, "Core", type) < 0) {
+        Py_CLEAR(module);
+    }
+    Py_XDECREF(type);
+    return module;
+}

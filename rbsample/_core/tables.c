@@ -1,0 +1,110 @@
+// Growing buffers, hash maps and a fixed cache. In Python these are lists and dicts.
+#include "core.h"
+
+#include <stdlib.h>
+
+#define MAX_BUFFER ((size_t)1 << 29)
+#define MAX_SLOTS ((size_t)1 << 24)
+#define FIRST_CAPACITY 64
+
+void *buffer_extend(Buffer *buffer, size_t size) {
+    if (size > MAX_BUFFER - buffer->size) {
+        return NULL;
+    }
+    size_t needed = buffer->size + size;
+    if (needed > buffer->capacity || !buffer->data) {
+        size_t capacity = MAX(needed, MAX(buffer->capacity * 2, WORD));
+        uint8_t *data = realloc(buffer->data, capacity);
+        if (!data) {
+            return NULL;
+        }
+        buffer->data = data;
+        buffer->capacity = capacity;
+    }
+    buffer->size = needed;
+    return buffer->data + needed - size;
+}
+
+bool buffer_append(Buffer *buffer, const void *data, size_t size) {
+    void *room = buffer_extend(buffer, size);
+    if (room && size) {
+        memcpy(room, data, size);
+    }
+    return room != NULL;
+}
+
+void buffer_free(Buffer *buffer) {
+    free(buffer->data);
+    *buffer = (Buffer){0};
+}
+
+// The map is at most half full, so the search ends.
+static Slot *slot_of(const Map *map, u64 a, u64 b) {
+    size_t mask = map->capacity - 1;
+    for (size_t index = hash_word(hash_word(0, a), b);; index++) {
+        Slot *slot = &map->slots[index & mask];
+        if (!slot->value || (slot->a == a && slot->b == b)) {
+            return slot;
+        }
+    }
+}
+
+static bool map_grow(Map *map) {
+    Map larger = {.capacity = MAX(map->capacity * 2, FIRST_CAPACITY), .count = map->count};
+    larger.slots = larger.capacity <= MAX_SLOTS ? calloc(larger.capacity, sizeof(Slot)) : NULL;
+    if (!larger.slots) {
+        return false;
+    }
+    for (size_t index = 0; index < map->capacity; index++) {
+        const Slot *slot = &map->slots[index];
+        if (slot->value) {
+            *slot_of(&larger, slot->a, slot->b) = *slot;
+        }
+    }
+    free(map->slots);
+    *map = larger;
+    return true;
+}
+
+u64 map_get(const Map *map, u64 a, u64 b) {
+    return map->count ? slot_of(map, a, b)->value : 0;
+}
+
+bool map_set(Map *map, u64 a, u64 b, u64 value) {
+    if (2 * (map->count + 1) > map->capacity && !map_grow(map)) {
+        return false;
+    }
+    Slot *slot = slot_of(map, a, b);
+    map->count += !slot->value;
+    *slot = (Slot){a, b, value};
+    return true;
+}
+
+void map_free(Map *map) {
+    free(map->slots);
+    *map = (Map){0};
+}
+
+u64 hash_bytes(u64 hash, const uint8_t *data, size_t size) {
+    for (size_t at = 0; at + WORD <= size; at += WORD) {
+        hash = hash_word(hash, word_at(data, size, at));
+    }
+    return hash;
+}
+
+static u64 tag_of(const Process *process, int kind) {
+    return ((u64)process->key << 8 | (u64)kind) + 1;
+}
+
+const u64 *recall(Core *core, const Process *process, int kind, u64 key, u64 epoch) {
+    u64 tag = tag_of(process, kind);
+    const Memo *memo = &core->memos[hash_word(hash_word(0, tag), key) % MEMO_SLOTS];
+    return memo->tag == tag && memo->key == key && memo->epoch == epoch ? memo->values : NULL;
+}
+
+u64 *remember(Core *core, const Process *process, int kind, u64 key, u64 epoch) {
+    u64 tag = tag_of(process, kind);
+    Memo *memo = &core->memos[hash_word(hash_word(0, tag), key) % MEMO_SLOTS];
+    *memo = (Memo){.tag = tag, .key = key, .epoch = epoch};
+    return memo->values;
+}

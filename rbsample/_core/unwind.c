@@ -1,0 +1,346 @@
+// From a copy of a thread to its control frames, interned as a node: (parent, code, pc).
+// Twin: rbsample/ruby/stack/unwinder.py and rbsample/ruby/stack/call_sites.py.
+#include "core.h"
+
+#define FLEETING_FRAMES 6
+#define MAX_SCOPES 200
+#define MAX_NODES 4000000
+#define ENVS_PER_READ 64
+#define CHECKED_CALLS 8 // a read takes too little time for more frames than this to be replaced
+#define OPERAND_WORDS 3 // the call's data is among the last operands of a calling instruction
+#define NO_CALL UINT64_MAX
+#define ZJIT_C_FRAME 1
+
+// The last three words of an environment.
+typedef struct {
+    u64 method, outer, flags;
+} Env;
+
+static Span env_span(u64 ep) {
+    return (Span){ep - 2 * WORD, sizeof(Env)};
+}
+
+// Before 2.4 the flags are in the frame, and an environment ends with the word that names the outer one.
+static Env arranged(const Offsets *at, Env words) {
+    return at->frame_flags == ABSENT ? words : (Env){words.outer, words.flags, words.flags};
+}
+
+static bool known_env(Core *core, const Process *process, const Fiber *fiber, u64 ep, Env *env) {
+    u64 offset = env_span(ep).address - fiber->base;
+    const void *words = offset < fiber->values_size && fiber->values_size - offset >= sizeof(Env)
+                            ? (const void *)(core->copy->bytes.data + fiber->values_at + offset)
+                            : recall(core, process, MEMO_ENV, ep, process->memo_epoch);
+    if (words) {
+        memcpy(env, words, sizeof(Env));
+    }
+    return words != NULL;
+}
+
+// An environment that a closure has moved to the heap stays put until the GC runs.
+static void keep_env(Core *core, const Process *process, const Fiber *fiber, u64 ep, const Env *env) {
+    if (ep < fiber->base || ep >= fiber->end) {
+        memcpy(remember(core, process, MEMO_ENV, ep, process->memo_epoch), env, sizeof(Env));
+    }
+}
+
+static u64 frame_word(const Core *core, const Offsets *at, const Fiber *fiber, u64 index, u64 offset) {
+    return word_at(core->copy->bytes.data + fiber->frames_at + index * at->frame_size, at->frame_size, offset);
+}
+
+// Fills Core.envs, innermost first, since those are the soonest to change.
+static bool gather_envs(Core *core, Process *process, const Fiber *fiber) {
+    core->envs.size = 0;
+    Env *envs = buffer_extend(&core->envs, fiber->depth * sizeof(Env));
+    if (!allocated(core, envs)) {
+        return false;
+    }
+    for (u64 index = 0; index < fiber->depth;) {
+        Span spans[ENVS_PER_READ];
+        u64 places[ENVS_PER_READ];
+        Env fetched[ENVS_PER_READ];
+        size_t count = 0;
+        for (; index < fiber->depth && count < ENVS_PER_READ; index++) {
+            u64 ep = frame_word(core, &process->at, fiber, index, process->at.frame_ep);
+            if (!known_env(core, process, fiber, ep, &envs[index])) {
+                places[count] = index;
+                spans[count++] = env_span(ep);
+            }
+        }
+        if (count && !read_spans(core, process, spans, count, fetched)) {
+            return false;
+        }
+        for (size_t each = 0; each < count; each++) {
+            envs[places[each]] = fetched[each];
+            keep_env(core, process, fiber, spans[each].address + 2 * WORD, &fetched[each]);
+        }
+    }
+    return true;
+}
+
+// A block's method is that of the nearest environment around it that has one.
+static bool method_word(Core *core, Process *process, const Fiber *fiber, Env env, u64 *word) {
+    for (int scope = 0; scope < MAX_SCOPES; scope++) {
+        u64 method = 0;
+        *word = env.method;
+        if (env.flags & process->at.flag_local) {
+            return true;
+        }
+        if (env.method && !method_entry(core, process, env.method, &method)) {
+            return false;
+        }
+        if (method) {
+            return true;
+        }
+        u64 ep = env.outer & ~(u64)3;
+        if (!known_env(core, process, fiber, ep, &env)) {
+            if (!read_bytes(core, process, env_span(ep).address, sizeof env, &env)) {
+                return false;
+            }
+            keep_env(core, process, fiber, ep, &env);
+        }
+        env = arranged(&process->at, env);
+    }
+    return fail(core, "environments without end");
+}
+
+static bool intern(Core *core, i64 parent, const ControlFrame *frame, i64 *node) {
+    u64 key = (u64)parent << 32 | (u64)frame->code;
+    *node = (i64)map_get(&core->nodes, key, (u64)frame->pc);
+    if (*node) {
+        return true;
+    }
+    if (core->nodes.count >= MAX_NODES) {
+        return fail(core, "more stacks than the cache can hold");
+    }
+    limit_hold(core, 2 * (core->nodes.count + 1) > core->nodes.capacity ? core->nodes.capacity * 256 : 0);
+    i64 fields[] = {parent, frame->code, frame->pc};
+    *node = (i64)core->nodes.count + 1;
+    return allocated(core, map_set(&core->nodes, key, (u64)frame->pc, (u64)*node) &&
+                               buffer_append(&core->new_nodes, fields, sizeof fields));
+}
+
+// Adds a frame to Core.unwound. Real stacks change at the top, so the outer frames are usually there already.
+static bool push(Core *core, Process *process, UnwoundFrame next) {
+    size_t depth = COUNT(core->unwound, UnwoundFrame);
+    UnwoundFrame *place = buffer_extend(&core->unwound, sizeof next);
+    if (!allocated(core, place)) {
+        return false;
+    }
+    bool is_marker = !next.iseq && !next.word;
+    if (depth < core->reusable && place->iseq == next.iseq && place->word == next.word && place->pc == next.pc &&
+        (!is_marker || place->frame.code == next.frame.code)) {
+        next.frame.code = place->frame.code;
+        next.frame.pc = place->frame.pc;
+        place->frame = next.frame;
+        return true;
+    }
+    core->reusable = depth;
+    if (!is_marker) {
+        if (!find_code(core, process, next.iseq, next.word, &next.frame.code)) {
+            return false;
+        }
+        const Code *code = code_of(core, next.frame.code);
+        u64 offset = next.pc - code->identity.start;
+        bool is_inside = code->identity.words && offset <= code->identity.words * WORD && offset % WORD == 0;
+        next.frame.pc = !next.iseq ? 0 : is_inside ? (i64)(offset / WORD) : -1;
+        next.is_watched = code->is_watched;
+    }
+    if (!intern(core, depth ? place[-1].node : NODE_EMPTY, &next.frame, &next.node)) {
+        return false;
+    }
+    *place = next;
+    core->reusable = depth + 1;
+    return true;
+}
+
+static bool push_marker(Core *core, Process *process, i64 code) {
+    return push(core, process, (UnwoundFrame){.frame.code = code});
+}
+
+// ZJIT leaves a frame's pc and iseq stale, and keeps a pointer to the true ones on the machine stack (zjit.h).
+static bool read_jit_frame(Core *core, Process *process, const Fiber *fiber, u64 jit_return, UnwoundFrame *frame) {
+    const Offsets *at = &process->at;
+    if (jit_return == ZJIT_C_FRAME) {
+        frame->pc = frame->iseq = 0;
+        return true;
+    }
+    if (!jit_return || context_word(process, core->copy, fiber, at->context_machine_stack) - jit_return >
+                           context_word(process, core->copy, fiber, at->context_machine_stack_size)) {
+        return true; // YJIT's is an address in its code
+    }
+    u64 address = 0;
+    u64 words[2];
+    if (!read_bytes(core, process, jit_return - WORD, WORD, &address) ||
+        !read_spans(core, process, (Span[]){{address + at->jit_frame_pc, WORD}, {address + at->jit_frame_iseq, WORD}}, 2,
+                    words)) {
+        return false;
+    }
+    frame->pc = words[0];
+    frame->iseq = words[1];
+    return true;
+}
+
+// `index` counts from the innermost frame.
+static bool unwind_frame(Core *core, Process *process, const Fiber *fiber, u64 index, bool repairs) {
+    const Offsets *at = &process->at;
+    Env env = arranged(at, ITEMS(core->envs, Env)[index]);
+    UnwoundFrame next = {
+        .frame = {.ep = frame_word(core, at, fiber, index, at->frame_ep),
+                  .self = frame_word(core, at, fiber, index, at->frame_self),
+                  .flags = at->frame_flags == ABSENT ? env.flags : frame_word(core, at, fiber, index, at->frame_flags),
+                  .cfp = fiber->top + (index + (index < MAX_DEPTH / 2 ? 0 : fiber->cut)) * at->frame_size,
+                  .ec = fiber->context},
+        .iseq = frame_word(core, at, fiber, index, at->frame_iseq),
+        .word = env.method,
+        .pc = frame_word(core, at, fiber, index, at->frame_pc),
+    };
+    if (!read_jit_frame(core, process, fiber, frame_word(core, at, fiber, index, at->frame_jit_return), &next)) {
+        return false;
+    }
+    u64 magic = next.frame.flags & at->magic_mask;
+    const u64 *sole =
+        repairs && index < FLEETING_FRAMES ? recall(core, process, MEMO_SOLE, next.iseq, process->major_epoch) : NULL;
+    if (sole && *sole && *sole != next.word) {
+        next.word = *sole;
+        next.frame.flags = at->magic_method;
+    } else if (!(next.frame.flags & 1) || (magic == at->magic_cfunc && (next.iseq || !next.word))) {
+        return fail(core, "a frame without its environment");
+    } else if (magic == at->magic_cfunc) {
+        next.pc = 0;
+    } else if (index + 1 == fiber->depth || !next.iseq || magic == at->magic_ifunc ||
+               (!next.pc && (index || magic != at->magic_method))) {
+        return true; // hidden as Ruby hides it, but a JIT may not have stored the pc of a method just begun
+    } else if (!method_word(core, process, fiber, env, &next.word)) {
+        return false;
+    }
+    if (!push(core, process, next)) {
+        return false;
+    }
+    UnwoundFrame *pushed = ITEMS(core->unwound, UnwoundFrame) + COUNT(core->unwound, UnwoundFrame) - 1;
+    if (pushed->is_watched) { // an environment on the heap needs none: each call's has its own address
+        u64 offset = next.frame.ep - code_of(core, pushed->frame.code)->first_local - fiber->base;
+        pushed->first_local = word_at(core->copy->bytes.data + fiber->values_at, fiber->values_size, offset);
+    }
+    return pushed->frame.pc >= 0 || !index || fail(core, "a caller whose pc is not in its code");
+}
+
+static bool unwind_fibers(Core *core, Process *process, bool repairs) {
+    core->unwound.size = 0;
+    for (size_t left = core->copy->fiber_count; left--;) {
+        const Fiber *fiber = &core->copy->fibers[left];
+        if (!gather_envs(core, process, fiber) || (core->unwound.size && !push_marker(core, process, CODE_FIBER))) {
+            return false;
+        }
+        for (u64 index = fiber->depth; index--;) {
+            if (index % 256 == 255) {
+                limit_hold(core, 0);
+            }
+            if (fiber->cut && index + 1 == MAX_DEPTH / 2 && !push_marker(core, process, CODE_CUT)) {
+                return false;
+            }
+            if (!unwind_frame(core, process, fiber, index, repairs)) {
+                return false;
+            }
+        }
+    }
+    return true;
+}
+
+// Unwinds Core.copy into Core.unwound. False if it makes no sense.
+bool unwind(Core *core, Process *process, bool is_exact, i64 *node) {
+    note_gc(core, process, &core->copy->gc);
+    if (core->reusable_process != process->key || core->reusable_epoch != process->epoch) {
+        core->reusable = 0;
+        core->reusable_process = process->key;
+        core->reusable_epoch = process->epoch;
+    }
+    i64 look_ups = core->counters.cache_misses + core->counters.cache_rechecks;
+    // From another CPU, the values of the innermost frames may be read after these have returned.
+    if (!unwind_fibers(core, process, false) && (is_exact || !unwind_fibers(core, process, true))) {
+        process->memo_epoch++;
+        return false;
+    }
+    // On a busy machine, what was looked up in the target may have been read much later than the copy.
+    if (look_ups != core->counters.cache_misses + core->counters.cache_rechecks && !core->affinity.is_raised) {
+        GcState now;
+        if (!read_gc(core, process, &now)) {
+            return false;
+        }
+        if (may_have_reused(process, &core->copy->gc, &now)) {
+            note_gc(core, process, &now);
+            return fail(core, "code that may have been collected since it was on the stack");
+        }
+    }
+    size_t depth = COUNT(core->unwound, UnwoundFrame);
+    *node = depth ? ITEMS(core->unwound, UnwoundFrame)[depth - 1].node : NODE_EMPTY;
+    return true;
+}
+
+// The ID of the method that is called just before the frame's pc: 0 for super and yield, or else NO_CALL.
+static bool called_at(Core *core, Process *process, const ControlFrame *frame, u64 *id) {
+    const Offsets *at = &process->at;
+    const Identity *code = &code_of(core, frame->code)->identity;
+    u64 key = (u64)frame->code << 32 | (u64)frame->pc;
+    const u64 *known = recall(core, process, MEMO_CALL, key, 0);
+    if (known) {
+        *id = *known;
+        return true;
+    }
+    u64 operands[OPERAND_WORDS];
+    u64 count = MIN((u64)frame->pc, OPERAND_WORDS);
+    if (!read_bytes(core, process, code->start + ((u64)frame->pc - count) * WORD, count * WORD, operands)) {
+        return false;
+    }
+    while (count && operands[count - 1] - code->calls >= code->calls_size) {
+        count--;
+    }
+    bool has_callinfo = at->call_method_id == ABSENT;
+    *id = NO_CALL;
+    if (count && !read_bytes(core, process, operands[count - 1] + (has_callinfo ? 0 : at->call_method_id), WORD, id)) {
+        return false;
+    }
+    if (count && has_callinfo) {
+        if (*id & 1) {
+            *id >>= at->callinfo_embedded_shift % 64;
+        } else if (!read_bytes(core, process, *id + at->callinfo_method_id, WORD, id)) {
+            return false;
+        }
+    }
+    *remember(core, process, MEMO_CALL, key, 0) = *id;
+    return true;
+}
+
+static u64 call_kind(Core *core, Process *process, u64 id) {
+    const u64 *known = recall(core, process, MEMO_CALL_KIND, id, 0);
+    u64 kind = known ? *known : (u64)ask(core, process, ASK_CALL_KIND, id, 0, 0);
+    *remember(core, process, MEMO_CALL_KIND, id, 0) = kind;
+    return kind;
+}
+
+// False for most torn stacks, and for the few true ones in which the VM itself made a call.
+bool call_sites_agree(Core *core, Process *process) {
+    const UnwoundFrame *frames = ITEMS(core->unwound, UnwoundFrame);
+    size_t depth = COUNT(core->unwound, UnwoundFrame);
+    for (size_t index = depth > CHECKED_CALLS ? depth - CHECKED_CALLS + 1 : 1; index < depth; index++) {
+        const ControlFrame *caller = &frames[index - 1].frame;
+        const ControlFrame *callee = &frames[index].frame;
+        if (!frames[index - 1].iseq || caller->pc < 0 || callee->code < FIRST_CODE ||
+            caller->cfp != callee->cfp + process->at.frame_size) {
+            continue;
+        }
+        const Identity *code = &code_of(core, callee->code)->identity;
+        if (!code->method || (code->iseq && (callee->flags & process->at.flag_finish || !code->is_method))) {
+            continue; // called from C, or a block
+        }
+        u64 id = 0;
+        if (!called_at(core, process, caller, &id)) {
+            return false;
+        }
+        if (id && id != code->called_id &&
+            (id == NO_CALL || (call_kind(core, process, id) != CALL_FORWARDS &&
+                               call_kind(core, process, code->called_id) != CALL_METHOD_MISSING))) {
+            return fail(core, "a callee that its caller does not call");
+        }
+    }
+    return true;
+}

@@ -1,0 +1,91 @@
+"""Both stacks of a thread at one moment, and the work of making them one."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import cached_property
+from typing import NamedTuple
+
+from rbsample.native.capture.stack import Capture
+from rbsample.native.catalog import Catalog
+from rbsample.native.interpreter import Interpreter
+from rbsample.native.merge import CUT, NOT_CAPTURED, merge
+from rbsample.native.pairing import Pairer
+from rbsample.native.regions import Regions
+from rbsample.native.segments import Level, frames_of, ruby_segments
+from rbsample.native.unwind.unwinder import unwind
+from rbsample.profile.frames import NO_FRAMES, Frame
+from rbsample.ruby.stack.names import RAW_FRAME, Code
+from rbsample.ruby.stack.offsets import Offsets
+from rbsample.target.memory import BadMemory, TargetGone
+from rbsample.target.process import LiveProcess
+
+
+class Program:
+    """The code of one process, until it executes another program. Reads nothing before it is asked."""
+
+    def __init__(self, process: LiveProcess, at: Offsets, catalog: Catalog, keep_all: bool) -> None:
+        self._at = at
+        self._codes: Mapping[int, Code] = {}
+        self._frames: dict[tuple[int, int], Frame | None] = {}  # by the id in `_codes`, and the pc
+        self._process = process
+        self._catalog = catalog
+        self._keep_all = keep_all
+        self._pairer = Pairer()
+
+    def segments(self, codes: Mapping[int, Code], raw_frames: bytes) -> list[list[Level]]:
+        if codes is not self._codes:
+            self._codes, self._frames = codes, {}
+        known, frames = self._frames, []
+        for code, pc, _, _, flags, cfp, _ in RAW_FRAME.iter_unpack(raw_frames):
+            if (code, pc) not in known:
+                known[code, pc] = codes[code].frame_at(pc)
+            frames.append((codes[code], known[code, pc], pc, flags, cfp))
+        return ruby_segments(frames, self._at)
+
+    def merged(self, levels: list[Level], capture: Capture) -> list[Frame]:
+        self._regions.reread_if_old()
+        self._interpreter.locate(level.pc for level in levels if level.pc)
+        stack = unwind(capture, self._regions)
+        if not stack.sites:
+            return [*frames_of(levels), CUT]
+        stack = stack._replace(roles=self._interpreter.roles(stack.sites))
+        first, runs = pairing = self._pairer.pair(levels, stack, capture.timing)
+        if stack.uncopied and first + len(runs) < len(levels):  # the process may have moved on out there
+            stack = stack.copied_part()
+            pairing = self._pairer.pair(levels, stack, capture.timing)
+        return merge(levels, stack, pairing, self._keep_all)
+
+    @cached_property
+    def _regions(self) -> Regions:
+        return Regions(self._process, self._catalog)
+
+    @cached_property
+    def _interpreter(self) -> Interpreter:
+        return Interpreter(self._regions)
+
+
+class MixedSample(NamedTuple):
+    """Taken on one thread and unwound on another."""
+
+    program: Program
+    codes: Mapping[int, Code]
+    raw_frames: bytes
+    native: Capture | Frame  # a marker if there is no capture
+    leaves: tuple[Frame, ...]
+
+    @property
+    def size(self) -> int:
+        return len(self.native.stack) if isinstance(self.native, Capture) else 0
+
+    def frames(self) -> list[Frame]:
+        """Outermost first. Native frames have their symbols, but not yet their lines."""
+        return [*self._merge(), *self.leaves] or [NO_FRAMES]
+
+    def _merge(self) -> list[Frame]:
+        # The C stack is the running fiber's. Those that resumed it show their Ruby frames alone.
+        *resumers, levels = self.program.segments(self.codes, self.raw_frames)
+        frames = [frame for resumer in resumers for frame in frames_of(resumer)]
+        if isinstance(self.native, Capture):
+            with suppress(BadMemory, TargetGone):
+                return frames + self.program.merged(levels, self.native)
+        return [*frames, *frames_of(levels), self.native if isinstance(self.native, Frame) else NOT_CAPTURED]

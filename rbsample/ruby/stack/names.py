@@ -1,0 +1,162 @@
+"""What control frames mean: their names and lines, and how Ruby's backtrace treats each (vm_backtrace.c)."""
+
+import struct
+from array import array
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from typing import NamedTuple
+
+from rbsample.profile.frames import FRAMES_CUT, UNREADABLE, Frame, Kind
+from rbsample.profile.stacks import EMPTY_STACK, Stacks
+from rbsample.profile.text import escape_control_chars
+from rbsample.ruby.locals import ControlFrame
+from rbsample.ruby.objects.iseqs import Iseq
+from rbsample.ruby.stack.code_cache import CUT, FIBER, CodeCache, Codes, NewCode
+from rbsample.ruby.stack.copy import Copier
+from rbsample.ruby.stack.offsets import Offsets
+from rbsample.ruby.stack.unwinder import Unwinder
+from rbsample.ruby.vm import Vm
+from rbsample.target.fingerprint import Fingerprint
+from rbsample.target.memory import BadMemory
+
+RAW_FRAME = struct.Struct("<qqQQQQQ")
+
+# Roles. A handler stands in place of the frame before it. A builtin is Ruby code that passes for C, and hides
+# the C methods and builtins that it calls. Nothing is shown above code that could not be named.
+RUBY, HANDLER, C_METHOD, BUILTIN, BOUNDARY, VOID = range(6)
+
+
+class Code(NamedTuple):
+    role: int
+    first: Frame | None = None  # its frame, with no line
+    address: int = 0  # of its iseq
+    iseq: Iseq | None = None
+    function: int = 0  # of a C method
+
+    def frame_at(self, pc: int) -> Frame | None:
+        """`pc` has moved past the instruction that is being run."""
+        first = self.first
+        if first and self.iseq and self.role <= HANDLER and pc >= 0:
+            with suppress(BadMemory):
+                line = self.iseq.lines.line_at(max(pc - 1, 0))
+                return Frame(first.name, first.path, line, Kind.RUBY, first.first_line)
+        return first
+
+
+VOID_CODE = Code(VOID, UNREADABLE)
+MARKER_CODES = {FIBER: Code(BOUNDARY), CUT: Code(BOUNDARY, FRAMES_CUT)}
+
+
+def read_code(vm: Vm, new: NewCode) -> tuple[Code, Fingerprint]:
+    """Raises BadMemory."""
+    return vm.names.fingerprinted(lambda: _read_code(vm, new))
+
+
+def _read_code(vm: Vm, new: NewCode) -> Code:
+    constants = vm.layout.constants
+    prefix = vm.classes.prefix(new.owner) if new.method else ""
+    if not new.iseq:
+        function = new.function if new.type == constants["VM_METHOD_TYPE_CFUNC"] else 0
+        name = escape_control_chars(prefix + vm.ids.name(new.name))
+        return Code(C_METHOD, Frame(name, kind=Kind.C_METHOD), function=function)
+    iseq = vm.iseqs.read(new.iseq)
+    if iseq.passes_for_c:
+        role = BUILTIN if constants["INTERNAL_IS_C"] else C_METHOD
+        return Code(role, Frame(iseq.name(prefix), kind=Kind.C_METHOD), new.iseq, iseq)
+    role = HANDLER if iseq.is_handler and constants["RESCUE_REPLACES_PARENT"] else RUBY
+    return Code(role, Frame(iseq.name(prefix), iseq.path, 0, Kind.RUBY, iseq.first_line), new.iseq, iseq)
+
+
+def is_shown(role: int, shown_before: int) -> bool:
+    """Whether a frame appears in the backtrace, given the role of the last one that did."""
+    return shown_before != VOID and not (shown_before == BUILTIN and role in (C_METHOD, BUILTIN))
+
+
+def shown_frames(codes: Mapping[int, Code], raw_frames: Iterable[tuple[int, ...]]) -> list[ControlFrame]:
+    """Those of the backtrace, outermost first."""
+    shown: list[ControlFrame] = []
+    before = BOUNDARY
+    for code_id, pc, ep, receiver, _, cfp, ec in raw_frames:
+        code = codes[code_id]
+        if is_shown(code.role, before):
+            if code.role == HANDLER and before != BOUNDARY:
+                shown.pop()
+            if frame := code.frame_at(pc):
+                shown.append(ControlFrame(frame, code.address, ep, receiver, cfp, ec))
+            before = code.role
+    return shown
+
+
+class Backtraces:
+    """Turns the core's nodes, each a parent, a code and a pc, into stacks of frames."""
+
+    def __init__(self) -> None:
+        self.codes = dict(MARKER_CODES)
+        self._nodes = array("q", [0, 0, 0])
+        self.intern_into(Stacks())
+
+    def __len__(self) -> int:
+        return len(self._nodes) // 3
+
+    def intern_into(self, stacks: Stacks) -> None:
+        self.stacks = stacks
+        self._frame_ids: dict[int, int] = {}  # by code and pc
+        self._resolved = {0: (EMPTY_STACK, BOUNDARY)}  # by node: its stack, and the role of its last frame
+
+    def add_nodes(self, nodes: bytes) -> None:
+        self._nodes.frombytes(nodes)
+
+    def innermost(self, node: int) -> Frame | None:
+        stack = self.stack(node) if node > 0 else EMPTY_STACK
+        return self.stacks.frames[self.stacks.leaves[stack]] if stack else None
+
+    def stack(self, node: int) -> int:
+        nodes, resolved, frame_ids, stacks = self._nodes, self._resolved, self._frame_ids, self.stacks
+        pending = []
+        while node not in resolved:
+            pending.append(node)
+            node = nodes[3 * node]
+        stack, before = resolved[node]
+        for node in reversed(pending):
+            code_id, pc = nodes[3 * node + 1], nodes[3 * node + 2]
+            code = self.codes[code_id]
+            role = code.role
+            if before <= C_METHOD or is_shown(role, before):
+                if role == HANDLER and before != BOUNDARY:
+                    stack = stacks.parents[stack]
+                key = pc << 32 | code_id
+                if key not in frame_ids and (frame := code.frame_at(pc)):
+                    frame_ids[key] = stacks.frame_id(frame)
+                stack, before = stacks.push(stack, frame_ids[key]) if code.first else stack, role
+            resolved[node] = stack, before
+        return stack
+
+
+class FiberReader:
+    """Reads the backtrace of a fiber that holds still, without a sampler."""
+
+    def __init__(self, vm: Vm, at: Offsets) -> None:
+        self.copier = Copier(vm.memory, at, lambda _fiber, _context: 0)
+        self._vm = vm
+        self._cache = CodeCache(Codes(), vm.memory, at)
+        self._unwinder = Unwinder(vm.memory, at, self._cache)
+        self._codes = dict(MARKER_CODES)
+
+    def frames(self, context: int) -> list[ControlFrame]:
+        """Raises BadMemory."""
+        gc_state = self._cache.read_gc()
+        raw_frames = self._unwinder.unwind([self.copier.fiber(context)], gc_state)
+        self._vm.names.invalidate()
+        self._codes.update(self._name_new_code())
+        if any(self._codes[frame.code] is VOID_CODE for frame in raw_frames):
+            raise BadMemory("code whose names can't be read")
+        return shown_frames(self._codes, raw_frames)
+
+    def _name_new_code(self) -> Iterator[tuple[int, Code]]:
+        for new in self._cache.codes.take_new():
+            named = VOID_CODE
+            with suppress(BadMemory):
+                code, fingerprint = read_code(self._vm, new)
+                named = code if self._cache.name(new.id, fingerprint) else VOID_CODE
+            self._cache.codes.records[new.id].is_void = named is VOID_CODE
+            yield new.id, named

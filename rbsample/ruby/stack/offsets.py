@@ -1,0 +1,192 @@
+"""All that the tick knows of a Ruby: addresses, offsets and masks."""
+
+from typing import NamedTuple
+
+from rbsample.ruby.gc import DURING_GC, MARKING, MODE_MASK
+from rbsample.ruby.vm import Vm
+from rbsample.target.memory import WORD
+
+ABSENT = -1  # a field that this Ruby lacks
+ADDRESS_MASK = (1 << 64) - 1
+
+_LIST_HEAD = 2 * WORD
+_MAGICS = ("mask", "cfunc", "ifunc", "method")
+
+
+class Offsets(NamedTuple):
+    """The same fields as OFFSETS in core.h. A name that begins with a struct's is an offset in it."""
+
+    # Addresses, 0 if there is no such thing.
+    vm: int
+    vm_variable: int
+    ractors: int  # the head of their list
+    gc_flags: int
+    gc_counters: int
+    gc_during: int  # bits of the GC's flags
+    gc_mode_mask: int
+    gc_marking: int
+    # A home is the struct that has a GVL and a list of threads: a ractor, or before 3.0 the VM.
+    home_start: int  # the part of it that holds the next five
+    home_size: int
+    home_threads: int
+    gvl_owner: int
+    gvl_queue: int
+    gvl_acquired: int  # before 2.6 these two stand for the queue,
+    gvl_waiting: int
+    gvl_end: int  # and waiters wait on a word below this offset
+    ractor_link: int
+    thread_size: int
+    thread_link: int
+    thread_gvl_link: int
+    thread_identity: int  # differs between two threads that have had one address
+    thread_identity_mask: int
+    thread_context: int  # absent before 2.5, when a thread is its own execution context
+    thread_pthread: int
+    thread_native: int
+    native_pthread: int
+    pthread_tid: int
+    thread_status: int
+    thread_status_mask: int
+    thread_runnable: int  # values under that mask
+    thread_killed: int
+    thread_blocking_region: int
+    thread_awaited_mutex: int
+    thread_root_fiber: int
+    thread_name: int
+    context_size: int
+    context_stack: int
+    context_stack_words: int
+    context_top_frame: int
+    context_fiber: int
+    context_locals: int
+    context_storage: int
+    context_machine_stack: int
+    context_machine_stack_size: int
+    frame_size: int
+    frame_pc: int
+    frame_sp: int
+    frame_iseq: int
+    frame_self: int
+    frame_ep: int
+    frame_flags: int  # from 2.4 they are in the environment
+    frame_jit_return: int  # only where ZJIT leaves the pc and the iseq stale
+    jit_frame_pc: int
+    jit_frame_iseq: int
+    magic_mask: int  # VM_FRAME_MAGIC_*, VM_FRAME_FLAG_FINISH and VM_ENV_FLAG_LOCAL
+    magic_cfunc: int
+    magic_ifunc: int
+    magic_method: int
+    flag_finish: int
+    flag_local: int
+    imemo_mask: int  # of an object's flags: its type, and which of the VM's internal objects it is
+    imemo_iseq: int
+    imemo_method: int
+    imemo_svar: int
+    imemo_cref: int
+    flag_old: int
+    iseq_body: int
+    body_size: int
+    body_type: int
+    body_type_method: int
+    body_code: int
+    body_code_words: int
+    body_calls: int
+    body_call_count: int
+    body_keyword_call_count: int
+    svar_method: int
+    method_definition: int
+    method_called_id: int
+    method_owner: int
+    definition_size: int
+    definition_type_mask: int  # of its first word
+    definition_type_iseq: int
+    definition_code: int
+    definition_id: int
+    call_size: int
+    call_method_id: int  # absent from 3.0, when a call's data points to a callinfo
+    callinfo_embedded_shift: int
+    callinfo_method_id: int
+
+
+def word_at(data: bytes, offset: int) -> int:
+    """0 for a field that is absent, or lies outside `data`."""
+    return int.from_bytes(data[offset : offset + WORD], "little") if 0 <= offset <= len(data) - WORD else 0
+
+
+def offsets_of(vm: Vm) -> Offsets:
+    layout, constants, gc = vm.layout, vm.layout.constants, vm.findings.gc
+
+    def offset(field: str) -> int:
+        return layout.offset(field) if layout.has(field) else ABSENT
+
+    def mask(field: str) -> int:
+        _, size, shift, bits = layout.fields[field]
+        return (1 << (bits or 8 * size)) - 1 << shift
+
+    def size_to_read(struct: str) -> int:
+        """Each field is read as a whole word."""
+        offsets = (value for name, value in fields.items() if name.startswith(f"{struct}_"))
+        return -(-max(offsets) // WORD) * WORD + WORD
+
+    def imemo(name: str) -> int:
+        return constants["RUBY_T_IMEMO"] | constants[f"imemo_{name}"] << constants["FL_USHIFT"]
+
+    home = "ractor" if layout.has("vm.ractors") else "vm"
+    identity = "thread.serial" if layout.has("thread.serial") else "thread.self"
+    gvl = {
+        name: offset(f"{home}.{name}") for name in ("gvl_owner", "gvl_queue", "gvl_acquired", "gvl_waiting")
+    }
+    in_home = [value for value in (*gvl.values(), offset(f"{home}.threads")) if value != ABSENT]
+    # Most fields have the layout's own name for them.
+    fields = {
+        name: offset(name.replace("_", ".", 1))
+        for name in Offsets._fields
+        if name.startswith(("ractor_", "thread_", "context_", "frame_", "iseq_", "body_", "svar_", "method_"))
+        or name in ("definition_code", "definition_id", "call_method_id")
+    }
+    status_shift = layout.fields["thread.status"].shift
+    derived = {
+        "vm": vm.address,
+        "vm_variable": vm.findings.vm_variable,
+        "ractors": vm.address + offset("vm.ractors") if home == "ractor" else 0,
+        "gc_flags": gc.spans[0][0] if gc else 0,
+        "gc_counters": gc.spans[1][0] if gc else 0,
+        "gc_during": DURING_GC,
+        "gc_mode_mask": MODE_MASK,
+        "gc_marking": MARKING,
+        "home_start": min(in_home),
+        "home_size": max(in_home) + _LIST_HEAD - min(in_home),
+        "home_threads": offset(f"{home}.threads"),
+        "gvl_end": offset("vm.main_thread"),
+        "thread_size": max(size_to_read("thread"), layout.sizes["thread"]),
+        "thread_identity": offset(identity),
+        "thread_identity_mask": mask(identity),
+        "native_pthread": offset("native_thread.pthread"),
+        "pthread_tid": ABSENT if vm.os_threads.offset is None else vm.os_threads.offset,
+        "thread_status_mask": mask("thread.status"),
+        "thread_runnable": constants["THREAD_RUNNABLE"] << status_shift,
+        "thread_killed": constants["THREAD_KILLED"] << status_shift,
+        "context_size": layout.sizes["context"],
+        "context_machine_stack": offset("context.machine_stack_start"),
+        "frame_size": layout.sizes["frame"],
+        "jit_frame_pc": offset("jit_frame.pc"),
+        "jit_frame_iseq": offset("jit_frame.iseq"),
+        **{f"magic_{name}": constants[f"VM_FRAME_MAGIC_{name.upper()}"] for name in _MAGICS},
+        "flag_finish": constants["VM_FRAME_FLAG_FINISH"],
+        "flag_local": constants["VM_ENV_FLAG_LOCAL"],
+        "imemo_mask": constants["RUBY_T_MASK"] | constants["IMEMO_MASK"] << constants["FL_USHIFT"],
+        "imemo_iseq": imemo("iseq"),
+        "imemo_method": imemo("ment"),
+        "imemo_svar": imemo("svar"),
+        "imemo_cref": imemo("cref"),
+        "flag_old": constants["FL_PROMOTED"],
+        "body_size": size_to_read("body"),
+        "body_type_method": constants["ISEQ_TYPE_METHOD"],
+        "definition_size": size_to_read("definition"),
+        "definition_type_mask": mask("definition.type"),
+        "definition_type_iseq": constants["VM_METHOD_TYPE_ISEQ"] << layout.fields["definition.type"].shift,
+        "call_size": layout.sizes.get("call") or constants["CALL_DATA_SIZE"],
+        "callinfo_embedded_shift": constants.get("CI_EMBED_ID_SHIFT", 0),
+        "callinfo_method_id": constants.get("CALLINFO_MID_OFFSET", ABSENT),
+    }
+    return Offsets(**fields | gvl | derived)

@@ -1,0 +1,146 @@
+"""The stages that follow a tick under --native, each on a thread: unwinding, then naming and collecting."""
+
+import os
+import queue
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from typing import NamedTuple
+
+from rbsample.native.catalog import Catalog
+from rbsample.native.merge import CUT, GAP, NOT_CAPTURED
+from rbsample.native.mixed_sample import MixedSample
+from rbsample.native.symbolize.namer import Namer
+from rbsample.profile.frames import Frame
+from rbsample.profile.model import NATIVE_LOST, NATIVE_PARTIAL, Batch, Labels
+from rbsample.profile.samples import NATIVE, STATE_MASK
+from rbsample.profile.stacks import EMPTY_STACK
+from rbsample.sampling.collector import Collector
+
+# Of C stacks that wait to be unwound. An idle thread is captured only once, so it gets more room.
+_MAX_BYTES, _MAX_BYTES_IF_IDLE = 32 << 20, 256 << 20
+_MAX_BURSTS = 2000  # waiting in each queue
+_MARKERS = (GAP, CUT, NOT_CAPTURED)
+
+
+class _Sample(NamedTuple):
+    thread: int
+    stack: MixedSample | list[Frame]
+    status: int
+    labels: Labels
+
+
+_Step = _Sample | Callable[[Collector], None]
+
+
+class NativePipeline:
+    """Brings steps to the collector in the order of their adding. Only its last stage touches that."""
+
+    def __init__(self, catalog: Catalog, collector: Collector, emit: Callable[[Batch], None]) -> None:
+        self._collector = collector
+        self._emit = emit
+        self._namer = Namer(catalog, collector.note)
+        self._to_unwind: queue.Queue[list[_Step] | None] = queue.Queue(_MAX_BURSTS)
+        self._to_collect: queue.Queue[list[_Step] | None] = queue.Queue(_MAX_BURSTS)
+        self._submitted_bytes = self._unwound_bytes = 0  # each has one writer
+        self._burst: list[_Step] = []
+        self._has_lost = False
+        self._failure: BaseException | None = None
+        self._stacks = collector.stacks
+        self._partial: set[int] = set()  # the stacks that hold a marker
+        self._latest: dict[int, tuple[list[Frame], list[int]]] = {}  # by thread: frames, the stack at each
+        self._threads = [
+            threading.Thread(target=self._run, args=stage, name=f"rbsample {stage[1].__name__}", daemon=True)
+            for stage in ((self._to_unwind, self._unwind), (self._to_collect, self._collect))
+        ]
+        for thread in self._threads:
+            thread.start()
+
+    def add(self, step: Callable[[Collector], None]) -> None:
+        self._burst.append(step)
+
+    def add_sample(self, thread: int, stack: MixedSample | list[Frame], status: int, labels: Labels) -> None:
+        """If unwinding has fallen behind, the sample keeps its Ruby frames and loses its native ones."""
+        if isinstance(stack, MixedSample) and stack.size:
+            room = _MAX_BYTES if status & STATE_MASK <= NATIVE else _MAX_BYTES_IF_IDLE
+            if self._submitted_bytes - self._unwound_bytes >= room:
+                stack = stack._replace(native=NOT_CAPTURED)
+                self.add(self._count_lost)
+            self._submitted_bytes += stack.size
+        self._burst.append(_Sample(thread, stack, status, labels))
+
+    def emit(self, batch: Batch) -> None:
+        """For the collector's batches."""
+        samples = zip(batch.runs.stacks, batch.runs.samples, strict=True)
+        if partial := sum(count for stack, count in samples if stack in self._partial):
+            batch.counters[NATIVE_PARTIAL] = partial
+        self._latest = {
+            thread: self._latest[thread] for thread in batch.runs.threads if thread in self._latest
+        }
+        self._emit(batch)
+
+    def submit(self) -> None:
+        """Unwinding a few ticks' worth at a time, with warm caches, takes a third of the CPU."""
+        if self._failure:
+            raise self._failure
+        if self._burst:
+            self._to_unwind.put(self._burst)
+            self._burst = []
+
+    def close(self) -> None:
+        self._to_unwind.put(self._burst)
+        for thread, inbox in zip(self._threads, (self._to_unwind, self._to_collect), strict=True):
+            inbox.put(None)
+            thread.join()
+        self._namer.close()
+        if self._failure:
+            raise self._failure
+
+    def _run(self, inbox: "queue.Queue[list[_Step] | None]", work: Callable[[list[_Step]], None]) -> None:
+        with suppress(OSError):  # so that waking never takes a CPU from the target or from the sampler
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+        while (steps := inbox.get()) is not None:
+            try:
+                if not self._failure:
+                    work(steps)
+            except BaseException as error:  # the sampling thread raises it, and must never wait on us
+                self._failure = error
+
+    def _unwind(self, steps: list[_Step]) -> None:
+        for index, step in enumerate(steps):
+            if isinstance(step, _Sample) and isinstance(step.stack, MixedSample):
+                steps[index] = step._replace(stack=step.stack.frames())
+                self._unwound_bytes += step.stack.size
+        self._to_collect.put(steps)
+
+    def _collect(self, steps: list[_Step]) -> None:
+        for step in steps:
+            if not isinstance(step, _Sample):
+                step(self._collector)
+            elif isinstance(step.stack, list):
+                self._collector.see(
+                    step.thread, self._intern(step.thread, step.stack), step.status, step.labels
+                )
+
+    def _intern(self, thread: int, frames: list[Frame]) -> int:
+        if self._stacks is not self._collector.stacks:  # a new profile has begun
+            self._stacks, self._partial, self._latest = self._collector.stacks, set(), {}
+        before, stacks = self._latest.get(thread) or ([], [EMPTY_STACK])
+        same = 0
+        for old, new in zip(before, frames, strict=False):
+            if old is not new:
+                break
+            same += 1
+        del stacks[same + 1 :]
+        for frame in frames[same:]:
+            stacks.append(self._stacks.intern(self._namer.expand(frame), stacks[-1]))
+            if stacks[-2] in self._partial or frame in _MARKERS:
+                self._partial.add(stacks[-1])
+        self._latest[thread] = frames, stacks
+        return stacks[-1]
+
+    def _count_lost(self, collector: Collector) -> None:
+        if not self._has_lost:
+            self._has_lost = True
+            collector.note("Unwinding can't keep up, so some samples lack native frames. Lower --rate.")
+        collector.count(NATIVE_LOST)
