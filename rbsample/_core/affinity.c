@@ -11,7 +11,8 @@
 // What a second pays off, the largest debt and one more hold come to less than 5% of that second.
 #define WAIT_PER_HOLD 22
 #define MAX_DEBT_NS 3500000
-#define PACED_DEBT_NS 2000000 // above this the next tick waits, so that the rest is left for use within a tick
+#define PACED_DEBT_NS \
+    2000000                // above this the next tick waits, so that the rest is left for use within a tick
 #define MAX_HOLD_NS 500000 // half of the millisecond that is promised, since a read can't be cut short
 #define BYTES_PER_NS 2     // what a read is taken to achieve
 #define SWITCH_NS 6000     // the kernel's work to switch to us and back, which our clock does not see
@@ -28,7 +29,8 @@ static void ask_for_prompt_wakes(void) {
         int32_t nice;
         uint32_t priority;
         u64 runtime, deadline, period;
-    } attributes = {sizeof attributes, SCHED_OTHER, .nice = getpriority(PRIO_PROCESS, 0), .runtime = SLICE_NS};
+    } attributes = {sizeof attributes, SCHED_OTHER, .nice = getpriority(PRIO_PROCESS, 0),
+                    .runtime = SLICE_NS};
     syscall(SYS_sched_setattr, 0, &attributes, 0);
     prctl(PR_SET_TIMERSLACK, 1000UL, 0, 0, 0);
 }
@@ -145,7 +147,8 @@ bool enter_cpu(Core *core, int cpu, bool may_raise) {
 // Leaves before work that would make the hold too long.
 void limit_hold(Core *core, u64 coming_bytes) {
     const Affinity *affinity = &core->affinity;
-    if (affinity->is_raised && now_ns() - affinity->since_ns + (i64)(coming_bytes / BYTES_PER_NS) > MAX_HOLD_NS) {
+    if (affinity->is_raised &&
+        now_ns() - affinity->since_ns + (i64)(coming_bytes / BYTES_PER_NS) > MAX_HOLD_NS) {
         leave_cpu(core);
     }
 }

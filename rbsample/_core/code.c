@@ -12,7 +12,11 @@
 #define IS_OLD ((u64)1 << ID_BITS)
 #define EPOCH_SHIFT (ID_BITS + 1)
 
-typedef enum { YOUNG, CAN_WAIT, OLD } Age; // CAN_WAIT: all is old but the method entry, which is not read again
+typedef enum {
+    YOUNG,
+    CAN_WAIT,
+    OLD
+} Age; // CAN_WAIT: all is old but the method entry, which is not read again
 
 bool read_gc(Core *core, Process *process, GcState *state) {
     Span spans[] = {{process->at.gc_flags, WORD}, {process->at.gc_counters, sizeof state->counters}};
@@ -120,7 +124,8 @@ static bool read_identity(Core *core, Process *process, const Identity *known, I
     *found = (Identity){
         .iseq = known->iseq,
         .body = word_at(iseq, spans[0].size, at->iseq_body),
-        .is_method = known->body && (uint32_t)word_at(body, spans[1].size, at->body_type) == at->body_type_method,
+        .is_method =
+            known->body && (uint32_t)word_at(body, spans[1].size, at->body_type) == at->body_type_method,
         .start = word_at(body, spans[1].size, at->body_code),
         .words = (uint32_t)word_at(body, spans[1].size, at->body_code_words),
         .calls = word_at(body, spans[1].size, at->body_calls),
@@ -147,7 +152,8 @@ static bool is_unchanged(Core *core, Process *process, i64 id, Age *age) {
     core->counters.cache_rechecks++;
     return !code->is_void && read_identity(core, process, &code->identity, &found, age) &&
            memcmp(&found, &code->identity, sizeof found) == 0 &&
-           (code->is_named ? fingerprint_holds(core, process, &code->fingerprint) : code->can_wait && *age != YOUNG);
+           (code->is_named ? fingerprint_holds(core, process, &code->fingerprint)
+                           : code->can_wait && *age != YOUNG);
 }
 
 static bool trust(Core *core, Process *process, i64 id, Age age) {

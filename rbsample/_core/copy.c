@@ -28,7 +28,8 @@ u64 context_word(const Process *process, const Copy *copy, const Fiber *fiber, u
 
 static Window plan(Core *core, const Process *process, const Fiber *fiber, u64 frame_bytes, u64 value_bytes) {
     u64 size = fiber->end - fiber->base;
-    Window window = {fiber->base, fiber->end, MIN((frame_bytes + frame_bytes / 4 + SPARE_BYTES) / WORD * WORD, size),
+    Window window = {fiber->base, fiber->end,
+                     MIN((frame_bytes + frame_bytes / 4 + SPARE_BYTES) / WORD * WORD, size),
                      MIN((value_bytes + value_bytes / 4 + SPARE_BYTES) / WORD * WORD, size)};
     memcpy(remember(core, process, MEMO_WINDOW, fiber->context, 0), &window, sizeof window);
     return window;
@@ -46,7 +47,8 @@ static bool copy_ends(Core *core, Process *process, Copy *copy, Fiber *fiber) {
 }
 
 // The bytes of `extra` are read at the same instant, and come just before the context's.
-static bool copy_fiber(Core *core, Process *process, Copy *copy, u64 context, const Span *extra, size_t extras) {
+static bool copy_fiber(Core *core, Process *process, Copy *copy, u64 context, const Span *extra,
+                       size_t extras) {
     const Offsets *at = &process->at;
     Span spans[MAX_EXTRA_SPANS + 3];
     size_t start = copy->bytes.size;
@@ -142,8 +144,8 @@ static bool copy_resumers(Core *core, Process *process, const Thread *thread, Co
         if (!copy_fiber(core, process, copy, context, &running, 1)) {
             return false;
         }
-        *is_same_instant &=
-            word_at(copy->bytes.data, copy->bytes.size, start) == thread_word(process, copy, running_offset(at));
+        *is_same_instant &= word_at(copy->bytes.data, copy->bytes.size, start) ==
+                            thread_word(process, copy, running_offset(at));
     }
     return true;
 }

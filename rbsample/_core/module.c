@@ -17,13 +17,13 @@ typedef struct {
 } CoreObject;
 
 // Runs a statement with Python's GIL released.
-#define TICKING(self, statement)                                                                             \
-    do {                                                                                                     \
-        (self)->is_ticking = true;                                                                           \
-        PyThreadState *saved = PyEval_SaveThread();                                                          \
-        statement;                                                                                           \
-        PyEval_RestoreThread(saved);                                                                         \
-        (self)->is_ticking = false;                                                                          \
+#define TICKING(self, statement) \
+    do { \
+        (self)->is_ticking = true; \
+        PyThreadState *saved = PyEval_SaveThread(); \
+        statement; \
+        PyEval_RestoreThread(saved); \
+        (self)->is_ticking = false; \
     } while (0)
 
 // After a callback has raised, the tick unwinds without calling another, and the exception is passed on.
@@ -33,7 +33,8 @@ static i64 read_by_callback(Core *core, Process *process, const Span *spans, siz
         return 0;
     }
     PyGILState_STATE gil = PyGILState_Ensure();
-    PyObject *data = PyObject_CallMethod(process->delegate, "read", "y#", spans, (Py_ssize_t)(count * sizeof(Span)));
+    PyObject *data =
+        PyObject_CallMethod(process->delegate, "read", "y#", spans, (Py_ssize_t)(count * sizeof(Span)));
     char *bytes = NULL;
     Py_ssize_t length = -1;
     if (!data || (data != Py_None && PyBytes_AsStringAndSize(data, &bytes, &length) < 0)) {
@@ -102,7 +103,8 @@ static bool attribute(PyObject *object, const char *name, u64 *number) {
 }
 
 static PyObject *bytes_of(const Buffer *buffer, size_t start, size_t end) {
-    return PyBytes_FromStringAndSize(end > start ? (const char *)buffer->data + start : "", (Py_ssize_t)(end - start));
+    return PyBytes_FromStringAndSize(end > start ? (const char *)buffer->data + start : "",
+                                     (Py_ssize_t)(end - start));
 }
 
 // The sizes of the spans must add up to that of the data, since a later read relies on it.
@@ -128,8 +130,8 @@ static int core_init(CoreObject *self, PyObject *arguments, PyObject *Py_UNUSED(
     long long period = 0;
     long long start = 0;
     int flags[6];
-    if (!PyArg_ParseTuple(arguments, "(LLpppppp)", &period, &start, &flags[0], &flags[1], &flags[2], &flags[3],
-                          &flags[4], &flags[5])) {
+    if (!PyArg_ParseTuple(arguments, "(LLpppppp)", &period, &start, &flags[0], &flags[1], &flags[2],
+                          &flags[3], &flags[4], &flags[5])) {
         return -1;
     }
     if (self->delegates || period <= 0) {
@@ -137,7 +139,8 @@ static int core_init(CoreObject *self, PyObject *arguments, PyObject *Py_UNUSED(
         return -1;
     }
     self->delegates = PyDict_New();
-    self->core = core_open((Settings){flags[0], flags[1], flags[2], flags[3], flags[4], flags[5], period, start});
+    self->core =
+        core_open((Settings){flags[0], flags[1], flags[2], flags[3], flags[4], flags[5], period, start});
     if (!self->core || !self->delegates) {
         PyErr_NoMemory();
         return -1;
@@ -269,8 +272,8 @@ static PyObject *take_codes(Core *core) {
         i64 id = FIRST_CODE + (i64)core->codes_taken++;
         const Code *code = code_of(core, id);
         const Identity *it = &code->identity;
-        PyObject *item = Py_BuildValue("(LLKKKKKK)", id, code->process, it->iseq, it->method, it->owner, it->type,
-                                       it->function, it->id);
+        PyObject *item = Py_BuildValue("(LLKKKKKK)", id, code->process, it->iseq, it->method, it->owner,
+                                       it->type, it->function, it->id);
         if (!item || PyList_SetItem(codes, index, item) < 0) {
             Py_CLEAR(codes);
         }
@@ -283,11 +286,11 @@ static PyObject *take_notices(const Core *core) {
     PyObject *notices = PyList_New((Py_ssize_t)COUNT(core->notices, Notice));
     for (size_t index = 0; notices && index < COUNT(core->notices, Notice); index++) {
         const Notice *it = &ITEMS(core->notices, Notice)[index];
-        PyObject *item = Py_BuildValue(
-            "(LLKKLLLLNNNy#)", it->thread, it->process, it->address, it->home, it->tid, it->status, it->reasons,
-            it->capture, bytes_of(bytes, it->stores_at, it->tags_at),
-            it->has_tags ? bytes_of(bytes, it->tags_at, it->frames_at) : Py_NewRef(Py_None),
-            bytes_of(bytes, it->frames_at, it->end), &it->gc, (Py_ssize_t)sizeof it->gc);
+        PyObject *item =
+            Py_BuildValue("(LLKKLLLLNNNy#)", it->thread, it->process, it->address, it->home, it->tid,
+                          it->status, it->reasons, it->capture, bytes_of(bytes, it->stores_at, it->tags_at),
+                          it->has_tags ? bytes_of(bytes, it->tags_at, it->frames_at) : Py_NewRef(Py_None),
+                          bytes_of(bytes, it->frames_at, it->end), &it->gc, (Py_ssize_t)sizeof it->gc);
         if (!item || PyList_SetItem(notices, (Py_ssize_t)index, item) < 0) {
             Py_CLEAR(notices);
         }
@@ -298,7 +301,8 @@ static PyObject *take_notices(const Core *core) {
 static PyObject *take_failures(Core *core) {
     PyObject *failures = PyDict_New();
     for (int index = 0; index < MAX_REASONS && core->failures[index].reason; index++) {
-        if (!set_item(failures, core->failures[index].reason, PyLong_FromLongLong(core->failures[index].count))) {
+        if (!set_item(failures, core->failures[index].reason,
+                      PyLong_FromLongLong(core->failures[index].count))) {
             Py_CLEAR(failures);
         }
     }
@@ -311,10 +315,9 @@ static PyObject *core_take(CoreObject *self, PyObject *Py_UNUSED(arguments)) {
     if (!core) {
         return NULL;
     }
-    PyObject *taken =
-        Py_BuildValue("(NNNNN)", bytes_of(&core->rows, 0, core->rows.size),
-                      bytes_of(&core->new_nodes, 0, core->new_nodes.size), take_codes(core), take_notices(core),
-                      take_failures(core));
+    PyObject *taken = Py_BuildValue("(NNNNN)", bytes_of(&core->rows, 0, core->rows.size),
+                                    bytes_of(&core->new_nodes, 0, core->new_nodes.size), take_codes(core),
+                                    take_notices(core), take_failures(core));
     core->rows.size = core->new_nodes.size = core->notices.size = 0;
     buffer_free(&core->notice_bytes);
     core->is_urgent = false;
@@ -330,7 +333,8 @@ static PyObject *core_name(CoreObject *self, PyObject *arguments) {
     Py_ssize_t size = 0;
     long long first_local = 0;
     Core *core = idle_core(self);
-    if (!core || !PyArg_ParseTuple(arguments, "Ly#z#L", &id, &spans, &spans_size, &data, &size, &first_local)) {
+    if (!core ||
+        !PyArg_ParseTuple(arguments, "Ly#z#L", &id, &spans, &spans_size, &data, &size, &first_local)) {
         return NULL;
     }
     if (id < FIRST_CODE || id >= FIRST_CODE + (i64)core->codes_taken) {
@@ -340,7 +344,8 @@ static PyObject *core_name(CoreObject *self, PyObject *arguments) {
     code->is_watched = first_local >= 0;
     code->first_local = (u64)first_local;
     self->is_ticking = true; // it may read through a callback
-    code->is_void = !data || !set_fingerprint(&code->fingerprint, spans, (size_t)spans_size, data, (size_t)size) ||
+    code->is_void = !data ||
+                    !set_fingerprint(&code->fingerprint, spans, (size_t)spans_size, data, (size_t)size) ||
                     !name_code(core, id);
     self->is_ticking = false;
     if (code->is_void || code->is_watched) {
@@ -493,9 +498,11 @@ static PyType_Slot core_slots[] = {
     {0},
 };
 
-static PyType_Spec core_spec = {"rbsample._core._compiled.Core", sizeof(CoreObject), 0, Py_TPFLAGS_DEFAULT, core_slots};
+static PyType_Spec core_spec = {"rbsample._core._compiled.Core", sizeof(CoreObject), 0, Py_TPFLAGS_DEFAULT,
+                                core_slots};
 
-static PyModuleDef module_definition = {PyModuleDef_HEAD_INIT, .m_name = "rbsample._core._compiled", .m_size = -1};
+static PyModuleDef module_definition = {PyModuleDef_HEAD_INIT, .m_name = "rbsample._core._compiled",
+                                        .m_size = -1};
 
 PyMODINIT_FUNC PyInit__compiled(void) {
     PyObject *module = PyModule_Create(&module_definition);

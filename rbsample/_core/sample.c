@@ -27,7 +27,8 @@ static i64 read_tid(Core *core, Process *process, u64 pthread) {
     const Offsets *at = &process->at;
     uint32_t inner = 0;
     if (!pthread || at->pthread_tid == ABSENT ||
-        (at->thread_pthread == ABSENT && !read_bytes(core, process, pthread + at->native_pthread, WORD, &pthread)) ||
+        (at->thread_pthread == ABSENT &&
+         !read_bytes(core, process, pthread + at->native_pthread, WORD, &pthread)) ||
         !read_bytes(core, process, pthread + at->pthread_tid, sizeof inner, &inner)) {
         return 0;
     }
@@ -42,7 +43,8 @@ static bool identify(Core *core, Process *process, Thread *thread) {
     const Offsets *at = &process->at;
     u64 identity = thread_word(process, core->copy, at->thread_identity) & at->thread_identity_mask;
     u64 name = thread_word(process, core->copy, at->thread_name);
-    u64 pthread = thread_word(process, core->copy, at->thread_pthread == ABSENT ? at->thread_native : at->thread_pthread);
+    u64 pthread = thread_word(process, core->copy,
+                              at->thread_pthread == ABSENT ? at->thread_native : at->thread_pthread);
     if (thread->identity && identity != thread->identity) { // a new thread where one was
         forget_sample(core, thread);
         thread->key = ++core->last_thread_key;
@@ -94,7 +96,8 @@ bool recopy(Core *core, bool must_pause) {
     core->copy = core->spare;
     core->spare = earlier;
     reading->has_moved |= !have_same_frames(reading->process, earlier, core->copy);
-    reading->is_exact = !core->copy->holds_gvl || reading->cpu == NOWHERE || (is_there && sched_getcpu() == reading->cpu);
+    reading->is_exact =
+        !core->copy->holds_gvl || reading->cpu == NOWHERE || (is_there && sched_getcpu() == reading->cpu);
     return true;
 }
 
@@ -108,7 +111,8 @@ static bool is_contended(Core *core, const Process *process, Thread *thread) {
     if (is_due) {
         u64 waited = times->wait_ns - times->window_wait_ns;
         bool was_contended = times->is_contended;
-        times->is_contended = waited * 100 > (waited + times->run_ns - times->window_run_ns) * CONTENDED_PERCENT;
+        times->is_contended =
+            waited * 100 > (waited + times->run_ns - times->window_run_ns) * CONTENDED_PERCENT;
         times->credit_ns = was_contended ? times->credit_ns : 0;
         times->samples_to_next_read = times->window_run_ns ? SAMPLES_PER_TIMES : 2;
         times->window_run_ns = times->run_ns;
@@ -125,10 +129,12 @@ static bool waits_for_cpu(Core *core, const Process *process, Thread *thread) {
     u64 before = times->run_ns;
     i64 slack = CREDIT_PERIODS * MAX(core->settings.period_ns, 1000000);
     bool is_watched = core->copy->holds_gvl;
-    bool has_run = is_watched && (reading->has_moved || (read_times(core, process, thread) && times->run_ns != before));
+    bool has_run =
+        is_watched && (reading->has_moved || (read_times(core, process, thread) && times->run_ns != before));
     times->credit_ns = MIN(times->credit_ns, 4 * slack);
-    bool is_on_cpu = has_run ? times->credit_ns > -slack
-                             : !(is_watched && reading->is_exact) && times->credit_ns > (is_watched ? slack : 0);
+    bool is_on_cpu = has_run
+                         ? times->credit_ns > -slack
+                         : !(is_watched && reading->is_exact) && times->credit_ns > (is_watched ? slack : 0);
     times->credit_ns -= is_on_cpu ? core->settings.period_ns : 0;
     return !is_on_cpu;
 }
@@ -149,7 +155,8 @@ static bool capture(Core *core, Process *process, Thread *thread, bool is_first,
     bool is_moving = holds_gvl && (cpu != NOWHERE || (process->pid && !thread->tid));
     *reading = (Reading){process, thread, cpu, .is_exact = !is_moving || here == cpu,
                          .waits_for_cpu = !is_first && reading->waits_for_cpu};
-    bool may_wait = is_first && cpu != NOWHERE && core->settings.has_own_thread && is_contended(core, process, thread);
+    bool may_wait =
+        is_first && cpu != NOWHERE && core->settings.has_own_thread && is_contended(core, process, thread);
     if (core->settings.captures && thread->tid && has_kernel_thread(process, core->copy)) {
         reading->capture = ask(core, process, ASK_CAPTURE, (u64)thread->key, (u64)thread->tid, (u64)cpu);
     }
@@ -172,7 +179,8 @@ static int status_of(Core *core, const Process *process, const Thread *thread) {
     if (copy->holds_gvl && has_kernel_thread(process, copy)) {
         // One ractor collects while the others wait for it.
         bool collects = copy->gc.flags & at->gc_during && (cpu || COUNT(process->homes, Home) == 1);
-        return RUNNING | cpu | (collects ? IN_GC | (int)(copy->gc.flags & at->gc_mode_mask & 3) << GC_MODE_SHIFT : 0);
+        return RUNNING | cpu |
+               (collects ? IN_GC | (int)(copy->gc.flags & at->gc_mode_mask & 3) << GC_MODE_SHIFT : 0);
     }
     if (cpu) {
         return NATIVE | cpu;
@@ -206,8 +214,8 @@ static bool rest(Core *core, const Process *process, Thread *thread) {
     }
     bool has_moved = hash != thread->idle_hash;
     thread->idle_hash = hash;
-    thread->can_change_unseen = thread_word(process, copy, at->thread_blocking_region) || at->gvl_queue == ABSENT ||
-                          at->frame_jit_return != ABSENT;
+    thread->can_change_unseen = thread_word(process, copy, at->thread_blocking_region) ||
+                                at->gvl_queue == ABSENT || at->frame_jit_return != ABSENT;
     return has_moved;
 }
 
@@ -215,11 +223,13 @@ static bool have_tags_changed(const Process *process, Thread *thread, const Copy
     u64 hash = 1;
     for (size_t index = 0; index < copy->fiber_count; index++) {
         hash = hash_word(hash, context_word(process, copy, &copy->fibers[index], process->at.context_locals));
-        hash = hash_word(hash, context_word(process, copy, &copy->fibers[index], process->at.context_storage));
+        hash =
+            hash_word(hash, context_word(process, copy, &copy->fibers[index], process->at.context_storage));
     }
     const Buffer *known = &thread->tags.data;
-    bool has_changed = hash != thread->stores_hash ||
-                       (known->size && (!copy->has_tags || memcmp(copy->tags.data, known->data, known->size) != 0));
+    bool has_changed =
+        hash != thread->stores_hash ||
+        (known->size && (!copy->has_tags || memcmp(copy->tags.data, known->data, known->size) != 0));
     thread->stores_hash = hash;
     return has_changed;
 }
@@ -229,7 +239,8 @@ static bool have_watched_frames_changed(const Core *core, Thread *thread) {
     for (size_t index = 0; index < COUNT(core->unwound, UnwoundFrame); index++) {
         const UnwoundFrame *each = &ITEMS(core->unwound, UnwoundFrame)[index];
         if (each->is_watched) {
-            hash = hash_word(hash_word(hash_word(hash, (u64)each->frame.code), each->frame.ep), each->frame.self);
+            hash = hash_word(hash_word(hash_word(hash, (u64)each->frame.code), each->frame.ep),
+                             each->frame.self);
             hash = hash_word(hash, each->first_local);
         }
     }
@@ -241,8 +252,8 @@ static bool have_watched_frames_changed(const Core *core, Thread *thread) {
 static void add_notice(Core *core, const Process *process, Thread *thread, i64 reasons, bool is_readable) {
     const Copy *copy = core->copy;
     Buffer *bytes = &core->notice_bytes;
-    Notice notice = {thread->key,     process->key, thread->tid,   thread->status, reasons, core->reading.capture,
-                     thread->address, thread->home, .gc = copy->gc};
+    Notice notice = {thread->key,           process->key,    thread->tid,  thread->status, reasons,
+                     core->reading.capture, thread->address, thread->home, .gc = copy->gc};
     bool has_room = true;
     notice.stores_at = bytes->size;
     for (size_t index = 0; reasons & NOTICE_TAGS && index < copy->fiber_count; index++) {
@@ -257,7 +268,8 @@ static void add_notice(Core *core, const Process *process, Thread *thread, i64 r
     bool has_frames = is_readable && reasons & (NOTICE_WATCHED | NOTICE_FRAMES);
     for (size_t index = 0; has_frames && index < COUNT(core->unwound, UnwoundFrame); index++) {
         const UnwoundFrame *each = &ITEMS(core->unwound, UnwoundFrame)[index];
-        if (reasons & NOTICE_FRAMES || each->is_watched || each->frame.code >= FIRST_CODE + (i64)core->codes_taken) {
+        if (reasons & NOTICE_FRAMES || each->is_watched ||
+            each->frame.code >= FIRST_CODE + (i64)core->codes_taken) {
             has_room &= buffer_append(bytes, &each->frame, sizeof each->frame);
         }
     }
@@ -285,11 +297,13 @@ static i64 read_stack(Core *core, Process *process, Thread *thread, bool *is_cop
     i64 doubted = NODE_UNREADABLE;
     int repeats = 0;
     for (int attempt = 0; attempt < ATTEMPTS && !process->is_gone && !core->has_failed; attempt++) {
-        if (attempt && *is_copied && core->reading.is_exact && core->copy->holds_gvl && core->reading.cpu != NOWHERE) {
+        if (attempt && *is_copied && core->reading.is_exact && core->copy->holds_gvl &&
+            core->reading.cpu != NOWHERE) {
             sleep_until(core, now_ns() + STEP_ASIDE_NS); // we may have stopped it half-way through a push
         }
         *is_copied = capture(core, process, thread, !attempt, reasons);
-        if (*is_copied && (!core->copy->fibers->depth || has_status(process, core->copy, process->at.thread_killed))) {
+        if (*is_copied &&
+            (!core->copy->fibers->depth || has_status(process, core->copy, process->at.thread_killed))) {
             return NODE_UNSAMPLED;
         }
         i64 node = NODE_UNREADABLE;
@@ -306,7 +320,8 @@ static i64 read_stack(Core *core, Process *process, Thread *thread, bool *is_cop
 }
 
 // Why Python must see a thread that has just been unwound, beyond a change in its description.
-static i64 reasons_to_notice(Core *core, Process *process, Thread *thread, bool is_newly_idle, size_t new_codes) {
+static i64 reasons_to_notice(Core *core, Process *process, Thread *thread, bool is_newly_idle,
+                             size_t new_codes) {
     const Offsets *at = &process->at;
     const Copy *copy = core->copy;
     i64 reasons = core->settings.wants_frames ? NOTICE_FRAMES : 0;
@@ -314,12 +329,14 @@ static i64 reasons_to_notice(Core *core, Process *process, Thread *thread, bool 
         reasons |= NOTICE_TAGS;
     }
     if (core->settings.watches) {
-        bool has_new_wait = is_newly_idle && thread->status == BLOCKED &&
-                            (thread_word(process, copy, at->thread_blocking_region) ||
-                             thread_word(process, copy, at->thread_awaited_mutex) || !has_kernel_thread(process, copy));
+        bool has_new_wait =
+            is_newly_idle && thread->status == BLOCKED &&
+            (thread_word(process, copy, at->thread_blocking_region) ||
+             thread_word(process, copy, at->thread_awaited_mutex) || !has_kernel_thread(process, copy));
         // Code is known to be watched only once it is named. Much new code at once may be a first request.
         bool has_new_code = new_codes >= MANY_NEW_CODES || (new_codes && core->naming_due_ns <= now_ns());
-        if (have_watched_frames_changed(core, thread) || has_new_wait || has_new_code || thread->is_asked_for) {
+        if (have_watched_frames_changed(core, thread) || has_new_wait || has_new_code ||
+            thread->is_asked_for) {
             reasons |= NOTICE_WATCHED;
         }
         thread->is_asked_for = false;
@@ -342,7 +359,9 @@ void sample_thread(Core *core, Process *process, Thread *thread, bool is_owner) 
         return;
     }
     bool was_waiting = thread->node != NODE_UNSAMPLED && (thread->status & STATE_MASK) >= GVL_WAIT;
-    int status = is_copied ? status_of(core, process, thread) : thread->is_described ? thread->status : BLOCKED;
+    int status = is_copied              ? status_of(core, process, thread)
+                 : thread->is_described ? thread->status
+                                        : BLOCKED;
     bool is_idle = is_copied && (status & STATE_MASK) >= GVL_WAIT && !core->copy->holds_gvl;
     if (is_copied && (status & STATE_MASK) == RUNNING) {
         core->counters.running_reads++;

@@ -18,7 +18,8 @@ Thread *thread_at(const Process *process, u64 address) {
 
 void wake(Core *core, Process *process, Thread *thread) {
     if (!thread->is_due) {
-        thread->is_due = allocated(core, buffer_append(&process->due, (const void *)&thread, sizeof(Thread *)));
+        thread->is_due =
+            allocated(core, buffer_append(&process->due, (const void *)&thread, sizeof(Thread *)));
     }
 }
 
@@ -29,7 +30,8 @@ static bool walk_list(Core *core, Process *process, u64 head, Buffer *nodes, u64
         return false;
     }
     u64 first = links[0];
-    for (u64 previous = head, node = first; COUNT(*nodes, u64) <= MAX_NODES; previous = node, node = links[0]) {
+    for (u64 previous = head, node = first; COUNT(*nodes, u64) <= MAX_NODES;
+         previous = node, node = links[0]) {
         if (!read_bytes(core, process, node, LINKS, links) || links[1] != previous) {
             break;
         }
@@ -65,10 +67,12 @@ static bool read_heads(Core *core, Process *process) {
 
 static u64 home_word(const Core *core, const Process *process, size_t home, u64 offset) {
     const Offsets *at = &process->at;
-    return word_at(core->heads.data + WORD + LINKS + home * at->home_size, at->home_size, offset - at->home_start);
+    return word_at(core->heads.data + WORD + LINKS + home * at->home_size, at->home_size,
+                   offset - at->home_start);
 }
 
-static bool has_head_changed(const Core *core, const Process *process, size_t home, u64 offset, const u64 *walked) {
+static bool has_head_changed(const Core *core, const Process *process, size_t home, u64 offset,
+                             const u64 *walked) {
     return home_word(core, process, home, offset) != walked[0] ||
            home_word(core, process, home, offset + WORD) != walked[1];
 }
@@ -112,7 +116,8 @@ static Thread *known_or_new(Core *core, Process *process, u64 address, u64 home)
     }
     thread = malloc(sizeof(Thread));
     if (allocated(core, thread)) {
-        *thread = (Thread){.key = ++core->last_thread_key, .node = NODE_UNSAMPLED, .address = address, .home = home};
+        *thread = (Thread){
+            .key = ++core->last_thread_key, .node = NODE_UNSAMPLED, .address = address, .home = home};
     }
     return thread;
 }
@@ -240,7 +245,8 @@ void poll_queues(Core *core, Process *process) {
     process->queued = (Buffer){0};
     for (size_t index = 0; index < COUNT(nodes, u64); index++) {
         Thread *thread = thread_at(process, ITEMS(nodes, u64)[index] - at->thread_gvl_link);
-        if (thread && allocated(core, buffer_append(&process->queued, (const void *)&thread, sizeof(Thread *)))) {
+        if (thread &&
+            allocated(core, buffer_append(&process->queued, (const void *)&thread, sizeof(Thread *)))) {
             if (!thread->is_queued) {
                 wake(core, process, thread);
             }
@@ -288,8 +294,9 @@ static size_t compare_idle(Core *core, Process *process, size_t first) {
     for (; end < count && size < COMPARED_BYTES && COUNT(core->spans, Span) < MAX_SPANS / 2; end++) {
         const Thread *thread = threads[end];
         if (!thread->is_due) {
-            allocated(core, buffer_append(&core->spans, thread->idle_spans.data, thread->idle_spans.size) &&
-                                buffer_append(&core->spans, thread->tags.spans.data, thread->tags.spans.size));
+            allocated(core,
+                      buffer_append(&core->spans, thread->idle_spans.data, thread->idle_spans.size) &&
+                          buffer_append(&core->spans, thread->tags.spans.data, thread->tags.spans.size));
             size += thread->idle_size + thread->tags.data.size;
         }
     }
@@ -318,7 +325,8 @@ static size_t compare_idle(Core *core, Process *process, size_t first) {
     return end;
 }
 
-// C code can start to compute beneath frames that stay as they are, so the kernel is asked about a few a tick.
+// C code can start to compute beneath frames that stay as they are, so the kernel is asked about a few a
+// tick.
 static void continue_rota(Core *core, Process *process) {
     size_t count = COUNT(process->threads, Thread *);
     for (int asked = 0; process->rota_left && count && asked < ROTA_PER_TICK; process->rota_left--) {

@@ -33,10 +33,11 @@ void core_close(Core *core) {
     }
     free_codes(core);
     map_free(&core->nodes);
-    Buffer *buffers[] = {&core->processes,      &core->copies[0].bytes, &core->copies[0].tags, &core->copies[1].bytes,
-                         &core->copies[1].tags, &core->unwound,         &core->envs,           &core->spans,
-                         &core->scratch,        &core->heads,           &core->rows,           &core->new_nodes,
-                         &core->notices,        &core->notice_bytes};
+    Buffer *buffers[] = {
+        &core->processes,      &core->copies[0].bytes, &core->copies[0].tags, &core->copies[1].bytes,
+        &core->copies[1].tags, &core->unwound,         &core->envs,           &core->spans,
+        &core->scratch,        &core->heads,           &core->rows,           &core->new_nodes,
+        &core->notices,        &core->notice_bytes};
     for (size_t index = 0; index < sizeof buffers / sizeof buffers[0]; index++) {
         buffer_free(buffers[index]);
     }
@@ -60,7 +61,8 @@ Process *add_process(Core *core, i64 key, i64 pid, i64 family, const Offsets *of
     if (!process) {
         return NULL;
     }
-    *process = (Process){key, pid, family, .at = *offsets, .is_stale = true, .epoch = 1, .settled_majors = ABSENT};
+    *process =
+        (Process){key, pid, family, .at = *offsets, .is_stale = true, .epoch = 1, .settled_majors = ABSENT};
     Home vm = {.address = offsets->vm};
     if ((!offsets->ractors && !buffer_append(&process->homes, &vm, sizeof vm)) ||
         !buffer_append(&core->processes, (const void *)&process, sizeof(Process *))) {
@@ -169,11 +171,13 @@ static void plan_tick(Core *core, i64 now) {
     core->random = hash_word(core->random, core->ticks + 1);
     core->due_ns = core->settings.start_ns + core->slot * period + (i64)(core->random % (u64)period);
     // The thread must get to run between two holds.
-    core->due_ns = MAX(core->due_ns, now + (core->affinity.cpu == NOWHERE ? 0 : MIN(BREATHER_NS, period / 3)));
+    core->due_ns =
+        MAX(core->due_ns, now + (core->affinity.cpu == NOWHERE ? 0 : MIN(BREATHER_NS, period / 3)));
 }
 
 static bool is_python_needed(const Core *core, i64 now) {
-    return core->is_urgent || core->has_failed || now >= core->naming_due_ns || atomic_load(&core->is_interrupted) ||
+    return core->is_urgent || core->has_failed || now >= core->naming_due_ns ||
+           atomic_load(&core->is_interrupted) ||
            core->rows.size + core->new_nodes.size + core->notice_bytes.size > MAX_BACKLOG;
 }
 

@@ -44,7 +44,8 @@ static void keep_env(Core *core, const Process *process, const Fiber *fiber, u64
 }
 
 static u64 frame_word(const Core *core, const Offsets *at, const Fiber *fiber, u64 index, u64 offset) {
-    return word_at(core->copy->bytes.data + fiber->frames_at + index * at->frame_size, at->frame_size, offset);
+    return word_at(core->copy->bytes.data + fiber->frames_at + index * at->frame_size, at->frame_size,
+                   offset);
 }
 
 // Fills Core.envs, innermost first, since those are the soonest to change.
@@ -127,8 +128,8 @@ static bool push(Core *core, Process *process, UnwoundFrame next) {
         return false;
     }
     bool is_marker = !next.iseq && !next.word;
-    if (depth < core->reusable && place->iseq == next.iseq && place->word == next.word && place->pc == next.pc &&
-        (!is_marker || place->frame.code == next.frame.code)) {
+    if (depth < core->reusable && place->iseq == next.iseq && place->word == next.word &&
+        place->pc == next.pc && (!is_marker || place->frame.code == next.frame.code)) {
         next.frame.code = place->frame.code;
         next.frame.pc = place->frame.pc;
         place->frame = next.frame;
@@ -157,8 +158,10 @@ static bool push_marker(Core *core, Process *process, i64 code) {
     return push(core, process, (UnwoundFrame){.frame.code = code});
 }
 
-// ZJIT leaves a frame's pc and iseq stale, and keeps a pointer to the true ones on the machine stack (zjit.h).
-static bool read_jit_frame(Core *core, Process *process, const Fiber *fiber, u64 jit_return, UnwoundFrame *frame) {
+// ZJIT leaves a frame's pc and iseq stale, and keeps a pointer to the true ones on the machine stack
+// (zjit.h).
+static bool read_jit_frame(Core *core, Process *process, const Fiber *fiber, u64 jit_return,
+                           UnwoundFrame *frame) {
     const Offsets *at = &process->at;
     if (jit_return == ZJIT_C_FRAME) {
         frame->pc = frame->iseq = 0;
@@ -171,7 +174,8 @@ static bool read_jit_frame(Core *core, Process *process, const Fiber *fiber, u64
     u64 address = 0;
     u64 words[2];
     if (!read_bytes(core, process, jit_return - WORD, WORD, &address) ||
-        !read_spans(core, process, (Span[]){{address + at->jit_frame_pc, WORD}, {address + at->jit_frame_iseq, WORD}}, 2,
+        !read_spans(core, process,
+                    (Span[]){{address + at->jit_frame_pc, WORD}, {address + at->jit_frame_iseq, WORD}}, 2,
                     words)) {
         return false;
     }
@@ -187,19 +191,22 @@ static bool unwind_frame(Core *core, Process *process, const Fiber *fiber, u64 i
     UnwoundFrame next = {
         .frame = {.ep = frame_word(core, at, fiber, index, at->frame_ep),
                   .self = frame_word(core, at, fiber, index, at->frame_self),
-                  .flags = at->frame_flags == ABSENT ? env.flags : frame_word(core, at, fiber, index, at->frame_flags),
+                  .flags = at->frame_flags == ABSENT ? env.flags
+                                                     : frame_word(core, at, fiber, index, at->frame_flags),
                   .cfp = fiber->top + (index + (index < MAX_DEPTH / 2 ? 0 : fiber->cut)) * at->frame_size,
                   .ec = fiber->context},
         .iseq = frame_word(core, at, fiber, index, at->frame_iseq),
         .word = env.method,
         .pc = frame_word(core, at, fiber, index, at->frame_pc),
     };
-    if (!read_jit_frame(core, process, fiber, frame_word(core, at, fiber, index, at->frame_jit_return), &next)) {
+    if (!read_jit_frame(core, process, fiber, frame_word(core, at, fiber, index, at->frame_jit_return),
+                        &next)) {
         return false;
     }
     u64 magic = next.frame.flags & at->magic_mask;
-    const u64 *sole =
-        repairs && index < FLEETING_FRAMES ? recall(core, process, MEMO_SOLE, next.iseq, process->major_epoch) : NULL;
+    const u64 *sole = repairs && index < FLEETING_FRAMES
+                          ? recall(core, process, MEMO_SOLE, next.iseq, process->major_epoch)
+                          : NULL;
     if (sole && *sole && *sole != next.word) {
         next.word = *sole;
         next.frame.flags = at->magic_method;
@@ -228,7 +235,8 @@ static bool unwind_fibers(Core *core, Process *process, bool repairs) {
     core->unwound.size = 0;
     for (size_t left = core->copy->fiber_count; left--;) {
         const Fiber *fiber = &core->copy->fibers[left];
-        if (!gather_envs(core, process, fiber) || (core->unwound.size && !push_marker(core, process, CODE_FIBER))) {
+        if (!gather_envs(core, process, fiber) ||
+            (core->unwound.size && !push_marker(core, process, CODE_FIBER))) {
             return false;
         }
         for (u64 index = fiber->depth; index--;) {
@@ -261,7 +269,8 @@ bool unwind(Core *core, Process *process, bool is_exact, i64 *node) {
         return false;
     }
     // On a busy machine, what was looked up in the target may have been read much later than the copy.
-    if (look_ups != core->counters.cache_misses + core->counters.cache_rechecks && !core->affinity.is_raised) {
+    if (look_ups != core->counters.cache_misses + core->counters.cache_rechecks &&
+        !core->affinity.is_raised) {
         GcState now;
         if (!read_gc(core, process, &now)) {
             return false;
@@ -296,7 +305,8 @@ static bool called_at(Core *core, Process *process, const ControlFrame *frame, u
     }
     bool has_callinfo = at->call_method_id == ABSENT;
     *id = NO_CALL;
-    if (count && !read_bytes(core, process, operands[count - 1] + (has_callinfo ? 0 : at->call_method_id), WORD, id)) {
+    if (count &&
+        !read_bytes(core, process, operands[count - 1] + (has_callinfo ? 0 : at->call_method_id), WORD, id)) {
         return false;
     }
     if (count && has_callinfo) {
