@@ -406,6 +406,13 @@ def test_a_click_or_a_key_on_a_span_selects_its_instance_with_its_waits(report_o
     )
 
 
+def test_an_instance_from_the_table_is_brought_into_the_timelines_view(report_of):
+    report = report_of(tagged(server()), address="tab=operations&window=0.1-0.2")
+    report.resize(900)
+    report.click("#instances tbody tr", count=2)
+    assert (report.text("#axis span"), report.text("#operation-clear")) == ("0 s", "#4 ExportJob, 1.00 s")
+
+
 def test_waiting_in_an_operation_is_told_from_idling(report_of, page):
     report = report_of(tagged(server()))
     assert [report.state(report.track(0.7, y)) for y in (JOBS, WEB)] == ["waiting in an operation", "idle"]
@@ -527,7 +534,12 @@ def rails_report(tmp_path_factory):
 def test_a_rails_recording(page, rails_report):
     report = Report(page, rails_report)
     assert "Processes3" in report.text("#facts")
-    page.select_option("#mode", "wall")
+    report.tab("operations")
+    assert {"articles#index", "naps#show"} <= {row[0] for row in report.rows("#operations")}
+    report.click("#operations >> text=naps#show")
+    assert report.rows("#blamed")[0][2] == "app/controllers/naps_controller.rb:7, in Kernel#sleep"
+    assert re.fullmatch(r"process \d+: \d+ MiB", report.tooltip(report.track(0.5, RESIDENT))[1])
+    report.click(".draw")
     report.search("NapsController")
     report.press("Enter")
     assert report.labels("fold") and report.tooltip()[0] == "NapsController#show"

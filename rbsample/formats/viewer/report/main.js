@@ -105,11 +105,13 @@ class Report {
   selectInstance(instance) {
     if (!instance) return this.address.set({ instance: "" });
     const { threads, operation } = this.choice;
+    const [from, to] = decodeRange(this.profile, this.address.get("window")) ?? this.profile.span;
     // Choices that would hide the instance, or a part of it, give way.
     this.address.set({
       instance: instance.key, name: instance.operation.id, range: "", ...this.modeWithWaits,
       ...(operation !== instance.operation && { operation: "" }),
       ...(!threads.has(instance.thread) && { threads: "" }),
+      ...((instance.start >= to || instance.start + instance.duration <= from) && { window: "" }),
     });
   }
 

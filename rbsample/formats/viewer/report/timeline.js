@@ -159,7 +159,7 @@ class Timeline {
   }
 
   describe(range) {
-    const hint = `Drag for a range of time. Click a name for a thread${this.profile.instances.length ? ", a span for an operation" : ""}.`;
+    const hint = `Drag to select time. Click a thread${this.profile.instances.length ? " or an operation" : ""}.`;
     const text = range ? `${this.clock(range[0])} to ${this.clock(range[1])} (${secondsOf(this.profile, range[1] - range[0])})` : hint;
     byId("range").textContent = byId("range").title = text;
     setEnabled(byId("range-zoom"), Boolean(this.nextWindow));

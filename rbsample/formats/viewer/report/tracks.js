@@ -95,13 +95,13 @@ class ThreadTrack {
       if (isChosen(instance)) outlined.push([left, width]);
       if (left + width <= reached) continue; // hours of requests share a pixel
       reached = left + width;
-      context.globalAlpha = isFaded(instance) ? 0.3 : 1;
+      context.globalAlpha = isFaded(instance) ? 0.45 : 1;
       context.fillStyle = instance.operation.colour;
       context.fillRect(left, y, width, height);
+      context.globalAlpha = 1;
       context.fillStyle = "#15181c";
       context.fillText(fitText(instance.operation.name, width - 3, scale.letterWidth), left + 2, y + height / 2 + 0.5);
     }
-    context.globalAlpha = 1;
     context.strokeStyle = scale.colours.text;
     for (const [left, width] of outlined) context.strokeRect(left - 0.5, y - 0.5, width + 1, this.height - 3);
   }
