@@ -160,7 +160,7 @@ class _Report:
         sources = {}
         for stack in sorted(set(profile.runs.stacks)):
             charge = charges.of(stack)
-            times[charge.text] += self._weights.self_ns[stack]
+            times[charges.text_of(stack)] += self._weights.self_ns[stack]
             if (line := charge.line) and 0 < line.line <= len(source := profile.sources.get(line.path, [])):
                 sources[charge.text] = source[line.line - 1]
         rows = [

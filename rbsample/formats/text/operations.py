@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import BinaryIO
 
-from rbsample.formats.advice import cpu_wait_warning
 from rbsample.formats.registry import FormatOptions
 from rbsample.formats.wording import (
     counted,
@@ -15,12 +14,20 @@ from rbsample.formats.wording import (
     title_of,
     whole_percent,
 )
-from rbsample.profile.analysis.operations.activity import ACTIVITY_HEADINGS, Activity
+from rbsample.profile.analysis.operations.activity import Activity
 from rbsample.profile.analysis.operations.totals import Instance, OperationAnalysis, OperationTotals
 from rbsample.profile.model import Profile
 
 _NAMES, _INSTANCES = 30, 10  # listed unless --rows says otherwise
 _LONGEST_QUERY = 300
+_HEADINGS = {
+    Activity.RUBY: "Ruby",
+    Activity.DATABASE: "DB",
+    Activity.IO: "I/O",
+    Activity.GVL: "GVL",
+    Activity.GC: "GC",
+    Activity.CPU_WAIT: "no CPU",
+}
 _NONE_SEEN = (
     "No request, job or test was seen. rbsample finds those of Rack, Sidekiq, ActiveJob, RSpec, minitest and",
     "Rake, unless it records with --no-operations. For a server with workers, record with -s.",
@@ -52,23 +59,26 @@ def _lines(profile: Profile, options: FormatOptions) -> Iterator[str]:
     yield f"Operations are sampled, not counted: one shorter than a tick ({tick}) is often missed, and a"
     yield "duration may be off by a tick. I/O is any wait but for a database, a sleep or a lock included."
     yield f"For one instance in any format, add --operation {slowest[0].key} or another id."
-    if cpu_wait_warning(profile):
-        yield '"no CPU" is time spent waiting for a CPU, on a machine that is overloaded or throttled.'
+    if any(instance.times[Activity.CPU_WAIT] for instance in analysis.instances):
+        yield '"no CPU" is time in which a thread was ready to run, but the kernel gave it no CPU.'
+
+
+def activity_columns(times: Counter[Activity]) -> dict[Activity, str]:
+    """The heading of each, as wide as its column. Waiting for a CPU has one only if `times` has some."""
+    shown = (each for each in _HEADINGS if times[each] or each is not Activity.CPU_WAIT)
+    return {each: f" {_HEADINGS[each]:>4}" for each in shown}
+
+
+def activity_shares(times: Counter[Activity], columns: dict[Activity, str]) -> str:
+    return "".join(whole_percent(times[each], times.total()).rjust(len(columns[each])) for each in columns)
 
 
 def _by_name(names: list[OperationTotals], rows: int) -> Iterator[str]:
-    has_cpu_wait = any(each.times[Activity.CPU_WAIT] for each in names)
-    shown = [activity for activity in ACTIVITY_HEADINGS if has_cpu_wait or activity is not Activity.CPU_WAIT]
-    widths = [max(5, len(ACTIVITY_HEADINGS[activity]) + 1) for activity in shown]
-    headings = "".join(
-        ACTIVITY_HEADINGS[activity].rjust(width) for activity, width in zip(shown, widths, strict=True)
-    )
+    columns = activity_columns(sum((each.times for each in names), Counter()))
+    headings = "".join(columns.values())
     yield f"{'seen':>7} {'total':>10} {'median':>9} {'longest':>9} {headings}  operation"
     for each in names[:rows]:
-        shares = "".join(
-            whole_percent(each.times[activity], each.total_ns).rjust(width)
-            for activity, width in zip(shown, widths, strict=True)
-        )
+        shares = activity_shares(each.times, columns)
         times = f"{duration(each.total_ns):>10} {duration(each.median_ns):>9} {duration(each.longest_ns):>9}"
         yield f"{each.seen:7,} {times} {shares}  {each.name}"
     if rest := names[rows:]:

@@ -142,6 +142,7 @@ class Top:
             self._listed = self._view, context
             self._counted.gc_readings = self._history.gc_readings(self._choice.window_ns)
             if isinstance(self._view, Chooser):
+                self._counted.superseded_names = self._history.superseded_names
                 self._counted.last_seen = self._history.last_seen(self._choice.window_ns)
             self._view.refresh(context)
         return context

@@ -37,7 +37,8 @@ class Figures:
     def __init__(self, profile: Profile, choice: Choice, slices: list[Slice]) -> None:
         self.profile = profile
         self.choice = choice
-        self.last_seen: dict[int, LastSeen] = {}  # these two are no sums, so they are set from outside
+        self.last_seen: dict[int, LastSeen] = {}  # these three are no sums, so they are set from outside
+        self.superseded_names: set[str] = set()
         self.gc_readings: list[GcReading] = []
         self.charges = Charges(profile.stacks)
         self._activities = Activities(profile)

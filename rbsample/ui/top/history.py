@@ -12,7 +12,7 @@ from rbsample.profile.analysis.runs import RunTotals, between, shift
 from rbsample.profile.analysis.selection import Selection
 from rbsample.profile.gc import GcReading
 from rbsample.profile.model import Batch, Profile
-from rbsample.profile.operations import Operation, Span, continued
+from rbsample.profile.operations import OPERATION_TAG, Operation, Span, continued
 from rbsample.profile.samples import Run, Runs
 
 SECOND_NS = 10**9
@@ -42,6 +42,7 @@ class RecordedHistory:
     def __init__(self, profile: Profile) -> None:
         self.profile = profile
         self.window_start_ns = 0
+        self.superseded_names: set[str] = set()  # the loader reads ahead, so there are none
         self._totals = RunTotals()
         self._totals.extend(profile.runs)
 
@@ -113,6 +114,7 @@ class LiveHistory:
         self._older, self._younger = _Generation(), _Generation()
         self._inherited_size = 0
         self._last_seen: dict[int, LastSeen] = {}
+        self.superseded_names: set[str] = set()  # that requests had for a batch, before they were routed
 
     def add(self, batch: Batch) -> Slice | None:
         """Gives what was counted of `batch`, with the ids of `profile`."""
@@ -185,6 +187,9 @@ class LiveHistory:
             )
             for key, each in batch.operations.items()
         }
+        for key, earlier in self._under_way.items():
+            if key in operations and operations[key].label != earlier.label:
+                self.superseded_names.add(earlier.label)
         self._under_way = {key: each for key, each in operations.items() if each.unfinished}
         return operations
 
@@ -214,6 +219,7 @@ class LiveHistory:
         self._recent = deque(piece._replace(runs=mapper.renumber(piece.runs)) for piece in self._recent)
         self.profile.gc = [each._replace(process=mapper.process(each.process)) for each in before.gc]
         self._last_seen = {}
+        self.superseded_names &= {dict(labels).get(OPERATION_TAG) for labels in self.profile.labels}
         self._mapper = _mapper(self._period, self.profile)
         self._inherited_size = self._size()
 
@@ -230,10 +236,11 @@ def _last_seen(runs: Runs, spans: Iterable[Span], operations: dict[int, Operatio
     last_seen = {}
     for run, key in zip(last, SpanIndex(spans).instances(last), strict=True):
         if run.start_ns + run.duration_ns + run.duration_ns // run.samples > end_ns:
-            operation = operations.get(key)
-            last_seen[run.thread] = LastSeen(
-                run, operation and operation._replace(end_ns=run.start_ns + run.duration_ns)
-            )
+            if operation := operations.get(key):
+                seen_ns = run.start_ns + run.duration_ns
+                goes_on = operation.unfinished or operation.end_ns > seen_ns
+                operation = operation._replace(end_ns=seen_ns, unfinished=goes_on)
+            last_seen[run.thread] = LastSeen(run, operation)
     return last_seen
 
 

@@ -6,8 +6,9 @@ from collections.abc import Iterable, Sequence
 from itertools import accumulate
 from typing import Any, NamedTuple
 
-from rbsample.formats.wording import duration, length_of, whole_percent
-from rbsample.profile.analysis.operations.activity import ACTIVITY_HEADINGS, Activity
+from rbsample.formats.text.operations import activity_columns, activity_shares
+from rbsample.formats.wording import duration, length_of
+from rbsample.profile.analysis.operations.activity import Activity
 from rbsample.profile.operations import OPERATION_TAG
 from rbsample.ui.paint import Line
 from rbsample.ui.top.history import LastSeen
@@ -15,9 +16,7 @@ from rbsample.ui.top.pickers import Chooser, what_it_does
 from rbsample.ui.top.view import Context
 
 _MOST_UNDER_WAY = 8  # the oldest; the list of threads has them all
-_SHOWN = (Activity.RUBY, Activity.DATABASE, Activity.IO, Activity.GVL, Activity.GC)
 _FIGURES = "{:>6}{:>9}{:>9}{:>9}"
-_SHARE_WIDTH = 5
 
 
 class OperationRow(NamedTuple):
@@ -31,6 +30,10 @@ class OperationRow(NamedTuple):
 class OperationsView(Chooser[OperationRow]):
     empty_text = "No request, job or test has been seen."
 
+    def __init__(self) -> None:
+        super().__init__()
+        self._columns = activity_columns(Counter())
+
     def find_items(self, context: Context) -> Sequence[OperationRow]:
         figures = context.figures
         times: defaultdict[str, Counter[Activity]] = defaultdict(Counter)
@@ -42,14 +45,20 @@ class OperationsView(Chooser[OperationRow]):
             durations[name][ns] = count
         if not times:
             return []
-        rows = [_summed("any operation", _sum(times.values()), _sum(durations.values()), ())]
+        self._columns = activity_columns(whole := _sum(times.values()))
+        rows = [self._summed("any operation", whole, _sum(durations.values()), ())]
         rows += self._under_way(context)
         for name in sorted(times, key=lambda name: (-times[name].total(), name)):
-            rows.append(_summed(name, times[name], durations[name], ((OPERATION_TAG, name),)))
+            if durations[name] or name not in figures.superseded_names:
+                rows.append(self._summed(name, times[name], durations[name], ((OPERATION_TAG, name),)))
         return [row for row in rows if context.admits(row.name)]
 
     def _under_way(self, context: Context) -> Iterable[OperationRow]:
-        last_seen = (each for each in context.figures.last_seen.values() if each.operation)
+        last_seen = (
+            each
+            for each in context.figures.last_seen.values()
+            if each.operation and each.operation.unfinished
+        )
         for seen in sorted(last_seen, key=_start)[:_MOST_UNDER_WAY]:
             assert seen.operation
             length = length_of(seen.operation._replace(unfinished=False))
@@ -57,8 +66,22 @@ class OperationsView(Chooser[OperationRow]):
             changes = {"where": ((OPERATION_TAG, seen.operation.label),)}
             yield OperationRow(seen.run.thread, f"{'now':>6}{length:>9}", name, "yellow", changes)
 
+    def _summed(
+        self, name: str, times: Counter[Activity], durations: Counter[int], where: object
+    ) -> OperationRow:
+        """`durations` are of the instances that have ended."""
+        ordered, seen = sorted(durations), durations.total()
+        passed = list(accumulate(durations[ns] for ns in ordered))
+        middles = (ordered[bisect_right(passed, rank)] for rank in ((seen - 1) // 2, seen // 2))
+        median = duration(sum(middles) // 2) if seen else "-"
+        figures = _FIGURES.format(
+            seen, duration(times.total()), median, duration(ordered[-1]) if seen else "-"
+        )
+        shares = activity_shares(times, self._columns)
+        return OperationRow(where, figures + shares, name, "", {"where": where})
+
     def heading(self, context: Context, width: int) -> Line:
-        shares = "".join(ACTIVITY_HEADINGS[each].rjust(_SHARE_WIDTH) for each in _SHOWN)
+        shares = "".join(self._columns.values())
         return [(f"{_FIGURES.format('seen', 'total', 'median', 'longest')}{shares}  operation", "")]
 
     def lines(self, items: Sequence[OperationRow], context: Context, width: int) -> list[Line]:
@@ -74,14 +97,3 @@ def _sum(counters: Iterable[Counter[Any]]) -> Counter[Any]:
     for each in counters:
         whole.update(each)
     return whole
-
-
-def _summed(name: str, times: Counter[Activity], durations: Counter[int], where: object) -> OperationRow:
-    """`durations` are of the instances that have ended."""
-    ordered, seen = sorted(durations), durations.total()
-    passed = list(accumulate(durations[ns] for ns in ordered))
-    middles = (ordered[bisect_right(passed, rank)] for rank in ((seen - 1) // 2, seen // 2))
-    median = duration(sum(middles) // 2) if seen else "-"
-    figures = _FIGURES.format(seen, duration(times.total()), median, duration(ordered[-1]) if seen else "-")
-    shares = "".join(whole_percent(times[each], times.total()).rjust(_SHARE_WIDTH) for each in _SHOWN)
-    return OperationRow(where, figures + shares, name, "", {"where": where})

@@ -179,3 +179,14 @@ def test_a_real_recording_of_version_1():
     assert profile.processes[2] == Process(31260, 31256, "ruby --disable-gems", "3.4.8", 0, 0)
     assert {profile.threads[thread].name for thread in profile.runs.threads} == {"billing"}
     assert ("Order#größe", "/srv/shop/app/models/order.rb", 3) in [f[:3] for f in profile.stacks.frames]
+
+
+def test_a_real_recording_of_version_1_with_operations_and_gc_figures():
+    profile = load([FIXTURES / "version1-operations.raw"], Selection(operation=("2",)))
+    assert [each[:3] for each in profile.operations.values()] == [
+        ("GET /orders/:id", "request", "GET /orders/2")
+    ]
+    assert sum(profile.runs.durations) == pytest.approx(0.303e9, rel=0.01)
+    tags = {profile.labels[labels] for labels in profile.runs.labels}
+    assert (("operation", "GET /orders/:id"), ("waits_on", "sleep")) in tags
+    assert profile.gc and all(reading.live_objects > 1000 for reading in profile.gc)

@@ -7,7 +7,7 @@ import pytest
 
 from rbsample.errors import OutputError
 from rbsample.profile.analysis.selection import Selection
-from rbsample.profile.frames import Frame
+from rbsample.profile.frames import WAITING_FOR_CPU, Frame
 from rbsample.profile.model import CPU_WAIT_NS, LATE, NATIVE_LOST, TICKS, UNREADABLE_SAMPLES
 from rbsample.profile.modes import Mode
 from rbsample.ui.paint import width_of
@@ -350,3 +350,18 @@ def test_the_header_warns_of_waiting_for_a_cpu():
     profile = shop()
     profile.counters.update({TICKS: 100, CPU_WAIT_NS: 400_000_000})
     assert "cpu wait 40%" in screen(browsing(profile))[1]
+
+
+def test_the_name_that_a_request_had_before_it_was_routed_gets_no_row():
+    top = watching()
+    for name, is_last in (("GET /orders", False), ("orders#index", True)):
+        profile = new_profile()
+        with operation(profile, name, unfinished=not is_last, began_earlier=is_last):
+            add(add(profile, [INDEX], 50), [INDEX, WAITING_FOR_CPU], 50)
+        top.add(as_batch(profile))
+    assert words(top, "e")[4:8] == [
+        "seen total median longest Ruby DB I/O GVL GC no CPU operation",
+        "1 2 s 2 s 2 s 50% - - - - 50% any operation",
+        "1 1 s 2 s 2 s 50% - - - - 50% orders#index",
+        "",
+    ]

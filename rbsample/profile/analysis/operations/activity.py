@@ -32,16 +32,6 @@ class Activity(Enum):
     IDLE = "idle"  # blocked outside any operation, in a profile that has some
 
 
-ACTIVITY_HEADINGS = {
-    Activity.RUBY: "Ruby",
-    Activity.DATABASE: "DB",
-    Activity.IO: "I/O",
-    Activity.GVL: "GVL",
-    Activity.GC: "GC",
-    Activity.CPU_WAIT: "no CPU",
-}  # for narrow columns
-
-
 class Activities:
     """Tells the activity of runs of `profile`, which may go on growing."""
 

@@ -8,6 +8,7 @@ from statistics import median
 from rbsample.profile.analysis.operations.activity import Activities, Activity
 from rbsample.profile.analysis.operations.tagging import SpanIndex
 from rbsample.profile.analysis.rewriting.blame import Charges
+from rbsample.profile.frames import WAITING_FOR_CPU
 from rbsample.profile.model import Profile
 from rbsample.profile.operations import QUERY_TAG, WAITS_ON_TAG, Operation
 
@@ -51,7 +52,10 @@ class OperationTotals:
 
 @dataclass
 class Costs:
-    """The nanoseconds of some samples, by the app's line as --blame words it, by query and by peer."""
+    """The nanoseconds of some samples, by the app's line as --blame words it, by query and by peer.
+
+    Time spent waiting for a CPU is in none of them.
+    """
 
     lines: Counter[str] = field(default_factory=Counter)
     queries: Counter[str] = field(default_factory=Counter)
@@ -101,7 +105,9 @@ class OperationAnalysis:
         profile, runs, costs = self._profile, self._profile.runs, Costs()
         for index in (index for instance in instances for index in instance.runs):
             ns, tags = runs.durations[index], dict(profile.labels[runs.labels[index]])
-            costs.lines[self._charges.of(runs.stacks[index]).text] += ns
+            if (line := self._charges.text_of(runs.stacks[index])) == WAITING_FOR_CPU.name:
+                continue
+            costs.lines[line] += ns
             if QUERY_TAG in tags:
                 costs.queries[tags[QUERY_TAG]] += ns
             elif WAITS_ON_TAG in tags:

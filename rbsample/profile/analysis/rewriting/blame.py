@@ -62,6 +62,11 @@ class Charges:
             charge = self._known[stack] = _with_frame(charge, stacks.frames[stacks.leaves[stack]])
         return charge
 
+    def text_of(self, stack: int) -> str:
+        """For a table of lines, in which waiting for a CPU is no line's fault."""
+        top = self._stacks.frames[self._stacks.leaves[stack]]
+        return top.name if top == WAITING_FOR_CPU else self.of(stack).text
+
     def frames(self, stack: int) -> list[Frame]:
         """The stack as --blame shows it: the app's frames, and on top one that spells out the charge."""
         charge, top = self.of(stack), self._stacks.frames[self._stacks.leaves[stack]]
