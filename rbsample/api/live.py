@@ -7,6 +7,7 @@ from dataclasses import replace
 from rbsample.api.recording import Recording, mode_named, samples_of
 from rbsample.api.values import Sample, Thread, public_frame
 from rbsample.errors import UsageError
+from rbsample.operations.details import Details
 from rbsample.output.sources import LiveFiles
 from rbsample.profile.analysis.operations.tagging import OperationTagger, tag_operations
 from rbsample.profile.model import Batch, Profile
@@ -99,15 +100,18 @@ def attach(
     return Sampler(pid, options)
 
 
-def snapshot(pid: int, *, force_version: str | None = None) -> list[Thread]:
+def snapshot(pid: int, *, force_version: str | None = None, operations: bool = True) -> list[Thread]:
     """What each thread of process `pid` is doing now. The main thread is first."""
     return [
         Thread(
             pid=pid,
             tid=thread.tid,
             name=thread.name,
-            state=thread.state.value,
+            state=thread.state_name,
             frames=tuple(map(public_frame, reversed(thread.frames))),
+            operation=thread.operation.name if thread.operation else "",
+            query=thread.query,
+            waits_on=thread.waits_on,
         )
-        for thread in snapshot_process(pid, force_version).threads
+        for thread in snapshot_process(pid, force_version, details=Details(operations)).threads
     ]

@@ -14,6 +14,7 @@ from rbsample.profile.analysis.selection import Selection, select
 from rbsample.profile.io import loading
 from rbsample.profile.model import LATE, UNREADABLE_SAMPLES, Profile
 from rbsample.profile.modes import ALLOCATIONS, Mode
+from rbsample.profile.operations import OPERATION_TAG, QUERY_TAG, WAITS_ON_TAG
 from rbsample.profile.samples import Runs, state_of
 
 
@@ -81,7 +82,7 @@ def samples_of(profile: Profile, runs: Runs, mode: Mode) -> Iterator[Sample]:
 
     for run in runs:
         if mode.admits(run.status):
-            thread = profile.threads[run.thread]
+            thread, tags = profile.threads[run.thread], dict(profile.labels[run.labels])
             yield Sample(
                 thread=Thread(
                     pid=profile.processes[thread.process].pid,
@@ -89,9 +90,12 @@ def samples_of(profile: Profile, runs: Runs, mode: Mode) -> Iterator[Sample]:
                     name=thread.name,
                     state=state_of(run.status).value,
                     frames=frames_of(run.stack),
+                    operation=tags.get(OPERATION_TAG, ""),
+                    query=tags.get(QUERY_TAG, ""),
+                    waits_on=tags.get(WAITS_ON_TAG, ""),
                 ),
                 start=run.start_ns / 1e9,
                 duration=run.duration_ns / 1e9,
                 count=run.samples,
-                tags=dict(profile.labels[run.labels]),
+                tags=tags,
             )

@@ -23,8 +23,11 @@ class Thread:
     pid: int
     tid: int  # of its OS thread, 0 where unknown
     name: str  # "" if it has none
-    state: str  # "running", "native", "gvl-wait" or "blocked"
+    state: str  # "running", "native", "gvl-wait" or "blocked"; in a snapshot also "stopped"
     frames: tuple[Frame, ...]  # innermost first, as in a Ruby backtrace
+    operation: str = ""  # the name of its request, job or test
+    query: str = ""  # the SQL in flight, without its literals
+    waits_on: str = ""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

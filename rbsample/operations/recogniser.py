@@ -19,10 +19,18 @@ class Call(NamedTuple):
     def local(self, name: str) -> int:
         """0 if the method has no such variable. Raises FrameGone if it has returned meanwhile."""
         names = self.scope.names
-        return self.locals.own_values(self.frame, len(names))[names.index(name)] if name in names else 0
+        if name not in names:
+            return 0
+        if name == names[0] and self.frame.first_local:
+            return self.frame.first_local
+        return self.locals.own_values(self.frame, len(names))[names.index(name)]
 
     def first_argument(self) -> int:
-        return self.locals.own_values(self.frame, len(self.scope.names))[0] if self.scope.names else 0
+        return self.local(self.scope.names[0]) if self.scope.names else 0
+
+    def as_it_is_now(self) -> "Call":
+        """The same call, none of whose variables comes from the copy of the stack."""
+        return self._replace(frame=self.frame._replace(first_local=None))
 
 
 class Description(NamedTuple):

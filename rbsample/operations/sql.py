@@ -1,11 +1,13 @@
 """The SQL that a thread is running, with its literals replaced by `?`."""
 
 import re
+from contextlib import suppress
 from functools import lru_cache
 
 from rbsample.operations.recogniser import Call
 from rbsample.profile.text import escape_control_chars
 from rbsample.ruby.values import Values
+from rbsample.target.memory import BadMemory
 
 # Each has the statement as its first argument.
 QUERY_METHODS = frozenset(
@@ -21,6 +23,7 @@ _MAX_BYTES = 4096
 _MAX_LENGTH = 1000
 _CUT = "…"
 
+_STATEMENT = re.compile(r"\s*(?:/\*|\(*(?:select|insert|update|delete|with|begin|commit)\b)", re.IGNORECASE)
 # A quote or a comment that is never closed runs to the end, since the text may have been cut.
 _TOKEN = re.compile(
     r"""
@@ -44,14 +47,19 @@ _ROWS = re.compile(r"\(\?\)(?: ?, ?\(\?\))+")
 
 def query_of(values: Values, call: Call) -> str:
     """Empty if the call holds no text."""
-    objects, statement = values.objects, call.first_argument()
-    if objects.is_a(statement, "RUBY_T_OBJECT"):  # Rails 8.2 passes a QueryIntent
-        statement = values.variable(statement, "@processed_sql")
-    if not objects.is_a(statement, "RUBY_T_STRING"):
-        return ""
-    text, size = objects.raw_string(statement, _MAX_BYTES)
+    text, size = _statement(values, call)
+    if not _STATEMENT.match(text):  # a copy of a moving stack can be torn, and this may be any String
+        text, size = _statement(values, call.as_it_is_now())
     is_mysql = '"' in text and bool(re.search("(?i)mysql|trilogy", values.class_name(call.frame.receiver)))
     return without_literals(text, is_mysql) + _CUT * (size > _MAX_BYTES)
+
+
+def _statement(values: Values, call: Call) -> tuple[str, int]:
+    objects, statement = values.objects, call.first_argument()
+    with suppress(BadMemory):
+        return objects.raw_string(statement, _MAX_BYTES)
+    statement = values.variable(statement, "@processed_sql")  # Rails 8.2 passes a QueryIntent
+    return objects.raw_string(statement, _MAX_BYTES) if statement else ("", 0)
 
 
 @lru_cache(maxsize=512)

@@ -164,7 +164,7 @@ class Tracker:
         return bool(work.set_aside)
 
     def _is_under_way(self, instance: _Instance) -> bool:
-        call = instance.call
+        call = instance.call.as_it_is_now()
         try:
             call.locals.own_values(call.frame, 0)
             return instance.recogniser.subject(call) == instance.subject

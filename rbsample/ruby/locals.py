@@ -25,6 +25,7 @@ class ControlFrame(NamedTuple):
     receiver: int
     cfp: int  # its own address
     ec: int  # the execution context on whose stack it is
+    first_local: int | None = None  # its value at that moment, where the sampler has copied it
 
 
 class Scope(NamedTuple):

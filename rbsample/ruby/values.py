@@ -4,7 +4,7 @@ from collections.abc import Collection
 from typing import TYPE_CHECKING
 
 from rbsample.ruby.attach.data_scan import DataScan
-from rbsample.ruby.objects.basic import is_pointer
+from rbsample.ruby.objects.basic import Objects, is_pointer
 from rbsample.ruby.objects.tables import Tables
 from rbsample.ruby.objects.variables import Variables
 from rbsample.target.memory import BadMemory
@@ -22,12 +22,13 @@ _DELETED_HASH = (1 << 64) - 1
 class Values:
     """Each takes a VALUE. All raise BadMemory where the memory makes no sense; 0 stands for no value."""
 
-    def __init__(self, vm: "Vm") -> None:
-        self.objects = vm.objects
+    def __init__(self, vm: "Vm", objects: Objects | None = None) -> None:
+        """`objects`: to read through something other than the VM's plain memory."""
+        self.objects = objects or vm.objects
         self.ids = vm.ids
-        self.tables = Tables(vm.objects)
+        self.tables = Tables(self.objects)
         self.variables = Variables(
-            vm.objects, vm.ids, vm.address, lambda: DataScan(vm.target, vm.findings.data_spans)
+            self.objects, vm.ids, vm.address, lambda: DataScan(vm.target, vm.findings.data_spans)
         )
         self._classes = vm.classes
         self._keys_by_hash: dict[int, str | None] = {}

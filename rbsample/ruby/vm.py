@@ -15,6 +15,7 @@ from rbsample.ruby.objects.ids import Ids
 from rbsample.ruby.objects.iseqs import Iseqs
 from rbsample.ruby.os_threads import OsThreads
 from rbsample.ruby.tags import Tags
+from rbsample.ruby.values import Values
 from rbsample.target.base import Target
 from rbsample.target.elf.binary import Binary
 from rbsample.target.fingerprint import TracingMemory
@@ -57,6 +58,7 @@ class Vm:
         shapes = self.word("vm.shapes") if layout.has("vm.shapes") else 0
         self.classes = Classes(self._traced, self.ids, self.names, shapes)
         self.iseqs = Iseqs(self._traced, self.names)
+        self._traced_values = Values(self, self._traced)
         self.fibers = Fibers(self.objects)
         self.os_threads = OsThreads(target, findings.tid_offset)
 
@@ -71,7 +73,7 @@ class Vm:
         return status.extract(int.from_bytes(data, "little")) == self.layout.constants["THREAD_KILLED"]
 
     def tags(self, keys: Sequence[str]) -> Tags:
-        return Tags(self._traced, self.ids, self.names, keys)
+        return Tags(self._traced_values, self.names, keys)
 
     def thread_name(self, thread: int) -> str:
         if self.objects.is_a(name := self.word("thread.name", thread), "RUBY_T_STRING"):

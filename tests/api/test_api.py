@@ -41,10 +41,10 @@ def test_a_snapshot(parked):
 
 def test_samples_come_until_sampling_is_stopped(parked):
     with rbsample.attach(parked.pid, tags=["job"]) as sampler:
-        sample = next(sample for sample in sampler.samples("wall") if sample.tags)
+        sample = next(sample for sample in sampler.samples("wall") if "job" in sample.tags)
         sampler.stop()
         rest = sampler.record()
-    assert sample.tags == {"job": "export"}
+    assert sample.tags == {"job": "export", "waits_on": "sleep"}
     assert sample.thread == rbsample.snapshot(parked.pid)[1]
     assert sample.duration >= sample.count / 99 * 0.99
     assert all(later.start > sample.start for later in rest.samples("wall"))

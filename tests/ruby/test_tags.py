@@ -20,9 +20,11 @@ VALUES = {
     "-(2**64)": str(-(2**64)),
     "7**200": str(7**200),
     "nil": None,
-    "true": None,
-    "1.5": None,
-    "[1]": None,
+    "false": None,
+    "true": "true",
+    "1.5": "(Float)",
+    "[1]": "(Array)",
+    "{ id: 1 }": "(Hash; use --tag job.MEMBER)",
 }
 
 
@@ -38,6 +40,36 @@ def test_each_type_of_value(start, every_ruby):
     """
     found = tags_by_thread(script(start, every_ruby, source), "job")
     assert {code: found[str(n)].get("job") for n, code in enumerate(VALUES)} == VALUES
+
+
+def test_members(start, every_ruby):
+    source = """
+    class User; def initialize() @name = "ann" end end
+    large = (1..50).map { |n| ["key#{n}", n] }.to_h
+    Thread.current[:ctx] = { id: 7, "user" => User.new, point: Struct.new(:x).new(:left), large: large }
+    Thread.current["dotted.name"] = "whole"
+    ready
+    """
+    expected = {
+        "ctx.id": "7",
+        "ctx.user": "(User; use --tag ctx.user.MEMBER)",
+        "ctx.user.name": "ann",
+        "ctx.point.x": "left",
+        "ctx.large.key40": "40",
+        "dotted.name": "whole",
+    }
+    unset = ("ctx.absent", "ctx.id.deeper", "absent.id")
+    assert tags_by_thread(script(start, every_ruby, source), *expected, *unset) == {"main": expected}
+
+
+def test_a_member_is_followed_as_it_changes(start, ruby):
+    source = 'Thread.current[:ctx] = $ctx = { id: 1 }; puts "ready"; while line = gets; p eval(line); end'
+    program = script(start, ruby, source)
+    with ticking(program.pid, ("ctx.id",)) as ticker:
+        for code, value in (("0", "1"), ("$ctx[:id] = 2", "2"), ("$ctx.clear", None), ("$ctx[:id] = 3", "3")):
+            program.tell(code)
+            program.line()
+            assert {seen["main"].tags.get("ctx.id") for seen in ticker.ticks(3)} == {value}, code
 
 
 def test_large_tables_and_deleted_keys(start, every_ruby):
