@@ -1,12 +1,14 @@
 """The entry point of the single executable.
 
-PyInstaller's bootloader unpacks Python into a temporary folder, runs this in a child process, passes signals
-on to it, and removes the folder afterwards.
+PyInstaller's bootloader unpacks Python into a temporary folder, runs this in a child process, and passes
+signals on to it.
 """
 
+import atexit
 import ctypes
 import fcntl
 import os
+import shutil
 import signal
 import sys
 from contextlib import suppress
@@ -38,6 +40,12 @@ def hold_the_unpacked_folder():
         fcntl.flock(os.open(sys._MEIPASS, os.O_RDONLY), fcntl.LOCK_SH | fcntl.LOCK_NB)
 
 
+def remove_the_unpacked_folder():
+    """The bootloader would, but not after `kill -9`, and while it does so a SIGUSR1 is fatal to it."""
+    if os.path.basename(sys._MEIPASS).startswith("_MEI"):
+        shutil.rmtree(sys._MEIPASS, ignore_errors=True)
+
+
 def run():
     point_openssl_at_this_machine()
     if len(sys.argv) == 3:
@@ -49,6 +57,7 @@ def run():
 
     end_with_the_bootloader()
     hold_the_unpacked_folder()
+    atexit.register(remove_the_unpacked_folder)
     return main()
 
 

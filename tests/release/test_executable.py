@@ -109,13 +109,14 @@ def test_it_rotates_until_sigterm(image, target, start):
     assert samples_in(min(image.folder.glob("out/period-*")))
 
 
-def test_kill_9_leaves_nothing_recording(image, target, start):
-    command = image.command("/rbsample", "record", "-p", target.pid, mounts="mount -t tmpfs none tmp")
+def test_kill_9_leaves_nothing_behind(image, target, start):
+    command = image.command("/rbsample", "record", "-p", target.pid)
     recorder = start(*command, stderr=subprocess.STDOUT)
     assert "Recording" in recorder.line()
     (child,) = psutil.Process(recorder.pid).children()
     recorder.process.send_signal(signal.SIGKILL)
     until(lambda: not child.is_running() or child.status() == psutil.STATUS_ZOMBIE)
+    assert not list(image.folder.glob("tmp/_MEI*"))
 
 
 def test_top(image, target, terminal):  # noqa: F811
