@@ -103,6 +103,42 @@ def test_a_daemon_that_is_left_behind_is_named(start, ruby, tmp_path):
     assert f"left Ruby running: pid {daemon} (shop). Add --follow-daemons" in recording.messages
 
 
+@pytest.mark.parametrize(
+    ("wrapper", "script"),
+    [([], "sleep 0.3; Process.daemon(true, true);"), (["setsid", "--fork"], "")],
+    ids=["itself", "by a wrapper that exits at once"],
+)
+def test_follow_daemons_records_until_they_end(record, ruby, tmp_path, wrapper, script):
+    done = record(*wrapper, ruby.path, "--disable-gems", "-e", script + NAP, flags=["--follow-daemons"])
+    assert done.returncode == 0, done.stderr
+    assert "left Ruby running" not in done.stderr
+    assert samples_in(tmp_path / "out.collapsed", "Object#nap") > 40
+
+
+def test_terminate_ends_the_daemons_that_were_followed(start, ruby, tmp_path):
+    command = (ruby.path, "--disable-gems", "-e", f"Process.daemon(true, true); puts $$; {SPINNER}")
+    recording = Recording(start, tmp_path, "--follow-daemons", "--terminate", "--", *command)
+    daemon = psutil.Process(int(recording.program.line()))
+    recording.await_samples()
+    assert recording.stop() == 0
+    until(lambda: not daemon.is_running())
+
+
+@pytest.mark.parametrize("way", ["directly", "by exec", "by its first line"])
+def test_a_ruby_that_succeeds_too_soon_to_be_sampled_is_no_failure(record, ruby, tmp_path, way):
+    (script := tmp_path / "script").write_text(f"#!{ruby.path} --version\n")
+    script.chmod(0o755)
+    command = {
+        "directly": [ruby.path, "--version"],  # which ends before it has a VM
+        "by exec": ["sh", "-c", f"exec {ruby.path} --disable-gems -e 0"],
+        "by its first line": [script],
+    }[way]
+    done = record(*command)
+    assert done.returncode == 0, done.stderr
+    assert samples_in(tmp_path / "out.raw", "<main>") or re.search("before .*sample", done.stderr)
+    assert (tmp_path / "out.collapsed").exists()
+
+
 def test_a_daemon_that_ends_is_reaped_while_the_command_runs(record, ruby):
     script = """
     reader, writer = IO.pipe
