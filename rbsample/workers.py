@@ -9,9 +9,9 @@ import socket
 import subprocess
 import sys
 from collections.abc import Callable, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from importlib import import_module
-from typing import TypeVar
+from typing import ClassVar, TypeVar
 
 from rbsample.errors import RbsampleError
 
@@ -27,6 +27,8 @@ _BOOTSTRAP = f"import sys; sys.path[:] = sys.argv[2:]; from {__name__} import ma
 
 class Worker:
     """A process that runs `serve(connection)` of the named module. It inherits `descriptors`."""
+
+    cpu_seconds: ClassVar[float] = 0  # that all closed workers took
 
     def __init__(self, module: str, descriptors: Sequence[int] = ()) -> None:
         is_frozen = getattr(sys, "frozen", False)
@@ -50,6 +52,11 @@ class Worker:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
     def close(self) -> None:
+        import psutil  # here, so that a worker starts without it
+
+        with suppress(psutil.Error):
+            times = psutil.Process(self._process.pid).cpu_times()
+            Worker.cpu_seconds += times.user + times.system
         self.connection.close()
         self._process.kill()
         self._process.wait()
@@ -80,6 +87,7 @@ def serve(connection: socket.socket) -> None:
     except Exception as error:
         result = RbsampleError(f"a worker process failed: {error!r}")
     connection.sendall(pickle.dumps(result))
+    connection.recv(1)  # stay until our CPU time has been read
 
 
 def main(module: str) -> None:

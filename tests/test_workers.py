@@ -1,12 +1,13 @@
 import os
 import signal
+import time
 from functools import partial
 
 import pytest
 
 from rbsample.errors import OutputError, RbsampleError
 from rbsample.output.files import check_writable
-from rbsample.workers import call_in_worker
+from rbsample.workers import Worker, call_in_worker
 
 
 def test_a_call_runs_in_another_process_with_the_descriptors_that_it_is_given(tmp_path):
@@ -14,6 +15,13 @@ def test_a_call_runs_in_another_process_with_the_descriptors_that_it_is_given(tm
     with open(tmp_path / "file") as file:
         assert call_in_worker(partial(os.pread, file.fileno(), 99, 0), [file.fileno()]) == b"content"
     assert call_in_worker(os.getppid) == os.getpid()
+
+
+def test_the_cpu_time_of_workers_is_counted():
+    before = Worker.cpu_seconds
+    its_own_count = call_in_worker(time.process_time)
+    assert Worker.cpu_seconds - before == pytest.approx(its_own_count, abs=0.03)
+    assert Worker.cpu_seconds > before
 
 
 def test_no_module_comes_from_the_working_directory(tmp_path, monkeypatch):

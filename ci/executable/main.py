@@ -12,6 +12,7 @@ import shutil
 import signal
 import sys
 from contextlib import suppress
+from pathlib import Path
 
 PR_SET_PDEATHSIG = 1
 CERTIFICATE_FILES = (
@@ -40,10 +41,16 @@ def hold_the_unpacked_folder():
         fcntl.flock(os.open(sys._MEIPASS, os.O_RDONLY), fcntl.LOCK_SH | fcntl.LOCK_NB)
 
 
-def remove_the_unpacked_folder():
+def remove_the_unpacked_files(bootloader):
     """The bootloader would, but not after `kill -9`, and while it does so a SIGUSR1 is fatal to it."""
-    if os.path.basename(sys._MEIPASS).startswith("_MEI"):
-        shutil.rmtree(sys._MEIPASS, ignore_errors=True)
+    folder = Path(sys._MEIPASS)
+    if not folder.name.startswith("_MEI"):
+        return
+    with suppress(OSError):
+        for path in folder.iterdir():
+            shutil.rmtree(path) if path.is_dir() else path.unlink()
+        if os.getppid() != bootloader:  # it complains if the folder itself is gone
+            folder.rmdir()
 
 
 def run():
@@ -57,7 +64,7 @@ def run():
 
     end_with_the_bootloader()
     hold_the_unpacked_folder()
-    atexit.register(remove_the_unpacked_folder)
+    atexit.register(remove_the_unpacked_files, os.getppid())
     return main()
 
 

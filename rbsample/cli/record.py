@@ -329,10 +329,10 @@ def _written_lines(plan: Plan, recorder: Recorder, totals: Totals) -> Iterator[s
     from rbsample.formats.wording import counted
 
     if not recorder.outcome.shows_samples and not plan.rotate:
-        if totals.rate:
+        if totals.has_samples:
             yield "The profile is empty: no sample passes its mode and filters. The recording has them all."
         else:
-            yield "The profile is empty: it was over before the first sample. Try a higher --rate."
+            yield "The profile is empty: it was over before the first sample."
     yield from (f"Note: {advice}" for advice in recorder.outcome.advice)
     if recorder.last_output:
         name = display_name(recorder.last_output)

@@ -22,6 +22,7 @@ from rbsample.formats.wording import duration, percent
 from rbsample.profile.text import escape_control_chars
 from rbsample.sampling.command import SIGNAL_STATUS, Command, CommandError
 from rbsample.sampling.sampler import Sampler, SamplerOptions
+from rbsample.workers import Worker
 
 _ECHO_SECONDS = 0.25  # sudo, timeout and the single executable's bootloader can deliver one signal twice
 _MOMENT_SECONDS = 0.2
@@ -55,7 +56,8 @@ class Session:
     def cost(self) -> str:
         """What sampling has cost, as a sentence."""
         cost = self.sampler.cost
-        share = f"It took {percent(cost.cpu_ns, cost.elapsed_ns)} of a core"
+        cpu_ns = cost.cpu_ns + round(Worker.cpu_seconds * 1e9)
+        share = f"It took {percent(cpu_ns, cost.elapsed_ns)} of a core"
         if not cost.held_ns:
             return f"{share}, and never held the target's CPU at a raised priority."
         return (

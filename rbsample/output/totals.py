@@ -13,6 +13,7 @@ class Totals:
     def __init__(self) -> None:
         self.counters: Counter[str] = Counter()
         self.notes: list[str] = []  # without repeats
+        self.has_samples = False
         self._earlier_ns = 0
         self._period_ns = 0
 
@@ -23,6 +24,7 @@ class Totals:
             self._period_ns = 0
         self._period_ns = max(self._period_ns, batch.end_ns)
         self.counters.update(batch.counters)
+        self.has_samples |= bool(batch.runs)
         new = [note for note in dict.fromkeys(batch.notes) if note not in self.notes]
         del new[_MAX_NOTES - len(self.notes) :]
         self.notes += new

@@ -128,7 +128,8 @@ def test_top(image, target, terminal):  # noqa: F811
 
 def test_snapshot(image, target):
     done = image.rbsample("snapshot", "-p", target.pid)
-    assert "IO#gets" in done.stdout, done.stderr
+    assert "IO#gets" in done.stdout
+    assert done.stderr == ""
 
 
 @pytest.mark.parametrize(

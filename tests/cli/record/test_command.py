@@ -8,6 +8,7 @@ import signal
 import psutil
 import pytest
 
+from rbsample.profile.io.loading import load
 from tests.support.recording import SPINNER, Recording, samples_in, until
 from tests.support.rubies import DEBIAN, find_ruby
 from tests.support.situations import NOBODY, require_root
@@ -135,7 +136,7 @@ def test_a_ruby_that_succeeds_too_soon_to_be_sampled_is_no_failure(record, ruby,
     }[way]
     done = record(*command)
     assert done.returncode == 0, done.stderr
-    assert samples_in(tmp_path / "out.raw", "<main>") or re.search("before .*sample", done.stderr)
+    assert load([tmp_path / "out.raw"]).runs or "over before the first sample" in done.stderr
     assert (tmp_path / "out.collapsed").exists()
 
 

@@ -121,6 +121,19 @@ def test_nothing_is_said_to_be_kept_on_a_disk_that_was_full_all_along(start, tar
     assert not re.search("Wrote|kept", recording.messages)
 
 
+@pytest.mark.parametrize("flags", [["-o", "html"], ["--native"], ["--rotate", 1, "-o", "html"]], ids=str)
+def test_more_workers_than_descriptors_are_left_out_with_a_note(start, ruby, tmp_path, flags):
+    script = "def work() $stdin.read; exit! end; 130.times { fork { work } }; puts; $stdout.flush; work"
+    master = start(ruby.path, "--disable-gems", "-e", script)
+    master.line()
+    arguments = ("-p", master.pid, "-s", "-d", 1.5, *flags)
+    recording = Recording(start, tmp_path, *arguments, prefix=after("ulimit -n 128"))
+    assert recording.wait() == 0, recording.messages
+    assert "others are left out. Raise `ulimit -n`" in recording.messages
+    assert len(load(sorted(tmp_path.glob("out*.raw"))[:1]).processes) > 3
+    assert list(tmp_path.glob("out*.collapsed"))
+
+
 def test_messages_that_cannot_be_printed_cost_nothing(start, target, tmp_path):
     recording = Recording(start, tmp_path, "-p", target.pid, "-d", 0.3, prefix=after("exec 2>/dev/full"))
     assert recording.wait() == 0
