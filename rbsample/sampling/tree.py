@@ -88,6 +88,7 @@ class ProcessTree:
         self._list_at_ns = 0
         self._hint_at_ns = _NEVER if options.subprocesses else _FIRST_HINT_NS
         self._is_full = False
+        self._awaits_orphans = False
         descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0] // (2 if options.native else 1)
         self._room = min(max(descriptors - _SPARE_DESCRIPTORS, _FEWEST_PROCESSES), MAX_PROCESSES)
 
@@ -95,7 +96,7 @@ class ProcessTree:
     def is_over(self) -> bool:
         if self._options.await_ruby and not self._options.follow_daemons:
             return self.root not in self.members
-        return not self.members
+        return not self.members and not self._awaits_orphans
 
     def attached(self) -> Iterator[TrackedProcess]:
         return (member for member in self.members if member.vm)
@@ -125,7 +126,7 @@ class ProcessTree:
             self.members.remove(member)
         if self._options.subprocesses and (may_have_births or ended or now_ns >= self._list_at_ns):
             # A child has its pid a moment before it is listed, so the search is soon repeated.
-            is_fruitless = not self._add_children(now_ns) and may_have_births
+            is_fruitless = not self._add_children(now_ns) and (may_have_births or self._awaits_orphans)
             self._list_at_ns = now_ns + (self._relist_soon_ns(now_ns) if is_fruitless else _RELIST_NS)
         if now_ns >= self._hint_at_ns:
             self._hint_at_ns = _NEVER if self._hint() else 2 * now_ns
@@ -183,8 +184,11 @@ class ProcessTree:
             elif len(self.members) < self._room:
                 self._left_out.add(pid)
 
-        for pid in self._orphans(known | left_out):
+        orphans = list(self._orphans(known))
+        for pid in orphans:
             add(pid, next((member.vm for member in self.attached()), None))
+        # A daemon forks twice. One that is exiting can't be opened, and has yet to leave us its own child.
+        self._awaits_orphans = bool(orphans) and not self.members
         for parent in self.members:  # which grows, so that grandchildren are found in the same pass
             for pid in parent.process.children():
                 add(pid, parent.vm or parent.attacher.relative)
@@ -193,11 +197,16 @@ class ProcessTree:
     def _orphans(self, known: set[int]) -> Iterator[int]:
         """A command's descendants become our children when their parents exit. So are our own helpers."""
         for pid in children_of(os.getpid()) if self._options.await_ruby else ():
-            if pid not in known:
-                with suppress(AttachError), LiveProcess(pid) as child, LiveProcess(os.getpid()) as us:
-                    # A shell that ran us with `exec` may have left us older children.
-                    if child.executable_path != us.executable_path and child.age_seconds <= self._age():
-                        yield pid
+            if pid not in known and self._descends_from_command(pid):
+                yield pid
+
+    def _descends_from_command(self, pid: int) -> bool:
+        try:
+            with LiveProcess(pid) as child, LiveProcess(os.getpid()) as us:
+                # A shell that ran us with `exec` may have left us older children.
+                return child.executable_path != us.executable_path and child.age_seconds <= self._age()
+        except AttachError:
+            return True
 
     def _age(self) -> float:
         """Of the command, with a moment to spare."""
