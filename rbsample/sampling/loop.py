@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING
 from rbsample._core import choose_core
 from rbsample.profile.gc import GcReading
 from rbsample.profile.model import HELD_NS, LATE, NATIVE_LOST, UNLISTED, Batch, Header, Process
-from rbsample.profile.operations import OperationLog
 from rbsample.ruby.heap.objspace import HeapUnreadable, Objspace
 from rbsample.ruby.heap.statistics import gc_reading, resident_bytes
 from rbsample.ruby.vm import Vm
+from rbsample.sampling.allocations import READ_EVERY_NS, MeteredLog
 from rbsample.sampling.collector import Collector, Tick
 from rbsample.sampling.interface import Settings
 from rbsample.sampling.options import SamplerOptions
@@ -61,7 +61,7 @@ class Loop:
         self._period_ns = period_ns = round(1e9 / options.rate)
         self._start_unix_ns, self._start_ns = time.time_ns(), time.monotonic_ns()
         self._collector = Collector(Header(self._start_unix_ns, period_ns))
-        self._operations = OperationLog() if options.operations else None
+        self._operations = MeteredLog(self._allocated_objects) if options.operations else None
         self._pipeline: NativePipeline | None = None
         self._resources, native = ExitStack(), None
         if options.native:  # before the core, or the pipeline's threads would inherit its time slice
@@ -114,6 +114,8 @@ class Loop:
                 if may_have_births and not is_forking:  # other programs may be starting all the time
                     births_from_ns = now_ns + _BIRTHS_NS
             until_ns = min(tree.due_ns, batch_at_ns, now_ns + longest_run_ns, end_ns + period_ns)
+            if self._operations and self._operations.has_rivals(now_ns, self.reader):
+                until_ns = min(until_ns, now_ns + READ_EVERY_NS)
             started_ns = self._start_ns
             may_have_births = self.reader.core.run(
                 started_ns + until_ns, end_slot, started_ns + births_from_ns, births_every_ns
@@ -127,6 +129,10 @@ class Loop:
         """Takes what the core has found."""
         for changes in self.reader.take():
             self._collect_tick(changes)
+            if self._operations:
+                self._operations.count_tick(changes, self.reader)
+        if self._operations:
+            self._operations.share_out(self._now_ns(), self.reader, is_due=False)
         while self.reader.ended:
             self.tree.detach(self.reader.ended.pop())
         if self._pipeline:
@@ -144,6 +150,8 @@ class Loop:
             if lost := native.close_events_but(tids):
                 self._to_collector(lambda collector: collector.count(NATIVE_LOST, lost))
         gc = self._gc_readings()
+        if self._operations:
+            self._operations.share_out(self._now_ns(), self.reader, is_due=True)
         operations = self._operations.take(self._origin_ns, self._reached_ns) if self._operations else None
         self._to_collector(lambda collector: self._emit(collector.take_batch(gc, operations)))
         if self._pipeline:
@@ -287,12 +295,23 @@ class Loop:
         readings, time_ns = [], max(self._now_ns() - self._origin_ns, 0)
         for member in self.tree.attached():
             with suppress(BadMemory, TargetGone):
-                if member.key not in self._objspaces and member.vm:
-                    self._objspaces[member.key] = None
-                    with suppress(HeapUnreadable):
-                        self._objspaces[member.key] = Objspace(member.vm)
-                if objspace := self._objspaces[member.key]:
+                if objspace := self._objspace(member.key):
                     readings.append(
                         gc_reading(objspace.state(), resident_bytes(member.process), time_ns, member.key)
                     )
         return readings
+
+    def _allocated_objects(self, process: int) -> int | None:
+        with suppress(BadMemory, TargetGone):
+            if objspace := self._objspace(process):
+                return objspace.allocated_objects()
+        return None
+
+    def _objspace(self, process: int) -> Objspace | None:
+        if process not in self._objspaces:
+            for member in self.tree.attached():
+                if member.key == process and member.vm:
+                    self._objspaces[process] = None
+                    with suppress(HeapUnreadable):
+                        self._objspaces[process] = Objspace(member.vm)
+        return self._objspaces.get(process)

@@ -62,6 +62,12 @@ class Objspace:
         """One read of the struct, and from 4.0 one of a few words more."""
         return self._state(self._memory.read(self.address, self._size), self._uncounted())
 
+    def allocated_objects(self) -> int:
+        """GC.stat's total_allocated_objects alone, which is cheaper than `state`."""
+        places = self._words_of["total_allocated_objects"]
+        words = read_words(self._memory, self.address + places[0] * WORD, places[-1] - places[0] + 1)
+        return sum([words[at - places[0]] for at in places]) + self._uncounted()
+
     def is_current(self) -> bool:
         """False once the process has shut its VM down, or has become another program."""
         expected = self.vm.address.to_bytes(WORD, "little")
