@@ -1,12 +1,15 @@
 """Finds fibers in the heap, by the thread that each points to. The VM keeps no list of them."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import closing, nullcontext
 
 from rbsample.ruby.fibers import HEAD_WORDS
 from rbsample.ruby.objects.basic import read_fields
 from rbsample.ruby.vm import Vm
 from rbsample.target.base import Target
 from rbsample.target.memory import WORD, BadMemory
+from rbsample.target.proc_mem import ProcMem
+from rbsample.target.process import LiveProcess
 
 MAX_FIBERS = 100_000
 
@@ -48,11 +51,14 @@ def _is_in_a_fiber(vm: Vm, context: int) -> bool:
 
 
 def _heap_chunks(target: Target) -> Iterator[tuple[int, bytes]]:
+    """Not through process_vm_readv, which would make a fork copy every page that it shares."""
     budget = _MAX_BYTES
-    for mapping in target.mappings():
-        if mapping.permissions.startswith("rw") and not mapping.inode:
-            for start, size in target.populated(mapping):
-                for at in range(start, start + min(size, budget), _CHUNK):
-                    length = min(_CHUNK, start + size - at) // WORD * WORD
-                    budget -= length
-                    yield at, target.memory.try_read(at, length) or b""
+    is_live = isinstance(target, LiveProcess)
+    with closing(ProcMem(target.pid)) if is_live else nullcontext(target.memory) as memory:
+        for mapping in target.mappings():
+            if mapping.permissions.startswith("rw") and not mapping.inode:
+                for start, size in target.populated(mapping):
+                    for at in range(start, start + min(size, budget), _CHUNK):
+                        length = min(_CHUNK, start + size - at) // WORD * WORD
+                        budget -= length
+                        yield at, memory.try_read(at, length) or b""

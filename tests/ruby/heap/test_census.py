@@ -8,6 +8,7 @@ import pytest
 
 from tests.support.scripts import on_rubies, script, since
 from tests.support.situations import gcore
+from tests.support.tools import rbsample
 
 MENAGERIE = Path(__file__).with_name("menagerie.rb")
 WITH_HEAP = on_rubies(*since(2, 7), "debian")
@@ -105,6 +106,7 @@ def test_a_fork_keeps_sharing_its_pages(start, ruby, heap):
     before = child.memory_full_info()
     assert row(heap("-p", child.pid), "Array")["count"] > 200_000
     assert heap("-p", child.pid, "--retainers", "Array")["paths"][0]["steps"][0] == "$kept"
+    assert rbsample("snapshot", "-p", child.pid, "--fibers").returncode == 0
     after = child.memory_full_info()
     assert before.rss - before.uss > 70e6
     assert after.uss - before.uss < 1e6
