@@ -71,10 +71,14 @@ def growth_text(growth: Growth, limit: int) -> str:
             f": {counted(collections, 'collection')}, {growth.collections('major_gc_count') or 0:,} major"
         )
 
-    earlier = dict(_memory(before))
+    earlier, later = (
+        dict(_memory(census))
+        | {"in old objects, which garbage hardly sways": sum(row.old_bytes for row in census.rows)}
+        for census in (before, after)
+    )
     memory = [("before", "after", "change", "")] + [
         (size(earlier[words]), size(amount), _signed_size(amount - earlier[words]), words)
-        for words, amount in _memory(after)
+        for words, amount in later.items()
         if words in earlier
     ]
 

@@ -2,7 +2,7 @@
 
 import difflib
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -38,12 +38,14 @@ def find_retainers(
     def find(walk: Walk) -> Retainers:
         contents, labels = Contents(objspace), Labels()
         roots = Roots(contents, labels)
-        tiers = [list(roots.named()), list(roots.threads()), list(roots.internal())]
+        named, threads, internal = list(roots.named()), list(roots.threads()), list(roots.internal())
         graph = read_graph(walk, contents, References(contents, labels, roots), max_bytes)
+        if walk.has_collected:
+            threads = list(_lasting(threads, list(roots.threads()), graph))
         names = contents.classes.names
         is_wanted = _wanted_classes(graph, names, class_name, objspace.vm.target.pid)
         paths = _Paths(names, labels)
-        path_of = _Search(graph, paths, labels).run(*tiers)
+        path_of = _Search(graph, paths, labels).run(named, threads, internal)
         rows, no_path, tree = _Totals(graph, paths, path_of, is_wanted, class_name).results()
 
         notes = walk.notes + roots.notes
@@ -64,6 +66,15 @@ def find_retainers(
         return Retainers(vm.target.pid, vm.findings.version, class_name, rows, no_path, tree, notes)
 
     return walk_heap(objspace, find, progress)
+
+
+def _lasting(before: list[Root], after: list[Root], graph: Graph) -> Iterator[Root]:
+    """The object of a local that came and went may have been freed, and its slot read as another's."""
+    still_held = {(root.name, *each) for root in after for each in root.held}
+    for root in before:
+        words = np.array([word for _, word in root.held], np.uint64).view(np.int64)
+        pairs = zip(root.held, graph.is_old[graph.numbers_of(words)], strict=True)
+        yield Root(root.name, [each for each, is_old in pairs if is_old or (root.name, *each) in still_held])
 
 
 def _wanted_classes(graph: Graph, names: list[str], class_name: str | None, pid: int) -> Mask:
