@@ -162,7 +162,7 @@ class Loop:
             self._note_losses()
             if missed := self.tree.missed:
                 self._note(
-                    f"At least {missed:,} subprocess{'es'[: 2 * (missed > 1)]} ended too soon to be sampled."
+                    f"At least {missed:,} fork{'s'[: missed > 1]} ended too soon to be sampled."
                 )
             self.hand_on()
             _log.debug(

@@ -43,6 +43,10 @@ def _handles_signals(pid: int) -> bool:
     return bool(caught & ~blocked & _STANDARD_SIGNALS)
 
 
+def _name_of(pid: int) -> bytes:
+    return procfs.read(f"/proc/{pid}/comm") or str(pid).encode()
+
+
 class TrackedProcess:
     """One process through its life: not yet Ruby, Ruby, another program, gone."""
 
@@ -53,6 +57,7 @@ class TrackedProcess:
         self.vm: Vm | None = None
         self.key = 0  # of Profile.processes; each Ruby that it runs has its own
         self.attached_ns = 0
+        self.is_ruby_fork = False  # and not a copy that is on its way to exec
 
     def description(self) -> Process:
         """Servers change their title and their user as they go."""
@@ -76,7 +81,7 @@ class ProcessTree:
         self.due_ns = 0
         self.has_seen_ruby = False
         self.last_birth_ns = -_NEVER
-        self.missed = 0  # subprocesses that had ended when they were found, or before they could be read
+        self.missed = 0  # forks that had ended when they were found, or before they could be read
         self._options = options
         self._note = note
         self._on_attach, self._on_detach = on_attach, on_detach
@@ -118,9 +123,7 @@ class ProcessTree:
         """Notices exits, births and processes that have become Ruby. Due again at `due_ns`."""
         ended = [member for member in self.members if not member.process.is_alive()]
         for member in ended:
-            self.missed += (
-                not member.key and member.attacher.relative is not None and not member.attacher.refusal
-            )
+            self.missed += member.is_ruby_fork and not member.key
             self.detach(member.key)
             member.process.close()
             self.members.remove(member)
@@ -149,23 +152,18 @@ class ProcessTree:
         return TrackedProcess(process, self._attacher(process, relative), now_ns)
 
     def _try_attach(self, member: TrackedProcess, now_ns: int) -> None:
-        attacher, age_ns = member.attacher, now_ns - member.found_ns
-        was_refused = attacher.is_refused
-        is_between_programs = member is not self.root and age_ns < _LONGEST_EXEC_NS
-        if not (is_between_programs and not _handles_signals(member.process.pid)) and (
-            vm := attacher.attempt()
-        ):
-            self.adopt(member, vm, now_ns)
-            return
-        if attacher.refusal and attacher.is_refused and not was_refused:
-            self._note(attacher.refusal.message)
-        is_forking = False
+        attacher, age_ns, is_fork = member.attacher, now_ns - member.found_ns, False
         if attacher.relative and age_ns < _LONGEST_FORK_NS:
             with suppress(TargetGone):
-                is_forking = is_fork_of(member.process, attacher.relative)
-        if attacher.relative and not is_forking and age_ns < _LONGEST_FORK_NS and member.process.is_alive():
-            attacher.relative = None  # it has become another program
-        self.due_ns = min(self.due_ns, now_ns + (_FORKING_NS if is_forking else _WAITING_NS))
+                is_fork = is_fork_of(member.process, attacher.relative)
+        if member is self.root or age_ns >= _LONGEST_EXEC_NS or _handles_signals(member.process.pid):
+            member.is_ruby_fork, was_refused = is_fork, attacher.is_refused
+            if vm := attacher.attempt():
+                self.adopt(member, vm, now_ns)
+                return
+            if attacher.refusal and attacher.is_refused and not was_refused:
+                self._note(attacher.refusal.message)
+        self.due_ns = min(self.due_ns, now_ns + (_FORKING_NS if is_fork else _WAITING_NS))
 
     def _add_children(self, now_ns: int) -> bool:
         """Returns whether there were any."""
@@ -218,8 +216,8 @@ class ProcessTree:
         except AttachError as error:
             if "permission" in error.message or "open files" in error.message:
                 self._note(f"A subprocess is left out. {error.message}")
-            else:
-                self.missed += relative is not None
+            elif relative and _name_of(pid) == _name_of(relative.target.pid):  # a zombie keeps its name
+                self.missed += 1
             return None
 
     def _has_room(self) -> bool:
