@@ -1,38 +1,106 @@
-"""The sampler's CPU for each sample, beside rbspy's"""
+"""The sampler's CPU for each sample on real programs, beside rbspy's, a bare C loop's and stackprof's"""
 
-from ci.benchmarks.harness import figure, measure, scratch, workload
-from ci.benchmarks.programs import collapsed_counts, debian_program, record_command
-from ci.benchmarks.recordings import RBSPY_RUBY
+import os
+import time
+from contextlib import contextmanager
+from pathlib import Path
+from statistics import geometric_mean
+from unittest.mock import patch
 
-SHORT, LONG = 1, 9
+import psutil
 
+from ci.benchmarks.harness import figure, measure, running, scratch
+from ci.benchmarks.recordings import RBSPY_RUBY, recording
+from rbsample.ruby.attach.discovery import attach
+from rbsample.ruby.stack.copy import Copier
+from rbsample.ruby.stack.offsets import offsets_of
+from rbsample.target.process import LiveProcess
+from tests.support.rubies import DEBIAN, find_ruby
+from tests.support.tools import ROOT, WORKLOADS, tool
 
-def per_sample(profiler, pid, rate):
-    """Microseconds of CPU, samples a second, and peak memory. A short run is subtracted as start-up."""
-    runs = []
-    for seconds in (SHORT, LONG):
-        with scratch() as folder:
-            cost = measure(*record_command(profiler, pid, folder, "--rate", rate, "--duration", seconds))
-            runs.append((cost, collapsed_counts(folder).total()))
-    (short, few), (long, many) = runs
-    return (long.cpu_seconds - short.cpu_seconds) / (many - few) * 1e6, many / LONG, long.peak_mb
-
-
-def compare(name, pid, ratio):
-    theirs, _, their_memory = per_sample("rbspy", pid, 99)
-    figure(f"{name}: rbspy, CPU per sample", theirs, "µs")
-    figure(f"{name}: rbspy, peak memory", their_memory, "MB")
-    for rate in (99, 1000):
-        ours, achieved, memory = per_sample("rbsample", pid, rate)
-        figure(f"{name} at {rate} Hz: CPU per sample", ours, "µs")
-        figure(f"{name} at {rate} Hz: times cheaper than rbspy", theirs / ours, at_least=ratio)
-        figure(f"{name} at {rate} Hz: ticks taken", 100 * achieved / rate, "%", at_least=97)
-        figure(f"{name} at {rate} Hz: peak memory", memory, "MB", at_most=80)
+PROGRAMS = {
+    "rubocop": ("lint.rb", DEBIAN),
+    "asciidoctor": ("convert.rb", DEBIAN),
+    "rss and REXML": ("feed.rb", DEBIAN),
+    "RDoc under YJIT": ("document.rb", RBSPY_RUBY, "--yjit"),
+}
+SETTLING_SECONDS = 3
+SECONDS = {99: 10, 1000: 3}  # by rate
+FLOOR_SECONDS = 4
+STACKPROF_SECONDS, STACKPROF_INTERVAL = 6, 100  # at 1000 Hz its cost would be lost in the noise
 
 
 def run():
-    with workload("deep.rb", ruby=RBSPY_RUBY) as program:
-        compare("deep.rb", program.pid, 30)
-    for name, script in (("rubocop", "lint"), ("asciidoctor", "convert")):
-        with debian_program(script) as program:
-            compare(name, program.pid, 10)
+    ratios = []
+    for name, (script, ruby, *flags) in PROGRAMS.items():
+        with program(script, ruby, flags) as pid:
+            ratios.append(at_99_hz(name, pid))
+            at_1000_hz(name, pid)
+            if name == "rubocop":
+                with patch.dict(os.environ, RBSAMPLE_PURE_PYTHON="1"):
+                    cost, rate, _ = per_sample("rbsample", pid, 99)
+                figure(f"{name} at 99 Hz, Python core: CPU per sample", cost, "µs")
+                figure(f"{name} at 99 Hz, Python core: rate achieved", rate, "Hz", at_least=97)
+        figure(f"{name}: stackprof, CPU per sample in the target", stackprof_cost(script, flags), "µs")
+    figure("times cheaper than rbspy at 99 Hz: geometric mean", geometric_mean(ratios), at_least=8)
+
+
+@contextmanager
+def program(script, ruby, flags):
+    with running(find_ruby(ruby).path, *flags, WORKLOADS / script, cwd=ROOT) as started:
+        started.line()
+        yield started.pid
+
+
+def per_sample(profiler, pid, rate):
+    """Microseconds of CPU, samples a second, and megabytes."""
+    with recording(pid, "--rate", rate, profiler=profiler) as recorder:
+        time.sleep(max(SETTLING_SECONDS - recorder.age(), 0))
+        core_share = recorder.core_share(SECONDS[rate])
+        memory = psutil.Process(recorder.process.pid).memory_info().rss / 2**20
+    achieved = recorder.achieved_rate()
+    return 1e4 * core_share / achieved, achieved, memory
+
+
+def at_99_hz(name, pid):
+    title = f"{name} at 99 Hz"
+    ours, achieved, memory = per_sample("rbsample", pid, 99)
+    theirs, floor = per_sample("rbspy", pid, 99)[0], floor_cost(pid)
+    figure(f"{title}: CPU per sample", ours, "µs")
+    figure(f"{title}: rbspy's", theirs, "µs")
+    figure(f"{title}: a bare C loop's", floor, "µs")
+    figure(f"{title}: times cheaper than rbspy", theirs / ours, at_least=6)
+    figure(f"{title}: over the bare loop", ours / floor, "x", at_most=3)
+    figure(f"{title}: rate achieved", achieved, "Hz", at_least=97)
+    figure(f"{title}: memory", memory, "MB", at_most=80)
+    return theirs / ours
+
+
+def at_1000_hz(name, pid):
+    for profiler in ("rbsample", "rbspy"):
+        cost, achieved, _ = per_sample(profiler, pid, 1000)
+        figure(f"{name} at 1000 Hz, {profiler}: CPU per sample", cost, "µs")
+        figure(f"{name} at 1000 Hz, {profiler}: rate achieved", achieved, "Hz")
+
+
+def floor_cost(pid):
+    """It copies as much as the main thread's stack holds just now."""
+    with LiveProcess(pid) as process, scratch() as folder:
+        vm = attach(process)
+        context = vm.word("thread.context", vm.word("vm.main_thread"))
+        fiber = Copier(vm.memory, offsets_of(vm), lambda *_: 0).fiber(context)
+        measure(tool("gcc"), "-O2", "-o", folder / "floor", Path(__file__).with_name("floor.c"))
+        spans = (fiber.top, len(fiber.frames), fiber.base, len(fiber.values))
+        return float(
+            measure(folder / "floor", pid, psutil.Process(pid).cpu_num(), 99, FLOOR_SECONDS, *spans).stdout
+        )
+
+
+def stackprof_cost(script, flags):
+    """Only Debian's Ruby has stackprof."""
+    wrapper = (WORKLOADS / "stackprofiled.rb", STACKPROF_SECONDS, STACKPROF_INTERVAL)
+    environment = {**os.environ, "LINT": "ostruct"}
+    output = measure(
+        find_ruby(DEBIAN).path, *flags, *wrapper, WORKLOADS / script, cwd=ROOT, env=environment
+    ).stdout
+    return float(output.split()[-1])

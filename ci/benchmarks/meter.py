@@ -23,20 +23,23 @@ class Meter:
         self._log = log
 
     def paces(self, spans):
-        """Over each span of time.time(), going by the last reading before either end."""
+        """Over each span of time.time(), going by the first and the last reading within it."""
         lines = self._log.read_text().split("\n")[:-1]
         readings = [tuple(map(float, line.split())) for line in lines]
         for span in spans:
-            first, last = (readings[max(bisect(readings, (moment,)) - 1, 0)] for moment in span)
+            first, beyond = (min(bisect(readings, (moment,)), len(readings) - 1) for moment in span)
+            first, last = readings[first], readings[max(beyond - 1, first)]
             seconds, *gains = (after - before for before, after in zip(first, last, strict=True))
             yield Pace(*(gain / seconds if seconds else 0 for gain in gains))
 
 
 @contextmanager
-def metered(name, ruby):
+def metered(name, ruby, **options):
     """A script of ci/workloads, under metered.rb."""
     with scratch() as folder:
         log = folder / "meter"
-        with running(find_ruby(ruby).path, WORKLOADS / "metered.rb", log, WORKLOADS / name) as program:
+        with running(
+            find_ruby(ruby).path, WORKLOADS / "metered.rb", log, WORKLOADS / name, **options
+        ) as program:
             program.line()
             yield Meter(program.pid, log)

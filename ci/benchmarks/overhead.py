@@ -5,6 +5,7 @@ window in which it runs is compared with the two beside it. rbspy can't be treat
 the target when it is stopped; its loss is large enough to show in one long window.
 """
 
+import os
 import signal
 import time
 from statistics import mean, stdev
@@ -13,23 +14,24 @@ from ci.benchmarks.harness import figure
 from ci.benchmarks.meter import metered
 from ci.benchmarks.recordings import RBSPY_RUBY, recording
 from rbsample.profile.model import TICKS
+from tests.support.rubies import DEBIAN
 
-MAX_LOSS = {99: 2, 1000: 5}  # percent, by rate
+MAX_LOSS = {99: 1.5, 1000: 5}  # percent, by rate
 WINDOWS = 45
-WINDOW_SECONDS = 0.1
+WINDOW_SECONDS, LINT_WINDOW_SECONDS = 0.1, 0.3  # each holds several rounds of the work
 SETTLING_SECONDS = 0.02  # a recorder that is continued first makes up two ticks
 RBSPY_SECONDS = 1
 
 
 def run():
-    for name in ("deep.rb", "restless.rb"):
-        compare(name)
+    compare("restless.rb", RBSPY_RUBY, WINDOW_SECONDS)
+    compare("lint.rb", DEBIAN, LINT_WINDOW_SECONDS, env={**os.environ, "LINT": "abbrev"})
 
 
-def compare(name):
-    with metered(name, RBSPY_RUBY) as meter:
+def compare(name, ruby, window_seconds, **options):
+    with metered(name, ruby, **options) as meter:
         for rate, limit in MAX_LOSS.items():
-            losses, achieved = rbsample_losses(meter, rate)
+            losses, achieved = rbsample_losses(meter, rate, window_seconds)
             title = f"{name} at {rate} Hz"
             figure(f"{title}: throughput lost", mean(losses), "%", at_most=limit)
             figure(f"{title}: give or take (95%)", 2 * stdev(losses) / len(losses) ** 0.5, "points")
@@ -51,16 +53,16 @@ def losses_in(meter, spans):
     return [100 * (mean(off[index : index + 2]) - speed) / mean(off) for index, speed in enumerate(on)]
 
 
-def rbsample_losses(meter, rate):
+def rbsample_losses(meter, rate, window_seconds):
     spans, stopped_seconds = [], 0
     with recording(meter.pid, "--rate", rate) as recorder:
         for _ in range(WINDOWS + 1):
             recorder.process.send_signal(signal.SIGSTOP)
             stopped_at = time.monotonic()
-            spans.append(window(WINDOW_SECONDS))
+            spans.append(window(window_seconds))
             stopped_seconds += time.monotonic() - stopped_at
             recorder.process.send_signal(signal.SIGCONT)
-            spans.append(window(WINDOW_SECONDS))
+            spans.append(window(window_seconds))
     profile = recorder.profile
     achieved = profile.counters[TICKS] / (profile.duration_ns / 1e9 - stopped_seconds)
     return losses_in(meter, spans[:-1]), achieved

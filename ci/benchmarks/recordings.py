@@ -5,9 +5,12 @@ import subprocess
 import time
 from contextlib import contextmanager
 
+import psutil
+
 from ci.benchmarks.harness import measure, running, scratch
 from ci.benchmarks.programs import collapsed_counts, record_command
 from rbsample.profile.io.loading import load
+from rbsample.target.process import LiveProcess
 
 RBSPY_RUBY = "3.4.8"  # the newest test Ruby that rbspy 0.45 can read
 _START_UP_SECONDS = 1
@@ -35,17 +38,31 @@ class Recorder:
     def __init__(self, process):
         self.process = process
         self.profile = None
+        self.rbspy_rate = None
         self._began_ns = time.time_ns()
+        self._started = psutil.Process(process.pid)
+
+    def age(self):
+        with LiveProcess(self.process.pid) as live:
+            return live.age_seconds
 
     def core_share(self, seconds):
-        """The percentage of a core that all its threads use over the coming seconds."""
-        clock = ~self.process.pid << 3 | _PROCESS_CPU_CLOCK  # as clock_getcpuclockid(3) gives it
-        began, used = time.monotonic(), time.clock_gettime(clock)
+        """The percentage of a core that it and its helper processes use over the coming seconds."""
+        began, used = time.monotonic(), self._cpu_seconds()
         time.sleep(seconds)
-        return 100 * (time.clock_gettime(clock) - used) / (time.monotonic() - began)
+        return 100 * (self._cpu_seconds() - used) / (time.monotonic() - began)
+
+    def _cpu_seconds(self):
+        family, times = [self._started, *self._started.children(recursive=True)], self._started.cpu_times()
+        clocks = (
+            ~each.pid << 3 | _PROCESS_CPU_CLOCK for each in family
+        )  # as clock_getcpuclockid(3) has them
+        return sum(map(time.clock_gettime, clocks)) + times.children_user + times.children_system
 
     def achieved_rate(self):
-        """Ticks a second, once it was past its start-up."""
+        """Ticks a second. rbsample's are counted once it was past its start-up."""
+        if self.rbspy_rate:
+            return self.rbspy_rate
         since_ns = self._began_ns - self.profile.header.start_unix_ns
         runs = [run for run in self.profile.runs if run.start_ns >= since_ns]
         return 1e9 * sum(run.samples for run in runs) / sum(run.duration_ns for run in runs)
@@ -63,12 +80,15 @@ def recording(pid, *options, profiler="rbsample"):
             time.sleep(_START_UP_SECONDS)
         recorder = Recorder(program.process)
         yield recorder
+        seconds = recorder.age()
         program.process.send_signal(signal.SIGINT)
         _, messages = program.process.communicate(timeout=60)
         if program.process.returncode:
             raise RuntimeError(f"{profiler} failed:\n{messages.decode()}")
         if profiler == "rbsample":
             recorder.profile = load([folder / "raw"])
+        else:
+            recorder.rbspy_rate = collapsed_counts(folder).total() / seconds
 
 
 def _await_first_batch(process, raw):

@@ -37,7 +37,7 @@ def tick_cost(title, pid, *options):
     rate = recorder.achieved_rate()
     microseconds = 1e4 * core_share / rate
     figure(f"{title}: CPU per tick", microseconds, "µs")
-    figure(f"{title}: rate achieved", rate, "Hz")
+    figure(f"{title}: rate achieved", rate, "Hz", at_least=None if 1000 in options else 97)
     return microseconds, recorder.profile
 
 

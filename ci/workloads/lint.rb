@@ -4,7 +4,8 @@ require "json"
 require "rubocop"
 require "stringio"
 
-files = Dir[File.join(RbConfig::CONFIG["rubylibdir"], "{set,optparse,tempfile,ostruct,logger}.rb")]
+names = ENV.fetch("LINT", "set,optparse,tempfile,ostruct,logger")
+files = Dir[File.join(RbConfig::CONFIG["rubylibdir"], "{#{names}}.rb")]
 lint = lambda do |paths|
   $stdout = StringIO.new
   RuboCop::CLI.new.run(["--force-default-config", "--cache", "false", "--format", "quiet", *paths])
