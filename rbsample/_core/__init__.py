@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 
 class Choice(NamedTuple):
-    compiled: Any  # the class of the compiled core, or None if its Python twin is to run
+    compiled: Any  # the extension, or None if its Python twin is to run
     description: str
 
 
@@ -17,6 +17,6 @@ def choose_core() -> Choice:
     if os.environ.get("RBSAMPLE_PURE_PYTHON", "") not in ("", "0"):
         return Choice(None, "Python core, as RBSAMPLE_PURE_PYTHON is set")
     try:
-        return Choice(import_module("rbsample._core._compiled").Core, "compiled core")
+        return Choice(import_module("rbsample._core._compiled"), "compiled core")
     except ImportError:
         return Choice(None, "Python core, as it was installed without a C compiler")

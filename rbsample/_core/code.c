@@ -184,7 +184,9 @@ static i64 cached_code(Core *core, Process *process, u64 iseq, u64 method) {
 
 static bool add_code(Core *core, Process *process, u64 iseq, u64 method, i64 *id) {
     Identity addresses;
-    Code code = {.process = process->key, .reusable_from = reusable_from(&process->at, &core->copy->gc)};
+    Code code = {.process = process->key,
+                 .major_epoch = process->major_epoch,
+                 .reusable_from = reusable_from(&process->at, &core->copy->gc)};
     const Identity *identity = &code.identity;
     Age age = YOUNG;
     core->counters.cache_misses++;
@@ -234,7 +236,9 @@ bool name_code(Core *core, i64 id) {
     if (!process || !read_gc(core, process, &state)) {
         return false;
     }
-    if (gc_progress(&process->at, &state) >= code->reusable_from) {
+    note_gc(core, process, &state);
+    bool is_untouched = code->can_wait && code->major_epoch == process->major_epoch;
+    if (!is_untouched && gc_progress(&process->at, &state) >= code->reusable_from) {
         Identity known = code->identity;
         Identity found;
         Age age = YOUNG;

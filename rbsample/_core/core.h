@@ -160,6 +160,7 @@ typedef struct {
     Fingerprint fingerprint; // the bytes of its names
     i64 process;             // where it was first seen
     u64 reusable_from;       // the GC's progress at which other objects could have its addresses
+    u64 major_epoch;         // and that process's, then
     u64 first_local;         // of watched code: how far below ep that lies
     bool is_named, is_void, is_watched, can_wait;
 } Code;
@@ -167,12 +168,12 @@ typedef struct {
 typedef struct {
     i64 code, pc; // in words from the start of the code; -1 if it lies outside
     u64 ep, self, flags, cfp, ec;
+    u64 first_local; // of a watched frame
 } ControlFrame;
 
 typedef struct {
     ControlFrame frame;
     u64 iseq, word, pc; // as they were in the copy
-    u64 first_local;    // of a watched frame
     i64 node;
     bool is_watched;
 } UnwoundFrame;
@@ -306,6 +307,7 @@ u64 *remember(Core *core, const Process *process, int kind, u64 key, u64 epoch);
 // kernel.c
 
 i64 now_ns(void);
+i64 read_live(i64 pid, const Span *spans, size_t count, void *into, size_t size);
 size_t read_prefix(Core *core, Process *process, const Span *spans, size_t count, void *into);
 bool read_spans(Core *core, Process *process, const Span *spans, size_t count, void *into);
 bool read_bytes(Core *core, Process *process, u64 address, u64 size, void *into);

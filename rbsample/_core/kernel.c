@@ -23,9 +23,10 @@ i64 now_ns(void) {
     return (i64)now.tv_sec * NS_PER_SECOND + now.tv_nsec;
 }
 
-static i64 read_live(const Process *process, const Span *spans, size_t count, void *into, size_t size) {
+// How many bytes could be read, or -1 if the process has gone.
+i64 read_live(i64 pid, const Span *spans, size_t count, void *into, size_t size) {
     struct iovec local = {into, size};
-    ssize_t copied = process_vm_readv((pid_t)process->pid, &local, 1, (const struct iovec *)spans, count, 0);
+    ssize_t copied = process_vm_readv((pid_t)pid, &local, 1, (const struct iovec *)spans, count, 0);
     if (copied >= 0) {
         return copied;
     }
@@ -53,7 +54,7 @@ size_t read_prefix(Core *core, Process *process, const Span *spans, size_t count
             copied = core->read(core, process, spans + first, part, place, size);
         } else {
             limit_hold(core, size + part * 4096); // a span costs as much as copying a page
-            copied = read_live(process, spans + first, part, place, size);
+            copied = read_live(process->pid, spans + first, part, place, size);
         }
         process->is_gone = copied < 0;
         done += (size_t)MAX(copied, 0);

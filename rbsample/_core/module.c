@@ -272,8 +272,9 @@ static PyObject *take_codes(Core *core) {
         i64 id = FIRST_CODE + (i64)core->codes_taken++;
         const Code *code = code_of(core, id);
         const Identity *it = &code->identity;
-        PyObject *item = Py_BuildValue("(LLKKKKKK)", id, code->process, it->iseq, it->method, it->owner,
-                                       it->type, it->function, it->id);
+        PyObject *item =
+            Py_BuildValue("(LLKKKKKKKK)", id, code->process, code->can_wait ? code->major_epoch : 0, it->iseq,
+                          it->body, it->method, it->owner, it->type, it->function, it->id);
         if (!item || PyList_SetItem(codes, index, item) < 0) {
             Py_CLEAR(codes);
         }
@@ -469,7 +470,8 @@ static PyObject *core_displace(CoreObject *self, PyObject *arguments) {
 }
 
 // Python's tables hold every function as one type.
-#define METHOD(name, function, flags) {name, (PyCFunction)(void (*)(void))(function), flags, NULL}
+#define METHOD(name, function, flags) \
+    { name, (PyCFunction)(void (*)(void))(function), flags, NULL }
 
 static PyMethodDef core_methods[] = {
     METHOD("add_process", core_add_process, METH_VARARGS),
@@ -501,8 +503,33 @@ static PyType_Slot core_slots[] = {
 static PyType_Spec core_spec = {"rbsample._core._compiled.Core", sizeof(CoreObject), 0, Py_TPFLAGS_DEFAULT,
                                 core_slots};
 
+// Naming new code takes several reads, each of which costs three times as much through ctypes.
+static PyObject *read_memory(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    int pid = 0;
+    const char *spans = NULL;
+    Py_ssize_t spans_size = 0;
+    Py_ssize_t size = 0;
+    if (!PyArg_ParseTuple(arguments, "iy#n", &pid, &spans, &spans_size, &size)) {
+        return NULL;
+    }
+    PyObject *data = PyBytes_FromStringAndSize(NULL, size);
+    if (!data) {
+        return NULL;
+    }
+    char *bytes = PyBytes_AsString(data);
+    i64 copied = read_live(pid, (const void *)spans, (size_t)spans_size / sizeof(Span), bytes, (size_t)size);
+    if (copied == size) {
+        return data;
+    }
+    PyObject *prefix = copied < 0 ? Py_NewRef(Py_None) : PyBytes_FromStringAndSize(bytes, copied);
+    Py_DECREF(data);
+    return prefix;
+}
+
+static PyMethodDef functions[] = {METHOD("read", read_memory, METH_VARARGS), {0}};
+
 static PyModuleDef module_definition = {PyModuleDef_HEAD_INIT, .m_name = "rbsample._core._compiled",
-                                        .m_size = -1};
+                                        .m_size = -1, .m_methods = functions};
 
 PyMODINIT_FUNC PyInit__compiled(void) {
     PyObject *module = PyModule_Create(&module_definition);

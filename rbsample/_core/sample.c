@@ -241,7 +241,7 @@ static bool have_watched_frames_changed(const Core *core, Thread *thread) {
         if (each->is_watched) {
             hash = hash_word(hash_word(hash_word(hash, (u64)each->frame.code), each->frame.ep),
                              each->frame.self);
-            hash = hash_word(hash, each->first_local);
+            hash = hash_word(hash, each->frame.first_local);
         }
     }
     bool has_changed = hash != thread->watched_hash;

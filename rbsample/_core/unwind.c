@@ -226,7 +226,8 @@ static bool unwind_frame(Core *core, Process *process, const Fiber *fiber, u64 i
     UnwoundFrame *pushed = ITEMS(core->unwound, UnwoundFrame) + COUNT(core->unwound, UnwoundFrame) - 1;
     if (pushed->is_watched) { // an environment on the heap needs none: each call's has its own address
         u64 offset = next.frame.ep - code_of(core, pushed->frame.code)->first_local - fiber->base;
-        pushed->first_local = word_at(core->copy->bytes.data + fiber->values_at, fiber->values_size, offset);
+        pushed->frame.first_local =
+            word_at(core->copy->bytes.data + fiber->values_at, fiber->values_size, offset);
     }
     return pushed->frame.pc >= 0 || !index || fail(core, "a caller whose pc is not in its code");
 }

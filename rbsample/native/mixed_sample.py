@@ -36,7 +36,7 @@ class Program:
         if codes is not self._codes:
             self._codes, self._frames = codes, {}
         known, frames = self._frames, []
-        for code, pc, _, _, flags, cfp, _ in RAW_FRAME.iter_unpack(raw_frames):
+        for code, pc, _, _, flags, cfp, _, _ in RAW_FRAME.iter_unpack(raw_frames):
             if (code, pc) not in known:
                 known[code, pc] = codes[code].frame_at(pc)
             frames.append((codes[code], known[code, pc], pc, flags, cfp))

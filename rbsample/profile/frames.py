@@ -14,6 +14,8 @@ class Kind(Enum):
     MARKER = "marker"  # is no code: it says that frames are missing, or why the thread stood still
     GROUP = "group"  # added by a report: a thread, a process, a tag or a folded gem
 
+    __hash__ = object.__hash__  # Enum's own is written in Python, and frames are hashed all the time
+
 
 class NativeCode(NamedTuple):
     """Where a native frame's instruction lies."""

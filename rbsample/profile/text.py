@@ -13,7 +13,8 @@ _SHORT_ESCAPES = {"\n": "\\n", "\r": "\\r", "\t": "\\t", "\x1b": "\\e"}
 
 def escape_control_chars(text: str) -> str:
     """Bound `text` and spell out its control characters. Markup is left for each format to escape."""
-    text = _CONTROL_CHARS.sub(_spell_out, text)
+    if not text.isprintable():  # which is the quicker test
+        text = _CONTROL_CHARS.sub(_spell_out, text)
     return text if len(text) <= MAX_TEXT_LENGTH else text[: MAX_TEXT_LENGTH - 1] + "…"
 
 

@@ -6,6 +6,8 @@ from typing import Any, TypeVar
 from rbsample.target.fingerprint import Fingerprint, TracingMemory, joined
 
 T = TypeVar("T")
+_Key = tuple[str, int]  # a kind and an address
+_Entry = tuple[Any, Fingerprint]
 
 _MAX_ENTRIES = 12_000
 
@@ -16,24 +18,25 @@ class NameCache:
     def __init__(self, traced: TracingMemory) -> None:
         self.traced = traced
         self.memory = traced.memory  # what is read through this is no part of a fingerprint
-        self._entries: dict[tuple[str, int], tuple[Any, Fingerprint]] = {}
-        self._checked: set[tuple[str, int]] = set()
+        self._entries: dict[_Key, _Entry] = {}
+        self._checked: dict[_Key, tuple[int, _Entry]] = {}  # with the epoch in which it was found to hold
+        self._epoch = self._last_own_epoch = -1
 
     def invalidate(self) -> None:
         """Each entry is checked again before its next use."""
-        self._checked.clear()
+        self._epoch = self._last_own_epoch = self._last_own_epoch - 1
+
+    def enter_epoch(self, epoch: int) -> None:
+        """One of the code cache's, within which the objects that are to be named stay put; or 0."""
+        self._epoch = epoch or self._last_own_epoch
 
     def inherit(self, parent: "NameCache") -> None:
         self._entries = parent._entries  # an entry is checked in each process that uses it
 
     def get(self, kind: str, address: int, decode: Callable[[int], T]) -> T:
         key = (kind, address)
-        entry = self._entries.get(key)
-        if entry is None or not (key in self._checked or entry[1].holds(self.memory)):
-            if len(self._entries) >= _MAX_ENTRIES:
-                self._entries.clear()
-            entry = self._entries[key] = self.fingerprinted(lambda: decode(address))
-        self._checked.add(key)
+        checked = self._checked.get(key)
+        entry = checked[1] if checked and checked[0] == self._epoch else self._check(key, decode)
         if self.traced.trace is not None:
             self.traced.trace.append(entry[1])
         value: T = entry[0]
@@ -46,3 +49,13 @@ class NameCache:
             return decode(), joined(self.traced.trace)
         finally:
             self.traced.trace = outer
+
+    def _check(self, key: _Key, decode: Callable[[int], object]) -> _Entry:
+        for table in (self._entries, self._checked):
+            if len(table) >= _MAX_ENTRIES:
+                table.clear()
+        entry = self._entries.get(key)
+        if entry is None or not entry[1].holds(self.memory):
+            entry = self._entries[key] = self.fingerprinted(lambda: decode(key[1]))
+        self._checked[key] = self._epoch, entry
+        return entry

@@ -171,7 +171,7 @@ class Core(Protocol):
 
 def open_core(settings: Settings) -> Core:
     if compiled := choose_core().compiled:
-        core: Core = compiled(settings)
+        core: Core = compiled.Core(settings)
         return core
     from rbsample.sampling.twin.core import PythonCore
 

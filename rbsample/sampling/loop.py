@@ -38,6 +38,7 @@ _LONGEST_GAP_NS = 1_000_000_000
 _BUSY_SHARE = 20  # a gap is of our own making if we computed for a twentieth of it
 _DESCRIBE_EVERY = 4  # batches
 _WORTH_A_NOTE = 100  # ticks or reads; and they must be a fifth of all
+_MAX_NOTES = 100
 _NEVER = 1 << 62
 
 _log = logging.getLogger("rbsample")
@@ -161,9 +162,7 @@ class Loop:
         with self._resources:
             self._note_losses()
             if missed := self.tree.missed:
-                self._note(
-                    f"At least {missed:,} fork{'s'[: missed > 1]} ended too soon to be sampled."
-                )
+                self._note(f"At least {missed:,} fork{'s'[: missed > 1]} ended too soon to be sampled.")
             self.hand_on()
             _log.debug(
                 "%s", ", ".join(f"{name.replace('_', ' ')}: {n:,}" for name, n in self.counters.items())
@@ -286,8 +285,9 @@ class Loop:
                 counters["running_reads"],
             ),
         }
-        for note, (amount, total) in notes.items():
-            if amount > max(_WORTH_A_NOTE, total // 5) and note not in self._noted:
+        due = (note for note, (amount, total) in notes.items() if amount > max(_WORTH_A_NOTE, total // 5))
+        for note in (*due, *self.reader.notes):
+            if note not in self._noted and len(self._noted) < _MAX_NOTES:
                 self._noted.add(note)
                 self._note(note)
 

@@ -20,7 +20,7 @@ from rbsample.ruby.stack.call_sites import call_kind
 from rbsample.ruby.stack.code_cache import NewCode
 from rbsample.ruby.stack.names import RAW_FRAME, VOID_CODE, Backtraces, Code, read_code
 from rbsample.ruby.stack.offsets import offsets_of
-from rbsample.ruby.tags import UNREADABLE_VALUE
+from rbsample.ruby.tags import UNREADABLE_VALUE, advice
 from rbsample.ruby.vm import Vm
 from rbsample.sampling import interface as api
 from rbsample.sampling.interface import Notice, Settings, open_core
@@ -36,6 +36,7 @@ if TYPE_CHECKING:
 _MAX_NODES = 300_000
 _MAX_CODES = 40_000
 _REFRESHED_THREADS = 32  # at a time
+_MAX_NOTES = 20
 _NOT_WATCHED = -1
 _MAX_RACTOR = 0x7FFFFFFF
 
@@ -150,6 +151,7 @@ class Reader:
         self.backtraces = Backtraces()
         self.threads: dict[int, KnownThread] = {}  # by key
         self.samples: dict[int, Sample] = {}
+        self.notes: dict[str, None] = {}  # what the user should know, each once
         self.ended: list[int] = []  # the keys of processes that the core has lost, for the caller to remove
         self._settings = settings
         self._tag_keys = tags
@@ -341,6 +343,8 @@ class Reader:
             )
         finally:
             vm.names.traced.earlier = {}
+        if len(self.notes) < _MAX_NOTES:
+            self.notes |= dict.fromkeys(advice(labels))
         is_lost = any(value == UNREADABLE_VALUE for _, value in labels)
         if (probe := vm.findings.gc) and not is_lost and thread.tags.data != notice.tags:
             with suppress(BadMemory):
@@ -359,8 +363,8 @@ class Reader:
     ) -> Labels:
         codes, watched = self.backtraces.codes, self._watched
         frames = [
-            ControlFrame(frame, codes[code].address, ep, receiver, cfp, ec)
-            for code, _, ep, receiver, _, cfp, ec in RAW_FRAME.iter_unpack(notice.frames)
+            ControlFrame(frame, codes[code].address, ep, receiver, cfp, ec, first_local or None)
+            for code, _, ep, receiver, _, cfp, ec, first_local in RAW_FRAME.iter_unpack(notice.frames)
             if code in watched and (frame := codes[code].first)
         ]
         is_blocked = sample.flags == BLOCKED

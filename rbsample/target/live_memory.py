@@ -4,8 +4,9 @@ import ctypes
 import errno
 import struct
 from array import array
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
+from rbsample._core import choose_core
 from rbsample.target.memory import MAX_READ, SPAN, BadMemory, Memory, Span, TargetGone, pack_spans
 
 _MAX_SPANS = 1024  # IOV_MAX
@@ -29,6 +30,8 @@ _scratch: list[tuple[memoryview, bytes]] = []  # those that no thread is using
 class LiveMemory(Memory):
     def __init__(self, pid: int) -> None:
         self.pid = pid
+        compiled = choose_core().compiled
+        self._read: Callable[[int, bytes, int], bytes | None] = compiled.read if compiled else _read
 
     def read(self, address: int, size: int) -> bytes:
         try:
@@ -73,17 +76,21 @@ class LiveMemory(Memory):
         return found
 
     def _read_prefix(self, spans: bytes, size: int) -> bytes:
-        """The bytes up to the first that is unmapped."""
-        if size > MAX_READ:
+        if not 0 <= size <= MAX_READ:
             raise BadMemory(f"a read of {size} bytes")
-        try:
-            buffer, iovec = destination = _scratch.pop() if size <= _SCRATCH_SIZE else _destination(size)
-        except IndexError:
-            buffer, iovec = destination = _destination(_SCRATCH_SIZE)
-        copied = _readv(self.pid, iovec, 1, spans, len(spans) >> 4, 0)
-        data = buffer[:copied].tobytes() if copied > 0 else b""
-        if size <= _SCRATCH_SIZE:
-            _scratch.append(destination)
-        if copied < 0 and (code := ctypes.get_errno()) in (errno.ESRCH, errno.EPERM, errno.ENOSYS):
-            raise TargetGone(errno.errorcode[code])
+        if (data := self._read(self.pid, spans, size)) is None:
+            raise TargetGone
         return data
+
+
+def _read(pid: int, spans: bytes, size: int) -> bytes | None:
+    """The bytes up to the first that is unmapped, or None if the process has gone. Twin of the core's."""
+    try:
+        buffer, iovec = destination = _scratch.pop() if size <= _SCRATCH_SIZE else _destination(size)
+    except IndexError:
+        buffer, iovec = destination = _destination(_SCRATCH_SIZE)
+    copied = _readv(pid, iovec, 1, spans, len(spans) >> 4, 0)
+    data = buffer[:copied].tobytes() if copied > 0 else b""
+    if size <= _SCRATCH_SIZE:
+        _scratch.append(destination)
+    return None if copied < 0 and ctypes.get_errno() in (errno.ESRCH, errno.EPERM, errno.ENOSYS) else data

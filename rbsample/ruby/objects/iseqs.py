@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from rbsample.profile.text import escape_control_chars
 from rbsample.ruby.cache import NameCache
 from rbsample.ruby.objects.basic import Objects, read_fields, signed
-from rbsample.ruby.objects.lines import LineTable
+from rbsample.ruby.objects.lines import LineEntry, LineTable
 from rbsample.target.memory import WORD, BadMemory
 
 _MAX_NESTED_EVALS = 1000
@@ -46,11 +46,14 @@ class Iseqs:
             "type code_words code path absolute_path label first_line "
             "lines line_count line_index builtin_attrs",
         )
+        self._line_entry = LineEntry.of(layout)
         self._first_line_is_fixnum = layout.fields["body.first_line"].size == WORD
 
     def read(self, address: int) -> Iseq:
+        return self.read_body(self._body_of(address))
+
+    def read_body(self, body: int) -> Iseq:
         constants = self._objects.constants
-        body = self._body_of(address)
         fields = read_fields(self._memory, self._body, body)
         kind, words, code, path, absolute_path, label, first_line, lines, line_count, line_index = fields[:10]
         attributes = fields[10]
@@ -62,7 +65,7 @@ class Iseqs:
         if constants["RESCUE_REPLACES_PARENT"]:
             nesting = _HANDLER.sub("", nesting)
         path_text, is_internal = self._names.get("path", path, self._path)
-        if self._objects.is_a(absolute_path, "RUBY_T_STRING"):
+        if absolute_path and self._objects.is_a(absolute_path, "RUBY_T_STRING"):
             path_text = self._names.get("path", absolute_path, self._path)[0]
         return Iseq(
             nesting=nesting,
@@ -78,7 +81,7 @@ class Iseqs:
             first_line=signed((first_line >> 1 if self._first_line_is_fixnum else first_line) & _INT, 32),
             code=code,
             # The body, which says where in the file the code starts and ends, is fingerprint enough for it.
-            lines=LineTable(self._names.memory, self._layout, lines, line_count, line_index, words),
+            lines=LineTable(self._names.memory, self._line_entry, lines, line_count, line_index, words),
         )
 
     def _label_around_eval(self, body: int) -> int:

@@ -3,11 +3,14 @@
 import struct
 from array import array
 from bisect import bisect_right
+from typing import NamedTuple
 
-from rbsample.target.memory import BadMemory, Memory, pack_spans
+from rbsample.target.memory import BadMemory, Memory
 from rubystructs.layout import Layout
 
 _MAX_ENTRIES = 1 << 20
+_INT = 4
+_TWO_SPANS = struct.Struct("<QQQQ")
 
 # The succinct index of iseq.c: a rank of 7 bits for each of the first positions, nine to a word,
 # then blocks of 512 positions, each with the rank so far, a word of partial ranks, and a bit a position.
@@ -17,32 +20,45 @@ _BLOCK_POSITIONS = 512
 _BLOCK = struct.Struct("<I4xQ64s")
 
 
+class LineEntry(NamedTuple):
+    """An iseq_insn_info_entry (iseq.h), counted in ints."""
+
+    size: int
+    line: int
+    position: int | None  # where it has none, the succinct index has
+
+    @classmethod
+    def of(cls, layout: Layout) -> "LineEntry":
+        position = layout.offset("line.position") // _INT if layout.has("line.position") else None
+        return cls(layout.sizes["line"] // _INT, layout.offset("line.line") // _INT, position)
+
+
 class LineTable:
     __slots__ = ("_index", "_lines", "_positions")
 
-    def __init__(self, memory: Memory, layout: Layout, entries: int, count: int, index: int, code_words: int):
+    def __init__(
+        self, memory: Memory, entry: LineEntry, entries: int, count: int, index: int, code_words: int
+    ):
         if count > _MAX_ENTRIES:
             raise BadMemory(f"a line table of {count} entries")
-        stride = layout.sizes["line"] // 4
-        size = count * stride * 4
-        has_positions = layout.has("line.position")
-        index_size = 0 if has_positions or count <= 1 else _index_size(code_words)
-        data = memory.read_packed(pack_spans([(entries, size), (index, index_size)]), size + index_size)
+        stride, line_at, position_at = entry
+        size = count * stride * _INT
+        index_size = 0 if position_at is not None or count <= 1 else _index_size(code_words)
+        data = memory.read_packed(_TWO_SPANS.pack(entries, size, index, index_size), size + index_size)
         numbers = array("i", data[:size])
-        self._lines = numbers[layout.offset("line.line") // 4 :: stride]
-        self._positions = numbers[layout.offset("line.position") // 4 :: stride] if has_positions else None
+        self._lines = numbers[line_at::stride]
+        self._positions = None if position_at is None else numbers[position_at::stride]
         self._index = data[size:]
 
     def line_at(self, position: int) -> int:
+        """0 if it has none."""
         if len(self._lines) <= 1:
             return self._lines[0] if self._lines else 0
         if self._positions is None:
             rank = _rank(self._index, position)
         else:
             rank = max(bisect_right(self._positions, position), 1)
-        if not 0 < rank <= len(self._lines):
-            raise BadMemory("a position with no line")
-        return self._lines[rank - 1]
+        return self._lines[rank - 1] if 0 < rank <= len(self._lines) else 0
 
 
 def _index_size(code_words: int) -> int:
@@ -57,5 +73,8 @@ def _rank(index: bytes, position: int) -> int:
         word, slot = divmod(position, 9)
         return int.from_bytes(index[8 * word : 8 * word + 8], "little") >> 7 * slot & 0x7F
     block, bit = divmod(position - _IMMEDIATE_POSITIONS, _BLOCK_POSITIONS)
-    before, _, bits = _BLOCK.unpack_from(index, _IMMEDIATE_BYTES + block * _BLOCK.size)
+    start = _IMMEDIATE_BYTES + block * _BLOCK.size
+    if start >= len(index):
+        return 0
+    before, _, bits = _BLOCK.unpack_from(index, start)
     return int(before) + (int.from_bytes(bits, "little") & (2 << bit) - 1).bit_count()

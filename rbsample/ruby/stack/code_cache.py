@@ -31,7 +31,9 @@ class NewCode(NamedTuple):
 
     id: int
     process: int
+    epoch: int  # within which its objects stay put, or 0 if they are young
     iseq: int  # 0 for a C method
+    body: int
     method: int  # the rb_callable_method_entry_t (method.h), or 0; the rest is what that held
     owner: int
     type: int
@@ -75,7 +77,7 @@ class CodeRecord:
     identity: Identity
     process: int  # where it was first seen
     gc_state: bytes  # and when
-    can_wait: bool
+    epoch: int  # as in NewCode
     fingerprint: Fingerprint | None = None  # of its names, once it has any
     is_void: bool = False  # it could not be named
     first_local: int = -1  # of watched code: how far below ep that lies
@@ -172,13 +174,10 @@ class CodeCache:
         record = self.codes.records[code]
         known = record.identity
         try:
-            if record.gc_state and gc.may_have_reused(record.gc_state, self.read_gc()):
+            self.note_gc(now := self.read_gc())
+            if now and record.epoch != self._major_epoch and gc.may_have_reused(record.gc_state, now):
                 found, age = self._identify(known._replace(method=0, definition=0))
-                if (
-                    not record.can_wait
-                    or age is _Age.YOUNG
-                    or found[_WITHOUT_METHOD] != known[_WITHOUT_METHOD]
-                ):
+                if not record.epoch or age is _Age.YOUNG or found[_WITHOUT_METHOD] != known[_WITHOUT_METHOD]:
                     return False
         except BadMemory:
             return False
@@ -203,7 +202,7 @@ class CodeCache:
         if record.is_void or found != record.identity:
             return 0
         if record.fingerprint is None:
-            holds = record.can_wait and age is not _Age.YOUNG
+            holds = record.epoch != 0 and age is not _Age.YOUNG
         else:
             holds = record.fingerprint.holds(self._memory)
         return self._trust(code, age) if holds else 0
@@ -230,9 +229,13 @@ class CodeCache:
         # Young code may be freed at once. Old code can't be before a major collection, and so can wait.
         can_wait = age is not _Age.YOUNG and bool(self._gc_state)
         codes.naming_due_ns = min(codes.naming_due_ns, time.monotonic_ns() + self.defer_ns if can_wait else 0)
-        code = FIRST_CODE + len(codes.records)
-        codes.records[code] = CodeRecord(it, self._process, self._gc_state, can_wait)
-        codes.new.append(NewCode(code, self._process, iseq, method, it.owner, it.type, it.function, it.name))
+        code, epoch = FIRST_CODE + len(codes.records), self._major_epoch if can_wait else 0
+        codes.records[code] = CodeRecord(it, self._process, self._gc_state, epoch)
+        codes.new.append(
+            NewCode(
+                code, self._process, epoch, iseq, it.body, method, it.owner, it.type, it.function, it.name
+            )
+        )
         return self._trust(code, age)
 
     def _trust(self, code: int, age: _Age) -> int:

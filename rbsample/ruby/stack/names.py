@@ -19,7 +19,7 @@ from rbsample.ruby.vm import Vm
 from rbsample.target.fingerprint import Fingerprint
 from rbsample.target.memory import BadMemory
 
-RAW_FRAME = struct.Struct("<qqQQQQQ")
+RAW_FRAME = struct.Struct("<qqQQQQQQ")
 
 # Roles. A handler stands in place of the frame before it. A builtin is Ruby code that passes for C, and hides
 # the C methods and builtins that it calls. Nothing is shown above code that could not be named.
@@ -37,9 +37,9 @@ class Code(NamedTuple):
         """`pc` has moved past the instruction that is being run."""
         first = self.first
         if first and self.iseq and self.role <= HANDLER and pc >= 0:
-            with suppress(BadMemory):
-                line = self.iseq.lines.line_at(max(pc - 1, 0))
-                return Frame(first.name, first.path, line, Kind.RUBY, first.first_line)
+            return Frame(
+                first.name, first.path, self.iseq.lines.line_at(pc and pc - 1), Kind.RUBY, first.first_line
+            )
         return first
 
 
@@ -49,7 +49,11 @@ MARKER_CODES = {FIBER: Code(BOUNDARY), CUT: Code(BOUNDARY, FRAMES_CUT)}
 
 def read_code(vm: Vm, new: NewCode) -> tuple[Code, Fingerprint]:
     """Raises BadMemory."""
-    return vm.names.fingerprinted(lambda: _read_code(vm, new))
+    vm.names.enter_epoch(new.epoch)
+    try:
+        return vm.names.fingerprinted(lambda: _read_code(vm, new))
+    finally:
+        vm.names.enter_epoch(0)
 
 
 def _read_code(vm: Vm, new: NewCode) -> Code:
@@ -59,7 +63,7 @@ def _read_code(vm: Vm, new: NewCode) -> Code:
         function = new.function if new.type == constants["VM_METHOD_TYPE_CFUNC"] else 0
         name = escape_control_chars(prefix + vm.ids.name(new.name))
         return Code(C_METHOD, Frame(name, kind=Kind.C_METHOD), function=function)
-    iseq = vm.iseqs.read(new.iseq)
+    iseq = vm.iseqs.read_body(new.body)
     if iseq.passes_for_c:
         role = BUILTIN if constants["INTERNAL_IS_C"] else C_METHOD
         return Code(role, Frame(iseq.name(prefix), kind=Kind.C_METHOD), new.iseq, iseq)
@@ -76,7 +80,7 @@ def shown_frames(codes: Mapping[int, Code], raw_frames: Iterable[tuple[int, ...]
     """Those of the backtrace, outermost first."""
     shown: list[ControlFrame] = []
     before = BOUNDARY
-    for code_id, pc, ep, receiver, _, cfp, ec in raw_frames:
+    for code_id, pc, ep, receiver, _, cfp, ec, _ in raw_frames:
         code = codes[code_id]
         if is_shown(code.role, before):
             if code.role == HANDLER and before != BOUNDARY:

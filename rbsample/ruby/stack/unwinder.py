@@ -28,6 +28,7 @@ class RawFrame(NamedTuple):
     flags: int = 0
     cfp: int = 0
     ec: int = 0
+    first_local: int = 0  # of watched code, unless its environment is on the heap
 
 
 class Unwinder:
@@ -113,7 +114,11 @@ class Unwinder:
             if position < 0 and index:
                 raise BadMemory("a caller whose pc is not in its code")
             cfp = fiber.top + (index if index < MAX_DEPTH // 2 else index + fiber.cut) * at.frame_size
-            yield RawFrame(code, position, eps[index], receivers[index], flags, cfp, fiber.address)
+            distance = cache.codes.records[code].first_local
+            first_local = word_at(fiber.values, eps[index] - distance - fiber.base) if distance >= 0 else 0
+            yield RawFrame(
+                code, position, eps[index], receivers[index], flags, cfp, fiber.address, first_local
+            )
 
     def _position(self, code: int, pc: int) -> int:
         identity = self._cache.codes.records[code].identity

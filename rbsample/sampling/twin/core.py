@@ -300,12 +300,12 @@ class PythonCore:
         new_codes: int,
     ) -> bool:
         """Whether whoever watches frames must see this thread."""
-        codes, fibers = self._shared.codes, {fiber.address: fiber for fiber in reading.copy.fibers}
-        before, thread.watched = thread.watched, []
-        for code, _, ep, receiver, _, _, ec in frames:
-            if code >= FIRST_CODE and (distance := codes.records[code].first_local) >= 0:
-                first_local = word_at(fibers[ec].values, ep - distance - fibers[ec].base)
-                thread.watched.append((code, ep, receiver, first_local))
+        codes, before = self._shared.codes, thread.watched
+        thread.watched = [
+            (frame.code, frame.ep, frame.receiver, frame.first_local)
+            for frame in frames
+            if frame.code >= FIRST_CODE and codes.records[frame.code].first_local >= 0
+        ]
         waits_on_something = reading.field(at.thread_blocking_region) or reading.field(
             at.thread_awaited_mutex
         )
