@@ -102,10 +102,9 @@ def require_samples(profile: Profile, paths: Sequence[str], selection: Selection
 def _how_to_get(key: str, profile: Profile) -> str:
     if key in (OPERATION_TAG, QUERY_TAG, WAITS_ON_TAG):
         return "It is recorded by default, where there is a request, job or test that rbsample knows."
-    if any(key in note and "--tag" in note for note in profile.notes):
-        return "It was asked for; the note above says why it was not recorded."
     others = [other for labels in profile.labels for other, _ in labels]
-    return f"Record with --tag {key}." + (f" It has the tags {_some(others)}." if others else "")
+    cause = f"Either record was not given --tag {key}, or no thread had set it."
+    return f"{cause} It has the tags {_some(others)}." if others else cause
 
 
 def _some(choices: list[str]) -> str:
