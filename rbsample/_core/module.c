@@ -440,6 +440,7 @@ static bool copy_displaced(Core *core, const volatile uint8_t *ring, u64 page, u
         records[index] = ring[page + (start + index) % page];
     }
     stack->address = word_at(records, RECORD_BYTES, sp_at);
+    stack->size = MIN(stack->size, core->copy->fibers->base - stack->address);
     stack->size = read_prefix(core, core->reading.process, stack, 1, into);
     bool is_copied = recopy(core, false) && *head == start;
     leave_cpu(core);

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import cached_property
-from typing import NamedTuple
 
 from rbsample.native.capture.stack import Capture
 from rbsample.native.catalog import Catalog
@@ -64,28 +63,37 @@ class Program:
         return Interpreter(self._regions)
 
 
-class MixedSample(NamedTuple):
-    """Taken on one thread and unwound on another."""
+class MixedSample:
+    """Taken on one thread and unwound on another. An idle thread's is kept, so it lets go of its copies."""
 
-    program: Program
-    codes: Mapping[int, Code]
-    raw_frames: bytes
-    native: Capture | Frame  # a marker if there is no capture
-    leaves: tuple[Frame, ...]
+    __slots__ = ("__weakref__", "_copies", "_frames", "_leaves", "_program", "size")
 
-    @property
-    def size(self) -> int:
-        return len(self.native.stack) if isinstance(self.native, Capture) else 0
+    def __init__(
+        self,
+        program: Program,
+        codes: Mapping[int, Code],
+        raw_frames: bytes,
+        native: Capture | Frame,  # a marker if there is no capture
+        leaves: tuple[Frame, ...],
+    ) -> None:
+        self.size = len(raw_frames) + len(native.stack) if isinstance(native, Capture) else 0  # until unwound
+        self._program = program
+        self._copies: tuple[Mapping[int, Code], bytes, Capture | Frame] | None = codes, raw_frames, native
+        self._leaves = leaves
+        self._frames: list[Frame] = []
 
     def frames(self) -> list[Frame]:
         """Outermost first. Native frames have their symbols, but not yet their lines."""
-        return [*self._merge(), *self.leaves] or [NO_FRAMES]
+        if self._copies:
+            self._frames = [*self._merge(*self._copies), *self._leaves] or [NO_FRAMES]
+            self._copies, self.size = None, 0
+        return self._frames
 
-    def _merge(self) -> list[Frame]:
+    def _merge(self, codes: Mapping[int, Code], raw_frames: bytes, native: Capture | Frame) -> list[Frame]:
         # The C stack is the running fiber's. Those that resumed it show their Ruby frames alone.
-        *resumers, levels = self.program.segments(self.codes, self.raw_frames)
+        *resumers, levels = self._program.segments(codes, raw_frames)
         frames = [frame for resumer in resumers for frame in frames_of(resumer)]
-        if isinstance(self.native, Capture):
+        if isinstance(native, Capture):
             with suppress(BadMemory, TargetGone):
-                return frames + self.program.merged(levels, self.native)
-        return [*frames, *frames_of(levels), self.native if isinstance(self.native, Frame) else NOT_CAPTURED]
+                return frames + self._program.merged(levels, native)
+        return [*frames, *frames_of(levels), native if isinstance(native, Frame) else NOT_CAPTURED]

@@ -1,6 +1,8 @@
 """What --native adds to a sampler: the capture hook, and the mixed sample that each capture goes into."""
 
+import weakref
 from collections.abc import Callable, Container, Mapping
+from contextlib import suppress
 from itertools import count
 
 from rbsample.native.capture import hook
@@ -16,19 +18,29 @@ from rbsample.ruby.stack.offsets import Offsets
 from rbsample.target.base import Target
 from rbsample.target.memory import BadMemory, TargetGone
 from rbsample.target.process import LiveProcess
+from rbsample.target.tasks import NOT_RUNNING
+
+# Of copies that wait to be unwound. A blocked thread can be captured later, so it leaves room for others.
+_MAX_BACKLOG, _MAX_BACKLOG_IF_BLOCKED = 48 << 20, 24 << 20
+_MAX_MISSES = 20  # in a row, after which an idle thread is not woken for another try
 
 
 class NativeSampler:
-    """`tell` gets what the user should know."""
+    """`period_ns` is the time between ticks. `tell` gets what the user should know."""
 
-    def __init__(self, keep_all: bool, tell: Callable[[str], None]) -> None:
+    def __init__(self, keep_all: bool, period_ns: int, tell: Callable[[str], None]) -> None:
         require_supported()
         self.catalog = Catalog()
-        self._events = EventPool(tell)
+        self._events = EventPool(period_ns, tell)
         self._keep_all = keep_all
+        self._tell = tell
         self._programs: dict[int, tuple[LiveProcess, Program]] = {}  # by the key of a process
         self._captures: dict[int, Capture | Frame] = {}  # by number
         self._numbers = count(1)
+        self._waiting: list[weakref.ref[MixedSample]] = []
+        self._backlog = 0  # bytes
+        self._misses: dict[int, int] = {}  # by the id of each thread whose last capture failed or was put off
+        self._has_lost = False
 
     def add_process(self, key: int, target: Target, at: Offsets) -> None:
         assert isinstance(target, LiveProcess)
@@ -37,14 +49,24 @@ class NativeSampler:
     def remove_process(self, key: int) -> None:
         del self._programs[key]
 
-    def capture(self, tick: hook.Tick, process: int, tid: int, cpu: int) -> int:
+    def capture(self, core: hook.CoreCalls, process: int, vm_stack: int, tid: int, cpu: int) -> int:
         """The number of the capture, or 0 if there is none."""
-        try:
-            captured = hook.capture(self._events, tick, self._programs[process][0], tid, cpu)
-        except (BadMemory, TargetGone):
+        is_blocked = cpu == NOT_RUNNING
+        if self._backlog >= (_MAX_BACKLOG_IF_BLOCKED if is_blocked else _MAX_BACKLOG):
+            self._misses.setdefault(tid, 0)
+            if not is_blocked:
+                self._count_lost()
             return 0
+        subject, captured = hook.Subject(core, self._programs[process][0], tid, vm_stack), None
+        with suppress(BadMemory, TargetGone):
+            captured = (
+                hook.capture_blocked(subject) if is_blocked else hook.capture_running(subject, self._events)
+            )
         if captured is None:
+            self._misses[tid] = self._misses.get(tid, 0) + 1
             return 0
+        self._misses.pop(tid, None)
+        self._backlog += len(captured.stack) if isinstance(captured, Capture) else 0
         self._captures[number := next(self._numbers)] = captured
         return number
 
@@ -57,18 +79,36 @@ class NativeSampler:
         leaves: tuple[Frame, ...],
     ) -> MixedSample:
         native = self._captures.pop(capture, NOT_CAPTURED)
-        return MixedSample(self._programs[process][1], codes, raw_frames, native, leaves)
+        sample = MixedSample(self._programs[process][1], codes, raw_frames, native, leaves)
+        self._waiting.append(weakref.ref(sample))
+        return sample
 
-    def drop_captures(self) -> None:
-        """Those that are left were of reads that had to be repeated."""
+    def release_captures(self) -> None:
+        """Makes room: forgets captures that have been unwound, and those of reads that had to be repeated."""
         self._captures.clear()
+        waiting = [sample for each in self._waiting if (sample := each()) and sample.size]
+        self._waiting = list(map(weakref.ref, waiting))
+        self._backlog = sum(sample.size for sample in waiting)
 
-    def close_events_but(self, tids: Container[int]) -> int:
-        """Returns how many records the kernel has lost since the last call."""
+    def missed_tids(self) -> set[int]:
+        """The threads that have no capture, and may get one if they are read again."""
+        if self._backlog >= _MAX_BACKLOG_IF_BLOCKED // 2:
+            return set()
+        return {tid for tid, misses in self._misses.items() if misses < _MAX_MISSES}
+
+    def keep_only(self, tids: Container[int]) -> int:
+        """Forgets other threads. Returns how many captures have been lost since the last call."""
         self._events.keep_only(tids)
+        self._misses = {tid: misses for tid, misses in self._misses.items() if tid in tids}
         lost, self._events.lost_records = self._events.lost_records, 0
         return lost
 
     def close(self) -> None:
         self._events.close()
         self.catalog.close()
+
+    def _count_lost(self) -> None:
+        self._events.lost_records += 1
+        if not self._has_lost:
+            self._has_lost = True
+            self._tell("Unwinding can't keep up, so some samples lack native frames. Lower --rate.")

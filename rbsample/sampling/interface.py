@@ -93,9 +93,10 @@ class Delegate(Protocol):
 
     def call_kind(self, identifier: int) -> int: ...
 
-    def capture(self, thread: int, tid: int, cpu: int) -> int:
+    def capture(self, vm_stack: int, tid: int, cpu: int) -> int:
         """The capture hook, for a thread that has just been copied. `cpu` is -1 unless it runs.
 
+        `vm_stack` is the base of its Ruby stack, at which a copy of its C stack can stop.
         It may call the core's last three methods. It returns a number for the notice, or 0 if it got nothing.
         """
 

@@ -69,7 +69,9 @@ class Loop:
             from rbsample.native.sampler import NativeSampler
             from rbsample.sampling import native_pipeline
 
-            native = self._resources.enter_context(closing(NativeSampler(options.native_all, self._note)))
+            native = self._resources.enter_context(
+                closing(NativeSampler(options.native_all, period_ns, self._note))
+            )
             self._pipeline = native_pipeline.NativePipeline(native.catalog, self._collector, emit)
             self._emit = self._resources.enter_context(closing(self._pipeline)).emit
         settings = Settings(period_ns, self._start_ns, options.avoid_target_cpus, has_own_thread=True)
@@ -148,7 +150,7 @@ class Loop:
         self.counters = counters
         if native := self.reader.native:
             tids = {thread.description.tid for thread in self.reader.threads.values()}
-            if lost := native.close_events_but(tids):
+            if lost := native.keep_only(tids):
                 self._to_collector(lambda collector: collector.count(NATIVE_LOST, lost))
         gc = self._gc_readings()
         if self._operations:

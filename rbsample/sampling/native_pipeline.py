@@ -12,13 +12,10 @@ from rbsample.native.merge import CUT, GAP, NOT_CAPTURED
 from rbsample.native.mixed_sample import MixedSample
 from rbsample.native.symbolize.namer import Namer
 from rbsample.profile.frames import Frame
-from rbsample.profile.model import NATIVE_LOST, NATIVE_PARTIAL, Batch, Labels
-from rbsample.profile.samples import NATIVE, STATE_MASK
+from rbsample.profile.model import NATIVE_PARTIAL, Batch, Labels
 from rbsample.profile.stacks import EMPTY_STACK
 from rbsample.sampling.collector import Collector
 
-# Of C stacks that wait to be unwound. An idle thread is captured only once, so it gets more room.
-_MAX_BYTES, _MAX_BYTES_IF_IDLE = 32 << 20, 256 << 20
 _MAX_BURSTS = 2000  # waiting in each queue
 _MARKERS = (GAP, CUT, NOT_CAPTURED)
 
@@ -42,9 +39,7 @@ class NativePipeline:
         self._namer = Namer(catalog, collector.note)
         self._to_unwind: queue.Queue[list[_Step] | None] = queue.Queue(_MAX_BURSTS)
         self._to_collect: queue.Queue[list[_Step] | None] = queue.Queue(_MAX_BURSTS)
-        self._submitted_bytes = self._unwound_bytes = 0  # each has one writer
         self._burst: list[_Step] = []
-        self._has_lost = False
         self._failure: BaseException | None = None
         self._stacks = collector.stacks
         self._partial: set[int] = set()  # the stacks that hold a marker
@@ -60,13 +55,6 @@ class NativePipeline:
         self._burst.append(step)
 
     def add_sample(self, thread: int, stack: MixedSample | list[Frame], status: int, labels: Labels) -> None:
-        """If unwinding has fallen behind, the sample keeps its Ruby frames and loses its native ones."""
-        if isinstance(stack, MixedSample) and stack.size:
-            room = _MAX_BYTES if status & STATE_MASK <= NATIVE else _MAX_BYTES_IF_IDLE
-            if self._submitted_bytes - self._unwound_bytes >= room:
-                stack = stack._replace(native=NOT_CAPTURED)
-                self.add(self._count_lost)
-            self._submitted_bytes += stack.size
         self._burst.append(_Sample(thread, stack, status, labels))
 
     def emit(self, batch: Batch) -> None:
@@ -110,7 +98,6 @@ class NativePipeline:
         for index, step in enumerate(steps):
             if isinstance(step, _Sample) and isinstance(step.stack, MixedSample):
                 steps[index] = step._replace(stack=step.stack.frames())
-                self._unwound_bytes += step.stack.size
         self._to_collect.put(steps)
 
     def _collect(self, steps: list[_Step]) -> None:
@@ -138,9 +125,3 @@ class NativePipeline:
                 self._partial.add(stacks[-1])
         self._latest[thread] = frames, stacks
         return stacks[-1]
-
-    def _count_lost(self, collector: Collector) -> None:
-        if not self._has_lost:
-            self._has_lost = True
-            collector.note("Unwinding can't keep up, so some samples lack native frames. Lower --rate.")
-        collector.count(NATIVE_LOST)

@@ -124,9 +124,9 @@ class _Process:
             return call_kind(self.vm.ids.name_if_any(identifier))
         return 0
 
-    def capture(self, thread: int, tid: int, cpu: int) -> int:
+    def capture(self, vm_stack: int, tid: int, cpu: int) -> int:
         native = self.reader.native
-        return native.capture(self.reader.core, self.key, tid, cpu) if native else 0
+        return native.capture(self.reader.core, self.key, vm_stack, tid, cpu) if native else 0
 
 
 class Reader:
@@ -225,7 +225,7 @@ class Reader:
                 self.ended.append(key)
                 gone += [*self._processes[key].threads, *(it.thread for it in pending if it.process == key)]
         if self.native:
-            self.native.drop_captures()
+            self.native.release_captures()
 
     def stack_of(self, sample: Sample) -> int:
         stacks = self.backtraces.stacks
@@ -244,11 +244,22 @@ class Reader:
             self._describe(process, key, thread.address, thread.description)
             if self._tag_keys:
                 self.core.wake(process.key, thread.address, False)
+        self.retry_captures()
         if len(self.backtraces) > _MAX_NODES or len(self.backtraces.codes) > _MAX_CODES:
             stacks, self.backtraces = self.backtraces.stacks, Backtraces()
             self.backtraces.intern_into(Stacks() if self.native else stacks)
             self._watched.clear()
             self.core.forget()
+
+    def retry_captures(self) -> bool:
+        """Has the next tick read the threads that still lack a C stack. False if there are none."""
+        tids = self.native.missed_tids() if self.native else ()
+        missed = (
+            [thread for thread in self.threads.values() if thread.description.tid in tids] if tids else []
+        )
+        for thread in missed:
+            self.core.wake(thread.description.process, thread.address, False)
+        return bool(missed)
 
     def close(self) -> None:
         self.core.close()
@@ -304,7 +315,8 @@ class Reader:
             if notice.reasons & api.WATCHED and process.tracker:
                 sample = sample._replace(activity=self._track(process, process.tracker, notice, sample, slot))
         if notice.reasons & api.ALL_FRAMES:
-            sample = sample._replace(frames=notice.frames)
+            if self._settings.wants_frames:
+                sample = sample._replace(frames=notice.frames)
             if self.native:
                 codes, leaves = self.backtraces.codes, leaves_of(sample.flags)
                 mixed = self.native.sample(process.key, notice.capture, codes, notice.frames, leaves)

@@ -1,5 +1,6 @@
 """Takes a snapshot of a process or a core file."""
 
+import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing, suppress
 
@@ -25,6 +26,8 @@ from rbsample.target.process import LiveProcess
 _LISTINGS = 20  # the list of threads may be caught in mid-change
 _SETTINGS = Settings(period_ns=1, start_ns=0, wants_frames=True)
 _PROCESS = 1
+_CAPTURE_ROUNDS = 50
+_RETRY_NS = 5_000_000  # between tries at the C stack of a thread, which may be queued for a CPU
 
 
 def snapshot_process(
@@ -57,7 +60,7 @@ def snapshot_vm(
             from rbsample.native.sampler import NativeSampler
             from rbsample.native.symbolize.namer import Namer
 
-            sampler = resources.enter_context(closing(NativeSampler(native_all, progress)))
+            sampler = resources.enter_context(closing(NativeSampler(native_all, _RETRY_NS, progress)))
             expand = resources.enter_context(closing(Namer(sampler.catalog, progress))).expand
         reader = resources.enter_context(closing(Reader(_SETTINGS, tags, native=sampler)))
         return _take(vm, reader, expand, fibers, details)
@@ -117,12 +120,29 @@ def _read_threads(vm: Vm, reader: Reader) -> list[int]:
     for _ in range(_LISTINGS):
         reader.core.tick()
         list(reader.take())
+        _complete_captures(reader)
         if reader.ended:
             raise TargetGone
         if reader.threads or vm.is_exiting():
             main = vm.word("vm.main_thread")
             return sorted(reader.threads, key=lambda key: (reader.threads[key].address != main, key))
     raise BadMemory("its list of threads is damaged")
+
+
+def _complete_captures(reader: Reader) -> None:
+    """Under --native, reads again the threads whose C stacks were missed, or had no room."""
+    for _ in range(_CAPTURE_ROUNDS):
+        if not reader.native or reader.ended:
+            return
+        for sample in reader.samples.values():
+            if sample.mixed:
+                sample.mixed.frames()
+        reader.native.release_captures()
+        if not reader.retry_captures():
+            return
+        time.sleep(_RETRY_NS / 1e9)
+        reader.core.tick()
+        list(reader.take())
 
 
 def _describe(

@@ -9,14 +9,12 @@ from pathlib import Path
 
 import pytest
 
-from rbsample.errors import AttachError
-from rbsample.sampling.sampler import Sampler, SamplerOptions
 from tests.support.extension import FIXTURES, WORKLOAD, WORKLOAD_STACK
 from tests.support.readers import pprof
 from tests.support.recording import Recording, samples_in, until
 from tests.support.situations import as_user, build_id_of, contained_pid, container, without_syscall
 from tests.support.terminal import terminal  # noqa: F401
-from tests.support.tools import RBSAMPLE, rbsample
+from tests.support.tools import RBSAMPLE, rbsample, tool
 
 HOT_LINE = next(
     number
@@ -43,7 +41,10 @@ def collapsed(pid, *options, prefix=()):
     done = subprocess.run(list(map(str, command)), capture_output=True, text=True, timeout=60)
     assert done.returncode == 0, done.stderr
     rows = (line.rpartition(" ") for line in done.stdout.splitlines())
-    return Counter({stack: int(count) for stack, _, count in rows}), done.stderr
+    stacks = Counter()
+    for stack, _, count in rows:
+        stacks[re.sub(r";\(waiting for a CPU\)[^;]*", "", stack)] += int(count)
+    return stacks, done.stderr
 
 
 def names_in(stack):
@@ -88,7 +89,7 @@ def test_snapshot_in_a_container(busy):
     done = rbsample("snapshot", "-p", pid, "--native", "--json")
     assert done.returncode == 0, done.stderr
     running, blocked = (thread["frames"][::-1] for thread in json.loads(done.stdout)["threads"])
-    assert "Object#a" in [frame["name"] for frame in running]
+    assert "ext_outer" in [frame["name"] for frame in running]
     assert [frame["name"] for frame in blocked[1:4]] == ["Ext.outer", "ext_outer", "yield_to_ruby"]
     assert blocked[2]["code"]["binary"].endswith("ext.so")
 
@@ -105,6 +106,16 @@ def test_snapshot_as_text(busy):
     assert everything.count("vm_exec_core [native] - libruby") == 2
 
 
+def test_snapshot_by_the_targets_own_user(busy, unprivileged):
+    pid = busy(*as_user(), script=BUSY_AND_BLOCKED).pid
+    command = [*as_user(), *RBSAMPLE, "snapshot", "-p", pid, "--native"]
+
+    def snapshot():
+        return subprocess.run(list(map(str, command)), capture_output=True, text=True, check=True).stdout
+
+    assert "rb_f_sleep [native]" in until(lambda: "hot_leaf [native]" in (text := snapshot()) and text)
+
+
 def test_top(busy, terminal):  # noqa: F811
     terminal.run("top", "-p", busy().pid, "--native")
     terminal.expect(r"hot_leaf \[native\]")
@@ -116,7 +127,8 @@ def test_a_core_is_refused():
     assert "needs a running process" in done.stderr
 
 
-def test_another_machine_is_refused(monkeypatch):
-    monkeypatch.setattr("os.uname", lambda: os.uname_result(("Linux", "", "", "", "aarch64")))
-    with pytest.raises(AttachError, match="x86-64 only, and this is aarch64"):
-        Sampler(os.getpid(), SamplerOptions(native=True))
+def test_another_machine_is_refused(busy):
+    command = [tool("setarch"), "i686", *RBSAMPLE, "snapshot", "-p", busy().pid, "--native"]
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, timeout=60)
+    assert done.returncode != 0
+    assert "x86-64 only, and this is i686" in done.stderr

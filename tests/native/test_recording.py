@@ -1,4 +1,4 @@
-"""--native on running programs. The margins are loose; ci/bench measures against the real targets."""
+"""--native on running programs."""
 
 import os
 import re
@@ -9,15 +9,14 @@ from pathlib import Path
 import pytest
 
 from rbsample.native.merge import CUT, GAP, IN_KERNEL, NOT_CAPTURED
-from rbsample.profile.frames import FRAMES_CUT, Kind
-from rbsample.profile.model import NATIVE_LOST, NATIVE_PARTIAL, TICKS, Profile
+from rbsample.profile.frames import FRAMES_CUT, WAITING_FOR_CPU, Kind
+from rbsample.profile.model import NATIVE_PARTIAL, TICKS, Profile
 from rbsample.profile.samples import BLOCKED, NATIVE, STATE_MASK
-from rbsample.sampling import native_pipeline
 from rbsample.sampling.sampler import Sampler, SamplerOptions
 from tests.native.unwinding import holds_in_a_row
 from tests.support.extension import WORKLOAD, WORKLOAD_STACK
 from tests.support.rubies import DEBIAN, LATEST, find_ruby
-from tests.support.sampling import sample_until
+from tests.support.sampling import frames_of, sample_until
 from tests.support.situations import Copy
 from tests.support.tools import missing
 
@@ -39,7 +38,7 @@ def record(program, duration=0.8, **options):
     return profile
 
 
-def record_until(program, count, condition, rate=200):
+def record_until(program, count, condition=bool, rate=250):
     """The stacks that meet `condition`, once they have `count` samples."""
 
     def chosen(profile):
@@ -54,7 +53,7 @@ def stacks(profile, wanted=lambda run: True):
     """Samples by the names of their frames."""
     counts = Counter()
     for run in filter(wanted, profile.runs):
-        counts[tuple(frame.name for frame in profile.stacks.frames_of(run.stack))] += run.samples
+        counts[tuple(frame.name for frame in frames_of(profile, run))] += run.samples
     assert counts
     return counts
 
@@ -66,32 +65,6 @@ def share(counts, condition):
     return sum(count for names, count in captured.items() if condition(list(names))) / captured.total()
 
 
-@pytest.fixture
-def privileged():
-    paranoid = Path("/proc/sys/kernel/perf_event_paranoid")
-    if not paranoid.exists() or (os.geteuid() != 0 and int(paranoid.read_text()) > 1):
-        pytest.skip("needs the right to sample the kernel")
-
-
-@pytest.fixture
-def unprivileged(monkeypatch):
-    """The kernel's answer to a user without CAP_PERFMON. test_commands.py asks the kernel itself."""
-    from rbsample.native.capture.event_pool import SwitchEvent
-
-    def user_only(tid, may_sample_kernel):
-        if may_sample_kernel:
-            raise PermissionError(13, "Permission denied")
-        return SwitchEvent(tid, False)
-
-    monkeypatch.setattr("rbsample.native.capture.event_pool.SwitchEvent", user_only)
-
-
-@pytest.fixture(params=["privileged", "unprivileged"])
-def either_way(request):
-    request.getfixturevalue(request.param)
-    return request.param
-
-
 @pytest.mark.parametrize(
     ("name", "flag"),
     [
@@ -101,15 +74,27 @@ def either_way(request):
     ],
 )
 def test_stacks_through_the_extension_are_whole_and_in_order(name, flag, privileged, extension, start):
-    counts = stacks(record(start(*extension(find_ruby(name)), flag, "-e", WORKLOAD)))
-    assert share(counts, lambda names: names == WORKLOAD_STACK) >= 0.9, counts
+    counts = record_until(start(*extension(find_ruby(name)), flag, "-e", WORKLOAD), 200)
+    assert counts[tuple(WORKLOAD_STACK)] >= 0.95 * counts.total(), counts
 
 
 def test_a_stripped_interpreter_gives_way(privileged, extension, start, tmp_path):
     ruby = find_ruby(LATEST)
     command = [*Copy(ruby, tmp_path).strip().command, *extension(ruby)[1:]]
-    counts = stacks(record(start(*command, "--yjit", "-e", WORKLOAD)))
-    assert share(counts, lambda names: names == WORKLOAD_STACK) >= 0.9, counts
+    counts = record_until(start(*command, "--yjit", "-e", WORKLOAD), 200)
+    assert counts[tuple(WORKLOAD_STACK)] >= 0.95 * counts.total(), counts
+
+
+def test_a_thread_that_is_queued_for_a_cpu_keeps_its_native_frames(privileged, ruby, extension, start):
+    pinned = ["taskset", "-c", max(os.sched_getaffinity(0))]
+    for _ in range(2):
+        start(*pinned, ruby.path, "--disable-gems", "-e", "loop {}")
+    program = start(*pinned, *extension(ruby), "-e", WORKLOAD)
+    assert program.line() == "ready"
+    profile = sample_until(program.pid, lambda it: it.counters[TICKS] >= 300, 250, native=True)
+    queued = stacks(profile, lambda run: WAITING_FOR_CPU in profile.stacks.frames_of(run.stack))
+    assert queued.total() > 100
+    assert queued[tuple(WORKLOAD_STACK)] >= 0.9 * queued.total(), queued
 
 
 def test_the_timer_gives_the_same_stacks(unprivileged, ruby, extension, start):
@@ -240,9 +225,7 @@ def test_c_code_that_moves_on_under_the_same_ruby_frames_is_followed(either_way,
 
 def test_the_collector_stays_the_leaf(privileged, ruby, start):
     profile = record(start(ruby.path, "-e", f"{READY}; loop {{ GC.start }}"), 0.5)
-    leaves = Counter(
-        tuple(frame.kind for frame in profile.stacks.frames_of(run.stack)[-2:]) for run in profile.runs
-    )
+    leaves = Counter(tuple(frame.kind for frame in frames_of(profile, run)[-2:]) for run in profile.runs)
     assert leaves.most_common(1)[0][0] == (Kind.NATIVE, Kind.GC)
 
 
@@ -288,15 +271,12 @@ def test_parked_mn_threads_borrow_no_c_stack(extension, start):
     assert any("hot_leaf" in names for names in counts)
 
 
-def test_captures_that_do_not_fit_the_queue_are_counted(privileged, ruby, extension, start, monkeypatch):
-    monkeypatch.setattr(native_pipeline, "_MAX_BYTES", 1)
-    profile = record(start(*extension(ruby), "-e", WORKLOAD), 0.5)
+def test_samples_with_a_marker_are_counted(ruby, extension, start):
+    script = "def down(n) n == 0 ? Ext.rest : Ext.outer { down(n - 1) } end; Thread.new { sleep }; down(300)"
+    profile = record(start(*extension(ruby), "-e", script), 0.3)
     counts = stacks(profile)
     marked = sum(count for names, count in counts.items() if MARKERS.intersection(names))
-    assert 0 < profile.counters[NATIVE_LOST] <= marked == profile.counters[NATIVE_PARTIAL]
-    assert counts.total() == profile.counters[TICKS]
-    assert sum(count for names, count in counts.items() if "Ext.inner" in names) > 0.9 * counts.total()
-    assert len(profile.notes) == 1
+    assert 0 < marked == profile.counters[NATIVE_PARTIAL] < counts.total()
 
 
 def test_nothing_is_left_open(ruby, extension, start):

@@ -26,7 +26,9 @@ class Resting:
         deadline = time.monotonic() + 30
         while not (registers := blocked_registers(self.process.pid, tid or self.process.pid)):
             assert time.monotonic() < deadline, "the thread never blocked"
-        return Capture(registers, self.process.memory.read_prefix(registers[RSP], COPY_SIZE), Timing.SAME_MOMENT)
+        return Capture(
+            registers, self.process.memory.read_prefix(registers[RSP], COPY_SIZE), Timing.SAME_MOMENT
+        )
 
     def stack(self, tid=None):
         return unwind(self.capture(tid), self.regions)

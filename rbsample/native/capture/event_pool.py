@@ -1,102 +1,148 @@
-"""The perf events that are open, as many as we are allowed and can afford."""
+"""The perf events that are open: as many as we are allowed, and only on threads that they won't slow down.
+
+Any event makes each context switch of its thread cost more: about 1 µs while it is open, even if it is
+disabled, and a third of that once it has been closed. What a thread can bear therefore depends on how long it
+runs between two switches.
+"""
 
 import errno
 import os
 import resource
-from collections.abc import Callable, Container
+import time
+from collections.abc import Callable, Container, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 
 from rbsample.native.capture.switch_event import SwitchEvent
 from rbsample.native.capture.timer_event import TimerEvent
 from rbsample.target import procfs
 
-_MAX_SWITCH_EVENTS = 2000
-_MAX_TIMER_EVENTS = 16  # their rings are locked memory, of which a user gets little
-_SHARE_OF_DESCRIPTORS = 4  # an event takes two, and the rest of the program needs some
+_MIN_SLICE_NS = 15_000  # a thread that runs for less at a time gets no event
+_MIN_SLICE_TO_KEEP_NS = 50_000  # and below this, one that is closed after each capture
+_MEASURE_EVERY_NS = 100_000_000
+_MIN_MEASURED_NS = 1_000_000  # of the thread's CPU time
+_UNUSED_NS = 5_000_000_000  # after which a thread's events are closed
+_NS_PER_SAMPLED_SWITCH = 300_000  # a sample takes the thread about 3 µs, so this allows it to lose 1%
+_MIN_ALLOWANCE, _MAX_ALLOWANCE = 8, 1000  # sampled switches between two captures
+_MAX_THREADS = 256
+_MAX_TIMERS = 16  # their rings are locked memory, of which a user gets little
+_SHARE_OF_DESCRIPTORS = 4  # the rest of the program needs some
 _REFUSALS = (errno.EACCES, errno.EPERM, errno.ENOSYS, errno.ENOENT, errno.ENODEV, errno.EINVAL)
 _PARANOID = "/proc/sys/kernel/perf_event_paranoid"
 _CAP_SYS_ADMIN = 1 << 21
 _HOST_UID_MAP = [b"0", b"0", b"4294967295"]  # a capability within another user namespace does not count
 
 
-class EventPool:
-    """`tell` gets what the user should know."""
+@dataclass(slots=True)
+class ThreadEvents:
+    tid: int
+    switches: SwitchEvent | None = None
+    timer: TimerEvent | None = None
+    slice_ns: int = _MIN_SLICE_NS  # its mean time on a CPU, once the kernel has told us
+    measured_at_ns: int = 0
+    totals: tuple[int, int] = (0, 0)  # its CPU time and its number of slices, when the mean was last taken
 
-    def __init__(self, tell: Callable[[str], None]) -> None:
-        self.may_sample_kernel = False
+    def measure(self, pid: int) -> None:
+        if (now_ns := time.monotonic_ns()) - self.measured_at_ns < _MEASURE_EVERY_NS:
+            return
+        self.measured_at_ns = now_ns
+        run_ns, _, slices = map(
+            int, procfs.read(f"/proc/{pid}/task/{self.tid}/schedstat").split() or (0, 0, 0)
+        )
+        if run_ns - self.totals[0] >= _MIN_MEASURED_NS:
+            self.slice_ns = (run_ns - self.totals[0]) // max(slices - self.totals[1], 1)
+            self.totals = run_ns, slices
+
+    def close(self) -> None:
+        for event in (self.switches, self.timer):
+            if event:
+                event.close()
+        self.switches = self.timer = None
+
+
+class EventPool:
+    """`period_ns` is the time between ticks. `tell` gets what the user should know."""
+
+    def __init__(self, period_ns: int, tell: Callable[[str], None]) -> None:
         self.lost_records = 0
         self._tell = tell
-        self._is_allowed: bool | None = None
-        self._switches: dict[int, SwitchEvent] = {}  # by thread id
-        self._timers: dict[int, TimerEvent] = {}  # the least recently used first
+        self._told: set[str] = set()
+        self._may_sample_kernel = self._may_sample = True  # until we are refused
+        self._has_opened = False  # after that, a refusal concerns one thread, such as one that is exiting
+        self._allowance = min(max(period_ns // _NS_PER_SAMPLED_SWITCH, _MIN_ALLOWANCE), _MAX_ALLOWANCE)
+        self._threads: dict[int, ThreadEvents] = {}  # by thread id, the least recently used first
         descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-        self._room = min(descriptors // _SHARE_OF_DESCRIPTORS - _MAX_TIMER_EVENTS, _MAX_SWITCH_EVENTS)
+        self._room = min(max(descriptors // _SHARE_OF_DESCRIPTORS - _MAX_TIMERS, 1), _MAX_THREADS)
 
-    def switches(self, tid: int) -> SwitchEvent | None:
-        if tid not in self._switches and len(self._switches) < self._room and self._allows(tid):
+    @contextmanager
+    def capturing(self, pid: int, tid: int) -> Iterator[ThreadEvents | None]:
+        """Surrounds one capture. Gives None if the thread is to have no event."""
+        thread = self._threads[tid] = self._threads.pop(tid, None) or ThreadEvents(tid)
+        if len(self._threads) > self._room:
+            self._threads.pop(next(iter(self._threads))).close()
+        thread.measure(pid)
+        if thread.slice_ns < _MIN_SLICE_NS:
+            self._tell_once(
+                f"Threads that run for less than {_MIN_SLICE_NS // 1000} µs at a time get native frames only "
+                "while they are blocked, because a perf event would slow them down."
+            )
+        try:
+            yield thread if self._may_sample and thread.slice_ns >= _MIN_SLICE_NS else None
+        finally:
+            if thread.slice_ns < _MIN_SLICE_TO_KEEP_NS:
+                thread.close()
+
+    def switches(self, thread: ThreadEvents) -> SwitchEvent | None:
+        if thread.switches and not thread.switches.renew():
+            thread.switches.close()
+            thread.switches = None
+        if self._may_sample_kernel and not thread.switches:
             try:
-                self._switches[tid] = self._switches.get(tid) or SwitchEvent(tid, self.may_sample_kernel)
+                thread.switches = SwitchEvent(thread.tid, self._allowance)
+                self._has_opened = True
             except OSError as error:
-                if error.errno != errno.ESRCH:
-                    self._make_room_for_timers()
-        return self._switches.get(tid)
+                self._may_sample_kernel = self._has_opened or error.errno not in _REFUSALS
+        return thread.switches
 
-    def timer(self, tid: int) -> TimerEvent | None:
-        event = self._timers.pop(tid, None)
-        while event is None and self._allows(tid):
-            if len(self._timers) >= _MAX_TIMER_EVENTS:
-                self._close_oldest_timer()
+    def timer(self, thread: ThreadEvents) -> TimerEvent | None:
+        while not thread.timer:
+            others = [other for other in self._threads.values() if other.timer]
+            if len(others) >= _MAX_TIMERS:
+                others.pop(0).close()
             try:
-                event = TimerEvent(tid)
+                thread.timer = TimerEvent(thread.tid)
+                self._has_opened = True
             except OSError as error:
                 if error.errno == errno.ESRCH:
-                    break
-                if not (self._close_oldest_timer() or self._make_room_for_timers()):
-                    self._tell(
-                        f"Some running threads lack native frames: a perf event failed ({error.strerror})."
-                    )
-                    break
-        if event:
-            self._timers[tid] = event
-        return event
+                    return None
+                if others:  # locked memory may have run out
+                    others[0].close()
+                    continue
+                self._may_sample = self._has_opened or error.errno not in _REFUSALS
+                self._tell_once(
+                    f"Some running threads lack native frames: a perf event failed ({error.strerror})."
+                    if self._may_sample
+                    else _explain(error)
+                )
+                return None
+        return thread.timer
 
     def keep_only(self, tids: Container[int]) -> None:
-        for events in (self._switches, self._timers):
-            for tid in [tid for tid in events if tid not in tids]:
-                events.pop(tid).close()
+        """Also closes the events of threads that have not been captured lately."""
+        since_ns = time.monotonic_ns() - _UNUSED_NS
+        for tid, thread in list(self._threads.items()):
+            if tid not in tids:
+                self._threads.pop(tid).close()
+            elif thread.measured_at_ns < since_ns:
+                thread.close()
 
     def close(self) -> None:
         self.keep_only(())
 
-    def _close_oldest_timer(self) -> bool:
-        if not self._timers:
-            return False
-        self._timers.pop(next(iter(self._timers))).close()
-        return True
-
-    def _make_room_for_timers(self) -> bool:
-        """Locked memory has run out, and running threads need it more. False if there is none to give up."""
-        self._room = len(self._switches) // 2
-        surplus = list(self._switches)[self._room :]
-        for tid in surplus:
-            self._switches.pop(tid).close()
-        return bool(surplus)
-
-    def _allows(self, tid: int) -> bool:
-        if self._is_allowed is None:
-            self._try(tid)
-        return bool(self._is_allowed)
-
-    def _try(self, tid: int) -> None:
-        for may_sample_kernel in (True, False):
-            try:
-                self._switches[tid] = SwitchEvent(tid, may_sample_kernel)
-            except OSError as error:
-                if error.errno in _REFUSALS and not may_sample_kernel:
-                    self._is_allowed = False
-                    self._tell(_explain(error))
-                continue
-            self._is_allowed, self.may_sample_kernel = True, may_sample_kernel
-            return
+    def _tell_once(self, text: str) -> None:
+        if text not in self._told:
+            self._told.add(text)
+            self._tell(text)
 
 
 def _explain(error: OSError) -> str:

@@ -7,24 +7,23 @@ a timer samples it and wakes us, which stops it at much the same place.
 
 import mmap
 import time
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from rbsample.native.capture.blocked import blocked_registers, run_count
 from rbsample.native.capture.event_pool import EventPool
-from rbsample.native.capture.registers import RSP
+from rbsample.native.capture.registers import RSP, WORD_MASK, Registers
 from rbsample.native.capture.stack import COPY_SIZE, Capture, Timing
-from rbsample.native.capture.switch_event import SP_AT
-from rbsample.native.capture.timer_event import Miss
+from rbsample.native.capture.switch_event import SP_AT, SwitchEvent
+from rbsample.native.capture.timer_event import Miss, TimerEvent
 from rbsample.native.merge import IN_KERNEL
 from rbsample.profile.frames import Frame
 from rbsample.target.process import LiveProcess
-from rbsample.target.tasks import NOT_RUNNING
 
 _ATTEMPTS = 3
 _STEP_ASIDE_SECONDS = 30e-6
 
 
-class Tick(Protocol):
+class CoreCalls(Protocol):
     """What the sampler's core can do to the thread that it is reading. Its interface explains them."""
 
     def move_to_thread(self) -> bool: ...
@@ -36,53 +35,74 @@ class Tick(Protocol):
     ) -> tuple[bytes, bytes] | None: ...
 
 
-def capture(
-    events: EventPool, tick: Tick, process: LiveProcess, tid: int, cpu: int
-) -> Capture | Frame | None:
-    """A marker says why there is no capture."""
-    if cpu == NOT_RUNNING:
-        return _as_blocked(tick, process, tid)
-    return _by_displacing(events, tick, tid) or _by_timer(events, tick, process, tid)
+class Subject(NamedTuple):
+    """The thread that the core is reading."""
+
+    core: CoreCalls
+    process: LiveProcess
+    tid: int
+    vm_stack: int  # where its Ruby stack begins
+
+    def c_stack(self, registers: Registers) -> bytes:
+        """A thread's Ruby stack can be a megabyte within its C stack, and the copy stops short of that."""
+        sp = registers[RSP] or 0
+        return self.process.memory.read_prefix(sp, min((self.vm_stack - sp) & WORD_MASK, COPY_SIZE))
 
 
-def _as_blocked(tick: Tick, process: LiveProcess, tid: int) -> Capture | None:
-    before = run_count(process.pid, tid)
-    registers = blocked_registers(process.pid, tid)
-    if not (registers and tick.recopy()):
+def capture_blocked(subject: Subject) -> Capture | None:
+    pid, tid = subject.process.pid, subject.tid
+    before = run_count(pid, tid)
+    registers = blocked_registers(pid, tid)
+    if not (registers and subject.core.recopy()):
         return None
-    stack = process.memory.read_prefix(registers[RSP] or 0, COPY_SIZE)
-    return Capture(registers, stack, Timing.SAME_MOMENT) if run_count(process.pid, tid) == before else None
+    stack = subject.c_stack(registers)
+    return Capture(registers, stack, Timing.SAME_MOMENT) if run_count(pid, tid) == before else None
 
 
-def _by_displacing(events: EventPool, tick: Tick, tid: int) -> Capture | None:
-    event = events.switches(tid)
-    if not (event and events.may_sample_kernel):
-        return None
-    with event.enabled():
-        for attempt in range(_ATTEMPTS):
-            if attempt:
+def capture_running(subject: Subject, pool: EventPool) -> Capture | Frame | None:
+    """Of a thread that is on a CPU or queued for one. A marker says why there is no capture."""
+    with pool.capturing(subject.process.pid, subject.tid) as events:
+        if events is None:
+            return None
+        if switches := pool.switches(events):
+            for _ in range(_ATTEMPTS):
+                copied = subject.core.displace(switches.address, mmap.PAGESIZE, SP_AT, COPY_SIZE)
+                if copied is None:
+                    break
+                if registers := switches.registers(copied[0]):
+                    return Capture(registers, copied[1], Timing.SAME_MOMENT)
                 time.sleep(_STEP_ASIDE_SECONDS)
-            copied = tick.displace(event.address, mmap.PAGESIZE, SP_AT, COPY_SIZE)
-            if copied and (registers := event.registers(copied[0])):
-                return Capture(registers, copied[1], Timing.SAME_MOMENT)
-    return None
+            else:  # it has been queued since before the event was opened, so a timer would not fire either
+                return None
+            if captured := _while_switched_out(subject, switches):
+                return captured
+        timer = pool.timer(events)
+        return _by_timer(subject, timer, pool) if timer else None
 
 
-def _by_timer(events: EventPool, tick: Tick, process: LiveProcess, tid: int) -> Capture | Frame | None:
-    if (event := events.timer(tid)) is None:
+def _while_switched_out(subject: Subject, event: SwitchEvent) -> Capture | None:
+    """From any CPU, of a thread that happens to be off its own."""
+    head = event.head()
+    registers = event.registers(event.newest(head))
+    if not (registers and subject.core.recopy()):
         return None
-    is_there = tick.move_to_thread()
+    stack = subject.c_stack(registers)
+    return Capture(registers, stack, Timing.SAME_MOMENT) if event.head() == head else None
+
+
+def _by_timer(subject: Subject, event: TimerEvent, pool: EventPool) -> Capture | Frame | None:
+    is_there = subject.core.move_to_thread()
     with event.firing() as is_prompt:
-        is_copied = tick.recopy()
+        is_copied = subject.core.recopy()
     sample = event.result()
-    events.lost_records += event.take_lost()
+    pool.lost_records += event.take_lost()
     if not is_copied:
         return None
     if isinstance(sample, Miss):
         return IN_KERNEL if sample is Miss.IN_KERNEL else None
     registers, stack = sample
     # This also maps any untouched page, at which the kernel's copy would stop next time.
-    now = process.memory.read_prefix(registers[RSP] or 0, COPY_SIZE)
-    if is_prompt and is_there and stack and now.startswith(stack):
+    now = subject.c_stack(registers)
+    if is_prompt and is_there and stack and now and now.startswith(stack[: len(now)]):
         return Capture(registers, now, Timing.SAME_STACK)
     return Capture(registers, stack, Timing.EARLIER)

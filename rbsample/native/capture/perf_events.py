@@ -14,7 +14,7 @@ RECORD_SWITCHES, WRITE_BACKWARD = 1 << 26, 1 << 27
 # Types of records.
 LOST, SAMPLE, SWITCH = 2, 9, 14
 
-ENABLE, DISABLE = 0x2400, 0x2401  # ioctls
+ENABLE, DISABLE, REFRESH = 0x2400, 0x2401, 0x2402  # ioctls; the last enables for so many more samples
 
 _SYS_PERF_EVENT_OPEN = 298
 _TYPE_SOFTWARE = 1
@@ -30,6 +30,7 @@ _REGISTER_MASK = 0xFF01FF
 _PERF_ORDER = (r.RAX, r.RBX, r.RCX, r.RDX, r.RSI, r.RDI, r.RBP, r.RSP, r.RIP, *range(r.R8, r.R15 + 1))
 _PLACES = [_PERF_ORDER.index(number) for number in range(r.REGISTER_COUNT)]
 _REGISTERS = struct.Struct(f"<Q{r.REGISTER_COUNT}Q")
+SAMPLE_SIZE = HEADER.size + _REGISTERS.size  # without a stack
 SP_IN_SAMPLE = HEADER.size + _WORD.size * (1 + _PLACES[r.RSP])
 
 libc = ctypes.PyDLL(None, use_errno=True)  # keeps the GIL, so that no other thread of ours gets in between

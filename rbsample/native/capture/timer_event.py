@@ -15,7 +15,7 @@ from rbsample.native.capture.registers import Registers
 
 _RING_SIZE = 64 << 10
 _STACK_SIZE = 63 << 10
-_REFRESH, _RESET, _SET_PERIOD = 0x2402, 0x2403, 0x40082404
+_RESET, _SET_PERIOD = 0x2403, 0x40082404
 
 # We tend to get a thread's CPU just as it leaves the kernel. A random delay gets the sample away from that.
 _DELAY_NS = (150_000, 450_000)
@@ -51,7 +51,7 @@ class TimerEvent(perf.Event):
         self.control(_RESET)
         perf.libc.ppoll(self._poll, 1, bytes(16), None)  # takes a wake-up that came too late last time
         # REFRESH allows one more sample, and the allowance stays until it is used.
-        self.control(perf.ENABLE if self._is_loaded else _REFRESH, 1)
+        self.control(perf.ENABLE if self._is_loaded else perf.REFRESH, 1)
         self._is_loaded = True
         try:
             due_ns = time.monotonic_ns() + self._delay_ns

@@ -161,7 +161,8 @@ class Reading:
                 affinity.pause(_PAUSE_NS)
             start = head.value
             records = (ctypes.string_at(ring + page_size, page_size) * 2)[start % page_size :][:_RECORD_BYTES]
-            stack = self._process.memory.read_prefix(word_at(records, sp_at), stack_size)
+            sp, vm_stack = word_at(records, sp_at), self.copy.fibers[0].base
+            stack = self._process.memory.read_prefix(sp, min((vm_stack - sp) % (1 << 64), stack_size))
             return (records, stack) if self.recopy() and head.value == start else None
         finally:
             affinity.leave()
@@ -183,7 +184,7 @@ class Reading:
         may_wait = may_wait and thread.times.is_contended()
         try:
             if shared.settings.captures and thread.tid and self.has_kernel_thread:
-                self.capture = process.delegate.capture(thread.key, thread.tid, cpu)
+                self.capture = process.delegate.capture(self.copy.fibers[0].base, thread.tid, cpu)
             if holds_gvl and cpu != NOT_RUNNING and not self.capture:
                 has_entered = shared.affinity.enter(cpu)
                 if may_wait or (has_entered and not self.is_exact):
