@@ -118,7 +118,6 @@ def _censuses(args: argparse.Namespace) -> str:
     if args.pid is not None or args.core is not None:
         censuses += _take_censuses(args)
         if args.save is not None:
-            _write(args.save, census_json(censuses[-1]))
             say(f"Saved the census in {args.save}")
     if len(censuses) == 1:
         return census_json(censuses[0]) if args.json else census_text(censuses[0], args.rows)
@@ -131,16 +130,22 @@ def _censuses(args: argparse.Namespace) -> str:
 
 
 def _take_censuses(args: argparse.Namespace) -> "list[Census]":
+    from rbsample.formats.heap.documents import census_json
+    from rbsample.output.files import is_stream
     from rbsample.ruby.heap.census import take_census
 
     patience = _PATIENCE_SECONDS if args.watch or args.saved or args.save is not None else 0
     with _opened(args) as find_objspace:
 
-        def census() -> "Census":
+        def census(is_last: bool) -> "Census":
             with _progress_bar("Counting objects") as progress:
-                return take_census(find_objspace(), progress, patience)
+                taken = take_census(find_objspace(), progress, patience)
+            # The first is kept too, since a process that leaks may be killed before the second.
+            if args.save is not None and (is_last or not is_stream(args.save)):
+                _write(args.save, census_json(taken))
+            return taken
 
-        censuses = [census()]
+        censuses = [census(is_last=not args.watch)]
         if args.watch:
             say(f"Watching for {args.watch:g} s. Ctrl-C ends the wait early.")
             end = time.monotonic() + args.watch
@@ -150,7 +155,7 @@ def _take_censuses(args: argparse.Namespace) -> "list[Census]":
                     time.sleep(min(left, 0.5))
             except KeyboardInterrupt:
                 say("")
-            censuses.append(census())
+            censuses.append(census(is_last=True))
         return censuses
 
 

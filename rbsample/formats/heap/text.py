@@ -73,7 +73,7 @@ def growth_text(growth: Growth, limit: int) -> str:
 
     earlier, later = (
         dict(_memory(census))
-        | {"in old objects, which garbage hardly sways": sum(row.old_bytes for row in census.rows)}
+        | {"old objects alone, with what they own": sum(row.old_bytes for row in census.rows)}
         for census in (before, after)
     )
     memory = [("before", "after", "change", "")] + [
@@ -111,7 +111,7 @@ def growth_text(growth: Growth, limit: int) -> str:
     return _paragraphs(
         [title],
         _table(memory),
-        _table(table) if grown or internal else [f"No class grew among {kind}."],
+        _table(table) if grown or internal else [f"No class has more {kind} than before."],
         _wrapped(notes),
     )
 
@@ -130,12 +130,12 @@ def retainers_text(retainers: Retainers, limit: int) -> str:
 
     verdict = "A path was found for all of them."
     if lost.count:
-        verdict = f"No path was found for {lost.count:,} of them ({percent(lost.count, retainers.count)})."
-        if young := lost.count - lost.old_count:
-            verdict += f" Of those, {young:,} are young, and most likely garbage."
+        young, share = lost.count - lost.old_count, percent(lost.count, retainers.count)
+        verdict = f"No path was found for {lost.count:,} of them ({share}): {young:,} young, {lost.old_count:,} old."
+        if young:
+            verdict += " Young ones are most likely garbage."
         if lost.old_count:
-            verdict += f" The {lost.old_count:,} old ones await a major collection, or only the VM or "
-            verdict += "C code holds them."
+            verdict += " Old ones await a major collection, or only the VM or C code holds them."
     return _paragraphs(
         [f"Process {retainers.pid}, Ruby {retainers.ruby_version}: what holds its {subject}"],
         _table(table) if paths else [],

@@ -120,3 +120,10 @@ def test_a_file_that_is_none(heap, tmp_path, data, message):
 )
 def test_flags_that_do_not_go_together(heap, arguments, message):
     assert message in heap(*arguments, status=2)
+
+
+def test_the_first_census_is_kept_if_the_process_dies_while_it_is_watched(start, ruby, heap, tmp_path):
+    saved = tmp_path / "census.json"
+    program = script(start, ruby, f'puts "ready"; sleep 0.01 until File.exist?("{saved}")')
+    assert "exited" in heap("-p", program.pid, "--watch", 60, "--save", saved, status=1)
+    assert load_census(str(saved)).pid == program.pid
