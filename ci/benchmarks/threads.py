@@ -21,6 +21,7 @@ def run():
     idle_threads()
     crowds()
     forks()
+    brief_forks()
 
 
 @contextmanager
@@ -83,3 +84,20 @@ def forks():
     figure(f"forks sampled, of {FORKS} that live for 100 ms", len(first_ages), at_least=FORKS)
     figure("age of a fork at its first sample: median", median(first_ages.values()), "ms")
     figure("age of a fork at its first sample: the worst", max(first_ages.values()), "ms", at_most=50)
+
+
+def brief_forks():
+    for seconds, limit in ((0.05, 10), (0.01, 25)):
+        with (
+            ruby(WORKLOADS / "brief_forks.rb", seconds) as program,
+            recording(program.pid, "--subprocesses") as recorder,
+        ):
+            program.tell()
+            true_ns = float(program.line()) * 1e9
+        seen_ns = sum(ns for stack, ns in stack_times(recorder.profile).items() if "Object#job" in stack)
+        figure(
+            f"forks for jobs of {seconds * 1000:.0f} ms: time lost",
+            100 * (1 - seen_ns / true_ns),
+            "%",
+            at_most=limit,
+        )

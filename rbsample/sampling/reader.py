@@ -235,7 +235,7 @@ class Reader:
             stack = self.backtraces.stack(sample.node) or stacks.intern([NO_FRAMES], EMPTY_STACK)
         return stacks.intern(leaves_of(sample.flags), stack) if sample.flags >= api.CPU_WAIT else stack
 
-    def refresh(self) -> None:
+    def refresh(self, max_nodes: int = _MAX_NODES) -> None:
         """For what changes with no sign in a stack: a name, or a tag that another thread sets. Also trims."""
         start = self._refreshed = self._refreshed % max(len(self.threads), 1)
         self._refreshed += _REFRESHED_THREADS

@@ -82,7 +82,7 @@ def test_a_sleeping_script_shows_sleep_and_no_cpu(start, every_ruby):
     assert sum(run.samples for run in profile.runs if run.status & ON_CPU) < profile.counters[TICKS] / 5
 
 
-def test_the_thread_that_ran_last_stands_for_an_idle_process(start, every_ruby):
+def test_a_thread_stands_for_the_one_that_joins_it(start, every_ruby):
     source = """
     def nap() puts "ready"; sleep end
     Thread.new { asleep(Thread.main); nap }.join

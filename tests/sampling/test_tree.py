@@ -3,8 +3,10 @@
 import signal
 from collections import defaultdict
 
+import pytest
+
 from tests.support.rubies import find_ruby
-from tests.support.sampling import sample, sampling
+from tests.support.sampling import sample, sampling, stack_times
 from tests.support.scripts import ERAS, on_rubies, script
 
 
@@ -94,3 +96,38 @@ def test_ruby_children_get_a_hint_and_others_do_not(start, ruby):
     assert "--subprocesses" in note
     assert str(parent.said) in note
     assert sample(script(start, ruby, 'spawn "cat"; ready').pid, 0.8, rate=50).notes == []
+
+
+@pytest.mark.parametrize(("seconds", "least_share"), [(0.05, 0.85), (0.01, 0.6)])
+def test_workers_that_fork_for_each_job(start, ruby, seconds, least_share):
+    """ci/bench holds these to 10% and 25% on a quiet machine. Polling saw 69% and under 10%."""
+    source = f"""
+    def now() Process.clock_gettime(Process::CLOCK_MONOTONIC) end
+    def job() sleep {seconds} end
+    puts "ready"
+    gets
+    reader, writer = IO.pipe
+    {round(2 / seconds)}.times do
+      Process.wait(fork {{ began = now; job; writer.puts(now - began); exit! }})
+    end
+    writer.close
+    ready reader.readlines.sum(&:to_f)
+    """
+    program = script(start, ruby, source)
+    with sampling(program.pid, subprocesses=True, rate=200) as (profile, until):
+        until(lambda: profile.runs)
+        program.tell()
+        true_ns = float(program.line()) * 1e9
+        until(lambda: any("Object#ready" in stack for stack in stack_times(profile, lambda _: True)))
+    seen_ns = sum(ns for stack, ns in stack_times(profile, lambda _: True).items() if "Object#job" in stack)
+    assert least_share < seen_ns / true_ns < 1.15
+
+
+def test_forks_that_end_unseen_are_counted(start, ruby):
+    source = 'puts "ready"; gets; 3.times { fork { exit! } }; sleep 0.1; ready'
+    program = script(start, ruby, source)
+    program.tell()
+    program.line()
+    assert sample(program.pid, 0.2, subprocesses=True).notes == [
+        "At least 3 forks ended too soon to be sampled."
+    ]

@@ -1,7 +1,9 @@
-"""No torn and no biased stacks. The margins are loose; ci/bench measures against the real targets."""
+"""No torn and no biased stacks. ci/bench measures the same with many more samples."""
 
 import os
 import re
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -29,10 +31,10 @@ def within(times, method):
 @pytest.mark.parametrize(
     ("every_ruby", "jit"), [("2.3.3", ""), ("3.1.2", ""), ("4.0.6", ""), *JITS], indirect=["every_ruby"]
 )
-def test_stacks_are_not_torn(start, every_ruby, jit):
+def test_stacks_are_not_torn(start, every_ruby, jit, either_core):
     times = within(stack_counts(workload(start, every_ruby, "tear.rb", jit).pid, 400), "Object#run")
-    assert share(times, is_torn) < 2
-    assert share(times, is_unreadable) < 10
+    assert share(times, is_torn) < 0.3  # one sample, for a thread that changes CPUs as we come
+    assert share(times, is_unreadable) < 1
     assert share(times, lambda stack: stack[-1] == "Object#run") < (80 if jit else 40)
 
 
@@ -113,9 +115,9 @@ def has_wrong_resumer(stack):
 
 @on_rubies(*ERAS)
 def test_fibers_that_switch_rapidly_keep_their_resumers(start, every_ruby):
-    times = stack_counts(script(start, every_ruby, SWITCHING).pid, 400)
+    times = stack_counts(script(start, every_ruby, SWITCHING).pid, 1000)
     assert share(times, lambda stack: "Object#make_a" in stack) > 10
-    assert share(times, has_wrong_resumer) < 10
+    assert share(times, has_wrong_resumer) < 4
     assert share(times, is_unreadable) < 5
 
 
@@ -126,12 +128,16 @@ def test_fibers_mostly_keep_their_resumers_from_another_cpu(start, every_ruby, o
 
 
 def test_no_lock_step_at_100_hz(start, ruby):
-    times = stack_times(sample(workload(start, ruby, "shares.rb").pid, 3, rate=100))
-    assert 30 < share(times, lambda stack: "Object#calm" in stack) < 70
-    assert 30 < share(times, lambda stack: "Object#frantic" in stack) < 70
+    """Of 2,000 samples, five points are over four standard errors. Several samplers gather them sooner."""
+    pid = workload(start, ruby, "shares.rb").pid
+    with ThreadPoolExecutor(5) as pool:
+        times = sum(pool.map(lambda _: stack_times(sample(pid, 4, rate=100)), range(5)), Counter())
+    assert 45 < share(times, lambda stack: "Object#calm" in stack) < 55
+    assert 45 < share(times, lambda stack: "Object#frantic" in stack) < 55
 
 
 RELOADING = """
+GC.auto_compact = true if RUBY_VERSION >= "3"
 puts "ready"
 (10_000..99_999).cycle do |n|
   eval <<-CODE, binding, "file#{n}.rb"
@@ -157,13 +163,12 @@ def test_no_stale_names_while_code_is_reloaded(start, every_ruby, jit):
         return [(frames, tags) for frames, tags in stacks if any("inner" in frame.name for frame in frames)]
 
     program = script(start, every_ruby, RELOADING, *filter(None, [jit]))
-    runs, stale = inner_runs(sample_until(program.pid, lambda it: len(inner_runs(it)) > 30, tags=("n",))), 0
-    for frames, tags in runs:
+    runs = inner_runs(sample_until(program.pid, lambda it: len(inner_runs(it)) > 60, tags=("n",)))
+    for frames, tags in runs[1:]:  # a thread's tags are found only after its first sample
         numbers = {n for frame in frames for n in re.findall(r"\d{5}", frame.name + frame.path)}
         assert len(numbers) == 1, frames
-        # The tag is read a moment after the stack, and so may be ahead of it.
-        stale += numbers != {value for _, value in tags}
-    assert stale <= 2 + len(runs) // 20
+        assert dict(tags)["n"] in (*numbers, "(unreadable)")
+    assert sum(dict(tags)["n"] == "(unreadable)" for _, tags in runs) <= len(runs) // 10
 
 
 HOT = """

@@ -30,7 +30,9 @@ class Ticker:
     def __init__(self, process, tags):
         self.profile = Profile()
         self._batches = []
-        self.loop = Loop(process, attach(process), SamplerOptions(tags=tags), self._batches.append)
+        self.loop = Loop(
+            process, attach(process), SamplerOptions(tags=tags, operations=False), self._batches.append
+        )
 
     def tick(self):
         """Each thread by its name, after a pause in which the target can have our CPU."""
@@ -55,6 +57,7 @@ class Ticker:
     def until(self, condition):
         deadline = time.monotonic() + 20
         while not condition(seen := self.tick()):
+            self.loop.reader.refresh()
             assert time.monotonic() < deadline, {name: (it.state, it.names) for name, it in seen.items()}
         return seen
 

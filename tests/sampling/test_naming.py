@@ -1,0 +1,94 @@
+"""Code is named a while after it was on a stack. By then it may be gone, and must not get another's name."""
+
+import signal
+import time
+from contextlib import closing, contextmanager
+
+import pytest
+
+from rbsample.profile.frames import UNREADABLE
+from rbsample.ruby.attach.discovery import attach
+from rbsample.sampling.interface import Settings
+from rbsample.sampling.reader import Reader
+from rbsample.target.process import LiveProcess
+from tests.support.scripts import ERAS, on_rubies, script
+
+REPLACING = """
+def define(n)
+  eval "class Job#{n}; def run#{n}() puts #{n}; $stdin.gets end end", TOPLEVEL_BINDING, "#{n}.rb"
+end
+(100..999).each do |n|
+  define(n)
+  4.times { GC.start } if ENV["OLD"]
+  Object.const_get("Job#{n}").new.send("run#{n}")
+  Object.send(:remove_const, "Job#{n}")
+  2.times { GC.start }
+end
+"""
+
+
+@contextmanager
+def reading(pid):
+    with LiveProcess(pid) as process, closing(Reader(Settings(period_ns=1, start_ns=0))) as reader:
+        reader.add_process(1, attach(process))
+        yield reader
+
+
+def frames_taken(reader):
+    list(reader.take())
+    (sample,) = reader.samples.values()
+    return reader.backtraces.stacks.frames_of(reader.stack_of(sample))
+
+
+def named_late(program, rounds):
+    """The number of each round, and its frames as they are named once the next round has begun."""
+    number = program.said
+    with reading(program.pid) as reader:
+        for _ in range(rounds):
+            time.sleep(0.02)
+            reader.core.tick()
+            program.tell()
+            earlier, number = number, program.line()
+            yield earlier, frames_taken(reader)
+
+
+@on_rubies(*ERAS)
+@pytest.mark.parametrize("environment", [{}, {"OLD": "1"}], ids=["young", "old"])
+def test_code_that_was_replaced_meanwhile_is_unreadable(start, every_ruby, either_core, environment):
+    rounds = list(named_late(script(start, every_ruby, REPLACING, env=environment), 6))
+    for number, frames in rounds:
+        ours = [(frame.name, frame.path) for frame in frames if "run" in frame.name or "Job" in frame.name]
+        assert ours == [(f"Job{number}#run{number}", f"{number}.rb")] or (not ours and UNREADABLE in frames)
+    assert environment or any(UNREADABLE in frames for _, frames in rounds)  # caches may keep old code alive
+
+
+@on_rubies(*ERAS)
+def test_old_code_outlives_a_minor_collection(start, every_ruby, either_core):
+    source = """
+    (100..110).each { |n| eval "class Job#{n}; def run#{n}() puts #{n}; $stdin.gets end end" }
+    4.times { GC.start }
+    (100..110).each { |n| Object.const_get("Job#{n}").new.send("run#{n}"); GC.start(full_mark: false) }
+    """
+    program = script(start, every_ruby, source)
+    for number, frames in named_late(program, 4):
+        assert f"Job{number}#run{number}" in [frame.name for frame in frames]
+
+
+def test_the_code_of_a_process_that_was_killed_is_unreadable(start, ruby, either_core):
+    program = script(start, ruby, "ready")
+    with reading(program.pid) as reader:
+        reader.core.tick()
+        program.process.send_signal(signal.SIGKILL)
+        program.process.wait()
+        assert frames_taken(reader) == [UNREADABLE]
+
+
+def test_stacks_are_the_same_after_the_caches_have_been_emptied(start, ruby, either_core):
+    with reading(script(start, ruby, "[1].each { ready }").pid) as reader:
+        time.sleep(0.1)
+        reader.core.tick()
+        before, misses = frames_taken(reader), reader.core.counters()["cache_misses"]
+        reader.refresh(max_nodes=0)
+        reader.core.tick()
+        assert frames_taken(reader) == before
+        assert reader.core.counters()["cache_misses"] == 2 * misses
