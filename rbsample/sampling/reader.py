@@ -245,7 +245,7 @@ class Reader:
             if self._tag_keys:
                 self.core.wake(process.key, thread.address, False)
         self.retry_captures()
-        if len(self.backtraces) > _MAX_NODES or len(self.backtraces.codes) > _MAX_CODES:
+        if len(self.backtraces) > max_nodes or len(self.backtraces.codes) > _MAX_CODES:
             stacks, self.backtraces = self.backtraces.stacks, Backtraces()
             self.backtraces.intern_into(Stacks() if self.native else stacks)
             self._watched.clear()

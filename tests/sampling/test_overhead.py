@@ -58,6 +58,8 @@ def test_the_library_leaves_its_host_as_it_was(start, ruby, either_core):
         assert host() == before
         # The Python core pauses the collector for the moment of each copy.
         assert (during[:3], during[3][0], during[3][2:]) == (before[:3], before[3][0], before[3][2:])
+        del sampler
+        gc.collect()
         assert len(os.listdir("/proc/self/fd")) <= len(descriptors)
     finally:
         resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
