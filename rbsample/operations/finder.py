@@ -52,9 +52,11 @@ class Finder:
             if not (code and code.recogniser):
                 continue
             names = code.recogniser.naming_methods
-            naming = next((it for it in frames[at:] if it.frame.name in names), None) if names else None
+            naming = [it for it in frames[at:] if it.frame.name in names] if names else None
             candidate = Candidate(
-                code.recogniser, Call(frame, code.scope, self.locals), naming and self._call(naming)
+                code.recogniser,
+                Call(frame, code.scope, self.locals),
+                self._call(naming[0]) if naming else None,
             )
             if code.recogniser.yields_to_inner:
                 deferred.append(candidate)
@@ -73,8 +75,8 @@ class Finder:
         return None
 
     def query(self, frames: Sequence[ControlFrame]) -> str:
-        frame = next((it for it in reversed(frames) if it.frame.name in QUERY_METHODS), None)
-        call = frame and self._call(frame)
+        found = [it for it in frames if it.frame.name in QUERY_METHODS]
+        call = self._call(found[-1]) if found else None
         return query_of(self.values, call) if call else ""
 
     def _call(self, frame: ControlFrame) -> Call | None:

@@ -108,7 +108,9 @@ class Tracker:
         if found is previous:
             return
         if previous:
-            is_replaced = found is not None and found.subject == previous.subject
+            is_replaced = found is not None and (
+                found.subject == previous.subject or found.call.frame.cfp == previous.call.frame.cfp
+            )
             if not is_replaced and len(work.set_aside) < _MAX_SET_ASIDE and self._is_under_way(previous):
                 previous.alive_ns = at_ns
                 work.set_aside[previous.subject] = previous
@@ -166,8 +168,9 @@ class Tracker:
     def _is_under_way(self, instance: _Instance) -> bool:
         call = instance.call.as_it_is_now()
         try:
-            call.locals.own_values(call.frame, 0)
-            return instance.recogniser.subject(call) == instance.subject
+            return (
+                call.locals.is_on_stack(call.frame) and instance.recogniser.subject(call) == instance.subject
+            )
         except BadMemory:
             return False
 

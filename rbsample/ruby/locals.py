@@ -78,6 +78,12 @@ class Locals:
             parent,
         )
 
+    def is_on_stack(self, frame: ControlFrame) -> bool:
+        """The same method may have been called again in its place."""
+        if not 0 < self._memory.word(frame.ec + self._top_frame) <= frame.cfp:
+            return False
+        return read_fields(self._memory, self._frame, frame.cfp)[:2] == (frame.iseq, frame.receiver)
+
     def own_values(self, frame: ControlFrame, count: int) -> list[int]:
         """The `count` slots of the frame's own scope. FrameGone if it has left its stack."""
         return self._environment(frame, count)[:count]

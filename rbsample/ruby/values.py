@@ -1,10 +1,11 @@
 """Questions about a target's objects, in Ruby's terms: what class is this, what does this Hash hold."""
 
+from array import array
 from collections.abc import Collection
 from typing import TYPE_CHECKING
 
 from rbsample.ruby.attach.data_scan import DataScan
-from rbsample.ruby.objects.basic import Objects, is_pointer
+from rbsample.ruby.objects.basic import SLOT_SIZE, Objects, is_pointer
 from rbsample.ruby.objects.tables import Tables
 from rbsample.ruby.objects.variables import Variables
 from rbsample.target.memory import BadMemory
@@ -31,7 +32,8 @@ class Values:
             self.objects, vm.ids, vm.address, lambda: DataScan(vm.target, vm.findings.data_spans)
         )
         self._classes = vm.classes
-        self._keys_by_hash: dict[int, str | None] = {}
+        self._known_hashes = {_DELETED_HASH}
+        self._hashes_by_key: dict[str, list[int]] = {}
 
     def module_name(self, module: int) -> str:
         """Empty for an anonymous class, a singleton class, and anything that is no class or module."""
@@ -44,9 +46,10 @@ class Values:
     def text(self, value: int) -> str | None:
         """A String, a Symbol or an Integer as text that is safe to show. None for any other value."""
         objects = self.objects
-        kind = objects.type_of(value)
+        slot = objects.memory.read(value, SLOT_SIZE) if is_pointer(value) else b"\0"
+        kind = slot[0] & objects.constants["RUBY_T_MASK"]
         if kind == objects.constants["RUBY_T_STRING"]:
-            return objects.string(value)
+            return objects.string(value, slot=slot)
         if value & 1 or kind == objects.constants["RUBY_T_BIGNUM"]:
             return str(objects.integer(value, _MAX_INTEGER_BYTES))
         return self.ids.symbol_name(value)
@@ -70,24 +73,34 @@ class Values:
         """Those of `keys` that a Hash has, as Strings or as Symbols. Empty for anything but a Hash."""
         table, pairs = self.tables.hash_table(mapping)
         if table:
-            pairs = self._likely_pairs(table, keys)
+            words = self.tables.st_entries(table)
+            pairs = [(words[at + 1], words[at + 2]) for _, at in self._places(words, keys)]
         return {name: value for key, value in pairs if (name := self._key(key)) and name in keys}
+
+    def fetch_by_hash(self, mapping: int, keys: Collection[str]) -> dict[str, int]:
+        """As `fetch`, in three reads, as no key is read again. Not for a Hash that compares by identity."""
+        table, _ = self.tables.hash_table(mapping)
+        if not table:
+            return self.fetch(mapping, keys)
+        words = self.tables.st_entries(table)
+        return {name: words[at + 2] for name, at in self._places(words, keys)}
 
     def fetch_text(self, mapping: int, keys: Collection[str]) -> dict[str, str]:
         found = self.fetch(mapping, keys)
         return {key: text for key, value in found.items() if (text := self.text(value)) is not None}
 
-    def _likely_pairs(self, table: int, keys: Collection[str]) -> list[tuple[int, int]]:
+    def _places(self, entries: "array[int]", keys: Collection[str]) -> list[tuple[str, int]]:
         """Equal keys have equal hashes, so of the hundred keys of a Rack env only new ones need be read."""
-        words, known = self.tables.st_entries(table), self._keys_by_hash
-        if len(known) > _MAX_KNOWN_KEYS:
-            known.clear()
-        hashes = words[::3]
-        for hashed in set(hashes).difference(known):
-            known[hashed] = (
-                None if hashed == _DELETED_HASH else self._key(words[3 * hashes.index(hashed) + 1])
-            )
-        return [(words[3 * at + 1], words[3 * at + 2]) for at, it in enumerate(hashes) if known[it] in keys]
+        places = dict(zip(entries[::3], range(0, len(entries), 3), strict=True))
+        if not self._known_hashes.issuperset(places):
+            if len(self._known_hashes) > _MAX_KNOWN_KEYS:
+                self._known_hashes, self._hashes_by_key = {_DELETED_HASH}, {}
+            for hashed in places.keys() - self._known_hashes:
+                if name := self._key(entries[places[hashed] + 1]):
+                    self._hashes_by_key.setdefault(name, []).append(hashed)
+                self._known_hashes.add(hashed)
+        known = self._hashes_by_key
+        return [(key, places[hashed]) for key in keys for hashed in known.get(key, ()) if hashed in places]
 
     def _key(self, key: int) -> str | None:
         if self.objects.is_a(key, "RUBY_T_STRING"):

@@ -38,6 +38,8 @@ class Rack(Recogniser):
     naming_methods = frozenset({rails.DISPATCH})
 
     def watches(self, frame: Frame, scope: Callable[[], Scope]) -> bool:
+        if rails.is_inner_middleware(frame.name):
+            return False
         is_block = frame.name.startswith("block ")
         if not (frame.path.endswith(".ru") if is_block else frame.name.endswith("call")):
             return False
@@ -47,7 +49,7 @@ class Rack(Recogniser):
         return call.first_argument()
 
     def describe(self, values: Values, subject: int, naming: Call | None) -> Description | None:
-        env = values.fetch(subject, _KEYS)
+        env = values.fetch_by_hash(subject, _KEYS)
         method = values.text(next((env[key] for key in _METHODS if key in env), 0))
         if method is None or not ("PATH_INFO" in env or "SCRIPT_NAME" in env):
             return None  # such as Faraday's middleware, which has a call(env) too
@@ -56,14 +58,13 @@ class Rack(Recogniser):
         method = method if _METHOD.fullmatch(method) else "OTHER"
         action = ""
         if naming:
-            own = rails.env_of(values, naming)
-            action = rails.action_in(values, env if own == subject else values.fetch(own, rails.KEYS))
+            action = rails.action_in(values, env) or rails.action_in(values, rails.env_of(values, naming))
         name = action or f"{method} {folded_path(path)}"
         return Description(name, f"{method} {path}", env.get("REQUEST_PATH", 0), bool(action))
 
     def final_name(self, values: Values, subject: int, description: Description) -> str:
         """A request may have been seen only before or after its controller ran."""
-        env = values.fetch(subject, _KEYS)
+        env = values.fetch_by_hash(subject, _KEYS)
         is_the_same = env.get("REQUEST_PATH", 0) == description.stamp != 0
         return (is_the_same and rails.action_in(values, env)) or description.name
 

@@ -8,12 +8,18 @@ DISPATCH = "ActionController::Metal#dispatch"
 
 _PARAMETERS = "action_dispatch.request.path_parameters"
 _ORIGINAL_PATH = "action_dispatch.original_path"
+_INNER = ("ActionDispatch::", "ActiveRecord::", "ActiveSupport::", "Rails::Rack::")
 KEYS = (_PARAMETERS, _ORIGINAL_PATH)
 
 
-def env_of(values: Values, dispatch: Call) -> int:
+def is_inner_middleware(name: str) -> bool:
+    """These run inside Rails::Engine#call, and each frame that is watched costs something at every change."""
+    return name.startswith(_INNER) and "RouteSet" not in name
+
+
+def env_of(values: Values, dispatch: Call) -> dict[str, int]:
     """A middleware may have handed Rails a copy of the server's env."""
-    return values.variable(dispatch.local("request"), "@env")
+    return values.fetch_by_hash(values.variable(dispatch.local("request"), "@env"), KEYS)
 
 
 def action_in(values: Values, env: dict[str, int]) -> str:

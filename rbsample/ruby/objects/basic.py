@@ -66,18 +66,21 @@ class Objects:
             raise BadMemory("not one of the VM's objects")
         return flags >> constants["FL_USHIFT"] & constants["IMEMO_MASK"]
 
-    def string(self, value: int, literals: Sequence[str] = ()) -> str:
+    def string(self, value: int, literals: Sequence[str] = (), slot: bytes = b"") -> str:
         """Ruby's own literals stay in its binary. In a core without it, `literals` are told by length."""
         try:
-            return escape_control_chars(self.raw_string(value, _MAX_STRING_BYTES)[0])
+            return escape_control_chars(self.raw_string(value, _MAX_STRING_BYTES, slot)[0])
         except NotDumped:
             length = self.raw_string(value, 0)[1]
             return next((text for text in literals if len(text) == length), "(not in the core file)")
 
-    def raw_string(self, value: int, max_bytes: int) -> tuple[str, int]:
-        """The start of a String, with any control characters, and the size of the whole in bytes."""
+    def raw_string(self, value: int, max_bytes: int, slot: bytes = b"") -> tuple[str, int]:
+        """The start of a String, with any control characters, and the size of the whole in bytes.
+
+        `slot`: its first bytes, if the caller has read them and found a String.
+        """
         constants = self.constants
-        slot = self._slot(value, "RUBY_T_STRING")
+        slot = slot or self._slot(value, "RUBY_T_STRING")
         flags, length, pointer = self._string(slot)
         if not flags & constants["RSTRING_NOEMBED"]:
             pointer = value + self._string_start

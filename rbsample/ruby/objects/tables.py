@@ -3,7 +3,7 @@
 import struct
 from array import array
 
-from rbsample.ruby.objects.basic import Objects, read_fields, read_words
+from rbsample.ruby.objects.basic import Objects, is_pointer, read_fields, read_words
 from rbsample.target.memory import WORD, BadMemory
 
 Pairs = list[tuple[int, int]]
@@ -72,9 +72,9 @@ class Tables:
     def hash_table(self, value: int) -> tuple[int, Pairs]:
         """The st_table of a Hash; or, if it is small enough to have none, 0 and its pairs."""
         constants = self._objects.constants
-        if not self._objects.is_a(value, "RUBY_T_HASH"):
+        flags, _, pointer = read_words(self._memory, value, 3) if is_pointer(value) else (0, 0, 0)
+        if flags & constants["RUBY_T_MASK"] != constants["RUBY_T_HASH"]:
             return 0, []
-        flags, _, pointer = read_words(self._memory, value, 3)
         is_embedded = constants["RHASH_TABLE_IS_EMBEDDED"]
         table = value + constants["RHASH_TABLE_OFFSET"] if is_embedded else pointer
         if "RHASH_ST_TABLE_FLAG" not in constants or flags & constants["RHASH_ST_TABLE_FLAG"] or not table:
