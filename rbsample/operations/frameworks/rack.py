@@ -12,16 +12,19 @@ from rbsample.ruby.values import Values
 
 _ENV_NAMES = ("env", "_env", "rack_env", "environment")
 # Middleware rewrites the method and PATH_INFO as it goes, so what the server saw comes first.
-_METHODS = (
-    "rack.methodoverride.original_method",
-    "action_dispatch.original_request_method",
+_OVERRIDDEN, _BEFORE_ERROR = "rack.methodoverride.original_method", "action_dispatch.original_request_method"
+_KEYS = rails.KEYS | {
+    _OVERRIDDEN,
+    _BEFORE_ERROR,
     "REQUEST_METHOD",
-)
-_KEYS = frozenset((*_METHODS, "REQUEST_PATH", "SCRIPT_NAME", "PATH_INFO", *rails.KEYS))
+    "REQUEST_PATH",
+    "SCRIPT_NAME",
+    "PATH_INFO",
+}
+_MAX_METHOD = 20
 _MAX_PATH = 200
+_MIN_TOKEN = 20
 
-_METHOD = re.compile(r"[A-Z-]{1,20}")
-_AFTER_PATH = re.compile(r"[?;#].*")
 _UUID = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 # A segment with a long run of letters and digits, or long and in mixed case: a reset link or a signed id.
 _TOKEN = re.compile(
@@ -50,12 +53,17 @@ class Rack(Recogniser):
 
     def describe(self, values: Values, subject: int, naming: Call | None) -> Description | None:
         env = values.fetch_by_hash(subject, _KEYS)
-        method = values.text(next((env[key] for key in _METHODS if key in env), 0))
+        method = values.text(env.get(_OVERRIDDEN) or env.get(_BEFORE_ERROR) or env.get("REQUEST_METHOD", 0))
         if method is None or not ("PATH_INFO" in env or "SCRIPT_NAME" in env):
             return None  # such as Faraday's middleware, which has a call(env) too
-        parts = ("REQUEST_PATH",) if "REQUEST_PATH" in env else ("SCRIPT_NAME", "PATH_INFO")
-        path = shown_path("".join(values.text(env.get(part, 0)) or "" for part in parts))
-        method = method if _METHOD.fullmatch(method) else "OTHER"
+        if "REQUEST_PATH" in env:
+            path = shown_path(values.text(env["REQUEST_PATH"]) or "")
+        else:
+            path = shown_path(
+                "".join(values.text(env.get(it, 0)) or "" for it in ("SCRIPT_NAME", "PATH_INFO"))
+            )
+        if not (method.isalpha() and method.isupper() and len(method) <= _MAX_METHOD):
+            method = "OTHER"
         action = ""
         if naming:
             action = rails.action_in(values, env) or rails.action_in(values, rails.env_of(values, naming))
@@ -71,7 +79,10 @@ class Rack(Recogniser):
 
 def shown_path(path: str) -> str:
     """Without a query string, and without segments that look like secrets."""
-    return _TOKEN.sub(":token", _AFTER_PATH.sub("", path)[: 2 * _MAX_PATH])[:_MAX_PATH] or "/"
+    path = path.partition("?")[0].partition(";")[0].partition("#")[0][: 2 * _MAX_PATH]
+    if max(map(len, path.split("/"))) >= _MIN_TOKEN:  # which spares most requests the slow pattern
+        path = _TOKEN.sub(":token", path)
+    return path[:_MAX_PATH] or "/"
 
 
 def folded_path(path: str) -> str:

@@ -9,7 +9,7 @@ DISPATCH = "ActionController::Metal#dispatch"
 _PARAMETERS = "action_dispatch.request.path_parameters"
 _ORIGINAL_PATH = "action_dispatch.original_path"
 _INNER = ("ActionDispatch::", "ActiveRecord::", "ActiveSupport::", "Rails::Rack::")
-KEYS = (_PARAMETERS, _ORIGINAL_PATH)
+KEYS = frozenset({_PARAMETERS, _ORIGINAL_PATH})
 
 
 def is_inner_middleware(name: str) -> bool:
