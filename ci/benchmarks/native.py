@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ci.benchmarks.harness import figure, measure, running, scratch
 from ci.benchmarks.programs import collapsed_counts, debian_program, record_command
-from rbsample.native.merge import CUT, GAP, NOT_CAPTURED
+from rbsample.native.markers import CUT, NOT_CAPTURED, NOT_VERIFIED
 from rbsample.profile.frames import UNREADABLE
 from rbsample.profile.io.loading import load
 from tests.support.extension import WORKLOAD, WORKLOAD_STACK, build_extension
@@ -19,7 +19,7 @@ from tests.support.tools import WORKLOADS
 
 SHORT, LONG = 2, 10
 TURN, TURNS = 0.1, 120
-MARKERS = {frame.name for frame in (CUT, GAP, NOT_CAPTURED, UNREADABLE)}
+MARKERS = {frame.name for frame in (CUT, NOT_VERIFIED, NOT_CAPTURED, UNREADABLE)}
 
 # For each line that it reads, it works for a turn and says how much it got done.
 COUNTING = f"""

@@ -1,16 +1,17 @@
-"""Both stacks of a thread at one moment, and the work of making them one."""
+"""A mixed-stack sample: copies of a thread's Ruby stack and C stack, and the work of making them one."""
 
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import cached_property
 
 from rbsample.native.capture.stack import Capture
-from rbsample.native.catalog import Catalog
-from rbsample.native.interpreter import Interpreter
-from rbsample.native.merge import CUT, NOT_CAPTURED, merge
-from rbsample.native.pairing import Pairer
+from rbsample.native.markers import CUT, NOT_CAPTURED
+from rbsample.native.merge.frames import merge
+from rbsample.native.merge.interpreter import Interpreter
+from rbsample.native.merge.pairing import Pairer
+from rbsample.native.merge.segments import Segment, frames_of, ruby_segments
 from rbsample.native.regions import Regions
-from rbsample.native.segments import Level, frames_of, ruby_segments
+from rbsample.native.symbolize.catalog import Catalog
 from rbsample.native.unwind.unwinder import unwind
 from rbsample.profile.frames import NO_FRAMES, Frame
 from rbsample.ruby.stack.names import RAW_FRAME, Code
@@ -19,8 +20,8 @@ from rbsample.target.memory import BadMemory, TargetGone
 from rbsample.target.process import LiveProcess
 
 
-class Program:
-    """The code of one process, until it executes another program. Reads nothing before it is asked."""
+class ProcessCode:
+    """The code of one process, until it executes another code. Reads nothing before it is asked."""
 
     def __init__(self, process: LiveProcess, at: Offsets, catalog: Catalog, keep_all: bool) -> None:
         self._at = at
@@ -31,7 +32,7 @@ class Program:
         self._keep_all = keep_all
         self._pairer = Pairer()
 
-    def segments(self, codes: Mapping[int, Code], raw_frames: bytes) -> list[list[Level]]:
+    def segments(self, codes: Mapping[int, Code], raw_frames: bytes) -> list[list[Segment]]:
         if codes is not self._codes:
             self._codes, self._frames = codes, {}
         known, frames = self._frames, []
@@ -41,18 +42,18 @@ class Program:
             frames.append((codes[code], known[code, pc], pc, flags, cfp))
         return ruby_segments(frames, self._at)
 
-    def merged(self, levels: list[Level], capture: Capture) -> list[Frame]:
+    def merged(self, segments: list[Segment], capture: Capture) -> list[Frame]:
         self._regions.reread_if_old()
-        self._interpreter.locate(level.pc for level in levels if level.pc)
+        self._interpreter.locate(segment.pc for segment in segments if segment.pc)
         stack = unwind(capture, self._regions)
         if not stack.sites:
-            return [*frames_of(levels), CUT]
+            return [*frames_of(segments), CUT]
         stack = stack._replace(roles=self._interpreter.roles(stack.sites))
-        first, runs = pairing = self._pairer.pair(levels, stack, capture.timing)
-        if stack.uncopied and first + len(runs) < len(levels):  # the process may have moved on out there
+        first, runs = pairing = self._pairer.pair(segments, stack, capture.timing)
+        if stack.uncopied and first + len(runs) < len(segments):  # the process may have moved on out there
             stack = stack.copied_part()
-            pairing = self._pairer.pair(levels, stack, capture.timing)
-        return merge(levels, stack, pairing, self._keep_all)
+            pairing = self._pairer.pair(segments, stack, capture.timing)
+        return merge(segments, stack, pairing, self._keep_all)
 
     @cached_property
     def _regions(self) -> Regions:
@@ -66,18 +67,18 @@ class Program:
 class MixedSample:
     """Taken on one thread and unwound on another. An idle thread's is kept, so it lets go of its copies."""
 
-    __slots__ = ("__weakref__", "_copies", "_frames", "_leaves", "_program", "size")
+    __slots__ = ("__weakref__", "_code", "_copies", "_frames", "_leaves", "size")
 
     def __init__(
         self,
-        program: Program,
+        code: ProcessCode,
         codes: Mapping[int, Code],
         raw_frames: bytes,
         native: Capture | Frame,  # a marker if there is no capture
         leaves: tuple[Frame, ...],
     ) -> None:
         self.size = len(raw_frames) + len(native.stack) if isinstance(native, Capture) else 0  # until unwound
-        self._program = program
+        self._code = code
         self._copies: tuple[Mapping[int, Code], bytes, Capture | Frame] | None = codes, raw_frames, native
         self._leaves = leaves
         self._frames: list[Frame] = []
@@ -91,9 +92,9 @@ class MixedSample:
 
     def _merge(self, codes: Mapping[int, Code], raw_frames: bytes, native: Capture | Frame) -> list[Frame]:
         # The C stack is the running fiber's. Those that resumed it show their Ruby frames alone.
-        *resumers, levels = self._program.segments(codes, raw_frames)
+        *resumers, segments = self._code.segments(codes, raw_frames)
         frames = [frame for resumer in resumers for frame in frames_of(resumer)]
         if isinstance(native, Capture):
             with suppress(BadMemory, TargetGone):
-                return frames + self._program.merged(levels, native)
-        return [*frames, *frames_of(levels), native if isinstance(native, Frame) else NOT_CAPTURED]
+                return frames + self._code.merged(segments, native)
+        return [*frames, *frames_of(segments), native if isinstance(native, Frame) else NOT_CAPTURED]

@@ -6,7 +6,7 @@ from bisect import bisect_right
 from dataclasses import dataclass
 from functools import cached_property
 
-from rbsample.native.catalog import Catalog
+from rbsample.native.symbolize.catalog import Catalog
 from rbsample.native.symbolize.perf_map import PerfMap, open_perf_map
 from rbsample.native.symbolize.symbols import Symbols
 from rbsample.native.unwind.eh_frame import EhFrame
@@ -60,23 +60,23 @@ class Library:
 
     def extent(self, address: int) -> range | None:
         """The function that holds `address`."""
-        if entry := self._eh_frame and self._eh_frame.find(address):
-            return range(entry.start, entry.end)
+        if fde := self._eh_frame and self._eh_frame.find(address):
+            return range(fde.start, fde.end)
         bias = self.binary.bias
         function = self._symbols.find(address - bias)
         return function and range(bias + function.start, bias + function.start + function.size)
 
     def site(self, address: int) -> Site:
         bias, path = self.binary.bias, self._path
-        entry = self._eh_frame and self._eh_frame.find(address)
-        function = self._symbols.find(address - bias, entry.start - bias if entry else None)
-        start = bias + function.start if function else entry.start if entry else None
+        fde = self._eh_frame and self._eh_frame.find(address)
+        function = self._symbols.find(address - bias, fde.start - bias if fde else None)
+        start = bias + function.start if function else fde.start if fde else None
         name = function.name if function else f"{os.path.basename(path)}+{(start or address) - bias:#x}"
         frame = Frame(name, kind=Kind.NATIVE, code=NativeCode(path, self.binary.build_id, address - bias))
         return Site(
             address,
             self,
-            entry.rule(address) if entry else None,
+            fde.rule(address) if fde else None,
             start,
             function.name if function else "",
             frame,

@@ -1,17 +1,18 @@
 """What --native adds to a sampler: the capture hook, and the mixed sample that each capture goes into."""
 
+import os
 import weakref
 from collections.abc import Callable, Container, Mapping
 from contextlib import suppress
 from itertools import count
 
+from rbsample.errors import AttachError
 from rbsample.native.capture import hook
 from rbsample.native.capture.event_pool import EventPool
 from rbsample.native.capture.stack import Capture
-from rbsample.native.catalog import Catalog
-from rbsample.native.machines import require_supported
-from rbsample.native.merge import NOT_CAPTURED
-from rbsample.native.mixed_sample import MixedSample, Program
+from rbsample.native.markers import NOT_CAPTURED
+from rbsample.native.mixed_sample import MixedSample, ProcessCode
+from rbsample.native.symbolize.catalog import Catalog
 from rbsample.profile.frames import Frame
 from rbsample.ruby.stack.names import Code
 from rbsample.ruby.stack.offsets import Offsets
@@ -25,6 +26,15 @@ _MAX_BACKLOG, _MAX_BACKLOG_IF_BLOCKED = 48 << 20, 24 << 20
 _MAX_MISSES = 20  # in a row, after which an idle thread is not woken for another try
 
 
+def require_supported() -> None:
+    machine = os.uname().machine
+    if machine != "x86_64":
+        raise AttachError(
+            f"Native frames can be read on x86-64 only, and this is {machine}.",
+            "Leave out --native: Ruby frames and C methods are still shown.",
+        )
+
+
 class NativeSampler:
     """`period_ns` is the time between ticks. `tell` gets what the user should know."""
 
@@ -34,7 +44,7 @@ class NativeSampler:
         self._events = EventPool(period_ns, tell)
         self._keep_all = keep_all
         self._tell = tell
-        self._programs: dict[int, tuple[LiveProcess, Program]] = {}  # by the key of a process
+        self._processes: dict[int, tuple[LiveProcess, ProcessCode]] = {}  # by the key of a process
         self._captures: dict[int, Capture | Frame] = {}  # by number
         self._numbers = count(1)
         self._waiting: list[weakref.ref[MixedSample]] = []
@@ -44,10 +54,10 @@ class NativeSampler:
 
     def add_process(self, key: int, target: Target, at: Offsets) -> None:
         assert isinstance(target, LiveProcess)
-        self._programs[key] = target, Program(target, at, self.catalog, self._keep_all)
+        self._processes[key] = target, ProcessCode(target, at, self.catalog, self._keep_all)
 
     def remove_process(self, key: int) -> None:
-        del self._programs[key]
+        del self._processes[key]
 
     def capture(self, core: hook.CoreCalls, process: int, vm_stack: int, tid: int, cpu: int) -> int:
         """The number of the capture, or 0 if there is none."""
@@ -57,7 +67,7 @@ class NativeSampler:
             if not is_blocked:
                 self._count_lost()
             return 0
-        subject, captured = hook.Subject(core, self._programs[process][0], tid, vm_stack), None
+        subject, captured = hook.Subject(core, self._processes[process][0], tid, vm_stack), None
         with suppress(BadMemory, TargetGone):
             captured = (
                 hook.capture_blocked(subject) if is_blocked else hook.capture_running(subject, self._events)
@@ -79,7 +89,7 @@ class NativeSampler:
         leaves: tuple[Frame, ...],
     ) -> MixedSample:
         native = self._captures.pop(capture, NOT_CAPTURED)
-        sample = MixedSample(self._programs[process][1], codes, raw_frames, native, leaves)
+        sample = MixedSample(self._processes[process][1], codes, raw_frames, native, leaves)
         self._waiting.append(weakref.ref(sample))
         return sample
 

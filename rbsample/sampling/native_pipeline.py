@@ -7,17 +7,17 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 
-from rbsample.native.catalog import Catalog
-from rbsample.native.merge import CUT, GAP, NOT_CAPTURED
+from rbsample.native.markers import CUT, NOT_CAPTURED, NOT_VERIFIED
 from rbsample.native.mixed_sample import MixedSample
-from rbsample.native.symbolize.namer import Namer
+from rbsample.native.symbolize.catalog import Catalog
+from rbsample.native.symbolize.symbolizer import Symbolizer
 from rbsample.profile.frames import Frame
 from rbsample.profile.model import NATIVE_PARTIAL, Batch, Labels
 from rbsample.profile.stacks import EMPTY_STACK
 from rbsample.sampling.collector import Collector
 
 _MAX_BURSTS = 2000  # waiting in each queue
-_MARKERS = (GAP, CUT, NOT_CAPTURED)
+_MARKERS = (NOT_VERIFIED, CUT, NOT_CAPTURED)
 
 
 class _Sample(NamedTuple):
@@ -27,19 +27,19 @@ class _Sample(NamedTuple):
     labels: Labels
 
 
-_Step = _Sample | Callable[[Collector], None]
+_Job = _Sample | Callable[[Collector], None]
 
 
 class NativePipeline:
-    """Brings steps to the collector in the order of their adding. Only its last stage touches that."""
+    """Brings jobs to the collector in the order of their adding. Only its last stage touches that."""
 
     def __init__(self, catalog: Catalog, collector: Collector, emit: Callable[[Batch], None]) -> None:
         self._collector = collector
         self._emit = emit
-        self._namer = Namer(catalog, collector.note)
-        self._to_unwind: queue.Queue[list[_Step] | None] = queue.Queue(_MAX_BURSTS)
-        self._to_collect: queue.Queue[list[_Step] | None] = queue.Queue(_MAX_BURSTS)
-        self._burst: list[_Step] = []
+        self._symbolizer = Symbolizer(catalog, collector.note)
+        self._to_unwind: queue.Queue[list[_Job] | None] = queue.Queue(_MAX_BURSTS)
+        self._to_collect: queue.Queue[list[_Job] | None] = queue.Queue(_MAX_BURSTS)
+        self._burst: list[_Job] = []
         self._failure: BaseException | None = None
         self._stacks = collector.stacks
         self._partial: set[int] = set()  # the stacks that hold a marker
@@ -51,8 +51,8 @@ class NativePipeline:
         for thread in self._threads:
             thread.start()
 
-    def add(self, step: Callable[[Collector], None]) -> None:
-        self._burst.append(step)
+    def add(self, job: Callable[[Collector], None]) -> None:
+        self._burst.append(job)
 
     def add_sample(self, thread: int, stack: MixedSample | list[Frame], status: int, labels: Labels) -> None:
         self._burst.append(_Sample(thread, stack, status, labels))
@@ -80,34 +80,32 @@ class NativePipeline:
         for thread, inbox in zip(self._threads, (self._to_unwind, self._to_collect), strict=True):
             inbox.put(None)
             thread.join()
-        self._namer.close()
+        self._symbolizer.close()
         if self._failure:
             raise self._failure
 
-    def _run(self, inbox: "queue.Queue[list[_Step] | None]", work: Callable[[list[_Step]], None]) -> None:
+    def _run(self, inbox: "queue.Queue[list[_Job] | None]", work: Callable[[list[_Job]], None]) -> None:
         with suppress(OSError):  # so that waking never takes a CPU from the target or from the sampler
             os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
-        while (steps := inbox.get()) is not None:
+        while (jobs := inbox.get()) is not None:
             try:
                 if not self._failure:
-                    work(steps)
+                    work(jobs)
             except BaseException as error:  # the sampling thread raises it, and must never wait on us
                 self._failure = error
 
-    def _unwind(self, steps: list[_Step]) -> None:
-        for index, step in enumerate(steps):
-            if isinstance(step, _Sample) and isinstance(step.stack, MixedSample):
-                steps[index] = step._replace(stack=step.stack.frames())
-        self._to_collect.put(steps)
+    def _unwind(self, jobs: list[_Job]) -> None:
+        for index, job in enumerate(jobs):
+            if isinstance(job, _Sample) and isinstance(job.stack, MixedSample):
+                jobs[index] = job._replace(stack=job.stack.frames())
+        self._to_collect.put(jobs)
 
-    def _collect(self, steps: list[_Step]) -> None:
-        for step in steps:
-            if not isinstance(step, _Sample):
-                step(self._collector)
-            elif isinstance(step.stack, list):
-                self._collector.see(
-                    step.thread, self._intern(step.thread, step.stack), step.status, step.labels
-                )
+    def _collect(self, jobs: list[_Job]) -> None:
+        for job in jobs:
+            if not isinstance(job, _Sample):
+                job(self._collector)
+            elif isinstance(job.stack, list):
+                self._collector.see(job.thread, self._intern(job.thread, job.stack), job.status, job.labels)
 
     def _intern(self, thread: int, frames: list[Frame]) -> int:
         if self._stacks is not self._collector.stacks:  # a new profile has begun
@@ -120,7 +118,7 @@ class NativePipeline:
             same += 1
         del stacks[same + 1 :]
         for frame in frames[same:]:
-            stacks.append(self._stacks.intern(self._namer.expand(frame), stacks[-1]))
+            stacks.append(self._stacks.intern(self._symbolizer.expand(frame), stacks[-1]))
             if stacks[-2] in self._partial or frame in _MARKERS:
                 self._partial.add(stacks[-1])
         self._latest[thread] = frames, stacks

@@ -43,7 +43,7 @@ class Sampler:
         self._vm: Vm | None = None
         self._loop: Loop | None = None
         if options.native:
-            from rbsample.native.machines import require_supported
+            from rbsample.native.sampler import require_supported
 
             require_supported()
         try:

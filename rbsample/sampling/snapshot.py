@@ -58,10 +58,10 @@ def snapshot_vm(
         sampler, expand = None, None
         if native or native_all:
             from rbsample.native.sampler import NativeSampler
-            from rbsample.native.symbolize.namer import Namer
+            from rbsample.native.symbolize.symbolizer import Symbolizer
 
             sampler = resources.enter_context(closing(NativeSampler(native_all, _RETRY_NS, progress)))
-            expand = resources.enter_context(closing(Namer(sampler.catalog, progress))).expand
+            expand = resources.enter_context(closing(Symbolizer(sampler.catalog, progress))).expand
         reader = resources.enter_context(closing(Reader(_SETTINGS, tags, native=sampler)))
         return _take(vm, reader, expand, fibers, details)
 

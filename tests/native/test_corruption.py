@@ -3,8 +3,8 @@
 import random
 import struct
 
-from rbsample.native.catalog import Catalog
 from rbsample.native.regions import Regions, unwind_index
+from rbsample.native.symbolize.catalog import Catalog
 from rbsample.native.symbolize.perf_map import PerfMap
 from rbsample.native.symbolize.symbols import Symbols
 from rbsample.native.unwind.unwinder import MAX_FRAMES, unwind

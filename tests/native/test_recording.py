@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from rbsample.native.merge import CUT, GAP, IN_KERNEL, NOT_CAPTURED
+from rbsample.native.markers import CUT, IN_KERNEL, NOT_CAPTURED, NOT_VERIFIED
 from rbsample.profile.frames import FRAMES_CUT, WAITING_FOR_CPU, Kind
 from rbsample.profile.model import NATIVE_PARTIAL, TICKS, Profile
 from rbsample.profile.samples import BLOCKED, NATIVE, STATE_MASK
@@ -21,7 +21,7 @@ from tests.support.situations import Copy
 from tests.support.tools import missing
 
 READY = "$stdout.sync = true; puts :ready"
-MARKERS = {frame.name for frame in (CUT, GAP, IN_KERNEL, NOT_CAPTURED)}
+MARKERS = {frame.name for frame in (CUT, NOT_VERIFIED, IN_KERNEL, NOT_CAPTURED)}
 
 
 def batches(program, duration=0.8, **options):

@@ -5,7 +5,7 @@ import tracemalloc
 from contextlib import closing
 from pathlib import Path
 
-from rbsample.native.merge import NOT_CAPTURED
+from rbsample.native.markers import NOT_CAPTURED
 from rbsample.native.sampler import NativeSampler
 from rbsample.ruby.attach.discovery import attach
 from rbsample.sampling.interface import Settings

@@ -77,7 +77,7 @@ class EventPool:
     @contextmanager
     def capturing(self, pid: int, tid: int) -> Iterator[ThreadEvents | None]:
         """Surrounds one capture. Gives None if the thread is to have no event."""
-        thread = self._threads[tid] = self._threads.pop(tid, None) or ThreadEvents(tid)
+        thread = self._threads[tid] = self._threads.pop(tid, ThreadEvents(tid))
         if len(self._threads) > self._room:
             self._threads.pop(next(iter(self._threads))).close()
         thread.measure(pid)

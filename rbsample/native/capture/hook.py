@@ -1,4 +1,4 @@
-"""Captures a thread's C stack at the moment at which its Ruby stack is copied, in the best way allowed.
+"""Captures a thread's C stack along with its Ruby stack, in the best way allowed.
 
 A blocked thread holds still, and /proc says where. A running thread holds still while we are on its CPU.
 If we may sample the kernel, a perf event records the registers with which it makes way for us. If not,
@@ -15,7 +15,7 @@ from rbsample.native.capture.registers import RSP, WORD_MASK, Registers
 from rbsample.native.capture.stack import COPY_SIZE, Capture, Timing
 from rbsample.native.capture.switch_event import SP_AT, SwitchEvent
 from rbsample.native.capture.timer_event import Miss, TimerEvent
-from rbsample.native.merge import IN_KERNEL
+from rbsample.native.markers import IN_KERNEL
 from rbsample.profile.frames import Frame
 from rbsample.target.process import LiveProcess
 
@@ -56,7 +56,7 @@ def capture_blocked(subject: Subject) -> Capture | None:
     if not (registers and subject.core.recopy()):
         return None
     stack = subject.c_stack(registers)
-    return Capture(registers, stack, Timing.SAME_MOMENT) if run_count(pid, tid) == before else None
+    return Capture(registers, stack, Timing.EXACT) if run_count(pid, tid) == before else None
 
 
 def capture_running(subject: Subject, pool: EventPool) -> Capture | Frame | None:
@@ -70,7 +70,7 @@ def capture_running(subject: Subject, pool: EventPool) -> Capture | Frame | None
                 if copied is None:
                     break
                 if registers := switches.registers(copied[0]):
-                    return Capture(registers, copied[1], Timing.SAME_MOMENT)
+                    return Capture(registers, copied[1], Timing.EXACT)
                 time.sleep(_STEP_ASIDE_SECONDS)
             else:  # it has been queued since before the event was opened, so a timer would not fire either
                 return None
@@ -87,7 +87,7 @@ def _while_switched_out(subject: Subject, event: SwitchEvent) -> Capture | None:
     if not (registers and subject.core.recopy()):
         return None
     stack = subject.c_stack(registers)
-    return Capture(registers, stack, Timing.SAME_MOMENT) if event.head() == head else None
+    return Capture(registers, stack, Timing.EXACT) if event.head() == head else None
 
 
 def _by_timer(subject: Subject, event: TimerEvent, pool: EventPool) -> Capture | Frame | None:

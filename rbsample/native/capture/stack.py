@@ -1,4 +1,4 @@
-"""A thread's registers and stack at one moment."""
+"""A copy of a thread's registers and C stack."""
 
 from enum import Enum, auto
 from typing import NamedTuple
@@ -13,7 +13,7 @@ COPY_SIZE = 120 << 10  # from the stack pointer up: as much as a deep Rails requ
 class Timing(Enum):
     """How a capture stands to the reading of the Ruby stack that goes with it."""
 
-    SAME_MOMENT = auto()  # the kernel says that the thread did not run in between
+    EXACT = auto()  # the kernel says that the thread did not run in between
     SAME_STACK = auto()  # it made way for us at about that moment, and no byte of its C stack changed
     EARLIER = auto()
 

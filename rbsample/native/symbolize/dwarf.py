@@ -19,7 +19,7 @@ _PAIR = struct.Struct("<QQ")
 _Value = TypeVar("_Value")
 
 
-class Place(NamedTuple):
+class SourceLocation(NamedTuple):
     function: str  # still mangled; "" where unknown
     path: str
     line: int
@@ -43,10 +43,10 @@ class Dwarf:
         self._info = ELFFile(file).get_dwarf_info(relocate_dwarf_sections=False, follow_links=False)
         self._unit_at = lru_cache(_CACHED_UNITS)(lambda offset: _Unit(self._info.get_CU_at(offset)))
 
-    def places(self, address: int) -> list[Place]:
+    def locations(self, address: int) -> list[SourceLocation]:
         """The function that holds `address`, then those inlined into it there. Empty if unknown."""
         offset = self._units.find(address)
-        return [] if offset is None else self._unit_at(offset).places(address)
+        return [] if offset is None else self._unit_at(offset).locations(address)
 
     @cached_property
     def _units(self) -> _Ranges[int]:
@@ -77,19 +77,19 @@ class _Unit:
         self._program = unit.dwarfinfo.line_program_for_CU(unit)
         self._lines = _Ranges(self._line_ranges())
 
-    def places(self, address: int) -> list[Place]:
+    def locations(self, address: int) -> list[SourceLocation]:
         file, line = self._lines.find(address) or (-1, 0)
         chain = [function] if (function := self._functions.find(address)) else []
         while chain and (inlined := self._inlined_in(chain[-1]).find(address)):
             chain.append(inlined)
-        places = []
+        locations = []
         for function in reversed(chain):
             name = _text(_inherited(function, _NAMES[:2]) or _inherited(function, _NAMES))
             if name or function is chain[0]:  # dwz may have moved the name to a file that we lack
                 first_line = _inherited(function, ("DW_AT_decl_line",)) or 0
-                places.append(Place(name, self._path(file), line, first_line))
+                locations.append(SourceLocation(name, self._path(file), line, first_line))
             file, line = _value(function, "DW_AT_call_file", -1), _value(function, "DW_AT_call_line", 0)
-        return places[::-1] or ([Place("", self._path(file), line, 0)] if line else [])
+        return locations[::-1] or ([SourceLocation("", self._path(file), line, 0)] if line else [])
 
     def _inlined_in(self, function: Any) -> _Ranges[Any]:
         if function.offset not in self._inner:
@@ -98,8 +98,8 @@ class _Unit:
 
     def _line_ranges(self) -> Iterator[tuple[int, int, tuple[int, int]]]:
         last = None
-        for entry in self._program.get_entries() if self._program else ():
-            if state := entry.state:
+        for row in self._program.get_entries() if self._program else ():
+            if state := row.state:
                 if last:
                     yield last.address, state.address, (last.file, last.line)
                 last = None if state.end_sequence else state
@@ -137,15 +137,15 @@ def _inlined_calls(scope: Any) -> Iterator[tuple[int, int, Any]]:
             yield from _inlined_calls(child)
 
 
-def _spans(entry: Any) -> Iterator[tuple[int, int]]:
-    attributes = entry.attributes
+def _spans(die: Any) -> Iterator[tuple[int, int]]:
+    attributes = die.attributes
     if "DW_AT_high_pc" in attributes:
-        start, end = _value(entry, "DW_AT_low_pc", 0), attributes["DW_AT_high_pc"]
+        start, end = _value(die, "DW_AT_low_pc", 0), attributes["DW_AT_high_pc"]
         yield start, end.value if end.form.startswith("DW_FORM_addr") else start + end.value
     elif "DW_AT_ranges" in attributes:
-        base = _value(entry.cu.get_top_DIE(), "DW_AT_low_pc", 0)
-        lists = entry.dwarfinfo.range_lists()
-        for each in lists.get_range_list_at_offset(attributes["DW_AT_ranges"].value, entry.cu):
+        base = _value(die.cu.get_top_DIE(), "DW_AT_low_pc", 0)
+        lists = die.dwarfinfo.range_lists()
+        for each in lists.get_range_list_at_offset(attributes["DW_AT_ranges"].value, die.cu):
             if hasattr(each, "base_address"):
                 base = each.base_address
             else:
@@ -153,23 +153,23 @@ def _spans(entry: Any) -> Iterator[tuple[int, int]]:
                 yield origin + each.begin_offset, origin + each.end_offset
 
 
-def _inherited(entry: Any, names: tuple[str, ...]) -> Any:
-    """The first of these attributes, on `entry` or on the declaration that it is an instance of."""
+def _inherited(die: Any, names: tuple[str, ...]) -> Any:
+    """The first of these attributes, on `die` or on the declaration that it is an instance of."""
     for _ in range(_MAX_REFERENCES):
         for name in names:
-            if name in entry.attributes:
-                return entry.attributes[name].value
+            if name in die.attributes:
+                return die.attributes[name].value
         link = next(
-            (n for n in ("DW_AT_abstract_origin", "DW_AT_specification") if n in entry.attributes), None
+            (n for n in ("DW_AT_abstract_origin", "DW_AT_specification") if n in die.attributes), None
         )
-        if link is None or entry.attributes[link].form.endswith(("_alt", "_sup4", "_sup8")):
+        if link is None or die.attributes[link].form.endswith(("_alt", "_sup4", "_sup8")):
             break
-        entry = entry.get_DIE_from_attribute(link)
+        die = die.get_DIE_from_attribute(link)
     return None
 
 
-def _value(entry: Any, name: str, default: Any) -> Any:
-    return entry.attributes[name].value if name in entry.attributes else default
+def _value(die: Any, name: str, default: Any) -> Any:
+    return die.attributes[name].value if name in die.attributes else default
 
 
 def _text(value: object) -> str:

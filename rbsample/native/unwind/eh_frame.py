@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from rbsample.native.unwind.cursor import BadUnwindTable, Cursor
-from rbsample.native.unwind.rules import Preamble, Rule, rule_at
+from rbsample.native.unwind.rules import Cie, Rule, rule_at
 from rbsample.target.memory import BadMemory, Memory
 
 _MAX_ENTRY_SIZE = 64 << 10
@@ -18,12 +18,12 @@ _INDEX_ENCODING = 0x3B  # signed 4-byte offsets from the header, which is all th
 _HEADER_SIZE = 20
 
 
-class Entry(NamedTuple):
+class Fde(NamedTuple):
     """One function, or one part of a function that the compiler split."""
 
     start: int
     end: int
-    preamble: Preamble
+    cie: Cie
     instructions: bytes
     rows: list[tuple[range, Rule]]  # those that have been worked out
 
@@ -33,7 +33,7 @@ class Entry(NamedTuple):
             if offset in offsets:
                 return rule
         try:
-            self.rows.append(rule_at(offset, self.preamble, self.instructions))
+            self.rows.append(rule_at(offset, self.cie, self.instructions))
         except BadUnwindTable:
             return None
         return self.rows[-1][1]
@@ -45,21 +45,21 @@ class EhFrame:
     def __init__(self, memory: Memory, header_address: int) -> None:
         self._memory = memory
         self._header = header_address
-        self._entries: dict[int, Entry | None] = {}
-        self._preambles: dict[int, Preamble] = {}
+        self._fdes: dict[int, Fde | None] = {}
+        self._cies: dict[int, Cie] = {}
 
-    def find(self, address: int) -> Entry | None:
+    def find(self, address: int) -> Fde | None:
         starts, places = self._index
         number = bisect_right(starts, address - self._header) - 1
         if number < 0:
             return None
-        if number not in self._entries:
+        if number not in self._fdes:
             try:
-                self._entries[number] = self._read_entry(self._header + places[number])
+                self._fdes[number] = self._read_fde(self._header + places[number])
             except (BadMemory, BadUnwindTable):
-                self._entries[number] = None
-        entry = self._entries[number]
-        return entry if entry and entry.start <= address < entry.end else None
+                self._fdes[number] = None
+        fde = self._fdes[number]
+        return fde if fde and fde.start <= address < fde.end else None
 
     @cached_property
     def _index(self) -> tuple[Sequence[int], Sequence[int]]:
@@ -76,17 +76,17 @@ class EhFrame:
         pairs = memoryview(table).cast("i")
         return pairs[::2], pairs[1::2]
 
-    def _read_entry(self, address: int) -> Entry:
+    def _read_fde(self, address: int) -> Fde:
         cursor = self._read_record(address)
-        preamble_address = address + 4 - cursor.integer(4)
-        if preamble_address not in self._preambles:
-            self._preambles[preamble_address] = _parse_preamble(self._read_record(preamble_address))
-        preamble = self._preambles[preamble_address]
-        start = cursor.pointer(preamble.pointer_encoding)
-        size = cursor.number(preamble.pointer_encoding)
-        if preamble.has_augmentation:
+        cie_address = address + 4 - cursor.integer(4)
+        if cie_address not in self._cies:
+            self._cies[cie_address] = _parse_cie(self._read_record(cie_address))
+        cie = self._cies[cie_address]
+        start = cursor.pointer(cie.pointer_encoding)
+        size = cursor.number(cie.pointer_encoding)
+        if cie.has_augmentation:
             cursor.block()
-        return Entry(start, start + size, preamble, cursor.rest(), [])
+        return Fde(start, start + size, cie, cursor.rest(), [])
 
     def _read_record(self, address: int) -> Cursor:
         size = int.from_bytes(self._memory.read(address, 4), "little")
@@ -95,7 +95,7 @@ class EhFrame:
         return Cursor(self._memory.read(address + 4, size), address + 4)
 
 
-def _parse_preamble(cursor: Cursor) -> Preamble:
+def _parse_cie(cursor: Cursor) -> Cie:
     if cursor.integer(4) != 0 or cursor.byte() not in (1, 3):
         raise BadUnwindTable("not a CIE")
     augmentation = cursor.string().decode("latin-1")
@@ -111,6 +111,6 @@ def _parse_preamble(cursor: Cursor) -> Preamble:
             data.number(data.byte())
         elif letter == "L":
             data.byte()
-    return Preamble(
+    return Cie(
         code_factor, data_factor, pointer_encoding, bool(augmentation), "S" in augmentation, cursor.rest()
     )

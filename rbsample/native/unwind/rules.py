@@ -92,7 +92,7 @@ def _recover(way: Recovery, cfa: int, registers: Registers, memory: StackMemory)
     return memory.word(value) if value is not None and way.how is How.AT_EXPRESSION else value
 
 
-class Preamble(NamedTuple):
+class Cie(NamedTuple):
     """What the functions of one CIE have in common."""
 
     code_factor: int
@@ -103,10 +103,10 @@ class Preamble(NamedTuple):
     instructions: bytes
 
 
-def rule_at(offset: int, preamble: Preamble, instructions: bytes) -> tuple[range, Rule]:
+def rule_at(offset: int, cie: Cie, instructions: bytes) -> tuple[range, Rule]:
     """The rule that holds `offset` bytes into a function, and all the offsets at which it does."""
-    machine = _Machine(preamble)
-    machine.run(preamble.instructions, offset)
+    machine = _Machine(cie)
+    machine.run(cie.instructions, offset)
     machine.initial = dict(machine.registers)
     return machine.run(instructions, offset), machine.rule()
 
@@ -131,10 +131,10 @@ _Saves = dict[int, int | Recovery]
 
 
 class _Machine:
-    def __init__(self, preamble: Preamble) -> None:
+    def __init__(self, cie: Cie) -> None:
         self.registers: _Saves = {}
         self.initial: _Saves = {}
-        self._preamble = preamble
+        self._cie = cie
         self._cfa: _Cfa = (RSP, 0, b"")
         self._remembered: list[tuple[_Cfa, _Saves]] = []
 
@@ -145,13 +145,13 @@ class _Machine:
             op = cursor.byte()
             group, operand = divmod(op, 64)
             if group == _ADVANCE:
-                location += operand * self._preamble.code_factor
+                location += operand * self._cie.code_factor
             elif group == _OFFSET:
-                self.registers[operand] = cursor.uleb() * self._preamble.data_factor
+                self.registers[operand] = cursor.uleb() * self._cie.data_factor
             elif group == _RESTORE:
                 self._set(operand, self.initial.get(operand))
             elif _ADVANCE_1 <= op <= _ADVANCE_4:
-                location += cursor.integer(1 << op - _ADVANCE_1) * self._preamble.code_factor
+                location += cursor.integer(1 << op - _ADVANCE_1) * self._cie.code_factor
             elif op in _CFA_OPS:
                 self._cfa = self._new_cfa(op, cursor)
             elif op == _REMEMBER_STATE and len(self._remembered) < _MAX_REMEMBERED:
@@ -173,7 +173,7 @@ class _Machine:
             *self._cfa,
             saved=tuple((number, way) for number, way in saves if isinstance(way, int)),
             recovered=tuple((number, way) for number, way in saves if isinstance(way, Recovery)),
-            is_signal_frame=self._preamble.is_signal_frame,
+            is_signal_frame=self._cie.is_signal_frame,
         )
 
     def _set(self, register: int, way: int | Recovery | None) -> None:
@@ -191,13 +191,13 @@ class _Machine:
         if op in (_DEF_CFA, _DEF_CFA_OFFSET):
             offset = cursor.uleb()
         elif op in (_DEF_CFA_SF, _DEF_CFA_OFFSET_SF):
-            offset = cursor.sleb() * self._preamble.data_factor
+            offset = cursor.sleb() * self._cie.data_factor
         return register, offset, b""
 
     def _new_save(self, op: int, register: int, cursor: Cursor) -> int | Recovery | None:
         if op in (_OFFSET_EXTENDED, _OFFSET_EXTENDED_SF, _VAL_OFFSET, _VAL_OFFSET_SF):
             number = cursor.sleb() if op in (_OFFSET_EXTENDED_SF, _VAL_OFFSET_SF) else cursor.uleb()
-            offset = number * self._preamble.data_factor
+            offset = number * self._cie.data_factor
             return Recovery(How.CFA_PLUS, offset) if op in (_VAL_OFFSET, _VAL_OFFSET_SF) else offset
         if op in (_EXPRESSION, _VAL_EXPRESSION):
             return Recovery(

@@ -7,8 +7,8 @@ from rbsample.native.capture.registers import RBP, RIP, RSP, Registers
 from rbsample.native.capture.stack import Capture, StackMemory
 from rbsample.native.regions import Regions, Site
 from rbsample.native.unwind import frame_pointers, jit
+from rbsample.native.unwind.context import UnwindContext
 from rbsample.native.unwind.cursor import BadUnwindTable
-from rbsample.native.unwind.walk import Walk
 from rbsample.target.memory import BadMemory, TargetGone
 
 MAX_FRAMES = 1000
@@ -31,32 +31,32 @@ class NativeStack(NamedTuple):
 def unwind(capture: Capture, regions: Regions) -> NativeStack:
     sites: list[Site] = []
     kept: list[Registers] = []
-    walk = Walk(regions, StackMemory(capture, regions.memory))
+    context = UnwindContext(regions, StackMemory(capture, regions.memory))
     try:
-        is_whole = _unwind(walk, capture.registers.copy(), sites, kept)
+        is_whole = _unwind(context, capture.registers.copy(), sites, kept)
     except (BadMemory, BadUnwindTable, TargetGone):
         is_whole = False
-    copied = bisect_right(kept, walk.stack.end, key=lambda registers: registers[RSP] or 0)
+    copied = bisect_right(kept, context.stack.end, key=lambda registers: registers[RSP] or 0)
     return NativeStack(sites[::-1], kept[::-1], is_whole, len(sites) - copied)
 
 
-def _unwind(walk: Walk, registers: Registers, sites: list[Site], kept: list[Registers]) -> bool:
-    find, stack = walk.regions.site, walk.stack
+def _unwind(context: UnwindContext, registers: Registers, sites: list[Site], kept: list[Registers]) -> bool:
+    find, stack = context.regions.site, context.stack
     is_innermost = True
     while pc := registers[RIP]:  # a thread's root says that it has no caller; a fiber's returns to 0
         address = pc if is_innermost else pc - 1
-        site = find(address) or (find(address) if walk.reread_maps() else None)
+        site = find(address) or (find(address) if context.reread_maps() else None)
         if site is None or len(sites) == MAX_FRAMES:
             return False
         sites.append(site)
         kept.append(registers.copy())
         rule, sp = site.rule, registers[RSP] or 0
         if not (rule and rule.apply(registers, stack)):
-            if _is_root(walk, site, registers):
+            if _is_root(context, site, registers):
                 return True
             if not (
-                _step_without_rule(walk, site, registers, is_innermost)
-                or (walk.reread_maps() and _step_without_rule(walk, site, registers, is_innermost))
+                _step_without_rule(context, site, registers, is_innermost)
+                or (context.reread_maps() and _step_without_rule(context, site, registers, is_innermost))
             ):
                 return False
         is_innermost = rule is not None and rule.is_signal_frame  # what it interrupted made no call
@@ -67,16 +67,16 @@ def _unwind(walk: Walk, registers: Registers, sites: list[Site], kept: list[Regi
     return bool(sites)
 
 
-def _step_without_rule(walk: Walk, site: Site, registers: Registers, is_innermost: bool) -> bool:
+def _step_without_rule(context: UnwindContext, site: Site, registers: Registers, is_innermost: bool) -> bool:
     if site.rule:  # which lacked a register
-        found = registers[RBP] is None and frame_pointers.recover(walk, site, registers)
-        return found and site.rule.apply(registers, walk.stack)
+        found = registers[RBP] is None and frame_pointers.recover(context, site, registers)
+        return found and site.rule.apply(registers, context.stack)
     if site.library is None:
-        return jit.step(walk, registers)
-    return frame_pointers.step(walk, site, registers, is_innermost)
+        return jit.step(context, registers)
+    return frame_pointers.step(context, site, registers, is_innermost)
 
 
-def _is_root(walk: Walk, site: Site, registers: Registers) -> bool:
+def _is_root(context: UnwindContext, site: Site, registers: Registers) -> bool:
     """The roots that have no rule."""
     if site.library is None or site.rule:
         return False

@@ -11,10 +11,10 @@ import socket
 from contextlib import suppress
 
 from rbsample.native.symbolize.demangle import demangle
-from rbsample.native.symbolize.dwarf import Dwarf, Place
+from rbsample.native.symbolize.dwarf import Dwarf, SourceLocation
 
 _MAX_MEMORY = 4 << 30
-_MAX_PLACES = 200
+_MAX_LOCATIONS = 200
 
 
 def serve(connection: socket.socket) -> None:
@@ -32,8 +32,8 @@ def serve(connection: socket.socket) -> None:
             number, symbol, offset = json.loads(request)
             if descriptors:
                 binaries[number] = _load(descriptors[0])
-            places = _places(binaries.get(number), symbol, offset)
-            connection.sendall(json.dumps(places).encode() + b"\n")
+            locations = _locations(binaries.get(number), symbol, offset)
+            connection.sendall(json.dumps(locations).encode() + b"\n")
 
 
 def _receive(connection: socket.socket) -> tuple[bytes, list[int]]:
@@ -53,15 +53,16 @@ def _load(descriptor: int) -> Dwarf | None:
     return None
 
 
-def _places(dwarf: Dwarf | None, symbol: str, offset: int) -> list[Place]:
-    places = []
+def _locations(dwarf: Dwarf | None, symbol: str, offset: int) -> list[SourceLocation]:
+    locations = []
     with suppress(Exception):
-        places = dwarf.places(offset)[:_MAX_PLACES] if dwarf else []
-    outermost, *inlined = places or [Place("", "", 0, 0)]
+        locations = dwarf.locations(offset)[:_MAX_LOCATIONS] if dwarf else []
+    outermost, *inlined = locations or [SourceLocation("", "", 0, 0)]
     # The symbol is the name that callers know: `malloc`, where DWARF has `__GI___libc_malloc`.
-    places = [outermost._replace(function=symbol), *inlined]
+    locations = [outermost._replace(function=symbol), *inlined]
     return [
-        Place(demangle(name), path, _line(line), _line(first_line)) for name, path, line, first_line in places
+        SourceLocation(demangle(name), path, _line(line), _line(first_line))
+        for name, path, line, first_line in locations
     ]
 
 

@@ -4,20 +4,21 @@ import random
 
 from rbsample.native.capture.registers import REGISTER_COUNT
 from rbsample.native.capture.stack import Timing
-from rbsample.native.interpreter import CORE, DISPATCH, ENTRY, FOREIGN, JIT, RUNTIME
-from rbsample.native.merge import GAP, merge
-from rbsample.native.pairing import Pairer
+from rbsample.native.markers import NOT_VERIFIED
+from rbsample.native.merge.frames import merge
+from rbsample.native.merge.interpreter import DISPATCH, EXEC_CORE, FOREIGN, JIT, RUNTIME, VM_EXEC
+from rbsample.native.merge.pairing import Pairer
+from rbsample.native.merge.segments import Segment, frames_of
 from rbsample.native.regions import Site
-from rbsample.native.segments import Level, frames_of
 from rbsample.native.unwind.unwinder import NativeStack
 from rbsample.profile.frames import Frame, Kind
 
-ROLES = [ENTRY, CORE, JIT, DISPATCH, DISPATCH, RUNTIME, FOREIGN, FOREIGN]
+ROLES = [VM_EXEC, EXEC_CORE, JIT, DISPATCH, DISPATCH, RUNTIME, FOREIGN, FOREIGN]
 
 
-def any_levels(chance):
+def any_segments(chance):
     return [
-        Level(
+        Segment(
             code=[Frame(f"code {depth}")] * bool(depth),
             methods=[
                 (Frame(f"method {depth}.{n}", kind=Kind.C_METHOD), chance.randrange(1, 6))
@@ -46,13 +47,13 @@ def test_any_two_stacks():
     marked = set()
     for seed in range(10_000):
         chance = random.Random(seed)
-        levels, native = any_levels(chance), any_native_stack(chance)
-        expected = frames_of(levels)
-        pairing = Pairer().pair(levels, native, chance.choice(list(Timing)))
-        merged = merge(levels, native, pairing, keep_all=chance.random() < 0.5)
+        segments, native = any_segments(chance), any_native_stack(chance)
+        expected = frames_of(segments)
+        pairing = Pairer().pair(segments, native, chance.choice(list(Timing)))
+        merged = merge(segments, native, pairing, keep_all=chance.random() < 0.5)
         assert [frame for frame in merged if frame.kind in (Kind.RUBY, Kind.C_METHOD)] == expected, seed
         numbers = [frame.line for frame in merged if frame.kind is Kind.NATIVE]
         assert numbers == sorted(set(numbers)), seed
-        assert GAP in merged or pairing.first + len(pairing.runs) == len(levels), seed
-        marked.add((GAP in merged, bool(numbers)))
+        assert NOT_VERIFIED in merged or pairing.first + len(pairing.c_segments) == len(segments), seed
+        marked.add((NOT_VERIFIED in merged, bool(numbers)))
     assert len(marked) == 4

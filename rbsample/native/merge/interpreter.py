@@ -7,7 +7,7 @@ from rbsample.native.regions import Library, Regions, Site
 from rbsample.native.unwind import instructions
 from rbsample.target.memory import WORD
 
-_MIN_CORE_SIZE = 4096
+_MIN_EXEC_CORE_SIZE = 4096
 _MAX_TRIES = 200
 _MAX_ROLES = 50_000
 
@@ -19,8 +19,8 @@ _DISPATCH = re.compile(
 )
 
 # The role of a frame is a byte, so that those of a stack can be searched as a string.
-ENTRY = 0  # rb_vm_exec: C code enters here to run Ruby code
-CORE = 1  # vm_exec_core, which runs the instructions
+VM_EXEC = 0  # rb_vm_exec: C code enters here to run Ruby code
+EXEC_CORE = 1  # vm_exec_core, which runs the instructions
 JIT = 2
 DISPATCH = 3  # or any function of the interpreter's that has no symbol
 RUNTIME = 4  # the rest of the interpreter: strings, regular expressions, the collector
@@ -61,14 +61,14 @@ class Interpreter:
 
     def _try(self, library: Library, label: int) -> None:
         core = library.extent(label)
-        if not core or core.stop - core.start < _MIN_CORE_SIZE or core.start in self._functions:
+        if not core or core.stop - core.start < _MIN_EXEC_CORE_SIZE or core.start in self._functions:
             return
-        self._functions[core.start] = CORE  # or its cold part, which has no callers
+        self._functions[core.start] = EXEC_CORE  # or its cold part, which has no callers
         for start, size in library.binary.code_spans():
             code = self._regions.memory.try_read(start, size) or b""
             for call in instructions.calls_to(code, start, core.start):
                 if caller := library.extent(call):
-                    self._functions[caller.start] = ENTRY
+                    self._functions[caller.start] = VM_EXEC
                     self._library = library
         self._roles.clear()
 
@@ -80,5 +80,5 @@ class Interpreter:
         if site.function in self._functions:
             return self._functions[site.function]
         if site.symbol in ("rb_vm_exec", "vm_exec"):  # its cold part, or a build that inlined less
-            return ENTRY
+            return VM_EXEC
         return DISPATCH if not site.symbol or _DISPATCH.match(site.symbol) else RUNTIME

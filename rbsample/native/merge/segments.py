@@ -10,8 +10,8 @@ from rbsample.target.memory import WORD
 
 
 @dataclass(slots=True)
-class Level:
-    """Ruby code, then the C methods that it has called. Level 0 is what comes before the first entry."""
+class Segment:
+    """Ruby code, then the C methods that it has called. The first is what precedes any rb_vm_exec."""
 
     code: list[Frame] = field(default_factory=list)
     methods: list[tuple[Frame, int]] = field(default_factory=list)  # each with the address of its function
@@ -27,35 +27,37 @@ class Level:
 
 def ruby_segments(
     frames: Iterable[tuple[Code, Frame | None, int, int, int]], at: Offsets
-) -> list[list[Level]]:
+) -> list[list[Segment]]:
     """Of each fiber, the running one last, from the code, frame, pc, flags and address of each control frame.
 
     Ruby sets the FINISH flag on the frame for which it calls rb_vm_exec, and on some that run nothing.
     """
-    fibers = [[level := Level()]]
+    fibers = [[segment := Segment()]]
     before = BOUNDARY
     for code, frame, pc, flags, cfp in frames:
         is_in_backtrace = is_shown(code.role, before)
         if code.iseq:
             if flags & at.flag_finish:
-                fibers[-1].append(level := Level())
-            elif level.methods:
-                level.code, level.methods, level.is_sound = level.frames, [], False
-            if code.role == HANDLER and level.code and before != BOUNDARY:  # it stands in place of its method
-                level.code.pop()
+                fibers[-1].append(segment := Segment())
+            elif segment.methods:
+                segment.code, segment.methods, segment.is_sound = segment.frames, [], False
+            if (
+                code.role == HANDLER and segment.code and before != BOUNDARY
+            ):  # it stands in place of its method
+                segment.code.pop()
             if frame and is_in_backtrace:
-                level.code.append(frame)
-            level.cfp, level.method_cfp = cfp, cfp - at.frame_size
-            level.pc = code.iseq.code + pc * WORD if pc >= 0 else 0
+                segment.code.append(frame)
+            segment.cfp, segment.method_cfp = cfp, cfp - at.frame_size
+            segment.pc = code.iseq.code + pc * WORD if pc >= 0 else 0
         elif frame is None:
-            fibers.append([level := Level()])
+            fibers.append([segment := Segment()])
         elif code.role == BOUNDARY:
-            level.code, level.methods = [*level.frames, frame], []
+            segment.code, segment.methods = [*segment.frames, frame], []
         elif is_in_backtrace:
-            level.methods.append((frame, code.function))
+            segment.methods.append((frame, code.function))
         before = code.role if is_in_backtrace else before
     return fibers
 
 
-def frames_of(levels: list[Level]) -> list[Frame]:
-    return [frame for level in levels for frame in level.frames]
+def frames_of(segments: list[Segment]) -> list[Frame]:
+    return [frame for segment in segments for frame in segment.frames]

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from rbsample.native.symbolize.demangle import demangle
-from rbsample.native.symbolize.namer import Namer
 from rbsample.native.symbolize.perf_map import PerfMap, open_perf_map
+from rbsample.native.symbolize.symbolizer import Symbolizer
 from tests.native.unwinding import Resting, names
 from tests.support.rubies import LATEST, find_ruby
 from tests.support.situations import NOBODY, library_of, run
@@ -30,8 +30,8 @@ def rest_in_copy(ruby, extension, start, tmp_path):
 
 def named(resting, frames):
     notes = []
-    with closing(Namer(resting.catalog, notes.append)) as namer:
-        return [namer.expand(frame) for frame in frames], notes
+    with closing(Symbolizer(resting.catalog, notes.append)) as symbolizer:
+        return [symbolizer.expand(frame) for frame in frames], notes
 
 
 def in_extension(resting):
@@ -43,8 +43,8 @@ def addr2line(path, offsets):
     output = run("addr2line", "-aifC", "-e", path, *map(hex, offsets))
     chains = []
     for block in re.split(r"^0x[0-9a-f]{16}\n", output, flags=re.MULTILINE)[1:]:
-        places = re.findall(r"(.*)\n(.*):(\d+).*\n", block)
-        chains.append([(name, os.path.normpath(file), int(line)) for name, file, line in reversed(places)])
+        locations = re.findall(r"(.*)\n(.*):(\d+).*\n", block)
+        chains.append([(name, os.path.normpath(file), int(line)) for name, file, line in reversed(locations)])
     return chains
 
 

@@ -13,7 +13,7 @@ _MAX_SEARCHED_WORDS = 50_000
 _LOOKAHEAD = 4
 
 
-class Walk:
+class UnwindContext:
     def __init__(self, regions: Regions, stack: StackMemory) -> None:
         self.regions = regions
         self.memory = regions.memory
@@ -22,7 +22,7 @@ class Walk:
         self._has_reread = False
 
     def reread_maps(self) -> bool:
-        """Libraries get loaded late. False if this walk has done so before."""
+        """Libraries get loaded late. False if this unwind has done so before."""
         if self._has_reread:
             return False
         self._has_reread = True

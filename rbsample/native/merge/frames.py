@@ -2,33 +2,29 @@
 
 from itertools import groupby
 
-from rbsample.native.interpreter import CORE, DISPATCH, FOREIGN, RUNTIME
-from rbsample.native.pairing import Pairing, Run
-from rbsample.native.segments import Level, frames_of
+from rbsample.native.markers import CUT, NOT_VERIFIED
+from rbsample.native.merge.interpreter import DISPATCH, EXEC_CORE, FOREIGN, RUNTIME
+from rbsample.native.merge.pairing import CSegment, Pairing
+from rbsample.native.merge.segments import Segment, frames_of
 from rbsample.native.unwind.unwinder import NativeStack
 from rbsample.profile.frames import Frame, Kind
 
-GAP = Frame("(native frames not verified)", kind=Kind.MARKER)
-CUT = Frame("(native frames cut)", kind=Kind.MARKER)
-NOT_CAPTURED = Frame("(native frames not captured)", kind=Kind.MARKER)
-IN_KERNEL = Frame("(in the kernel)", kind=Kind.MARKER)
 
-
-def merge(levels: list[Level], native: NativeStack, pairing: Pairing, keep_all: bool) -> list[Frame]:
+def merge(segments: list[Segment], native: NativeStack, pairing: Pairing, keep_all: bool) -> list[Frame]:
     """Outermost first. `keep_all` keeps the interpreter's frames as well."""
-    (first, runs), roles = pairing, native.roles
-    merger = _Merger(frames_of(levels[:first]), native, keep_all)
-    for depth, run in enumerate(runs, first):
-        level, is_innermost = levels[depth], depth == len(levels) - 1
+    (first, c_segments), roles = pairing, native.roles
+    merger = _Merger(frames_of(segments[:first]), native, keep_all)
+    for depth, c_segment in enumerate(c_segments, first):
+        segment, is_innermost = segments[depth], depth == len(segments) - 1
         if depth == first and not native.is_whole:
-            if depth or level.methods or is_innermost or keep_all:  # else all that is cut off gives way
-                merger.add_cut(level, run, is_innermost)
-        elif keep_all or is_innermost or roles.find(FOREIGN, run.start, run.end) >= 0:
-            merger.add(level, run, is_innermost, is_root=depth == 0)
+            if depth or segment.methods or is_innermost or keep_all:  # else all that is cut off gives way
+                merger.add_cut(segment, c_segment, is_innermost)
+        elif keep_all or is_innermost or roles.find(FOREIGN, c_segment.start, c_segment.end) >= 0:
+            merger.add(segment, c_segment, is_innermost, is_root=depth == 0)
         else:
-            merger.frames += level.frames
-    if first + len(runs) < len(levels):
-        merger.add_unverified(frames_of(levels[first + len(runs) :]))
+            merger.frames += segment.frames
+    if first + len(c_segments) < len(segments):
+        merger.add_unverified(frames_of(segments[first + len(c_segments) :]))
     return merger.frames
 
 
@@ -42,36 +38,36 @@ class _Merger:
     def add_unverified(self, frames: list[Frame]) -> None:
         """The mark goes where native frames would begin: under the first C method, or at the end."""
         place = next((n + 1 for n, frame in enumerate(frames) if frame.kind is Kind.C_METHOD), len(frames))
-        self.frames += [*frames[:place], GAP, *frames[place:]]
+        self.frames += [*frames[:place], NOT_VERIFIED, *frames[place:]]
 
-    def add_cut(self, level: Level, run: Run, is_innermost: bool) -> None:
-        """The level in which unwinding ended. Its outer native frames are missing."""
-        start, end, engine, _ = run
+    def add_cut(self, segment: Segment, c_segment: CSegment, is_innermost: bool) -> None:
+        """The segment in which unwinding ended. Its outer native frames are missing."""
+        start, end, engine, _ = c_segment
         if engine is not None:
             self.frames.append(CUT)
-            self.add(level, run, is_innermost, is_root=False)
+            self.add(segment, c_segment, is_innermost, is_root=False)
             return
-        self.frames += [*level.frames, CUT]
-        if len(level.methods) > 1:  # only what is surely past the call of the last
+        self.frames += [*segment.frames, CUT]
+        if len(segment.methods) > 1:  # only what is surely past the call of the last
             calls = [index + 1 for index in range(start, end) if self._roles[index] <= DISPATCH]
-            start = self._find(level.methods[-1][1], start + 1, end) or max(calls, default=start)
+            start = self._find(segment.methods[-1][1], start + 1, end) or max(calls, default=start)
         self._add_natives(start, end, is_innermost, is_called=True)
 
-    def add(self, level: Level, run: Run, is_innermost: bool, is_root: bool) -> None:
-        """In the root level, the frames that start the thread give way to the first Ruby frame."""
-        start, end, engine, _ = run
+    def add(self, segment: Segment, c_segment: CSegment, is_innermost: bool, is_root: bool) -> None:
+        """In the root segment, the frames that start the thread give way to the first Ruby frame."""
+        start, end, engine, _ = c_segment
         start = start if is_root else min((start if engine is None else engine) + 1, end)
         if self._keep_all:
-            self._add_natives(run.start, start, is_innermost=False, is_called=False)
-        self.frames += level.code
+            self._add_natives(c_segment.start, start, is_innermost=False, is_called=False)
+        self.frames += segment.code
         is_called = False  # whether the frame at `start` is the function of a C method
-        places = self._find_all(level, start + is_root, end) if level.methods else ()
+        places = self._find_all(segment, start + is_root, end) if segment.methods else ()
         for number, (frame, found, limit) in enumerate(places):
             earliest, place = (found, found) if found else self._guess(start + is_called, limit, not number)
             if number or not is_root or self._keep_all:
                 self._add_natives(start, earliest, is_innermost=False, is_called=is_called)
             if earliest < place:
-                self.frames.append(GAP)
+                self.frames.append(NOT_VERIFIED)
             self.frames.append(frame)
             start, is_called = place, found is not None
         if places or not is_root or is_innermost or self._keep_all:
@@ -87,16 +83,16 @@ class _Merger:
             end = roles.rfind(FOREIGN, start, end) + 1
         while not is_called and start < end and roles[start] <= DISPATCH:
             start += 1
-        self.frames += [self._sites[index].frame for index in range(start, end) if roles[index] > CORE]
+        self.frames += [self._sites[index].frame for index in range(start, end) if roles[index] > EXEC_CORE]
 
-    def _find_all(self, level: Level, start: int, end: int) -> list[tuple[Frame, int | None, int]]:
+    def _find_all(self, segment: Segment, start: int, end: int) -> list[tuple[Frame, int | None, int]]:
         """Each C method with the frame of its function, if any, and the frame of the next that has one."""
         places = []
-        for _, function in level.methods:
+        for _, function in segment.methods:
             places.append(place := self._find(function, start, end))
             start = start if place is None else place + 1
         limits = [next((place for place in places[n + 1 :] if place), end) for n in range(len(places))]
-        return list(zip((frame for frame, _ in level.methods), places, limits, strict=True))
+        return list(zip((frame for frame, _ in segment.methods), places, limits, strict=True))
 
     def _find(self, function: int, start: int, end: int) -> int | None:
         for index in range(start, end):

@@ -4,7 +4,7 @@ import json
 import socket
 from collections.abc import Callable
 
-from rbsample.native.catalog import BinaryKey, Catalog, key_of
+from rbsample.native.symbolize.catalog import BinaryKey, Catalog, key_of
 from rbsample.native.symbolize.symbols import is_mangled
 from rbsample.profile.frames import Frame, NativeCode
 from rbsample.profile.text import escape_control_chars
@@ -16,7 +16,7 @@ _MAX_CACHED = 100_000
 _MAX_FAILURES = 3
 
 
-class Namer:
+class Symbolizer:
     """Starts its process when a frame first needs it. `tell` gets what the user should know."""
 
     def __init__(self, catalog: Catalog, tell: Callable[[str], None]) -> None:
@@ -52,7 +52,7 @@ class Namer:
             return [frame]
         try:
             self._child = self._child or _Child()
-            places = self._child.ask(key, file.fileno() if file else None, frame.name, code.offset)
+            locations = self._child.ask(key, file.fileno() if file else None, frame.name, code.offset)
         except (OSError, ValueError) as error:
             self.close()
             self._given_up.add(key)
@@ -69,13 +69,13 @@ class Namer:
                 first,
                 code._replace(inlined=depth > 0),
             )
-            for depth, (name, path, line, first) in enumerate(places)
+            for depth, (name, path, line, first) in enumerate(locations)
         ]
 
 
 class _Child:
     def __init__(self) -> None:
-        self._worker = Worker("rbsample.native.symbolize.namer_process")
+        self._worker = Worker("rbsample.native.symbolize.worker")
         self._connection = self._worker.connection
         self._connection.settimeout(_TIMEOUT)
         self._answers = self._connection.makefile("rb")
@@ -92,7 +92,7 @@ class _Child:
         answer = self._answers.readline(_MAX_ANSWER)
         if not answer:
             raise ConnectionError("the reader ended")
-        return [tuple(place) for place in json.loads(answer)]
+        return [tuple(each) for each in json.loads(answer)]
 
     def close(self) -> None:
         self._answers.close()
