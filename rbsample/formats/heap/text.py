@@ -131,7 +131,8 @@ def retainers_text(retainers: Retainers, limit: int) -> str:
     verdict = "A path was found for all of them."
     if lost.count:
         young, share = lost.count - lost.old_count, percent(lost.count, retainers.count)
-        verdict = f"No path was found for {lost.count:,} of them ({share}): {young:,} young, {lost.old_count:,} old."
+        verdict = f"No path was found for {lost.count:,} of them ({share}): "
+        verdict += f"{young:,} young, {lost.old_count:,} old."
         if young:
             verdict += " Young ones are most likely garbage."
         if lost.old_count:
