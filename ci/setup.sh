@@ -98,6 +98,7 @@ release_glibc=2.17
 install_release_tools() {
     local platform=linux-64
     [ "$(uname -m)" = x86_64 ] || platform=linux-$(uname -m)
+    conda_install pythons/3.10 python python=3.10
     CONDA_OVERRIDE_GLIBC=$release_glibc conda_install release pyinstaller pyinstaller=6 python=3.13 \
         python-build auditwheel patchelf "gcc_$platform" "sysroot_$platform=$release_glibc" \
         psutil numpy 'libblas=*=*netlib'
