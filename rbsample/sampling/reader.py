@@ -38,6 +38,7 @@ _MAX_CODES = 40_000
 _REFRESHED_THREADS = 32  # at a time
 _MAX_NOTES = 20
 _NOT_WATCHED = -1
+_LONGEST_LATENESS_NS = 1_000_000_000
 _MAX_RACTOR = 0x7FFFFFFF
 
 _log = logging.getLogger("rbsample")
@@ -382,7 +383,10 @@ class Reader:
         is_blocked = sample.flags == BLOCKED
         innermost = self.backtraces.innermost(sample.node) if is_blocked else None
         thread = WatchedThread(notice.thread, notice.address, notice.tid, is_blocked, innermost)
-        at_ns = slot * self._settings.period_ns
+        # A late tick's samples begin where the last tick ended, and so must what it finds.
+        at_ns, since_ns = slot * self._settings.period_ns, self._next_slot * self._settings.period_ns
+        if at_ns - since_ns < _LONGEST_LATENESS_NS:
+            at_ns = since_ns
         labels, wants_notice = tracker.update(thread, frames, at_ns, slot == process.first_slot)
         if wants_notice:
             self.core.wake(process.key, notice.address, True)

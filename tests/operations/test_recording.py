@@ -3,8 +3,11 @@
 import gzip
 import signal
 import subprocess
+import time
 from collections import Counter
 from contextlib import contextmanager
+
+import pytest
 
 import rbsample as api
 from rbsample.formats.registry import FORMATS
@@ -22,7 +25,7 @@ def recording(pid, raw, *flags):
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as recorder:
         try:
             wait_for(lambda: recorder.poll() is not None or (raw.exists() and raw.stat().st_size))
-            yield
+            yield recorder
         finally:
             recorder.send_signal(signal.SIGINT)
             messages = recorder.communicate(timeout=60)[1]
@@ -109,7 +112,7 @@ def test_rails_with_sqlite_and_one_request_after_another(rails, tmp_path):
         finish(connection)
     profile = load([raw])
     assert [it.detail for it in slow_ones(profile)] == ["GET /count", *(f"GET {path}" for path in paths)]
-    counting = {query: time for (query,), time in seconds_by(profile, "query").items() if query}
+    counting = {query: seconds for (query,), seconds in seconds_by(profile, "query").items() if query}
     assert max(counting, key=counting.get) == (
         "WITH RECURSIVE numbers(n) AS (SELECT ? UNION ALL SELECT n + ? FROM numbers WHERE n < ?) "
         "SELECT count(*) FROM numbers WHERE n != ?"
@@ -240,6 +243,20 @@ def test_requests_fibers_and_unknown_shapes(start, every_ruby, tmp_path):
         assert NAP / 2 < times[fiber.name,] < 0.8 * fiber.duration_ns / 1e9
 
 
+def test_operations_and_samples_agree_when_ticks_are_late(start, ruby, tmp_path):
+    source = 'class App; def work(_) sleep 0.03 end end; loop { get("/busy"); Kernel.sleep 0.03 }'
+    program, raw = script(start, ruby, APP + source), tmp_path / "late.raw"
+    program.tell()
+    with recording(program.pid, raw) as recorder:
+        for number in [signal.SIGSTOP, signal.SIGCONT] * 8:
+            recorder.send_signal(number)
+            time.sleep(0.045)
+    samples = [it for it in api.load(raw).samples("wall") if it.thread.state == "blocked"]
+    pairs = {(it.thread.frames[0].name, it.thread.operation) for it in samples}
+    assert ("Kernel#sleep", "GET /busy") in pairs
+    assert ("Kernel.sleep", "GET /busy") not in pairs
+
+
 def test_no_operations(start, ruby, tmp_path):
     profile = record_script(start, ruby, tmp_path, 'get("/plain")', "--no-operations")
     assert (profile.operations, set(seconds_by(profile, "operation", "waits_on"))) == ({}, {(None, None)})
@@ -267,8 +284,9 @@ def test_the_api(start, ruby):
         assert names.most_common(1)[0][0] == expected
 
 
-def test_one_that_outlasts_the_recording(start, ruby, tmp_path):
-    program = script(start, ruby, APP + 'class App; def work(_) ready end end; get("/forever")')
+@pytest.mark.parametrize("work", ["ready", 'puts "go"; spin'])
+def test_one_that_outlasts_the_recording(start, ruby, tmp_path, work):
+    program = script(start, ruby, APP + f'class App; def work(_) {work} end end; get("/forever")')
     program.tell()
     program.line()
     rbsample("record", "-p", program.pid, "-d", 0.2, "--raw-file", "a.raw", "-f", "a.svg", cwd=tmp_path)
