@@ -6,9 +6,10 @@ from xml.etree import ElementTree
 
 import pytest
 
+from tests.support.rubies import foreign_root
 from tests.support.scripts import on_rubies, script, since
-from tests.support.situations import gcore
-from tests.support.tools import rbsample
+from tests.support.situations import gcore, run, unprivileged
+from tests.support.tools import RBSAMPLE, rbsample, tool
 
 HOLDERS = Path(__file__).with_name("holders.rb")
 PATHS = """
@@ -136,3 +137,16 @@ def test_a_refusal_names_the_cure(start, ruby, flags, message):
     done = rbsample("heap", "-p", script(start, ruby, SESSIONS).pid, *flags)
     assert (done.returncode, done.stdout) == (1, "")
     assert message in done.stderr
+
+
+def test_aarch64_under_an_emulator(start, heap):
+    root = foreign_root("arm64")
+    program = start(tool("qemu-aarch64"), "-L", root, root / "usr/bin/ruby", "--disable-gems", HOLDERS)
+    program.line()
+    check_every_holder(heap("-p", program.pid, "--retainers", "Held"))
+
+
+def test_the_process_s_own_user_needs_no_privilege(start, ruby):
+    program = script(start, ruby, SESSIONS, prefix=unprivileged())
+    done = run(*unprivileged() or ["env"], *RBSAMPLE, "heap", "-p", program.pid, "--retainers", "Session")
+    assert "Session (1,200)" in done
