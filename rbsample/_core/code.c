@@ -6,11 +6,11 @@
 #define MAX_CODES 400000
 #define NO_MAJORS UINT64_MAX
 
-// An entry of Process.codes: the id, whether its objects are old, and the epoch in which it was checked.
+// An entry of Process.codes: the id, the age of its objects, and the epoch in which it was checked.
 #define ID_BITS 23
 #define ID_MASK (((u64)1 << ID_BITS) - 1)
-#define IS_OLD ((u64)1 << ID_BITS)
-#define EPOCH_SHIFT (ID_BITS + 1)
+#define AGE_MASK 3
+#define EPOCH_SHIFT (ID_BITS + 2)
 
 typedef enum {
     YOUNG,
@@ -146,13 +146,53 @@ static bool read_identity(Core *core, Process *process, const Identity *known, I
     return true;
 }
 
+// Much code shares the bytes that name a class or a file, so each span is read once an epoch.
+static bool fingerprint_holds(Core *core, Process *process, const Fingerprint *fingerprint, Age age) {
+    u64 epoch = age == YOUNG ? 2 * process->epoch + 1 : 2 * process->major_epoch;
+    const uint8_t *expected = fingerprint->data.data;
+    core->spans.size = core->scratch.size = 0;
+    for (size_t index = 0; index < COUNT(fingerprint->spans, Span); index++) {
+        const Span *span = &ITEMS(fingerprint->spans, Span)[index];
+        const u64 *known = recall(core, process, MEMO_SPAN, span->address, epoch);
+        if (!(known && *known == hash_bytes(span->size, expected, span->size)) &&
+            !allocated(core, buffer_append(&core->spans, span, sizeof *span) &&
+                                 buffer_append(&core->scratch, expected, span->size))) {
+            return false;
+        }
+        expected += span->size;
+    }
+    const Span *due = ITEMS(core->spans, Span);
+    size_t size = core->scratch.size;
+    uint8_t *found = buffer_extend(&core->scratch, size);
+    if (!allocated(core, found) || !read_spans(core, process, due, COUNT(core->spans, Span), found) ||
+        memcmp(found, core->scratch.data, size) != 0) {
+        return false;
+    }
+    for (size_t index = 0; index < COUNT(core->spans, Span); found += due[index++].size) {
+        *remember(core, process, MEMO_SPAN, due[index].address, epoch) =
+            hash_bytes(due[index].size, found, due[index].size);
+    }
+    return true;
+}
+
+// After a minor collection, of code that is old but for its method entry.
+static bool has_same_method(Core *core, Process *process, i64 id, Age *age) {
+    const Code *code = code_of(core, id);
+    Identity known = {.method = code->identity.method, .definition = code->identity.definition};
+    Identity found;
+    core->counters.cache_rechecks++;
+    return !code->is_void && read_identity(core, process, &known, &found, age) &&
+           found.owner == code->identity.owner &&
+           memcmp(&found.method, &code->identity.method, sizeof found - offsetof(Identity, method)) == 0;
+}
+
 static bool is_unchanged(Core *core, Process *process, i64 id, Age *age) {
     const Code *code = code_of(core, id);
     Identity found;
     core->counters.cache_rechecks++;
     return !code->is_void && read_identity(core, process, &code->identity, &found, age) &&
            memcmp(&found, &code->identity, sizeof found) == 0 &&
-           (code->is_named ? fingerprint_holds(core, process, &code->fingerprint)
+           (code->is_named ? fingerprint_holds(core, process, &code->fingerprint, *age)
                            : code->can_wait && *age != YOUNG);
 }
 
@@ -163,7 +203,7 @@ static bool trust(Core *core, Process *process, i64 id, Age age) {
         u64 method = !sole || *sole == identity->method ? identity->method : 0;
         *remember(core, process, MEMO_SOLE, identity->iseq, process->major_epoch) = method;
     }
-    u64 entry = (u64)id | (age == OLD ? IS_OLD : 0) | process->epoch << EPOCH_SHIFT;
+    u64 entry = (u64)id | (u64)age << ID_BITS | process->epoch << EPOCH_SHIFT;
     return allocated(core, map_set(&process->codes, identity->iseq, identity->method, entry));
 }
 
@@ -175,11 +215,15 @@ static u64 shared_key(const Process *process, u64 method) {
 static i64 cached_code(Core *core, Process *process, u64 iseq, u64 method) {
     u64 entry = map_get(&process->codes, iseq, method);
     i64 id = (i64)(entry ? entry & ID_MASK : map_get(&core->shared_codes, iseq, shared_key(process, method)));
-    if (entry && entry >> EPOCH_SHIFT >= (entry & IS_OLD ? process->major_epoch : process->epoch)) {
+    Age age = (Age)(entry >> ID_BITS & AGE_MASK);
+    u64 checked = entry >> EPOCH_SHIFT;
+    if (entry && checked >= (age == OLD ? process->major_epoch : process->epoch)) {
         return code_of(core, id)->is_void ? 0 : id;
     }
-    Age age = YOUNG;
-    return id && is_unchanged(core, process, id, &age) && trust(core, process, id, age) ? id : 0;
+    bool holds = age == CAN_WAIT && checked >= process->major_epoch
+                     ? has_same_method(core, process, id, &age)
+                     : id && is_unchanged(core, process, id, &age);
+    return holds && trust(core, process, id, age) ? id : 0;
 }
 
 static bool add_code(Core *core, Process *process, u64 iseq, u64 method, i64 *id) {

@@ -220,8 +220,18 @@ typedef struct {
 typedef struct {
     u64 tag, key, epoch, values[4];
 } Memo;
-enum { MEMO_WINDOW, MEMO_ENV, MEMO_METHOD, MEMO_SOLE, MEMO_CALL, MEMO_CALL_KIND, MEMO_TID, MEMO_DOUBTS };
-enum { MEMO_SLOTS = 4096, TASK_FILES = 32, MAX_REASONS = 32 };
+enum {
+    MEMO_WINDOW,
+    MEMO_ENV,
+    MEMO_METHOD,
+    MEMO_SOLE,
+    MEMO_CALL,
+    MEMO_CALL_KIND,
+    MEMO_TID,
+    MEMO_DOUBTS,
+    MEMO_SPAN
+};
+enum { MEMO_SLOTS = 8192, TASK_FILES = 32, MAX_REASONS = 32 };
 
 typedef struct {
     cpu_set_t allowed;
@@ -311,7 +321,6 @@ i64 read_live(i64 pid, const Span *spans, size_t count, void *into, size_t size)
 size_t read_prefix(Core *core, Process *process, const Span *spans, size_t count, void *into);
 bool read_spans(Core *core, Process *process, const Span *spans, size_t count, void *into);
 bool read_bytes(Core *core, Process *process, u64 address, u64 size, void *into);
-bool fingerprint_holds(Core *core, Process *process, const Fingerprint *fingerprint);
 i64 ask(Core *core, Process *process, Question question, u64 a, u64 b, u64 c);
 int running_on(Core *core, const Process *process, i64 tid);
 bool read_times(Core *core, const Process *process, Thread *thread);

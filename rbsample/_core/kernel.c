@@ -74,18 +74,6 @@ bool read_bytes(Core *core, Process *process, u64 address, u64 size, void *into)
     return read_spans(core, process, &(Span){address, size}, 1, into);
 }
 
-bool fingerprint_holds(Core *core, Process *process, const Fingerprint *fingerprint) {
-    size_t size = fingerprint->data.size;
-    if (!size) {
-        return true;
-    }
-    core->scratch.size = 0;
-    uint8_t *data = buffer_extend(&core->scratch, size);
-    const Span *spans = ITEMS(fingerprint->spans, Span);
-    return allocated(core, data) && read_spans(core, process, spans, COUNT(fingerprint->spans, Span), data) &&
-           memcmp(data, fingerprint->data.data, size) == 0;
-}
-
 // Python never runs at our raised priority.
 i64 ask(Core *core, Process *process, Question question, u64 a, u64 b, u64 c) {
     leave_cpu(core);

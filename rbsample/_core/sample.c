@@ -158,7 +158,8 @@ static bool capture(Core *core, Process *process, Thread *thread, bool is_first,
     bool may_wait =
         is_first && cpu != NOWHERE && core->settings.has_own_thread && is_contended(core, process, thread);
     if (core->settings.captures && thread->tid && has_kernel_thread(process, core->copy)) {
-        reading->capture = ask(core, process, ASK_CAPTURE, core->copy->fibers->base, (u64)thread->tid, (u64)cpu);
+        reading->capture =
+            ask(core, process, ASK_CAPTURE, core->copy->fibers->base, (u64)thread->tid, (u64)cpu);
     }
     if (holds_gvl && cpu != NOWHERE && !reading->capture) {
         bool has_entered = enter_cpu(core, cpu, true);

@@ -89,6 +89,9 @@ u64 hash_bytes(u64 hash, const uint8_t *data, size_t size) {
     for (size_t at = 0; at + WORD <= size; at += WORD) {
         hash = hash_word(hash, word_at(data, size, at));
     }
+    for (size_t at = size - size % WORD; at < size; at++) {
+        hash = hash_word(hash, data[at]);
+    }
     return hash;
 }
 

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 _BATCH_NS = 500_000_000
 _NATIVE_BURST_NS = 100_000_000
 _TICKS_PER_RUN = 250  # collecting more at once would make the next tick late
-_DEFERRAL_NS = 250_000_000  # the code that a process has not had named when it is killed is lost
+_DEFERRAL_NS = _BATCH_NS  # the code that a process has not had named when it is killed is lost
 _YOUNG_PROCESS_NS = 1_000_000_000  # whose code is named at once, since it may be a brief one
 _FORKING_NS = 2_000_000_000  # for this long after a birth, another is expected
 _BIRTHS_WHILE_FORKING_NS, _BIRTHS_NS = 2_000_000, 20_000_000  # between looks at the newest pid
