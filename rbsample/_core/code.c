@@ -56,7 +56,8 @@ static u64 major_collections(const GcState *state) {
 // Begins a new epoch if the GC may have freed or moved anything. With no GC to watch, it always may have.
 void note_gc(Core *core, Process *process, const GcState *state) {
     u64 progress = gc_progress(&process->at, state);
-    if (process->at.gc_flags && progress <= process->gc_progress) {
+    bool is_only_marking = progress % 3 == 0 && progress == process->gc_progress + 1; // which frees nothing
+    if (process->at.gc_flags && (progress <= process->gc_progress || is_only_marking)) {
         return;
     }
     process->gc_progress = progress;

@@ -125,7 +125,8 @@ class CodeCache:
         """Takes the GC's state at the copy that is to be unwound. With none, any collection may have run."""
         self._gc_state = state
         progress = gc.gc_progress(state)
-        if state and progress <= self._gc_progress:
+        is_only_marking = progress % 3 == 0 and progress == self._gc_progress + 1  # which frees nothing
+        if state and (progress <= self._gc_progress or is_only_marking):
             return
         self._gc_progress = progress
         self.epoch += 1
