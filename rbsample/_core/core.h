@@ -180,11 +180,12 @@ typedef struct {
 
 typedef struct {
     u64 run_ns, wait_ns;               // the kernel's totals when they were last read
-    u64 window_run_ns, window_wait_ns; // and when `is_contended` was last decided
+    u64 window_run_ns, window_wait_ns; // and when this window of samples began
     u64 explained_ns;
     i64 credit_ns; // CPU time that the kernel has charged and no sample has
-    int samples_to_next_read;
-    bool is_contended;
+    // The clock less both totals, which stands still while it runs: now, and when it was last seen to run.
+    i64 unaccounted_ns, running_unaccounted_ns;
+    int samples, contended_windows;
 } Times;
 
 typedef struct {

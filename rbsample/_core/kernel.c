@@ -135,6 +135,7 @@ bool read_times(Core *core, const Process *process, Thread *thread) {
     }
     times->run_ns = run_ns;
     times->wait_ns = strtoull(rest, NULL, 10);
+    times->unaccounted_ns = now_ns() - (i64)(run_ns + times->wait_ns);
     return true;
 }
 

@@ -7,7 +7,10 @@
 #define STEP_ASIDE_NS 20000
 #define PAUSE_NS 60000
 #define MANY_NEW_CODES 8
-#define SAMPLES_PER_TIMES 16
+#define SAMPLES_PER_WINDOW 8
+#define LATE_NS 400000
+#define CALM_WINDOWS 3
+#define UP_TO_DATE_NS 45000
 #define CONTENDED_PERCENT 8 // of the time in which a thread could run; our own holds take up to 5
 #define CREDIT_PERIODS 6
 
@@ -104,33 +107,45 @@ bool recopy(Core *core, bool must_pause) {
 // Whether the thread has lately had to wait for a CPU. If so, its times have just been read.
 static bool is_contended(Core *core, const Process *process, Thread *thread) {
     Times *times = &thread->times;
-    bool is_due = --times->samples_to_next_read <= 0;
-    if (!(times->is_contended || is_due) || !read_times(core, process, thread)) {
+    bool is_due = ++times->samples >= SAMPLES_PER_WINDOW || !times->window_run_ns;
+    if (!(times->contended_windows || is_due) || !read_times(core, process, thread)) {
         return false;
     }
     if (is_due) {
+        u64 ran = times->run_ns - times->window_run_ns;
         u64 waited = times->wait_ns - times->window_wait_ns;
-        bool was_contended = times->is_contended;
-        times->is_contended =
-            waited * 100 > (waited + times->run_ns - times->window_run_ns) * CONTENDED_PERCENT;
-        times->credit_ns = was_contended ? times->credit_ns : 0;
-        times->samples_to_next_read = times->window_run_ns ? SAMPLES_PER_TIMES : 2;
+        // A wait is counted only when it ends, so a long one shows as too little running.
+        bool has_waited = waited * 100 > (waited + ran) * CONTENDED_PERCENT ||
+                          ran < (u64)(times->samples * core->settings.period_ns / 2);
+        times->credit_ns = times->contended_windows ? times->credit_ns : 0;
+        times->contended_windows = has_waited ? CALM_WINDOWS : MAX(times->contended_windows - 1, 0);
+        times->samples = 0;
         times->window_run_ns = times->run_ns;
         times->window_wait_ns = times->wait_ns;
     }
-    return times->is_contended;
+    return times->contended_windows > 0;
 }
 
-// The kernel calls a thread running both on a CPU and in the queue for one. It was on one if it has moved
-// since the first copy, as far as the CPU time that it has been charged allows.
+// The kernel calls a thread running both on a CPU and in the queue for one. It was on one if it has run
+// since the first copy or until then, as far as the CPU time that it has been charged allows.
 static bool waits_for_cpu(Core *core, const Process *process, Thread *thread) {
     const Reading *reading = &core->reading;
     Times *times = &thread->times;
-    u64 before = times->run_ns;
     i64 slack = CREDIT_PERIODS * MAX(core->settings.period_ns, 1000000);
     bool is_watched = core->copy->holds_gvl;
-    bool has_run =
-        is_watched && (reading->has_moved || (read_times(core, process, thread) && times->run_ns != before));
+    bool has_run = false;
+    if (is_watched) {
+        Times before = *times;
+        // Without priority, we tend to get a crowded CPU late, just when the thread has lost it.
+        bool has_gone_on = read_times(core, process, thread) && times->run_ns != before.run_ns &&
+                           !(reading->is_exact && times->run_ns - before.run_ns > LATE_NS);
+        bool was_running =
+            core->affinity.is_raised && before.unaccounted_ns - times->running_unaccounted_ns < UP_TO_DATE_NS;
+        has_run = reading->has_moved || has_gone_on || was_running;
+        if (reading->is_exact && (has_gone_on || was_running)) {
+            times->running_unaccounted_ns = has_gone_on ? times->unaccounted_ns : before.unaccounted_ns;
+        }
+    }
     times->credit_ns = MIN(times->credit_ns, 4 * slack);
     bool is_on_cpu = has_run
                          ? times->credit_ns > -slack
@@ -162,10 +177,15 @@ static bool capture(Core *core, Process *process, Thread *thread, bool is_first,
             ask(core, process, ASK_CAPTURE, core->copy->fibers->base, (u64)thread->tid, (u64)cpu);
     }
     if (holds_gvl && cpu != NOWHERE && !reading->capture) {
+        bool has_stayed = core->affinity.cpu == cpu;
         bool has_entered = enter_cpu(core, cpu, true);
-        if (may_wait || (has_entered && !reading->is_exact)) {
-            recopy(core, may_wait && (here == cpu || !has_entered));
+        if (may_wait && has_entered && !has_stayed) {
+            read_times(core, process, thread); // which our arrival has brought up to date
         }
+        if (may_wait || (has_entered && !reading->is_exact)) {
+            recopy(core, may_wait);
+        }
+        reading->has_moved &= !has_entered; // there its times tell more
     }
     if (may_wait) {
         reading->waits_for_cpu = waits_for_cpu(core, process, thread);

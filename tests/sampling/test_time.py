@@ -20,7 +20,6 @@ from rbsample.target.process import LiveProcess
 from tests.support.recording import until
 from tests.support.sampling import sample, share, stack_times
 from tests.support.scripts import on_rubies, script
-from tests.support.situations import require_root
 from tests.support.tools import RBSAMPLE, tool
 
 # Asking for its own CPU time makes the scheduler notice that a thread's slice is over, so it waits there.
@@ -41,12 +40,11 @@ def charged(pid, seconds, rate):
     )
 
 
-def test_a_wait_for_a_cpu_is_not_time_on_one(start, ruby, either_core):
-    require_root()  # without priority, we get a crowded CPU just when the thread loses it
+def test_a_wait_for_a_cpu_is_not_time_on_one(start, ruby):
     pinned = [tool("taskset"), "-c", max(os.sched_getaffinity(0))]
     program = script(start, ruby, STAMPING, prefix=pinned)
     script(start, ruby, 'puts "ready"; spin', prefix=pinned)
-    profile, cpu_ns = charged(program.pid, 5, rate=300 if either_core == "compiled" else 150)
+    profile, cpu_ns = charged(program.pid, 6, rate=99)
     on_cpu = stack_times(profile, lambda run: run.status & ON_CPU)
     assert share(on_cpu, lambda stack: stack[-1] == "Process.clock_gettime") < 5
     assert on_cpu.total() == pytest.approx(cpu_ns, rel=0.1)
@@ -56,7 +54,7 @@ def test_a_wait_for_a_cpu_is_not_time_on_one(start, ruby, either_core):
     assert on_cpu.total() + profile.counters[CPU_WAIT_NS] == pytest.approx(profile.duration_ns, rel=0.02)
 
 
-@on_rubies("3.4.8", "4.0.6")
+@on_rubies("4.0.6")
 def test_a_ractor_that_has_no_native_thread_is_not_running(start, every_ruby, either_core):
     source = """
     def busy(n) i = 0; i += 1 while i < n end

@@ -44,7 +44,7 @@ class Affinity:
         self._allowed = os.sched_getaffinity(0)
         self._cpu = self._avoided = NOT_RUNNING
         self._may_raise = _libc.sched_getscheduler(0) == os.SCHED_OTHER and not settings.keeps_off
-        self._is_raised = self._has_paused_gc = False
+        self.is_raised = self._has_paused_gc = False
         self._since_ns = 0
         self._paid_off_ns: Counter[int] = Counter()  # when each CPU will have earned all that we have taken
         if self._may_raise and settings.has_own_thread:
@@ -72,7 +72,7 @@ class Affinity:
             self.leave()
             return False
         self._since_ns = time.monotonic_ns()
-        if not self._is_raised:
+        if not self.is_raised:
             self._charge((self._since_ns - now) // _QUEUE_DISCOUNT)
         self._counters["cpu_moves"] += 1
         return True
@@ -83,8 +83,8 @@ class Affinity:
         self._end_hold()
         self._avoid(self._cpu)
         self._cpu = NOT_RUNNING
-        if self._is_raised:
-            self._is_raised = False
+        if self.is_raised:
+            self.is_raised = False
             os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))
         if self._has_paused_gc:
             self._has_paused_gc = False
@@ -109,7 +109,7 @@ class Affinity:
         except OSError:
             self._may_raise = False
             return
-        self._is_raised, self._has_paused_gc = True, gc.isenabled()
+        self.is_raised, self._has_paused_gc = True, gc.isenabled()
         gc.disable()  # one of Python's own collections would outlast a hold many times over
 
     def _avoid(self, cpu: int) -> None:
@@ -119,11 +119,11 @@ class Affinity:
 
     def _end_hold(self) -> None:
         held = time.monotonic_ns() - self._since_ns + _MOVE_NS
-        if self._is_raised:
+        if self.is_raised:
             self._counters["held_ns"] += held
             self._counters["longest_hold_ns"] = max(self._counters["longest_hold_ns"], held)
         # At normal priority, a longer time is one in which we were made to wait.
-        self._charge(held if self._is_raised else min(held, _MAX_HOLD_NS))
+        self._charge(held if self.is_raised else min(held, _MAX_HOLD_NS))
 
     def _charge(self, cost_ns: int) -> None:
         """Each nanosecond of a CPU's time must be paid off by waiting."""

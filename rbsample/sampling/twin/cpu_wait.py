@@ -3,14 +3,27 @@
 Twin of part of sample.c.
 """
 
+import time
 from functools import partial
+from typing import NamedTuple
 
 from rbsample.target.tasks import Tasks
 
-_SAMPLES_PER_READ = 16
+_SAMPLES_PER_WINDOW = 8
+_CALM_WINDOWS = 3
+_LATE_NS = 400_000
+_UP_TO_DATE_NS = 45_000
 _CONTENDED_PERCENT = 8  # of the time in which a thread could run; our own holds take up to 5
 _CREDIT_PERIODS = 6
 _SHORTEST_PERIOD_NS = 1_000_000
+
+
+class Watch(NamedTuple):
+    """How a thread that holds the GVL was seen over a short pause."""
+
+    has_moved: bool  # which from another CPU is all that shows
+    is_exact: bool  # we were on its CPU, which keeps its times up to date
+    has_priority: bool
 
 
 class ThreadTimes:
@@ -18,10 +31,11 @@ class ThreadTimes:
         self.run_ns = 0  # the kernel's totals when they were last read
         self.explained_ns = 0
         self._wait_ns = 0
-        self._window = (0, 0)  # and when it was last decided whether the thread is contended
+        self._window = (0, 0)  # and when this window of samples began
         self._credit_ns = 0  # CPU time that the kernel has charged and no sample has
-        self._samples_to_next_read = 0
-        self._is_contended = False
+        # The clock less both totals, which stands still while it runs: now, and when it was last seen to run.
+        self._unaccounted_ns = self._running_unaccounted_ns = 0
+        self._samples = self._contended_windows = 0
         self._read = partial(tasks.times, pid, tid)
 
     def read(self) -> bool:
@@ -30,33 +44,45 @@ class ThreadTimes:
             return False
         self._credit_ns += max(times[0] - self.run_ns, 0) if self.run_ns else 0
         self.run_ns, self._wait_ns = times
+        self._unaccounted_ns = time.monotonic_ns() - sum(times)
         return True
 
-    def is_contended(self) -> bool:
+    def is_contended(self, period_ns: int) -> bool:
         """Whether the thread has lately had to wait for a CPU. If so, its times have just been read."""
-        self._samples_to_next_read -= 1
-        is_due = self._samples_to_next_read <= 0
-        if not (self._is_contended or is_due) or not self.read():
+        self._samples += 1
+        is_due = self._samples >= _SAMPLES_PER_WINDOW or not self._window[0]
+        if not (self._contended_windows or is_due) or not self.read():
             return False
         if is_due:
             ran, waited = self.run_ns - self._window[0], self._wait_ns - self._window[1]
-            self._credit_ns = self._credit_ns if self._is_contended else 0
-            self._is_contended = waited * 100 > (waited + ran) * _CONTENDED_PERCENT
-            self._samples_to_next_read = _SAMPLES_PER_READ if self._window[0] else 2
-            self._window = self.run_ns, self._wait_ns
-        return self._is_contended
+            # A wait is counted only when it ends, so a long one shows as too little running.
+            has_waited = (
+                waited * 100 > (waited + ran) * _CONTENDED_PERCENT or ran < self._samples * period_ns // 2
+            )
+            self._credit_ns = self._credit_ns if self._contended_windows else 0
+            self._contended_windows = _CALM_WINDOWS if has_waited else max(self._contended_windows - 1, 0)
+            self._samples, self._window = 0, (self.run_ns, self._wait_ns)
+        return self._contended_windows > 0
 
-    def waits_for_cpu(self, period_ns: int, was_watched: bool, has_moved: bool, is_exact: bool) -> bool:
-        """It was on a CPU if it ran while it was watched, as far as the time that it was charged allows.
-
-        Our arrival on its CPU brings its time up to date. From elsewhere, only a change in its stack shows.
-        """
-        before, slack = self.run_ns, _CREDIT_PERIODS * max(period_ns, _SHORTEST_PERIOD_NS)
-        has_run = was_watched and (has_moved or (self.read() and self.run_ns != before))
+    def waits_for_cpu(self, period_ns: int, watch: Watch | None) -> bool:
+        """It was on a CPU if it ran while or until it was watched, as far as its charged time allows."""
+        slack = _CREDIT_PERIODS * max(period_ns, _SHORTEST_PERIOD_NS)
+        has_run = watch is not None and (self._has_been_charged(watch) or watch.has_moved)
         self._credit_ns = min(self._credit_ns, 4 * slack)
         if has_run:
             is_on_cpu = self._credit_ns > -slack
         else:
-            is_on_cpu = not (was_watched and is_exact) and self._credit_ns > (slack if was_watched else 0)
+            is_on_cpu = not (watch and watch.is_exact) and self._credit_ns > (slack if watch else 0)
         self._credit_ns -= period_ns if is_on_cpu else 0
         return not is_on_cpu
+
+    def _has_been_charged(self, watch: Watch) -> bool:
+        """Whether it has run since its times were last read, or was running then."""
+        run_ns, unaccounted_ns = self.run_ns, self._unaccounted_ns
+        # Without priority, we tend to get a crowded CPU late, just when the thread has lost it.
+        has_gone_on = self.read() and self.run_ns != run_ns
+        has_gone_on &= not (watch.is_exact and self.run_ns - run_ns > _LATE_NS)
+        was_running = watch.has_priority and unaccounted_ns - self._running_unaccounted_ns < _UP_TO_DATE_NS
+        if watch.is_exact and (has_gone_on or was_running):
+            self._running_unaccounted_ns = self._unaccounted_ns if has_gone_on else unaccounted_ns
+        return has_gone_on or was_running

@@ -17,6 +17,7 @@ from rbsample.ruby.stack.offsets import ABSENT, Offsets, word_at
 from rbsample.ruby.stack.unwinder import RawFrame, Unwinder
 from rbsample.sampling.interface import CPU_WAIT, GC_MODE_SHIFT, IN_GC, Delegate, Settings
 from rbsample.sampling.twin.affinity import Affinity, current_cpu
+from rbsample.sampling.twin.cpu_wait import Watch
 from rbsample.sampling.twin.threads import Thread, ThreadList
 from rbsample.target.fingerprint import Fingerprint
 from rbsample.target.memory import WORD, BadMemory, Memory, pack_spans
@@ -181,20 +182,24 @@ class Reading:
         is_moving = holds_gvl and (cpu != NOT_RUNNING or (process.pid != 0 and not thread.tid))
         self.is_exact = not is_moving or here == cpu
         may_wait = is_first and cpu != NOT_RUNNING and shared.settings.has_own_thread
-        may_wait = may_wait and thread.times.is_contended()
+        may_wait = may_wait and thread.times.is_contended(shared.settings.period_ns)
         try:
             if shared.settings.captures and thread.tid and self.has_kernel_thread:
                 self.capture = process.delegate.capture(self.copy.fibers[0].base, thread.tid, cpu)
             if holds_gvl and cpu != NOT_RUNNING and not self.capture:
                 has_entered = shared.affinity.enter(cpu)
+                if may_wait and has_entered:
+                    thread.times.read()  # which our arrival has brought up to date
                 if may_wait or (has_entered and not self.is_exact):
-                    self.recopy(must_pause=may_wait and (here == cpu or not has_entered))
+                    self.recopy(must_pause=may_wait)
+                self._has_moved &= not has_entered  # there its times tell more
+            if may_wait:
+                watch = Watch(self._has_moved, self.is_exact, shared.affinity.is_raised)
+                self._waits_for_cpu = thread.times.waits_for_cpu(
+                    shared.settings.period_ns, watch if self.copy.holds_gvl else None
+                )
         finally:
             shared.affinity.leave()
-        if may_wait:
-            self._waits_for_cpu = thread.times.waits_for_cpu(
-                shared.settings.period_ns, self.copy.holds_gvl, self._has_moved, self.is_exact
-            )
 
     def _identify(self) -> None:
         at, thread = self._at, self._thread
