@@ -252,7 +252,7 @@ typedef struct {
 
 typedef struct {
     bool keeps_off, has_own_thread, reads_tags, watches, wants_frames, captures;
-    i64 period_ns, start_ns;
+    i64 period_ns, start_ns, longest_tick_ns;
 } Settings;
 
 // The thread that is being read.
@@ -294,7 +294,7 @@ struct Core {
         int descriptor;
     } task_files[TASK_FILES];
     int births_file;
-    i64 newest_pid, last_thread_key, slot, due_ns, naming_due_ns;
+    i64 newest_pid, last_thread_key, slot, due_ns, naming_due_ns, give_up_ns;
     u64 ticks, random;
     bool is_urgent, has_failed;
     atomic_bool is_interrupted;
@@ -387,6 +387,7 @@ Process *add_process(Core *core, i64 key, i64 pid, i64 family, const Offsets *of
 Process *process_of(const Core *core, i64 key);
 void remove_process(Core *core, Process *process);
 void add_row(Core *core, i64 kind, i64 a, i64 b, i64 c);
+bool is_within_limits(Core *core);
 void take_tick(Core *core);
 bool run_ticks(Core *core, i64 until_ns, i64 end_slot, i64 births_from_ns, i64 births_every_ns);
 void forget_stacks(Core *core);

@@ -42,7 +42,7 @@ static i64 read_by_callback(Core *core, Process *process, const Span *spans, siz
         length = 0;
     }
     length = MIN(length, (Py_ssize_t)size);
-    if (length > 0) {
+    if (bytes && length > 0) {
         memcpy(into, bytes, (size_t)length);
     }
     Py_XDECREF(data);
@@ -129,9 +129,10 @@ static bool set_fingerprint(Fingerprint *fingerprint, const char *spans, size_t 
 static int core_init(CoreObject *self, PyObject *arguments, PyObject *Py_UNUSED(keywords)) {
     long long period = 0;
     long long start = 0;
+    long long longest_tick = 0;
     int flags[6];
-    if (!PyArg_ParseTuple(arguments, "(LLpppppp)", &period, &start, &flags[0], &flags[1], &flags[2],
-                          &flags[3], &flags[4], &flags[5])) {
+    if (!PyArg_ParseTuple(arguments, "(LLppppppL)", &period, &start, &flags[0], &flags[1], &flags[2],
+                          &flags[3], &flags[4], &flags[5], &longest_tick)) {
         return -1;
     }
     if (self->delegates || period <= 0) {
@@ -139,8 +140,8 @@ static int core_init(CoreObject *self, PyObject *arguments, PyObject *Py_UNUSED(
         return -1;
     }
     self->delegates = PyDict_New();
-    self->core =
-        core_open((Settings){flags[0], flags[1], flags[2], flags[3], flags[4], flags[5], period, start});
+    self->core = core_open(
+        (Settings){flags[0], flags[1], flags[2], flags[3], flags[4], flags[5], period, start, longest_tick});
     if (!self->core || !self->delegates) {
         PyErr_NoMemory();
         return -1;
@@ -471,8 +472,7 @@ static PyObject *core_displace(CoreObject *self, PyObject *arguments) {
 }
 
 // Python's tables hold every function as one type.
-#define METHOD(name, function, flags) \
-    { name, (PyCFunction)(void (*)(void))(function), flags, NULL }
+#define METHOD(name, function, flags) {name, (PyCFunction)(void (*)(void))(function), flags, NULL}
 
 static PyMethodDef core_methods[] = {
     METHOD("add_process", core_add_process, METH_VARARGS),

@@ -318,6 +318,10 @@ static i64 read_stack(Core *core, Process *process, Thread *thread, bool *is_cop
     i64 doubted = NODE_UNREADABLE;
     int repeats = 0;
     for (int attempt = 0; attempt < ATTEMPTS && !process->is_gone && !core->has_failed; attempt++) {
+        if (!is_within_limits(core)) {
+            count_failure(core);
+            break;
+        }
         if (attempt && *is_copied && core->reading.is_exact && core->copy->holds_gvl &&
             core->reading.cpu != NOWHERE) {
             sleep_until(core, now_ns() + STEP_ASIDE_NS); // we may have stopped it half-way through a push

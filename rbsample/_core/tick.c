@@ -8,6 +8,7 @@
 #define LONGEST_SLEEP_NS 100000000 // an interruption waits for the end of a sleep
 #define BREATHER_NS 300000
 #define MAX_BACKLOG ((size_t)4 << 20) // bytes that Python has not yet taken
+#define MAX_NOTICE_BYTES ((size_t)400 << 20)
 #define NEVER INT64_MAX
 
 Core *core_open(Settings settings) {
@@ -101,8 +102,15 @@ void add_row(Core *core, i64 kind, i64 a, i64 b, i64 c) {
     allocated(core, buffer_append(&core->rows, row, sizeof row));
 }
 
+// Each loop has its bound, but their product is hours. False once a process has had its share of a tick.
+bool is_within_limits(Core *core) {
+    return (now_ns() < core->give_up_ns && core->notice_bytes.size < MAX_NOTICE_BYTES) ||
+           fail(core, "a tick that takes too long");
+}
+
 // The running threads come first, and each from its own CPU. All else is done at normal priority.
 static bool sample_process(Core *core, Process *process) {
+    core->give_up_ns = now_ns() + core->settings.longest_tick_ns;
     if (!poll_threads(core, process)) {
         return false;
     }

@@ -241,8 +241,11 @@ static bool unwind_fibers(Core *core, Process *process, bool repairs) {
             return false;
         }
         for (u64 index = fiber->depth; index--;) {
-            if (index % 256 == 255) {
+            if (index % 256 == 255 || (left && !index)) {
                 limit_hold(core, 0);
+                if (!is_within_limits(core)) {
+                    return false;
+                }
             }
             if (fiber->cut && index + 1 == MAX_DEPTH / 2 && !push_marker(core, process, CODE_CUT)) {
                 return false;

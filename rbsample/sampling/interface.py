@@ -54,6 +54,7 @@ class Settings(NamedTuple):
     watches: bool = False
     wants_frames: bool = False  # a notice with all the frames of each thread that it reads
     captures: bool = False  # calls Delegate.capture
+    longest_tick_ns: int = 10_000_000_000  # of one process; its threads that are left by then are unreadable
 
 
 class Notice(NamedTuple):

@@ -1,5 +1,7 @@
 """From copies of fibers to the control frames of Ruby's backtrace (vm_backtrace.c). Twin of unwind.c."""
 
+import math
+import time
 from array import array
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -31,6 +33,10 @@ class RawFrame(NamedTuple):
     first_local: int = 0  # of watched code, unless its environment is on the heap
 
 
+class Overdue(BadMemory):
+    """Each loop has its bound, but their product is hours, so a tick also has a limit of time."""
+
+
 class Unwinder:
     def __init__(self, memory: Memory, at: Offsets, cache: CodeCache) -> None:
         self._memory = memory
@@ -38,6 +44,11 @@ class Unwinder:
         self._cache = cache
         self._escaped: dict[int, Env] = {}  # closures move environments to the heap, where they stay put
         self._epoch = 0
+        self.give_up_ns = math.inf
+
+    def check_time(self) -> None:
+        if time.monotonic_ns() >= self.give_up_ns:
+            raise Overdue("a tick that takes too long")
 
     def unwind(self, fibers: Sequence[FiberCopy], gc_state: bytes, is_exact: bool = True) -> list[RawFrame]:
         """Outermost first. Raises BadMemory if the copies make no sense."""
@@ -91,6 +102,8 @@ class Unwinder:
         )
         envs = self._envs(fiber, eps)
         for index in reversed(range(depth)):  # which counts from the innermost
+            if index % 256 == 0:
+                self.check_time()
             if fiber.cut and index + 1 == MAX_DEPTH // 2:
                 yield RawFrame(CUT)
             pc, iseq, env = pcs[index], iseqs[index], envs[index]

@@ -200,6 +200,7 @@ class PythonCore:
     def _sample_process(self, process: Process) -> None:
         """The running threads come first, since only they can't wait."""
         threads = process.list
+        process.unwinder.give_up_ns = time.monotonic_ns() + self._settings.longest_tick_ns
         threads.poll()
         self._shared.counters["unlisted"] += threads.failures > 1  # once is a list in mid-change
         while threads.gone:

@@ -14,7 +14,7 @@ from rbsample.ruby.stack.call_sites import CallSites
 from rbsample.ruby.stack.code_cache import CodeCache, Codes
 from rbsample.ruby.stack.copy import MAX_DEPTH, Copier, ThreadCopy
 from rbsample.ruby.stack.offsets import ABSENT, Offsets, word_at
-from rbsample.ruby.stack.unwinder import RawFrame, Unwinder
+from rbsample.ruby.stack.unwinder import Overdue, RawFrame, Unwinder
 from rbsample.sampling.interface import CPU_WAIT, GC_MODE_SHIFT, IN_GC, Delegate, Settings
 from rbsample.sampling.twin.affinity import Affinity, current_cpu
 from rbsample.sampling.twin.cpu_wait import Watch
@@ -86,6 +86,7 @@ class Reading:
                 self._shared.affinity.pause(_STEP_ASIDE_NS)  # we may have stopped it half-way through a push
             doubted.append([])
             try:
+                process.unwinder.check_time()
                 self._copy(is_first=not attempt)
                 self.has_ended = not self.copy.fibers[0].frames or self._has_status(self._at.thread_killed)
                 if self.has_ended:
@@ -97,6 +98,8 @@ class Reading:
             except BadMemory as error:
                 self._shared.counters["retries"] += 1
                 self._shared.failures[str(error)] += 1
+                if isinstance(error, Overdue):
+                    break
             else:
                 return frames
         return None
