@@ -37,7 +37,7 @@ class Image(Memory):
         self.words = None
         self.damage = {}
         self._memory = memory
-        self._pages = {}
+        self.pages = {}
 
     def read(self, address, size):
         if not 0 <= size <= MAX_READ:
@@ -54,9 +54,9 @@ class Image(Memory):
         page[address - start : address - start + len(data)] = data
 
     def _page(self, start):
-        if start not in self._pages:
-            self._pages[start] = self._memory.read(start, PAGE)
-        return self.damage.get(start) or self._pages[start]
+        if start not in self.pages:
+            self.pages[start] = self._memory.read(start, PAGE)
+        return self.damage.get(start) or self.pages[start]
 
     def words_read_by(self, action):
         self.words = set()
