@@ -13,7 +13,7 @@ const ACTIVITY_COLOURS = {
 };
 
 class OperationsPane {
-  // `selectInstance` makes the whole report show one instance, or all if it gets null.
+  // `selectInstance` makes the whole report show one instance.
   constructor(profile, address, selectInstance) {
     Object.assign(this, { profile, address });
     const seconds = (field) => (row) => secondsOf(profile, row[field]);
@@ -38,7 +38,7 @@ class OperationsPane {
       numberColumn("Duration", ({ instance }) => instance.duration, ({ instance }) => durationOf(profile, instance), "", "number wide"),
       ...(hasAllocations ? [allocations] : []),
       split,
-    ], { pick: (id) => selectInstance(profile.instances[id - 1] === this.instance ? null : profile.instances[id - 1]), sortBy: 2 });
+    ], { pick: (id) => selectInstance(profile.instances[id - 1]), sortBy: 2 });
   }
 
   // An operation's time is that of all its states, so the mode and the state don't apply here.

@@ -44,8 +44,7 @@ class SortableTable {
   fill() {
     for (const row of this.rows.slice(this.body.rows.length, this.limit)) {
       const cells = this.columns.map((column) => column.cell(row));
-      const onclick = (event) => event.detail < 2 && this.pick(row.id); // a double click must not undo itself
-      this.body.append(element("tr", { tabIndex: -1, onclick }, ...cells));
+      this.body.append(element("tr", { tabIndex: -1, onclick: () => this.pick(row.id) }, ...cells));
     }
     this.more.hidden = this.rows.length <= this.limit;
     this.more.textContent = `Show more (${formatCount(this.rows.length - this.limit)} left)`;
