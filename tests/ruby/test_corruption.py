@@ -7,6 +7,8 @@ from contextlib import closing, suppress
 from itertools import count
 
 from rbsample.errors import AttachError
+from rbsample.formats.snapshot import snapshot_text
+from rbsample.operations.details import Details
 from rbsample.profile.frames import UNREADABLE
 from rbsample.profile.model import UNLISTED
 from rbsample.profile.operations import OperationLog
@@ -98,6 +100,32 @@ def test_damage_among_parked_fibers(start, every_ruby):
         words = image.words_read_by(parked_fibers)
         counts = {parked_fibers() for _ in each_damage(image, words, ROUNDS)} - {None}
         assert min(counts) < 8
+
+
+VALUES = """
+class App
+  def initialize() @point = Struct.new(:x, :y).new(1.5e300, 2**70); @when = Time.now end
+  def call(env, list = [1..2, Rational(1, 3), Complex(1, 2), /a/, :a, self, "x" * 50]) [1].each { ready } end
+end
+App.new.call((1..12).map { |n| ["key#{n}", n] }.to_h.merge("REQUEST_METHOD" => "GET", "PATH_INFO" => "/a"))
+"""
+
+
+@on_rubies("2.3.3", "3.1.2", "3.4.8", "4.0.6")
+def test_damage_among_values(start, every_ruby):
+    with captured(start, every_ruby, VALUES) as process:
+        image, findings = process.memory, attach(process).findings
+
+        def report(details):
+            with suppress(AttachError):
+                return snapshot_text(snapshot_vm(Vm(process, findings), details=details))
+
+        assert "> request GET /a\n" in report(Details(locals=True))
+        for_stacks = set(image.words_read_by(lambda: report(Details(operations=False))))
+        words = image.words_read_by(lambda: report(Details(locals=True)))
+        words = [word for word in words if word not in for_stacks]
+        texts = [report(Details(locals=True)) or "" for _ in each_damage(image, words, ROUNDS)]
+        assert any("(unreadable)" in text for text in texts)
 
 
 def test_a_damaged_list_of_threads_is_counted_and_the_known_ones_are_kept(start, ruby, either_core):
