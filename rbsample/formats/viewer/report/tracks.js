@@ -61,7 +61,8 @@ class ThreadTrack {
 
     const parts = this.columns(scale);
     const count = parts.length / STATES.length;
-    const edge = (column) => Math.round(NAME_WIDTH + (column * scale.trackWidth) / count);
+    // On whole pixels of the screen, or seams would show between the columns.
+    const edge = (column) => Math.round((NAME_WIDTH + (column * scale.trackWidth) / count) * devicePixelRatio) / devicePixelRatio;
     const piled = new Float32Array(count);
     STATES.forEach(({ name }, state) => {
       context.fillStyle = colours[name];
