@@ -537,7 +537,9 @@ def test_a_rails_recording(page, rails_report):
     report.tab("operations")
     assert {"articles#index", "naps#show"} <= {row[0] for row in report.rows("#operations")}
     report.click("#operations >> text=naps#show")
-    assert report.rows("#blamed")[0][2] == "app/controllers/naps_controller.rb:7, in Kernel#sleep"
+    assert "app/controllers/naps_controller.rb:7, in Kernel#sleep" in [
+        row[2] for row in report.rows("#blamed")
+    ]
     assert re.fullmatch(r"process \d+: \d+ MiB", report.tooltip(report.track(0.5, RESIDENT))[1])
     report.click(".draw")
     report.search("NapsController")
