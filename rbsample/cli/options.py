@@ -8,7 +8,6 @@ from rbsample.cli import values
 from rbsample.errors import UsageError
 from rbsample.formats.registry import FormatOptions
 from rbsample.profile.modes import ALLOCATIONS, STATE_NAMES, Mode
-from rbsample.sampling.options import MAX_RATE, MIN_RATE
 
 if TYPE_CHECKING:
     from rbsample.profile.analysis.selection import Selection
@@ -74,7 +73,7 @@ def add_sampling_options(parser: argparse.ArgumentParser) -> None:
     how.add_argument(
         "-r",
         "--rate",
-        type=values.number("a rate", MIN_RATE, MAX_RATE),
+        type=_rate,
         default=99,
         metavar="HZ",
         help="samples a second (default: 99)",
@@ -94,6 +93,12 @@ def add_sampling_options(parser: argparse.ArgumentParser) -> None:
         help="say why reads were repeated, and print counters at the end",
     )
     add_stack_options(how.add_argument)
+
+
+def _rate(text: str) -> float:
+    from rbsample.sampling.options import MAX_RATE, MIN_RATE
+
+    return values.number("a rate", MIN_RATE, MAX_RATE)(text)
 
 
 def has_target(args: argparse.Namespace) -> bool:

@@ -14,7 +14,9 @@ from tests.support.tools import RBSAMPLE, ROOT, rbsample
 
 
 def test_the_version():
-    assert rbsample("--version").stdout == f"rbsample {__version__}\n"
+    version, core = rbsample("--version", env={**os.environ, "RBSAMPLE_PURE_PYTHON": "1"}).stdout.splitlines()
+    assert version == f"rbsample {__version__}"
+    assert "Python core" in core
 
 
 @pytest.mark.parametrize("words", [[], *([name] for name in main.SUBCOMMANDS)], ids=str)
