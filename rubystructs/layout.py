@@ -5,7 +5,7 @@ import struct
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from rubystructs.macros import Series, macros_for
 
@@ -23,7 +23,10 @@ class Field(NamedTuple):
 
 
 class Unpacker(NamedTuple):
-    """Takes some fields out of the `size` bytes at `start` in a struct, far faster than construct."""
+    """Takes some fields out of the `size` bytes at `start` in a struct.
+
+    construct takes over ten times as long, and importing it would slow every snapshot.
+    """
 
     start: int
     size: int
@@ -55,21 +58,6 @@ class Layout:
             if offset is not None:
                 fields[name] = field._replace(offset=offset)
         return replace(self, fields=fields)
-
-    def struct(self, name: str) -> Any:
-        """A construct Struct that parses the fields of struct `name` from its first byte on."""
-        import construct
-
-        members = [
-            field_name.partition(".")[2]
-            / construct.ExprAdapter(
-                construct.Pointer(field.offset, construct.BytesInteger(field.size, swapped=True)),
-                lambda word, _, field=field: field.extract(word),
-                None,
-            )
-            for field_name, field in self._fields_of(name).items()
-        ]
-        return construct.Struct(*members)
 
     def extent(self, name: str) -> int:
         """How many bytes of struct `name` hold all of its fields."""
