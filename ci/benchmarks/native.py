@@ -4,21 +4,24 @@ import os
 import signal
 import statistics
 import time
+from collections import Counter
 from pathlib import Path
 
 from ci.benchmarks.harness import figure, measure, running, scratch
 from ci.benchmarks.programs import collapsed_counts, debian_program, record_command
+from ci.benchmarks.recordings import recording
 from rbsample.native.markers import CUT, NOT_CAPTURED, NOT_VERIFIED
-from rbsample.profile.frames import UNREADABLE
+from rbsample.profile.frames import UNREADABLE, WAITING_FOR_CPU
 from rbsample.profile.io.loading import load
 from tests.support.extension import WORKLOAD, WORKLOAD_STACK, build_extension
 from tests.support.rubies import DEBIAN, LATEST, find_ruby
-from tests.support.sampling import share
+from tests.support.sampling import frames_of, share
 from tests.support.situations import as_user
-from tests.support.tools import WORKLOADS
+from tests.support.tools import WORKLOADS, tool
 
-SHORT, LONG = 2, 10
-TURN, TURNS = 0.1, 120
+WARM_UP, SECONDS = 3, 6
+TURN, TURNS = 0.1, 50
+PINGPONG_TURNS = 40
 MARKERS = {frame.name for frame in (CUT, NOT_VERIFIED, NOT_CAPTURED, UNREADABLE)}
 
 # For each line that it reads, it works for a turn and says how much it got done.
@@ -42,17 +45,19 @@ def record(pid, seconds, *options, prefix=()):
 
 
 def is_the_workloads(names):
-    return [name.partition(" [")[0] for name in names] == WORKLOAD_STACK
+    return [name.partition(" [")[0] for name in names if name != WAITING_FOR_CPU.name] == WORKLOAD_STACK
 
 
 def cost(name, pid):
-    """A short run is subtracted, and with it start-up and the first reading of symbols."""
-    for label, options, limit in (("without --native", (), None), ("with --native", ("--native",), 15)):
-        (short, few), (long, many) = (record(pid, seconds, *options) for seconds in (SHORT, LONG))
-        core_share = 100 * (long.cpu_seconds - short.cpu_seconds) / (LONG - SHORT)
-        figure(f"{name}, {label}: share of a core", core_share, "%", at_most=limit)
-    figure(f"{name}: rate held", (many.total() - few.total()) / (LONG - SHORT), "Hz", at_least=96)
-    return many
+    """With the helper process, and from 3 s after attach, by when most symbols have been read."""
+    with recording(pid, "--native") as recorder:
+        time.sleep(max(WARM_UP - recorder.age(), 0))
+        figure(f"{name}: share of a core", recorder.core_share(SECONDS), "%", at_most=12)
+    figure(f"{name}: rate held", recorder.achieved_rate(), "Hz", at_least=96)
+    counts = Counter()
+    for run in recorder.profile.runs:
+        counts[tuple(frame.name for frame in frames_of(recorder.profile, run))] += run.samples
+    return counts
 
 
 def first_sample(pid):
@@ -92,12 +97,37 @@ def slowdown(command):
     figure("  of which waiting while it is copied", waited, "%")
 
 
+def pingpong():
+    """Threads that take turns, beside a twin on the same CPU that is not profiled, since speed drifts.
+
+    The profiler is not stopped for the comparison, as that would leave its perf events open.
+    """
+    command = [tool("taskset"), "--cpu-list", max(os.sched_getaffinity(0)), find_ruby(LATEST).path]
+    for rate in (1, 99, 1000):
+        with (
+            running(*command, WORKLOADS / "pingpong.rb") as profiled,
+            running(*command, WORKLOADS / "pingpong.rb") as control,
+        ):
+
+            def turn(program):
+                program.tell()
+                return int(program.line())
+
+            def ratio():
+                return statistics.median(turn(profiled) / turn(control) for _ in range(PINGPONG_TURNS))
+
+            before = ratio()
+            with recording(profiled.pid, "--native", "--rate", rate):
+                lost = 100 - 100 * ratio() / before
+        figure(f"threads that take turns: round trips lost at {rate:,} Hz", lost, "%", at_most=5)
+
+
 def whole_stacks(commands):
     for name, command in commands.items():
         for flags in ((), ("--yjit",)):
             with running(*command, *flags, "-e", WORKLOAD) as program:
                 program.line()
-                whole = share(record(program.pid, 3, "--native")[1], is_the_workloads)
+                whole = share(record(program.pid, 2, "--native")[1], is_the_workloads)
             figure(
                 " ".join([f"extension on {name}", *flags]) + ": whole and in order", whole, "%", at_least=95
             )
@@ -107,11 +137,11 @@ def unprivileged(command):
     user = as_user()
     with running(*user, *command, "-e", WORKLOAD) as program:
         program.line()
-        whole = share(record(program.pid, 5, "--native", prefix=user)[1], is_the_workloads)
+        whole = share(record(program.pid, 3, "--native", prefix=user)[1], is_the_workloads)
         figure("extension, unprivileged: whole and in order", whole, "%", at_least=95)
     with running(*user, find_ruby(DEBIAN).path, WORKLOADS / "lint.rb", cwd="/") as program:
         program.line()
-        whole = share(record(program.pid, 8, "--native", prefix=user)[1], MARKERS.isdisjoint)
+        whole = share(record(program.pid, 4, "--native", prefix=user)[1], MARKERS.isdisjoint)
         figure("rubocop, unprivileged: verified whole", whole, "%")
 
 
@@ -128,6 +158,7 @@ def run():
             cost("extension", program.pid)
             figure("first sample", first_sample(program.pid), "s", at_most=1)
         slowdown(commands[LATEST])
+        pingpong()
         with debian_program("lint") as program:
             figure("rubocop: verified whole", share(cost("rubocop", program.pid), MARKERS.isdisjoint), "%")
         if os.geteuid() == 0:

@@ -16,11 +16,13 @@ typedef uint64_t u64;
 typedef int64_t i64;
 
 #define WORD ((u64)8)
-#define MAX_STRUCT 2048 // the most bytes of any one of Ruby's structs that are read
-#define MAX_SPANS 1024  // IOV_MAX
-#define MAX_DEPTH 4000  // control frames of one fiber; a deeper stack keeps both ends
-#define MAX_FIBERS 256  // in one chain of resumers
-#define NOWHERE (-1)    // in place of a CPU
+#define MAX_STRUCT 2048  // the most bytes of any one of Ruby's structs that are read
+#define MAX_SPANS 1024   // IOV_MAX
+#define MAX_DEPTH 4000   // control frames of one fiber; a deeper stack keeps both ends
+#define MAX_FIBERS 256   // in one chain of resumers
+#define NOWHERE (-1)     // in place of a CPU
+#define PAUSE_NS 60000   // long enough for a thread that can run to do so
+#define RECORD_BYTES 256 // of a perf ring's newest records
 #define MIN(a, b) ((a) < (b) ? (a) : (b))
 #define MAX(a, b) ((a) > (b) ? (a) : (b))
 
@@ -59,6 +61,7 @@ enum { RUNNING, NATIVE, GVL_WAIT, BLOCKED, STATE_MASK = 3, ON_CPU = 4, CPU_WAIT 
 enum { GC_MODE_SHIFT = 6 };
 enum { NOTICE_THREAD = 1, NOTICE_TAGS = 2, NOTICE_WATCHED = 4, NOTICE_FRAMES = 8 };
 enum { NODE_UNSAMPLED = -2, NODE_UNREADABLE = -1, NODE_EMPTY = 0 };
+enum { CAPTURED_BY_CORE = -1 };
 enum { CODE_FIBER, CODE_CUT, FIRST_CODE };
 enum { CALL_PLAIN, CALL_FORWARDS, CALL_METHOD_MISSING };
 typedef enum { ASK_HOST_TID, ASK_FIBER_OFFSETS, ASK_CALL_KIND, ASK_CAPTURE } Question;
@@ -246,7 +249,7 @@ typedef struct {
     i64 thread, process, tid, status, reasons, capture;
     u64 address, home;
     bool has_tags;
-    size_t stores_at, tags_at, frames_at, end; // within Core.notice_bytes
+    size_t stores_at, tags_at, frames_at, displaced_at, end; // within Core.notice_bytes
     GcState gc;
 } Notice;
 
@@ -264,6 +267,13 @@ typedef struct {
     i64 capture;
 } Reading;
 
+// A perf event's ring, which the capture hook lends us until it is next called or the run ends.
+typedef struct {
+    const volatile uint8_t *pages;
+    u64 page_size, sp_at, stack_size, limit;
+    i64 tid; // 0 if there is none
+} Ring;
+
 typedef struct Core Core;
 struct Core {
     Settings settings;
@@ -274,6 +284,8 @@ struct Core {
     Affinity affinity;
     Counters counters;
     Reading reading;
+    Ring ring;
+    Buffer displaced;
     Copy copies[2], *copy, *spare;
     Buffer unwound, envs, spans, scratch, heads;
     size_t reusable; // frames of `unwound` that hold for this process and epoch
@@ -378,6 +390,11 @@ void free_threads(Process *process);
 void sample_thread(Core *core, Process *process, Thread *thread, bool is_owner);
 void forget_sample(Core *core, Thread *thread);
 bool recopy(Core *core, bool must_pause);
+
+// capture.c
+
+bool displace(Core *core, Ring ring);
+bool displace_again(Core *core, bool may_wait);
 
 // tick.c
 

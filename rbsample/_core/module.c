@@ -6,8 +6,7 @@
 
 #define MAX_FINGERPRINT_BYTES ((size_t)4 << 20)
 #define MAX_C_STACK_BYTES (1 << 20)
-#define RING_HEAD_AT 1024 // data_head in struct perf_event_mmap_page
-#define RECORD_BYTES 256
+#define MIN_PAGE_SIZE 4096
 
 typedef struct {
     PyObject ob_base;
@@ -20,6 +19,7 @@ typedef struct {
 #define TICKING(self, statement) \
     do { \
         (self)->is_ticking = true; \
+        (self)->core->ring.tid = 0; \
         PyThreadState *saved = PyEval_SaveThread(); \
         statement; \
         PyEval_RestoreThread(saved); \
@@ -289,10 +289,11 @@ static PyObject *take_notices(const Core *core) {
     for (size_t index = 0; notices && index < COUNT(core->notices, Notice); index++) {
         const Notice *it = &ITEMS(core->notices, Notice)[index];
         PyObject *item =
-            Py_BuildValue("(LLKKLLLLNNNy#)", it->thread, it->process, it->address, it->home, it->tid,
+            Py_BuildValue("(LLKKLLLLNNNy#N)", it->thread, it->process, it->address, it->home, it->tid,
                           it->status, it->reasons, it->capture, bytes_of(bytes, it->stores_at, it->tags_at),
                           it->has_tags ? bytes_of(bytes, it->tags_at, it->frames_at) : Py_NewRef(Py_None),
-                          bytes_of(bytes, it->frames_at, it->end), &it->gc, (Py_ssize_t)sizeof it->gc);
+                          bytes_of(bytes, it->frames_at, it->displaced_at), &it->gc,
+                          (Py_ssize_t)sizeof it->gc, bytes_of(bytes, it->displaced_at, it->end));
         if (!item || PyList_SetItem(notices, (Py_ssize_t)index, item) < 0) {
             Py_CLEAR(notices);
         }
@@ -423,52 +424,24 @@ static PyObject *core_recopy(CoreObject *self, PyObject *Py_UNUSED(arguments)) {
     return core ? result_of(core, recopy(core, false) ? Py_True : Py_False) : NULL;
 }
 
-// Displaces the thread, and copies both of its stacks before it runs again. A perf event has written its
-// registers to a backward ring, in our own memory, as it made way.
-static bool copy_displaced(Core *core, const volatile uint8_t *ring, u64 page, u64 sp_at, uint8_t *records,
-                           Span *stack, uint8_t *into) {
-    const volatile u64 *head = (const volatile void *)(ring + RING_HEAD_AT);
-    bool was_there = sched_getcpu() == core->reading.cpu; // then it left before the event was enabled
-    if (!enter_cpu(core, core->reading.cpu, true)) {
-        return false;
-    }
-    if (was_there) {
-        sleep_until(core, now_ns() + 60000);
-    }
-    u64 start = *head;
-    atomic_thread_fence(memory_order_acquire);
-    for (u64 index = 0; index < RECORD_BYTES; index++) {
-        records[index] = ring[page + (start + index) % page];
-    }
-    stack->address = word_at(records, RECORD_BYTES, sp_at);
-    stack->size = MIN(stack->size, core->copy->fibers->base - stack->address);
-    stack->size = read_prefix(core, core->reading.process, stack, 1, into);
-    bool is_copied = recopy(core, false) && *head == start;
-    leave_cpu(core);
-    return is_copied;
-}
-
 static PyObject *core_displace(CoreObject *self, PyObject *arguments) {
     PyObject *address = NULL;
     int page = 0;
     int sp_at = 0;
     int size = 0;
+    unsigned long long limit = 0;
     Core *core = capturing_core(self);
-    if (!core || !PyArg_ParseTuple(arguments, "Oiii", &address, &page, &sp_at, &size)) {
+    if (!core || !PyArg_ParseTuple(arguments, "OiiiK", &address, &page, &sp_at, &size, &limit)) {
         return NULL;
     }
-    const uint8_t *ring = PyLong_AsVoidPtr(address);
-    if (!ring || page <= RING_HEAD_AT || size < 0 || size > MAX_C_STACK_BYTES) {
+    const uint8_t *pages = PyLong_AsVoidPtr(address);
+    if (!pages || page < MIN_PAGE_SIZE || size < 0 || size > MAX_C_STACK_BYTES) {
         return PyErr_Format(PyExc_ValueError, "no ring, or a stack that is too large");
     }
-    uint8_t records[RECORD_BYTES];
-    Span stack = {0, (u64)size};
-    core->scratch.size = 0;
-    uint8_t *into = buffer_extend(&core->scratch, stack.size);
-    if (!allocated(core, into) || !copy_displaced(core, ring, (u64)page, (u64)sp_at, records, &stack, into)) {
+    if (!displace(core, (Ring){pages, (u64)page, (u64)sp_at, (u64)size, .limit = limit})) {
         return result_of(core, Py_None);
     }
-    return Py_BuildValue("(y#y#)", records, (Py_ssize_t)RECORD_BYTES, into, (Py_ssize_t)stack.size);
+    return bytes_of(&core->displaced, 0, core->displaced.size);
 }
 
 // Python's tables hold every function as one type.

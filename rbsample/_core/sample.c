@@ -5,7 +5,6 @@
 #define ATTEMPTS 12
 #define REPEATS 4 // a stack that fails the check of its call sites this often is what the VM really made
 #define STEP_ASIDE_NS 20000
-#define PAUSE_NS 60000
 #define MANY_NEW_CODES 8
 #define SAMPLES_PER_WINDOW 8
 #define LATE_NS 400000
@@ -173,8 +172,13 @@ static bool capture(Core *core, Process *process, Thread *thread, bool is_first,
     bool may_wait =
         is_first && cpu != NOWHERE && core->settings.has_own_thread && is_contended(core, process, thread);
     if (core->settings.captures && thread->tid && has_kernel_thread(process, core->copy)) {
-        reading->capture =
-            ask(core, process, ASK_CAPTURE, core->copy->fibers->base, (u64)thread->tid, (u64)cpu);
+        if (displace_again(core, may_wait)) {
+            reading->capture = CAPTURED_BY_CORE;
+        } else {
+            core->ring.tid = 0;
+            reading->capture =
+                ask(core, process, ASK_CAPTURE, core->copy->fibers->base, (u64)thread->tid, (u64)cpu);
+        }
     }
     if (holds_gvl && cpu != NOWHERE && !reading->capture) {
         bool has_stayed = core->affinity.cpu == cpu;
@@ -294,6 +298,9 @@ static void add_notice(Core *core, const Process *process, Thread *thread, i64 r
             has_room &= buffer_append(bytes, &each->frame, sizeof each->frame);
         }
     }
+    notice.displaced_at = bytes->size;
+    has_room &= buffer_append(bytes, core->displaced.data,
+                              notice.capture == CAPTURED_BY_CORE ? core->displaced.size : 0);
     notice.end = bytes->size;
     if (allocated(core, has_room && buffer_append(&core->notices, &notice, sizeof notice))) {
         add_row(core, ROW_NOTICE, thread->key, (i64)COUNT(core->notices, Notice) - 1, 0);

@@ -38,7 +38,7 @@ void core_close(Core *core) {
         &core->processes,      &core->copies[0].bytes, &core->copies[0].tags, &core->copies[1].bytes,
         &core->copies[1].tags, &core->unwound,         &core->envs,           &core->spans,
         &core->scratch,        &core->heads,           &core->rows,           &core->new_nodes,
-        &core->notices,        &core->notice_bytes};
+        &core->notices,        &core->notice_bytes,    &core->displaced};
     for (size_t index = 0; index < sizeof buffers / sizeof buffers[0]; index++) {
         buffer_free(buffers[index]);
     }

@@ -12,7 +12,7 @@ from rbsample.native.merge.pairing import Pairer
 from rbsample.native.merge.segments import Segment, frames_of, ruby_segments
 from rbsample.native.regions import Regions
 from rbsample.native.symbolize.catalog import Catalog
-from rbsample.native.unwind.unwinder import unwind
+from rbsample.native.unwind.unwinder import PreviousStack, unwind
 from rbsample.profile.frames import NO_FRAMES, Frame
 from rbsample.ruby.stack.names import RAW_FRAME, Code
 from rbsample.ruby.stack.offsets import Offsets
@@ -31,6 +31,7 @@ class ProcessCode:
         self._catalog = catalog
         self._keep_all = keep_all
         self._pairer = Pairer()
+        self._previous = PreviousStack()
 
     def segments(self, codes: Mapping[int, Code], raw_frames: bytes) -> list[list[Segment]]:
         if codes is not self._codes:
@@ -45,7 +46,7 @@ class ProcessCode:
     def merged(self, segments: list[Segment], capture: Capture) -> list[Frame]:
         self._regions.reread_if_old()
         self._interpreter.locate(segment.pc for segment in segments if segment.pc)
-        stack = unwind(capture, self._regions)
+        stack = unwind(capture, self._regions, self._previous)
         if not stack.sites:
             return [*frames_of(segments), CUT]
         stack = stack._replace(roles=self._interpreter.roles(stack.sites))

@@ -83,12 +83,16 @@ class NativeSampler:
     def sample(
         self,
         process: int,
-        capture: int,
+        capture: int | bytes,
         codes: Mapping[int, Code],
         raw_frames: bytes,
         leaves: tuple[Frame, ...],
     ) -> MixedSample:
-        native = self._captures.pop(capture, NOT_CAPTURED)
+        """`capture` is a number that the hook gave, or else what the core copied in its place."""
+        if isinstance(capture, bytes):
+            native = hook.parse_displaced(capture) or NOT_CAPTURED
+        else:
+            native = self._captures.pop(capture, NOT_CAPTURED)
         sample = MixedSample(self._processes[process][1], codes, raw_frames, native, leaves)
         self._waiting.append(weakref.ref(sample))
         return sample

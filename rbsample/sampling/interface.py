@@ -31,6 +31,8 @@ READ_TAGS = 2
 WATCHED = 4  # its watched frames have changed, it has newly blocked, or `wake` asked for it
 ALL_FRAMES = 8
 
+RECORD_BYTES = 256  # of a perf ring's newest records
+
 COUNTERS = (
     "cache_misses",
     "cache_rechecks",
@@ -70,6 +72,7 @@ class Notice(NamedTuple):
     tags: bytes | None  # the spans of `set_tags`, as they were at the tick
     frames: bytes  # packed RawFrames: all, or those that are watched or not yet named
     gc: bytes
+    displaced: bytes = b""  # what `displace` would have given, if the core repeated it in place of the hook
 
 
 class Output(NamedTuple):
@@ -162,12 +165,13 @@ class Core(Protocol):
     def recopy(self) -> bool:
         """Copies that thread again. False if it could not, or the thread has taken or left the GVL."""
 
-    def displace(
-        self, ring: int, page_size: int, sp_at: int, stack_size: int, /
-    ) -> tuple[bytes, bytes] | None:
-        """Copies that thread again from its CPU. Gives the newest bytes of a perf ring, and its C stack.
+    def displace(self, ring: int, page_size: int, sp_at: int, stack_size: int, limit: int, /) -> bytes | None:
+        """Copies that thread again from its CPU. Gives a perf ring's newest RECORD_BYTES, then its C stack.
 
         The ring is one page, written backward, at an address of ours. The stack pointer is at `sp_at` in it.
+        A core that stays on the CPU between ticks may repeat this in place of calling the hook, while fewer
+        than `limit` bytes have been written. Unless that is 0, the ring must last until the hook is next
+        called or the run ends.
         """
 
 

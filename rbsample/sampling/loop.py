@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from rbsample.sampling.native_pipeline import NativePipeline
 
 _BATCH_NS = 500_000_000
-_NATIVE_BURST_NS = 100_000_000
+_NATIVE_BURST_NS = 100_000_000  # C stacks must be unwound while their process lives
 _TICKS_PER_RUN = 250  # collecting more at once would make the next tick late
 _DEFERRAL_NS = _BATCH_NS  # the code that a process has not had named when it is killed is lost
 _YOUNG_PROCESS_NS = 1_000_000_000  # whose code is named at once, since it may be a brief one
@@ -96,7 +96,6 @@ class Loop:
         options, tree, period_ns = self._options, self.tree, self._period_ns
         end_ns = _NEVER if options.duration is None else max(round(options.duration * 1e9), period_ns)
         end_slot = (end_ns + period_ns // 2) // period_ns
-        longest_run_ns = min(_TICKS_PER_RUN * period_ns, _NATIVE_BURST_NS if self._pipeline else _BATCH_NS)
         batch_at_ns, births_from_ns, may_have_births = _BATCH_NS, 0, False
         while not should_stop():
             now_ns = self._now_ns()
@@ -116,6 +115,10 @@ class Loop:
                 births_every_ns = _BIRTHS_WHILE_FORKING_NS if is_forking else _BIRTHS_NS
                 if may_have_births and not is_forking:  # other programs may be starting all the time
                     births_from_ns = now_ns + _BIRTHS_NS
+            longest_run_ns = min(_TICKS_PER_RUN * period_ns, _BATCH_NS)
+            if self._pipeline:  # longer bursts are cheaper
+                may_be_brief = options.subprocesses or now_ns < _YOUNG_PROCESS_NS
+                longest_run_ns = min(longest_run_ns, _NATIVE_BURST_NS if may_be_brief else _DEFERRAL_NS)
             until_ns = min(tree.due_ns, batch_at_ns, now_ns + longest_run_ns, end_ns + period_ns)
             if self._operations and self._operations.has_rivals(now_ns, self.reader):
                 until_ns = min(until_ns, now_ns + READ_EVERY_NS)

@@ -320,7 +320,8 @@ class Reader:
                 sample = sample._replace(frames=notice.frames)
             if self.native:
                 codes, leaves = self.backtraces.codes, leaves_of(sample.flags)
-                mixed = self.native.sample(process.key, notice.capture, codes, notice.frames, leaves)
+                captured = notice.displaced or notice.capture
+                mixed = self.native.sample(process.key, captured, codes, notice.frames, leaves)
                 sample = sample._replace(mixed=mixed)
         self._changed[key] = self.samples[key] = sample
 

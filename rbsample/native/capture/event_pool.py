@@ -19,7 +19,7 @@ from rbsample.target import procfs
 
 _MIN_SLICE_NS = 15_000  # a thread that runs for less at a time gets no event
 _MIN_SLICE_TO_KEEP_NS = 50_000  # and below this, one that is closed after each capture
-_MEASURE_EVERY_NS = 100_000_000
+_MEASURE_EVERY_NS = 80_000_000
 _MIN_MEASURED_NS = 1_000_000  # of the thread's CPU time
 _UNUSED_NS = 5_000_000_000  # after which a thread's events are closed
 _NS_PER_SAMPLED_SWITCH = 300_000  # a sample takes the thread about 3 µs, so this allows it to lose 1%
@@ -41,6 +41,11 @@ class ThreadEvents:
     slice_ns: int = _MIN_SLICE_NS  # its mean time on a CPU, once the kernel has told us
     measured_at_ns: int = 0
     totals: tuple[int, int] = (0, 0)  # its CPU time and its number of slices, when the mean was last taken
+
+    @property
+    def are_kept(self) -> bool:
+        """Open from one capture to the next."""
+        return self.slice_ns >= _MIN_SLICE_TO_KEEP_NS
 
     def measure(self, pid: int) -> None:
         if (now_ns := time.monotonic_ns()) - self.measured_at_ns < _MEASURE_EVERY_NS:
@@ -89,7 +94,7 @@ class EventPool:
         try:
             yield thread if self._may_sample and thread.slice_ns >= _MIN_SLICE_NS else None
         finally:
-            if thread.slice_ns < _MIN_SLICE_TO_KEEP_NS:
+            if not thread.are_kept:
                 thread.close()
 
     def switches(self, thread: ThreadEvents) -> SwitchEvent | None:

@@ -13,13 +13,14 @@ from rbsample.native.capture.blocked import blocked_registers, run_count
 from rbsample.native.capture.event_pool import EventPool
 from rbsample.native.capture.registers import RSP, WORD_MASK, Registers
 from rbsample.native.capture.stack import COPY_SIZE, Capture, Timing
-from rbsample.native.capture.switch_event import SP_AT, SwitchEvent
+from rbsample.native.capture.switch_event import SP_AT, SwitchEvent, switched_out_registers
 from rbsample.native.capture.timer_event import Miss, TimerEvent
 from rbsample.native.markers import IN_KERNEL
 from rbsample.profile.frames import Frame
 from rbsample.target.process import LiveProcess
 
 _ATTEMPTS = 3
+_RECORD_BYTES = 256  # that the core puts before a C stack
 _STEP_ASIDE_SECONDS = 30e-6
 
 
@@ -31,8 +32,8 @@ class CoreCalls(Protocol):
     def recopy(self) -> bool: ...
 
     def displace(
-        self, ring: int, page_size: int, sp_at: int, stack_size: int, /
-    ) -> tuple[bytes, bytes] | None: ...
+        self, ring: int, page_size: int, sp_at: int, stack_size: int, limit: int, /
+    ) -> bytes | None: ...
 
 
 class Subject(NamedTuple):
@@ -65,12 +66,13 @@ def capture_running(subject: Subject, pool: EventPool) -> Capture | Frame | None
         if events is None:
             return None
         if switches := pool.switches(events):
+            limit = switches.renewal_due_at() if events.are_kept else 0
             for _ in range(_ATTEMPTS):
-                copied = subject.core.displace(switches.address, mmap.PAGESIZE, SP_AT, COPY_SIZE)
+                copied = subject.core.displace(switches.address, mmap.PAGESIZE, SP_AT, COPY_SIZE, limit)
                 if copied is None:
                     break
-                if registers := switches.registers(copied[0]):
-                    return Capture(registers, copied[1], Timing.EXACT)
+                if (captured := parse_displaced(copied)) and switches.is_on():
+                    return captured
                 time.sleep(_STEP_ASIDE_SECONDS)
             else:  # it has been queued since before the event was opened, so a timer would not fire either
                 return None
@@ -80,11 +82,16 @@ def capture_running(subject: Subject, pool: EventPool) -> Capture | Frame | None
         return _by_timer(subject, timer, pool) if timer else None
 
 
+def parse_displaced(copied: bytes) -> Capture | None:
+    registers = switched_out_registers(copied[:_RECORD_BYTES])
+    return Capture(registers, copied[_RECORD_BYTES:], Timing.EXACT) if registers else None
+
+
 def _while_switched_out(subject: Subject, event: SwitchEvent) -> Capture | None:
     """From any CPU, of a thread that happens to be off its own."""
     head = event.head()
-    registers = event.registers(event.newest(head))
-    if not (registers and subject.core.recopy()):
+    registers = switched_out_registers(event.newest(head))
+    if not (registers and event.is_on() and subject.core.recopy()):
         return None
     stack = subject.c_stack(registers)
     return Capture(registers, stack, Timing.EXACT) if event.head() == head else None

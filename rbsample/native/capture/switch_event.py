@@ -27,7 +27,7 @@ class SwitchEvent(perf.Event):
     def renew(self) -> bool:
         """Tops the allowance up. False if it had run out, after which the records can't be trusted."""
         left = self._switches_left()
-        if 0 < left <= self._allowance // 2:
+        if 0 < left <= self._allowance * 3 // 4:
             self.control(perf.REFRESH, self._allowance - left)
             if self._switches_left() <= 0:
                 return False
@@ -37,15 +37,22 @@ class SwitchEvent(perf.Event):
     def newest(self, head: int) -> bytes:
         return self.body(head - perf.HEADER.size, _SWITCH_BYTES + perf.HEADER.size)
 
-    def registers(self, records: bytes) -> Registers | None:
-        """From the newest records. None unless they show the thread to be off its CPU."""
-        kind, flags, size = perf.HEADER.unpack_from(records)
-        is_out = kind == perf.SWITCH and flags & _SWITCHED_OUT and size == perf.HEADER.size
-        if not is_out or self._switches_left() <= 0:
-            return None
-        is_sample = perf.HEADER.unpack_from(records, size)[0] == perf.SAMPLE
-        sample = perf.parse_sample(records[2 * size :]) if is_sample else None
-        return sample[0] if sample else None
+    def is_on(self) -> bool:
+        return self._switches_left() > 0
+
+    def renewal_due_at(self) -> int:
+        """As a number of bytes written to the ring."""
+        return (self._granted - self._allowance // 2) * _SWITCH_BYTES
 
     def _switches_left(self) -> int:
         return self._granted - ((-self.head() & WORD_MASK) + _SWITCH_BYTES // 2) // _SWITCH_BYTES
+
+
+def switched_out_registers(records: bytes) -> Registers | None:
+    """From the newest records of an event that is on. None unless they show the thread to be off its CPU."""
+    kind, flags, size = perf.HEADER.unpack_from(records)
+    if kind != perf.SWITCH or not flags & _SWITCHED_OUT or size != perf.HEADER.size:
+        return None
+    is_sample = perf.HEADER.unpack_from(records, size)[0] == perf.SAMPLE
+    sample = perf.parse_sample(records[2 * size :]) if is_sample else None
+    return sample[0] if sample else None

@@ -41,10 +41,8 @@ def ruby_segments(
                 fibers[-1].append(segment := Segment())
             elif segment.methods:
                 segment.code, segment.methods, segment.is_sound = segment.frames, [], False
-            if (
-                code.role == HANDLER and segment.code and before != BOUNDARY
-            ):  # it stands in place of its method
-                segment.code.pop()
+            if code.role == HANDLER and segment.code and before != BOUNDARY:
+                segment.code.pop()  # a handler stands in place of its method
             if frame and is_in_backtrace:
                 segment.code.append(frame)
             segment.cfp, segment.method_cfp = cfp, cfp - at.frame_size

@@ -1,9 +1,10 @@
 """From a capture to its C frames. The code at each frame decides how to get to its caller."""
 
 from bisect import bisect_right
+from operator import itemgetter
 from typing import NamedTuple
 
-from rbsample.native.capture.registers import RBP, RIP, RSP, Registers
+from rbsample.native.capture.registers import R12, R13, R14, R15, RBP, RBX, RIP, RSP, Registers
 from rbsample.native.capture.stack import Capture, StackMemory
 from rbsample.native.regions import Regions, Site
 from rbsample.native.unwind import frame_pointers, jit
@@ -12,6 +13,8 @@ from rbsample.native.unwind.cursor import BadUnwindTable
 from rbsample.target.memory import BadMemory, TargetGone
 
 MAX_FRAMES = 1000
+
+_PRESERVED = itemgetter(RIP, RBX, RBP, R12, R13, R14, R15)  # across a call
 
 
 class NativeStack(NamedTuple):
@@ -28,22 +31,61 @@ class NativeStack(NamedTuple):
         return NativeStack(self.sites[start:], self.registers[start:], False, 0, self.roles[start:])
 
 
-def unwind(capture: Capture, regions: Regions) -> NativeStack:
+class PreviousStack:
+    """The last stack that was unwound whole. The next one takes over the outer frames that it shares."""
+
+    def __init__(self) -> None:
+        self.by_sp: dict[int | None, int] = {}  # the index of each frame, innermost first
+        self.sites: list[Site] = []
+        self.registers: list[Registers] = []
+        self.stack, self.end = b"", 0
+
+    def holds_from(self, registers: Registers, capture: Capture) -> bool:
+        """Whether all that leads on from this frame is as it was: its registers, and the stack above it."""
+        sp = registers[RSP] or 0
+        return (
+            _PRESERVED(registers) == _PRESERVED(self.registers[self.by_sp[sp]])
+            and sp < self.end == (capture.registers[RSP] or 0) + len(capture.stack)
+            and capture.stack.endswith(memoryview(self.stack)[sp - self.end :])
+        )
+
+    def keep(self, capture: Capture, sites: list[Site], registers: list[Registers]) -> None:
+        self.sites, self.registers, self.stack = sites, registers, capture.stack
+        self.end = (capture.registers[RSP] or 0) + len(capture.stack)
+        self.by_sp = dict(zip(map(itemgetter(RSP), registers), range(len(registers)), strict=True))
+        del self.by_sp[registers[0][RSP]]  # the innermost frame made no call
+
+
+def unwind(capture: Capture, regions: Regions, previous: PreviousStack | None = None) -> NativeStack:
     sites: list[Site] = []
     kept: list[Registers] = []
     context = UnwindContext(regions, StackMemory(capture, regions.memory))
     try:
-        is_whole = _unwind(context, capture.registers.copy(), sites, kept)
+        is_whole = _unwind(context, capture, previous or PreviousStack(), sites, kept)
     except (BadMemory, BadUnwindTable, TargetGone):
         is_whole = False
+    if previous and is_whole:
+        previous.keep(capture, sites, kept)
     copied = bisect_right(kept, context.stack.end, key=lambda registers: registers[RSP] or 0)
     return NativeStack(sites[::-1], kept[::-1], is_whole, len(sites) - copied)
 
 
-def _unwind(context: UnwindContext, registers: Registers, sites: list[Site], kept: list[Registers]) -> bool:
-    find, stack = context.regions.site, context.stack
+def _unwind(
+    context: UnwindContext,
+    capture: Capture,
+    previous: PreviousStack,
+    sites: list[Site],
+    kept: list[Registers],
+) -> bool:
+    find, stack, registers = context.regions.site, context.stack, capture.registers.copy()
     is_innermost = True
     while pc := registers[RIP]:  # a thread's root says that it has no caller; a fiber's returns to 0
+        if registers[RSP] in previous.by_sp and not is_innermost and previous.holds_from(registers, capture):
+            start = previous.by_sp[registers[RSP]]
+            end = start + MAX_FRAMES - len(sites)
+            sites += previous.sites[start:end]
+            kept += previous.registers[start:end]
+            return end >= len(previous.sites)
         address = pc if is_innermost else pc - 1
         site = find(address) or (find(address) if context.reread_maps() else None)
         if site is None or len(sites) == MAX_FRAMES:

@@ -181,7 +181,8 @@ class PythonCore:
     def recopy(self) -> bool:
         return self._reading.recopy()
 
-    def displace(self, ring: int, page_size: int, sp_at: int, stack_size: int) -> tuple[bytes, bytes] | None:
+    def displace(self, ring: int, page_size: int, sp_at: int, stack_size: int, limit: int) -> bytes | None:
+        """Never repeated, since the twin leaves the CPU after each tick."""
         return self._reading.displace(ring, page_size, sp_at, stack_size)
 
     def _thread_at(self, process: int, address: int) -> Thread | None:

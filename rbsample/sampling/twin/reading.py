@@ -15,7 +15,7 @@ from rbsample.ruby.stack.code_cache import CodeCache, Codes
 from rbsample.ruby.stack.copy import MAX_DEPTH, Copier, ThreadCopy
 from rbsample.ruby.stack.offsets import ABSENT, Offsets, word_at
 from rbsample.ruby.stack.unwinder import Overdue, RawFrame, Unwinder
-from rbsample.sampling.interface import CPU_WAIT, GC_MODE_SHIFT, IN_GC, Delegate, Settings
+from rbsample.sampling.interface import CPU_WAIT, GC_MODE_SHIFT, IN_GC, RECORD_BYTES, Delegate, Settings
 from rbsample.sampling.twin.affinity import Affinity, current_cpu
 from rbsample.sampling.twin.cpu_wait import Watch
 from rbsample.sampling.twin.threads import Thread, ThreadList
@@ -28,7 +28,6 @@ _REPEATS = 4  # a stack that fails the check of its call sites this often is wha
 _STEP_ASIDE_NS = 20_000
 _PAUSE_NS = 60_000
 _RING_HEAD_AT = 1024  # data_head in struct perf_event_mmap_page
-_RECORD_BYTES = 256
 
 
 class Shared(NamedTuple):
@@ -155,7 +154,7 @@ class Reading:
         self._has_moved = True
         return False
 
-    def displace(self, ring: int, page_size: int, sp_at: int, stack_size: int) -> tuple[bytes, bytes] | None:
+    def displace(self, ring: int, page_size: int, sp_at: int, stack_size: int) -> bytes | None:
         affinity, head = self._shared.affinity, ctypes.c_uint64.from_address(ring + _RING_HEAD_AT)
         was_there = current_cpu() == self.cpu  # then it left before the event was enabled
         if not affinity.enter(self.cpu):
@@ -164,10 +163,10 @@ class Reading:
             if was_there:
                 affinity.pause(_PAUSE_NS)
             start = head.value
-            records = (ctypes.string_at(ring + page_size, page_size) * 2)[start % page_size :][:_RECORD_BYTES]
+            records = (ctypes.string_at(ring + page_size, page_size) * 2)[start % page_size :][:RECORD_BYTES]
             sp, vm_stack = word_at(records, sp_at), self.copy.fibers[0].base
             stack = self._process.memory.read_prefix(sp, min((vm_stack - sp) % (1 << 64), stack_size))
-            return (records, stack) if self.recopy() and head.value == start else None
+            return records + stack if self.recopy() and head.value == start else None
         finally:
             affinity.leave()
 

@@ -1,6 +1,7 @@
 import pytest
 
-from rbsample.native.unwind.unwinder import MAX_FRAMES, unwind
+from rbsample.native.capture.registers import RSP
+from rbsample.native.unwind.unwinder import MAX_FRAMES, PreviousStack, unwind
 from tests.native.unwinding import Resting, gdb_backtraces, holds_in_a_row, names
 from tests.support.rubies import DEBIAN, LATEST, find_ruby
 
@@ -101,3 +102,15 @@ def test_a_library_that_is_loaded_late_is_found(ruby, extension, start):
     program.tell()
     assert program.line() == "ready"
     assert names(resting.stack())[-4:] == REST
+
+
+def test_the_previous_stack_changes_no_answer(ruby, extension, start):
+    resting = Resting(start(*extension(ruby), "-e", "Ext.outer { Ext.crossing { Ext.rest } }"))
+    capture, previous = resting.capture(), PreviousStack()
+    whole = unwind(capture, resting.regions, previous)
+    assert unwind(capture, resting.regions, previous) == whole
+    for registers in whole.registers[:-1]:  # each return address in turn is no longer the same
+        at = registers[RSP] - 8 - capture.registers[RSP]
+        changed = capture._replace(stack=capture.stack[:at] + bytes([1] * 8) + capture.stack[at + 8 :])
+        unwind(capture, resting.regions, previous)
+        assert unwind(changed, resting.regions, previous) == unwind(changed, resting.regions) != whole
