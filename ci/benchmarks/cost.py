@@ -25,9 +25,9 @@ PROGRAMS = {
     "RDoc under YJIT": ("document.rb", RBSPY_RUBY, "--yjit"),
 }
 SETTLING_SECONDS = 3
-SECONDS = {99: 10, 1000: 3}  # by rate
-FLOOR_SECONDS = 4
-STACKPROF_SECONDS, STACKPROF_INTERVAL = 6, 100  # at 1000 Hz its cost would be lost in the noise
+SECONDS, OUR_SECONDS = {99: 5, 1000: 2}, 27  # by rate; only our cost falls as a program goes on
+FLOOR_SECONDS = 3
+STACKPROF_SECONDS, STACKPROF_INTERVAL = 4, 100  # at 1000 Hz its cost would be lost in the noise
 
 
 def run():
@@ -52,11 +52,11 @@ def program(script, ruby, flags):
         yield started.pid
 
 
-def per_sample(profiler, pid, rate):
+def per_sample(profiler, pid, rate, seconds=None):
     """Microseconds of CPU, samples a second, and megabytes."""
     with recording(pid, "--rate", rate, profiler=profiler) as recorder:
         time.sleep(max(SETTLING_SECONDS - recorder.age(), 0))
-        core_share = recorder.core_share(SECONDS[rate])
+        core_share = recorder.core_share(seconds or SECONDS[rate])
         memory = psutil.Process(recorder.process.pid).memory_info().rss / 2**20
     achieved = recorder.achieved_rate()
     return 1e4 * core_share / achieved, achieved, memory
@@ -64,7 +64,7 @@ def per_sample(profiler, pid, rate):
 
 def at_99_hz(name, pid):
     title = f"{name} at 99 Hz"
-    ours, achieved, memory = per_sample("rbsample", pid, 99)
+    ours, achieved, memory = per_sample("rbsample", pid, 99, OUR_SECONDS)
     theirs, floor = per_sample("rbspy", pid, 99)[0], floor_cost(pid)
     figure(f"{title}: CPU per sample", ours, "µs")
     figure(f"{title}: rbspy's", theirs, "µs")

@@ -60,11 +60,15 @@ void note_gc(Core *core, Process *process, const GcState *state) {
     if (process->at.gc_flags && (progress <= process->gc_progress || is_only_marking)) {
         return;
     }
+    u64 collections_before = process->gc_progress / 3;
     process->gc_progress = progress;
     process->epoch++;
     process->memo_epoch++;
     u64 majors = major_collections(state);
     if (majors == NO_MAJORS || majors != process->settled_majors) {
+        if (process->settled_majors != NO_MAJORS) {
+            process->collections_before_major = collections_before;
+        }
         process->settled_majors = progress % 3 == 2 ? majors : NO_MAJORS;
         process->major_epoch = process->epoch;
         core->is_urgent |= core->codes_taken < COUNT(core->codes, Code);
@@ -288,8 +292,10 @@ bool name_code(Core *core, i64 id) {
         Identity found;
         Age age = YOUNG;
         known.method = known.definition = 0;
-        if (!code->can_wait || !read_identity(core, process, &known, &found, &age) || age == YOUNG ||
-            memcmp(&found, &known, offsetof(Identity, method)) != 0) {
+        // Whatever took its addresses after a major collection is young until the next collection.
+        bool would_be_young = process->gc_progress / 3 <= process->collections_before_major + 1;
+        if (!code->can_wait || !would_be_young || !read_identity(core, process, &known, &found, &age) ||
+            age == YOUNG || memcmp(&found, &known, offsetof(Identity, method)) != 0) {
             return false;
         }
     }

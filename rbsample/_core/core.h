@@ -218,7 +218,7 @@ typedef struct {
     Buffer homes, threads, due, queued; // of Home; the others of Thread *
     Map threads_by_address, codes;
     size_t rota, rota_left;
-    u64 epoch, major_epoch, memo_epoch, gc_progress, settled_majors;
+    u64 epoch, major_epoch, memo_epoch, gc_progress, settled_majors, collections_before_major;
 } Process;
 
 typedef struct {

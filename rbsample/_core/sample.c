@@ -2,6 +2,8 @@
 // Twin: rbsample/sampling/twin/thread_sampler.py and rbsample/sampling/twin/cpu_wait.py.
 #include "core.h"
 
+#include <stdlib.h>
+
 #define ATTEMPTS 12
 #define REPEATS 4 // a stack that fails the check of its call sites this often is what the VM really made
 #define STEP_ASIDE_NS 20000
@@ -103,6 +105,14 @@ bool recopy(Core *core, bool must_pause) {
     return true;
 }
 
+// A cheaper way than `running_on` to learn that we have just woken in the thread's place: all of the time
+// since the last tick is accounted to it, which the kernel does only when a thread leaves its CPU.
+static bool is_displaced(Core *core, const Process *process, Thread *thread) {
+    i64 before = thread->times.unaccounted_ns;
+    return core->affinity.is_raised && !thread->times.contended_windows &&
+           read_times(core, process, thread) && llabs(thread->times.unaccounted_ns - before) < UP_TO_DATE_NS;
+}
+
 // Whether the thread has lately had to wait for a CPU. If so, its times have just been read.
 static bool is_contended(Core *core, const Process *process, Thread *thread) {
     Times *times = &thread->times;
@@ -165,7 +175,9 @@ static bool capture(Core *core, Process *process, Thread *thread, bool is_first,
     *reasons |= identify(core, process, thread) ? NOTICE_THREAD : 0;
     bool may_run = holds_gvl || (thread_word(process, core->copy, process->at.thread_blocking_region) &&
                                  !thread->is_queued && has_kernel_thread(process, core->copy));
-    int cpu = may_run ? running_on(core, process, thread->tid) : NOWHERE;
+    int cpu = !may_run                              ? NOWHERE
+              : is_displaced(core, process, thread) ? here
+                                                    : running_on(core, process, thread->tid);
     bool is_moving = holds_gvl && (cpu != NOWHERE || (process->pid && !thread->tid));
     *reading = (Reading){process, thread, cpu, .is_exact = !is_moving || here == cpu,
                          .waits_for_cpu = !is_first && reading->waits_for_cpu};

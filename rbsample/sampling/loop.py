@@ -31,6 +31,7 @@ _BATCH_NS = 500_000_000
 _NATIVE_BURST_NS = 100_000_000  # C stacks must be unwound while their process lives
 _TICKS_PER_RUN = 250  # collecting more at once would make the next tick late
 _DEFERRAL_NS = _BATCH_NS  # the code that a process has not had named when it is killed is lost
+_DEFERRING_PERIOD_NS = 25_000_000  # rarer ticks would learn of a major collection too late
 _YOUNG_PROCESS_NS = 1_000_000_000  # whose code is named at once, since it may be a brief one
 _FORKING_NS = 2_000_000_000  # for this long after a birth, another is expected
 _BIRTHS_WHILE_FORKING_NS, _BIRTHS_NS = 2_000_000, 20_000_000  # between looks at the newest pid
@@ -273,7 +274,7 @@ class Loop:
         for member in self.tree.attached():
             if self._batches % _DESCRIBE_EVERY == 1:
                 self._describe(member)
-            if now_ns - member.attached_ns >= _YOUNG_PROCESS_NS:
+            if now_ns - member.attached_ns >= _YOUNG_PROCESS_NS and self._period_ns <= _DEFERRING_PERIOD_NS:
                 self.reader.defer_naming(member.key, _DEFERRAL_NS)
         self.hand_on()
         self.reader.refresh()

@@ -1,6 +1,7 @@
 """The Python side of the core: it names new code, describes threads, and reads their tags and operations."""
 
 import logging
+import time
 from array import array
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -37,6 +38,7 @@ _MAX_NODES = 300_000
 _MAX_CODES = 40_000
 _REFRESHED_THREADS = 32  # at a time
 _MAX_NOTES = 20
+_PROMPT_NAMING_NS = 30_000_000_000  # after code has been collected before it was named
 _NOT_WATCHED = -1
 _LONGEST_LATENESS_NS = 1_000_000_000
 _MAX_RACTOR = 0x7FFFFFFF
@@ -96,7 +98,7 @@ class _Process:
     vm: Vm
     tracker: Tracker | None
     first_slot: int | None = None
-    may_defer: bool = True
+    defers_from_ns: int = 0
     threads: set[int] = field(default_factory=set)
 
     def read(self, spans: bytes) -> bytes | None:
@@ -187,7 +189,7 @@ class Reader:
             self.native.remove_process(key)
 
     def defer_naming(self, key: int, nanoseconds: int) -> None:
-        if self._processes[key].may_defer:
+        if time.monotonic_ns() >= self._processes[key].defers_from_ns:
             self.core.defer_naming(key, nanoseconds // 1000)
 
     def take(self) -> Iterator[Changes]:
@@ -278,7 +280,7 @@ class Reader:
                     self._watch(process, new.id)
             else:
                 _log.debug("Code was collected before it could be named.")
-                process.may_defer = False
+                process.defers_from_ns = time.monotonic_ns() + _PROMPT_NAMING_NS
                 self.core.defer_naming(process.key, 0)
         except (BadMemory, TargetGone) as error:
             _log.debug("Code could not be named: %s", str(error) or "its process has gone")

@@ -111,7 +111,7 @@ class CodeCache:
         self._process, self._family = process, family
         self._entries: dict[tuple[int, int], tuple[int, bool, int]] = {}  # id, is old, epoch when checked
         self._methods: dict[int, int] = {}
-        self._major_epoch = self._gc_progress = 0
+        self._major_epoch = self._gc_progress = self._collections_before_major = 0
         self._settled_majors: int | None = None
         self._gc_state = b""
 
@@ -128,11 +128,13 @@ class CodeCache:
         is_only_marking = progress % 3 == 0 and progress == self._gc_progress + 1  # which frees nothing
         if state and (progress <= self._gc_progress or is_only_marking):
             return
-        self._gc_progress = progress
+        collections_before, self._gc_progress = self._gc_progress // 3, progress
         self.epoch += 1
         self.forget_methods()
         majors = gc.major_collections(state)
         if majors is None or majors != self._settled_majors:
+            if self._settled_majors is not None:
+                self._collections_before_major = collections_before
             self._settled_majors = majors if gc.is_settled(progress) else None
             self._major_epoch = self.epoch
             self.sole_methods.clear()
@@ -177,8 +179,11 @@ class CodeCache:
         try:
             self.note_gc(now := self.read_gc())
             if now and record.epoch != self._major_epoch and gc.may_have_reused(record.gc_state, now):
+                # Whatever took its addresses after a major collection is young until the next collection.
+                if not record.epoch or self._gc_progress // 3 > self._collections_before_major + 1:
+                    return False
                 found, age = self._identify(known._replace(method=0, definition=0))
-                if not record.epoch or age is _Age.YOUNG or found[_WITHOUT_METHOD] != known[_WITHOUT_METHOD]:
+                if age is _Age.YOUNG or found[_WITHOUT_METHOD] != known[_WITHOUT_METHOD]:
                     return False
         except BadMemory:
             return False
