@@ -287,7 +287,7 @@ struct Core {
     Ring ring;
     Buffer displaced;
     Copy copies[2], *copy, *spare;
-    Buffer unwound, envs, spans, scratch, heads;
+    Buffer unwound, envs, spans, scratch, joined, heads;
     size_t reusable; // frames of `unwound` that hold for this process and epoch
     u64 reusable_epoch;
     i64 reusable_process;

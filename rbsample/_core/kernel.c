@@ -11,6 +11,8 @@
 #include <unistd.h>
 
 #define NS_PER_SECOND 1000000000
+#define FEW_SPANS 12
+#define JOINED_BYTES 4096 // at most a page, so that all between two spans is mapped if they are
 #define LINE_SIZE 1024
 #define CPUCLOCK_SCHED 2
 #define FIELDS_TO_CPU 37 // in a task's stat, from the end of its name
@@ -65,7 +67,51 @@ size_t read_prefix(Core *core, Process *process, const Span *spans, size_t count
     return done;
 }
 
+// The kernel takes longer to find the page of a span than to copy all of it, so small neighbours are read as
+// one.
+static bool read_joined(Core *core, Process *process, const Span *spans, size_t count, uint8_t *into) {
+    Span joined[FEW_SPANS];
+    size_t groups[FEW_SPANS];
+    size_t joined_count = 0;
+    for (size_t index = 0; index < count; index++) {
+        Span span = spans[index];
+        size_t group = 0;
+        for (; group < joined_count && span.size; group++) {
+            u64 start = MIN(span.address, joined[group].address);
+            u64 size =
+                MAX(span.address - start + span.size, joined[group].address - start + joined[group].size);
+            if (span.address - start < JOINED_BYTES && joined[group].address - start < JOINED_BYTES &&
+                size <= JOINED_BYTES) {
+                span = (Span){start, size};
+                break;
+            }
+        }
+        groups[index] = group;
+        if (span.size) {
+            joined[group] = span;
+            joined_count = MAX(joined_count, group + 1);
+        }
+    }
+    size_t size = total_size(joined, joined_count);
+    core->joined.size = 0;
+    uint8_t *data = buffer_extend(&core->joined, size);
+    if (!allocated(core, data) || read_prefix(core, process, joined, joined_count, data) != size) {
+        return fail(core, "unmapped memory");
+    }
+    for (size_t index = 0; index < count; into += spans[index++].size) {
+        if (spans[index].size) {
+            const Span *group = &joined[groups[index]];
+            memcpy(into, data + total_size(joined, groups[index]) + (spans[index].address - group->address),
+                   spans[index].size);
+        }
+    }
+    return true;
+}
+
 bool read_spans(Core *core, Process *process, const Span *spans, size_t count, void *into) {
+    if (count > 1 && count <= FEW_SPANS && !process->reads_by_callback) {
+        return read_joined(core, process, spans, count, into);
+    }
     return read_prefix(core, process, spans, count, into) == total_size(spans, count) ||
            fail(core, "unmapped memory");
 }

@@ -37,8 +37,8 @@ void core_close(Core *core) {
     Buffer *buffers[] = {
         &core->processes,      &core->copies[0].bytes, &core->copies[0].tags, &core->copies[1].bytes,
         &core->copies[1].tags, &core->unwound,         &core->envs,           &core->spans,
-        &core->scratch,        &core->heads,           &core->rows,           &core->new_nodes,
-        &core->notices,        &core->notice_bytes,    &core->displaced};
+        &core->scratch,        &core->heads,           &core->joined,         &core->rows,
+        &core->new_nodes,      &core->notices,         &core->notice_bytes,   &core->displaced};
     for (size_t index = 0; index < sizeof buffers / sizeof buffers[0]; index++) {
         buffer_free(buffers[index]);
     }
