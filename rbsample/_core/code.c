@@ -257,7 +257,7 @@ static bool add_code(Core *core, Process *process, u64 iseq, u64 method, i64 *id
     if (COUNT(core->codes, Code) >= MAX_CODES) {
         return fail(core, "more code than the cache can hold");
     }
-    code.can_wait = age != YOUNG && process->at.gc_flags;
+    code.can_wait = age != YOUNG && process->settled_majors != NO_MAJORS;
     core->naming_due_ns = MIN(core->naming_due_ns, code.can_wait ? now_ns() + process->defer_ns : 0);
     *id = FIRST_CODE + (i64)COUNT(core->codes, Code);
     return allocated(core, buffer_append(&core->codes, &code, sizeof code)) && trust(core, process, *id, age);

@@ -66,6 +66,7 @@ def test_code_that_was_replaced_meanwhile_is_unreadable(start, every_ruby, eithe
 def test_old_code_outlives_a_minor_collection(start, every_ruby, either_core):
     source = """
     (100..110).each { |n| eval "class Job#{n}; def run#{n}() puts #{n}; $stdin.gets end end" }
+    GC.start(full_mark: false)
     4.times { GC.start }
     (100..110).each { |n| Object.const_get("Job#{n}").new.send("run#{n}"); GC.start(full_mark: false) }
     """

@@ -233,7 +233,7 @@ class CodeCache:
         if len(codes.records) >= _MAX_CODES:
             raise BadMemory("more code than the cache can hold")
         # Young code may be freed at once. Old code can't be before a major collection, and so can wait.
-        can_wait = age is not _Age.YOUNG and bool(self._gc_state)
+        can_wait = age is not _Age.YOUNG and self._settled_majors is not None
         codes.naming_due_ns = min(codes.naming_due_ns, time.monotonic_ns() + self.defer_ns if can_wait else 0)
         code, epoch = FIRST_CODE + len(codes.records), self._major_epoch if can_wait else 0
         codes.records[code] = CodeRecord(it, self._process, self._gc_state, epoch)
