@@ -74,14 +74,14 @@ def share(counts, condition):
     ],
 )
 def test_stacks_through_the_extension_are_whole_and_in_order(name, flag, privileged, extension, start):
-    counts = record_until(start(*extension(find_ruby(name)), flag, "-e", WORKLOAD), 200)
+    counts = record_until(start(*extension(find_ruby(name)), flag, "-e", WORKLOAD), 240)
     assert counts[tuple(WORKLOAD_STACK)] >= 0.95 * counts.total(), counts
 
 
 def test_a_stripped_interpreter_gives_way(privileged, extension, start, tmp_path):
     ruby = find_ruby(LATEST)
     command = [*Copy(ruby, tmp_path).strip().command, *extension(ruby)[1:]]
-    counts = record_until(start(*command, "--yjit", "-e", WORKLOAD), 200)
+    counts = record_until(start(*command, "--yjit", "-e", WORKLOAD), 240)
     assert counts[tuple(WORKLOAD_STACK)] >= 0.95 * counts.total(), counts
 
 

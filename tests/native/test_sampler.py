@@ -1,6 +1,7 @@
 """What capturing costs: memory with many threads, and perf events on threads that switch often."""
 
 import os
+import time
 import tracemalloc
 from contextlib import closing
 from pathlib import Path
@@ -12,6 +13,7 @@ from rbsample.sampling.interface import Settings
 from rbsample.sampling.reader import Reader
 from rbsample.sampling.snapshot import snapshot_process
 from rbsample.target.process import LiveProcess
+from tests.support.extension import WORKLOAD
 from tests.support.sampling import frames_of, sampling
 
 THREADS = 1000
@@ -105,3 +107,26 @@ def test_threads_that_begin_to_take_turns_lose_their_events(either_way, ruby, ex
         until(open_events)
         program.tell()
         until(lambda: any("would slow them down" in note for note in profile.notes) and not open_events())
+
+
+def test_the_hook_runs_at_normal_priority(privileged, ruby, extension, start):
+    program, policies = start(*extension(ruby), "-e", WORKLOAD), []
+    assert program.line() == "ready"
+
+    class Watching(NativeSampler):
+        def capture(self, *arguments):
+            policies.append(os.sched_getscheduler(0))
+            number = super().capture(*arguments)
+            policies.append(os.sched_getscheduler(0))
+            return number
+
+    with (
+        LiveProcess(program.pid) as process,
+        closing(Watching(False, 10**7, print)) as native,
+        closing(Reader(Settings(10**7, time.monotonic_ns()), native=native)) as reader,
+    ):
+        reader.add_process(1, attach(process))
+        while len(policies) < 10:
+            reader.core.run(time.monotonic_ns() + 10**8, 1 << 40, 0, 0)
+            list(reader.take())
+    assert set(policies) == {os.SCHED_OTHER}

@@ -10,7 +10,7 @@ FIXTURES = ROOT / "tests" / "native" / "fixtures"
 # From Ruby to C and back, across the library that has no tables, and down to an inlined function.
 WORKLOAD = """
 def a() Ext.outer { b } end
-def b() Ext.crossing { Ext.inner(200_000) } end
+def b() Ext.crossing { Ext.inner(1_000_000) } end
 300.times { a }
 $stdout.sync = true
 puts :ready
