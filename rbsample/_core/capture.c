@@ -65,7 +65,7 @@ bool displace_again(Core *core, bool may_wait) {
         -ring_head(ring) >= ring->limit || !copy_both(core, false, may_wait)) {
         return false;
     }
-    core->reading.has_moved = false; // here its times tell more
+    core->reading.has_moved = false;                             // here its times tell more
     u64 header = word_at(core->displaced.data, RECORD_BYTES, 0); // a type of 32 bits, then flags
     return (uint32_t)header == RECORD_SWITCH && header >> 32 & SWITCHED_OUT && -ring_head(ring) < ring->limit;
 }
