@@ -218,6 +218,9 @@ typedef struct {
     Buffer homes, threads, due, queued; // of Home; the others of Thread *
     Map threads_by_address, codes;
     size_t rota, rota_left;
+    Buffer unwound;  // the last stack
+    size_t reusable; // how many of its frames still hold, in `reusable_epoch`
+    u64 reusable_epoch;
     u64 epoch, major_epoch, memo_epoch, gc_progress, settled_majors, collections_before_major;
 } Process;
 
@@ -235,7 +238,7 @@ enum {
     MEMO_DOUBTS,
     MEMO_SPAN
 };
-enum { MEMO_SLOTS = 8192, TASK_FILES = 32, MAX_REASONS = 32 };
+enum { MEMO_SLOTS = 8192, TASK_FILES = 61, MAX_REASONS = 32 };
 
 typedef struct {
     cpu_set_t allowed;
@@ -287,10 +290,7 @@ struct Core {
     Ring ring;
     Buffer displaced;
     Copy copies[2], *copy, *spare;
-    Buffer unwound, envs, spans, scratch, joined, heads;
-    size_t reusable; // frames of `unwound` that hold for this process and epoch
-    u64 reusable_epoch;
-    i64 reusable_process;
+    Buffer envs, spans, scratch, joined, heads;
     Buffer codes;
     size_t codes_taken;
     Map shared_codes, nodes;
@@ -407,6 +407,7 @@ void add_row(Core *core, i64 kind, i64 a, i64 b, i64 c);
 bool is_within_limits(Core *core);
 void take_tick(Core *core);
 bool run_ticks(Core *core, i64 until_ns, i64 end_slot, i64 births_from_ns, i64 births_every_ns);
+void forget_unwound(Core *core);
 void forget_stacks(Core *core);
 
 #endif

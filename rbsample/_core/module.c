@@ -352,7 +352,7 @@ static PyObject *core_name(CoreObject *self, PyObject *arguments) {
                     !name_code(core, id);
     self->is_ticking = false;
     if (code->is_void || code->is_watched) {
-        core->reusable = 0;
+        forget_unwound(core);
     }
     return result_of(core, code->is_void ? Py_False : Py_True);
 }

@@ -271,10 +271,10 @@ static bool have_tags_changed(const Process *process, Thread *thread, const Copy
     return has_changed;
 }
 
-static bool have_watched_frames_changed(const Core *core, Thread *thread) {
+static bool have_watched_frames_changed(const Process *process, Thread *thread) {
     u64 hash = 0;
-    for (size_t index = 0; index < COUNT(core->unwound, UnwoundFrame); index++) {
-        const UnwoundFrame *each = &ITEMS(core->unwound, UnwoundFrame)[index];
+    for (size_t index = 0; index < COUNT(process->unwound, UnwoundFrame); index++) {
+        const UnwoundFrame *each = &ITEMS(process->unwound, UnwoundFrame)[index];
         if (each->is_watched) {
             hash = hash_word(hash_word(hash_word(hash, (u64)each->frame.code), each->frame.ep),
                              each->frame.self);
@@ -303,8 +303,8 @@ static void add_notice(Core *core, const Process *process, Thread *thread, i64 r
     has_room &= buffer_append(bytes, copy->tags.data, notice.has_tags ? copy->tags.size : 0);
     notice.frames_at = bytes->size;
     bool has_frames = is_readable && reasons & (NOTICE_WATCHED | NOTICE_FRAMES);
-    for (size_t index = 0; has_frames && index < COUNT(core->unwound, UnwoundFrame); index++) {
-        const UnwoundFrame *each = &ITEMS(core->unwound, UnwoundFrame)[index];
+    for (size_t index = 0; has_frames && index < COUNT(process->unwound, UnwoundFrame); index++) {
+        const UnwoundFrame *each = &ITEMS(process->unwound, UnwoundFrame)[index];
         if (reasons & NOTICE_FRAMES || each->is_watched ||
             each->frame.code >= FIRST_CODE + (i64)core->codes_taken) {
             has_room &= buffer_append(bytes, &each->frame, sizeof each->frame);
@@ -379,7 +379,7 @@ static i64 reasons_to_notice(Core *core, Process *process, Thread *thread, bool 
              thread_word(process, copy, at->thread_awaited_mutex) || !has_kernel_thread(process, copy));
         // Code is known to be watched only once it is named. Much new code at once may be a first request.
         bool has_new_code = new_codes >= MANY_NEW_CODES || (new_codes && core->naming_due_ns <= now_ns());
-        if (have_watched_frames_changed(core, thread) || has_new_wait || has_new_code ||
+        if (have_watched_frames_changed(process, thread) || has_new_wait || has_new_code ||
             thread->is_asked_for) {
             reasons |= NOTICE_WATCHED;
         }

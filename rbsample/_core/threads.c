@@ -7,7 +7,7 @@
 #define MAX_NODES 50000 // of all the lists of one kind
 #define FEW_THREADS 16  // for more, even the process's CPU clock takes the kernel too long to add up
 #define FEW_DUE 4
-#define ROTA_PER_TICK 4
+#define ROTA_PER_TICK 4            // under a capture hook, which sees more of C code; else 1
 #define COMPARED_BYTES (256 << 10) // in one read
 #define LINKS (2 * WORD)
 
@@ -269,7 +269,9 @@ void poll_queues(Core *core, Process *process) {
 static bool have_others_run(Core *core, Process *process) {
     u64 before = process->cpu_ns;
     process->cpu_ns = process_cpu_ns(process);
-    if (!process->cpu_ns || COUNT(process->due, Thread *) > FEW_DUE) {
+    // A few idle threads are compared sooner than the kernel is asked about several that are due.
+    size_t most_due = COUNT(process->threads, Thread *) > FEW_THREADS ? FEW_DUE : 1;
+    if (!process->cpu_ns || COUNT(process->due, Thread *) > most_due) {
         return true;
     }
     u64 explained = 0;
@@ -329,7 +331,8 @@ static size_t compare_idle(Core *core, Process *process, size_t first) {
 // tick.
 static void continue_rota(Core *core, Process *process) {
     size_t count = COUNT(process->threads, Thread *);
-    for (int asked = 0; process->rota_left && count && asked < ROTA_PER_TICK; process->rota_left--) {
+    int most = core->settings.captures ? ROTA_PER_TICK : 1;
+    for (int asked = 0; process->rota_left && count && asked < most; process->rota_left--) {
         Thread *thread = ITEMS(process->threads, Thread *)[process->rota++ % count];
         if (!thread->is_due && thread->can_change_unseen && process->pid) {
             u64 before = thread->times.run_ns;

@@ -34,11 +34,14 @@ void core_close(Core *core) {
     }
     free_codes(core);
     map_free(&core->nodes);
-    Buffer *buffers[] = {
-        &core->processes,      &core->copies[0].bytes, &core->copies[0].tags, &core->copies[1].bytes,
-        &core->copies[1].tags, &core->unwound,         &core->envs,           &core->spans,
-        &core->scratch,        &core->heads,           &core->joined,         &core->rows,
-        &core->new_nodes,      &core->notices,         &core->notice_bytes,   &core->displaced};
+    Buffer *buffers[] = {&core->processes,      &core->copies[0].bytes,
+                         &core->copies[0].tags, &core->copies[1].bytes,
+                         &core->copies[1].tags, &core->envs,
+                         &core->spans,          &core->scratch,
+                         &core->heads,          &core->joined,
+                         &core->rows,           &core->new_nodes,
+                         &core->notices,        &core->notice_bytes,
+                         &core->displaced};
     for (size_t index = 0; index < sizeof buffers / sizeof buffers[0]; index++) {
         buffer_free(buffers[index]);
     }
@@ -93,6 +96,7 @@ void remove_process(Core *core, Process *process) {
     }
     core->processes.size = kept * sizeof(Process *);
     free_threads(process);
+    buffer_free(&process->unwound);
     map_free(&process->codes);
     free(process);
 }
@@ -221,12 +225,18 @@ bool run_ticks(Core *core, i64 until_ns, i64 end_slot, i64 births_from_ns, i64 b
     return has_births;
 }
 
+void forget_unwound(Core *core) {
+    for (size_t index = 0; index < COUNT(core->processes, Process *); index++) {
+        ITEMS(core->processes, Process *)[index]->reusable = 0;
+    }
+}
+
 // Empties the caches. Ids of nodes and of code start again, and the next tick samples every thread anew.
 void forget_stacks(Core *core) {
     free_codes(core);
     map_free(&core->nodes);
     memset(core->memos, 0, sizeof core->memos);
-    core->reusable = 0;
+    forget_unwound(core);
     for (size_t index = 0; index < COUNT(core->processes, Process *); index++) {
         Process *process = ITEMS(core->processes, Process *)[index];
         map_free(&process->codes);

@@ -120,22 +120,23 @@ static bool intern(Core *core, i64 parent, const ControlFrame *frame, i64 *node)
                                buffer_append(&core->new_nodes, fields, sizeof fields));
 }
 
-// Adds a frame to Core.unwound. Real stacks change at the top, so the outer frames are usually there already.
+// Adds a frame to Process.unwound. Real stacks change at the top, so the outer frames are usually there
+// already.
 static bool push(Core *core, Process *process, UnwoundFrame next) {
-    size_t depth = COUNT(core->unwound, UnwoundFrame);
-    UnwoundFrame *place = buffer_extend(&core->unwound, sizeof next);
+    size_t depth = COUNT(process->unwound, UnwoundFrame);
+    UnwoundFrame *place = buffer_extend(&process->unwound, sizeof next);
     if (!allocated(core, place)) {
         return false;
     }
     bool is_marker = !next.iseq && !next.word;
-    if (depth < core->reusable && place->iseq == next.iseq && place->word == next.word &&
+    if (depth < process->reusable && place->iseq == next.iseq && place->word == next.word &&
         place->pc == next.pc && (!is_marker || place->frame.code == next.frame.code)) {
         next.frame.code = place->frame.code;
         next.frame.pc = place->frame.pc;
         place->frame = next.frame;
         return true;
     }
-    core->reusable = depth;
+    process->reusable = depth;
     if (!is_marker) {
         if (!find_code(core, process, next.iseq, next.word, &next.frame.code)) {
             return false;
@@ -150,7 +151,7 @@ static bool push(Core *core, Process *process, UnwoundFrame next) {
         return false;
     }
     *place = next;
-    core->reusable = depth + 1;
+    process->reusable = depth + 1;
     return true;
 }
 
@@ -223,7 +224,7 @@ static bool unwind_frame(Core *core, Process *process, const Fiber *fiber, u64 i
     if (!push(core, process, next)) {
         return false;
     }
-    UnwoundFrame *pushed = ITEMS(core->unwound, UnwoundFrame) + COUNT(core->unwound, UnwoundFrame) - 1;
+    UnwoundFrame *pushed = ITEMS(process->unwound, UnwoundFrame) + COUNT(process->unwound, UnwoundFrame) - 1;
     if (pushed->is_watched) { // an environment on the heap needs none: each call's has its own address
         u64 offset = next.frame.ep - code_of(core, pushed->frame.code)->first_local - fiber->base;
         pushed->frame.first_local =
@@ -233,11 +234,11 @@ static bool unwind_frame(Core *core, Process *process, const Fiber *fiber, u64 i
 }
 
 static bool unwind_fibers(Core *core, Process *process, bool repairs) {
-    core->unwound.size = 0;
+    process->unwound.size = 0;
     for (size_t left = core->copy->fiber_count; left--;) {
         const Fiber *fiber = &core->copy->fibers[left];
         if (!gather_envs(core, process, fiber) ||
-            (core->unwound.size && !push_marker(core, process, CODE_FIBER))) {
+            (process->unwound.size && !push_marker(core, process, CODE_FIBER))) {
             return false;
         }
         for (u64 index = fiber->depth; index--;) {
@@ -258,13 +259,12 @@ static bool unwind_fibers(Core *core, Process *process, bool repairs) {
     return true;
 }
 
-// Unwinds Core.copy into Core.unwound. False if it makes no sense.
+// Unwinds Core.copy into Process.unwound. False if it makes no sense.
 bool unwind(Core *core, Process *process, bool is_exact, i64 *node) {
     note_gc(core, process, &core->copy->gc);
-    if (core->reusable_process != process->key || core->reusable_epoch != process->epoch) {
-        core->reusable = 0;
-        core->reusable_process = process->key;
-        core->reusable_epoch = process->epoch;
+    if (process->reusable_epoch != process->epoch) {
+        process->reusable = 0;
+        process->reusable_epoch = process->epoch;
     }
     i64 look_ups = core->counters.cache_misses + core->counters.cache_rechecks;
     // From another CPU, the values of the innermost frames may be read after these have returned.
@@ -284,8 +284,8 @@ bool unwind(Core *core, Process *process, bool is_exact, i64 *node) {
             return fail(core, "code that may have been collected since it was on the stack");
         }
     }
-    size_t depth = COUNT(core->unwound, UnwoundFrame);
-    *node = depth ? ITEMS(core->unwound, UnwoundFrame)[depth - 1].node : NODE_EMPTY;
+    size_t depth = COUNT(process->unwound, UnwoundFrame);
+    *node = depth ? ITEMS(process->unwound, UnwoundFrame)[depth - 1].node : NODE_EMPTY;
     return true;
 }
 
@@ -333,8 +333,8 @@ static u64 call_kind(Core *core, Process *process, u64 id) {
 
 // False for most torn stacks, and for the few true ones in which the VM itself made a call.
 bool call_sites_agree(Core *core, Process *process) {
-    const UnwoundFrame *frames = ITEMS(core->unwound, UnwoundFrame);
-    size_t depth = COUNT(core->unwound, UnwoundFrame);
+    const UnwoundFrame *frames = ITEMS(process->unwound, UnwoundFrame);
+    size_t depth = COUNT(process->unwound, UnwoundFrame);
     for (size_t index = depth > CHECKED_CALLS ? depth - CHECKED_CALLS + 1 : 1; index < depth; index++) {
         const ControlFrame *caller = &frames[index - 1].frame;
         const ControlFrame *callee = &frames[index].frame;

@@ -15,19 +15,19 @@ from rbsample.ruby.vm import Vm
 from rbsample.sampling.attaching import Attacher
 from rbsample.sampling.options import SamplerOptions
 from rbsample.target import procfs
-from rbsample.target.children import children_of
+from rbsample.target.children import children_of, newest_pid, parent_of
 from rbsample.target.memory import TargetGone
 from rbsample.target.process import LiveProcess
 
 MAX_PROCESSES = 512
 
-_SPARE_DESCRIPTORS = 96  # each process takes one, and the rest of the program needs some
-_FEWEST_PROCESSES = 4
+_SPARE_DESCRIPTORS = 128  # each process takes one, and the rest of the program needs some
 _WAITING_NS = 10_000_000  # between updates while a process may yet become a Ruby
 _FORKING_NS = 500_000  # and while a fork is about to
 _RELIST_NS = 1_000_000_000  # an orphan can become our child with no pid being handed out
 _FIRST_HINT_NS = 300_000_000
 _MAX_HINT_CHILDREN = 8
+_MAX_NEW_PIDS = 64
 _LONGEST_FORK_NS = 20_000_000
 _LONGEST_EXEC_NS = 1_000_000_000
 _MAX_COMMAND_LENGTH = 500
@@ -90,12 +90,13 @@ class ProcessTree:
         self.members = [self.root] if self.root else []
         self._left_out: set[int] = set()
         self._born_at = time.monotonic() - (root.age_seconds if root else _LONGEST_EXEC_NS / 1e9)
-        self._list_at_ns = 0
+        self._list_at_ns = self._look_at_ns = 0
+        self._newest_pids = (0, 0)  # at the last two looks
         self._hint_at_ns = _NEVER if options.subprocesses else _FIRST_HINT_NS
         self._is_full = False
         self._awaits_orphans = False
         descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0] // (2 if options.native else 1)
-        self._room = min(max(descriptors - _SPARE_DESCRIPTORS, _FEWEST_PROCESSES), MAX_PROCESSES)
+        self._room = min(max(descriptors - _SPARE_DESCRIPTORS, descriptors // 4), MAX_PROCESSES)
 
     @property
     def is_over(self) -> bool:
@@ -127,13 +128,11 @@ class ProcessTree:
             self.detach(member.key)
             member.process.close()
             self.members.remove(member)
-        if self._options.subprocesses and (may_have_births or ended or now_ns >= self._list_at_ns):
-            # A child has its pid a moment before it is listed, so the search is soon repeated.
-            is_fruitless = not self._add_children(now_ns) and (may_have_births or self._awaits_orphans)
-            self._list_at_ns = now_ns + (self._relist_soon_ns(now_ns) if is_fruitless else _RELIST_NS)
+        if self._options.subprocesses:
+            self._look_for_children(now_ns, may_have_births, must_list=bool(ended) or self._awaits_orphans)
         if now_ns >= self._hint_at_ns:
             self._hint_at_ns = _NEVER if self._hint() else 2 * now_ns
-        self.due_ns = min(self._list_at_ns if self._options.subprocesses else _NEVER, self._hint_at_ns)
+        self.due_ns = min(self._look_at_ns if self._options.subprocesses else _NEVER, self._hint_at_ns)
         for member in self.members:
             if member.vm is None:
                 self._try_attach(member, now_ns)
@@ -141,6 +140,26 @@ class ProcessTree:
     def close(self) -> None:
         for member in self.members:
             member.process.close()
+
+    def _look_for_children(self, now_ns: int, may_have_births: bool, must_list: bool) -> None:
+        must_list |= now_ns >= self._list_at_ns
+        if not (must_list or may_have_births or now_ns >= self._look_at_ns):
+            return
+        has_found = False
+        if self._may_have_new_children() or must_list:
+            has_found, self._list_at_ns = self._add_children(now_ns), now_ns + _RELIST_NS
+        # A child has its pid a moment before it shows, so a fruitless look is soon repeated.
+        is_fruitless = not has_found and (may_have_births or self._awaits_orphans)
+        self._look_at_ns = now_ns + self._relist_soon_ns(now_ns) if is_fruitless else self._list_at_ns
+
+    def _may_have_new_children(self) -> bool:
+        """Asking about each new pid is far cheaper than listing the children of every thread."""
+        since, newest = self._newest_pids[0], newest_pid()
+        self._newest_pids = self._newest_pids[1], newest
+        if not (since and 0 <= newest - since <= _MAX_NEW_PIDS):
+            return True
+        known = {os.getpid(), *(member.process.pid for member in self.members)}
+        return any(parent_of(pid) in known for pid in range(since + 1, newest + 1) if pid not in known)
 
     def _relist_soon_ns(self, now_ns: int) -> int:
         return _FORKING_NS if now_ns - self.last_birth_ns < _RELIST_NS else 2 * _WAITING_NS

@@ -12,6 +12,17 @@ def children_of(pid: int) -> list[int]:
     return [int(child) for text in lists for child in text.split()]
 
 
+def newest_pid() -> int:
+    """The last that the system has handed out, or 0."""
+    return int(procfs.read("/proc/loadavg").rpartition(b" ")[2] or 0)
+
+
+def parent_of(pid: int) -> int:
+    """0 if there is no such process."""
+    fields = procfs.read(f"/proc/{pid}/stat").rpartition(b")")[2].split(maxsplit=2)
+    return int(fields[1]) if fields else 0
+
+
 def _kernel_lists_children() -> bool:
     return os.path.exists("/proc/thread-self/children")
 

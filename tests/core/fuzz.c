@@ -197,7 +197,9 @@ static void take_and_name(Core *core) {
         code->is_watched = run.flags & WATCHES && id % 3 == 0;
         code->first_local = (u64)id % 8 * WORD;
         code->is_void = !name_code(core, id);
-        core->reusable = code->is_void || code->is_watched ? 0 : core->reusable;
+        if (code->is_void || code->is_watched) {
+            forget_unwound(core);
+        }
     }
 }
 

@@ -28,6 +28,7 @@ from rbsample.target.tasks import Tasks
 _DEADLINE_SLACK_NS = 12_000_000  # a deadline waits this long for a tick, instead of waking us for itself
 _LONGEST_SLEEP_NS = 100_000_000  # an interruption waits for the end of a sleep
 _MANY_NEW_CODES = 8
+_ROTA_UNDER_A_HOOK = 4  # threads a tick; a capture hook sees more of what C code does
 
 
 class _DelegateMemory(Memory):
@@ -210,7 +211,7 @@ class PythonCore:
         threads.due |= owners
         idle = [thread for thread in owners if self._sample(process, thread, is_owner=True)]
         threads.poll_queues()
-        threads.wake_changed()
+        threads.wake_changed(_ROTA_UNDER_A_HOOK if self._settings.captures else 1)
         idle += [thread for thread in threads.due if thread not in owners and self._sample(process, thread)]
         for thread in idle:
             del threads.due[thread]

@@ -19,7 +19,6 @@ from rbsample.target.tasks import Tasks
 
 _LINKS = 2 * WORD
 _FEW_DUE = 4
-_ROTA_PER_TICK = 4
 _COMPARED_THREADS = 256  # in one read
 
 
@@ -103,7 +102,7 @@ class ThreadList:
             for one, other in ((self.queued, before), (before, self.queued)):
                 self.due |= {thread: None for thread in one if thread not in other}
 
-    def wake_changed(self) -> None:
+    def wake_changed(self, rota_per_tick: int) -> None:
         if len(self.due) == len(self.threads):
             return
         if self._have_others_run():
@@ -111,7 +110,7 @@ class ThreadList:
             idle = [thread for thread in self.threads.values() if thread not in self.due]
             for start in range(0, len(idle), _COMPARED_THREADS):
                 self.due |= dict.fromkeys(self._changed(idle[start : start + _COMPARED_THREADS]))
-        self._continue_rota()
+        self._continue_rota(rota_per_tick)
 
     def new_times(self, tid: int) -> ThreadTimes:
         return ThreadTimes(self._tasks, self._pid, tid)
@@ -193,10 +192,10 @@ class ThreadList:
         is_same = map(data.startswith, expected, starts)
         return [thread for thread, holds in zip(threads, is_same, strict=True) if not holds]
 
-    def _continue_rota(self) -> None:
+    def _continue_rota(self, most: int) -> None:
         """C code can start to compute beneath frames that stay put, so we ask the kernel about a few."""
         asked = 0
-        while self._rota_left and self.threads and self._pid and asked < _ROTA_PER_TICK:
+        while self._rota_left and self.threads and self._pid and asked < most:
             self._rota_left -= 1
             self._rota = self._rota or list(reversed(self.threads.values()))
             thread = self._rota.pop()
