@@ -445,8 +445,7 @@ static PyObject *core_displace(CoreObject *self, PyObject *arguments) {
 }
 
 // Python's tables hold every function as one type.
-#define METHOD(name, function, flags) \
-    { name, (PyCFunction)(void (*)(void))(function), flags, NULL }
+#define METHOD(name, function, flags) {name, (PyCFunction)(void (*)(void))(function), flags, NULL}
 
 static PyMethodDef core_methods[] = {
     METHOD("add_process", core_add_process, METH_VARARGS),
