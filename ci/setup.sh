@@ -67,7 +67,8 @@ make_venv() {
         "$python" -m venv "$venv"
     fi
     echo "Installing rbsample in $venv"
-    quietly "$venv/bin/pip" install --quiet --editable ".${extra:+[$extra]}"
+    # The default kind of editable install would add an import hook to the start-up that ci/bench measures.
+    quietly "$venv/bin/pip" install --quiet --config-settings editable_mode=compat --editable ".${extra:+[$extra]}"
     echo "$sources" >"$stamp"
 }
 

@@ -1,4 +1,4 @@
-"""A sampling profiler for Ruby that never touches the process it reads.
+"""A sampling profiler for Ruby that reads a running process from outside.
 
 The names in `__all__` are the Python API, which docs/api.md describes. Everything else may change.
 """

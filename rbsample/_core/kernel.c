@@ -1,5 +1,5 @@
 // What the kernel tells of a target: its memory, and how its threads are scheduled.
-// Twin: rbsample/target/live_memory.py and rbsample/target/tasks.py.
+// Twin: rbsample/target/live_memory.py and rbsample/target/proc/tasks.py.
 #include "core.h"
 
 #include <errno.h>

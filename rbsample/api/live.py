@@ -14,7 +14,7 @@ from rbsample.profile.model import Batch, Profile
 from rbsample.profile.samples import Runs
 from rbsample.sampling import sampler
 from rbsample.sampling.options import MAX_RATE, MIN_RATE
-from rbsample.sampling.snapshot import snapshot_process
+from rbsample.sampling.snapshots.process import snapshot_process
 
 
 class Sampler:

@@ -184,7 +184,7 @@ def _opened(args: argparse.Namespace) -> "Iterator[Callable[[], Objspace]]":
     """Each call attaches anew, so that no name is remembered of a class that has since been freed."""
     from rbsample.ruby.attach.discovery import attach
     from rbsample.ruby.heap.objspace import HeapUnreadable, Objspace
-    from rbsample.sampling.attaching import attach_patiently
+    from rbsample.sampling.processes.attaching import attach_patiently
     from rbsample.target.memory import BadMemory, TargetGone
     from rbsample.target.proc_mem import ProcMem
     from rbsample.target.process import LiveProcess

@@ -36,7 +36,7 @@ def add_parser(subparsers: "argparse._SubParsersAction[argparse.ArgumentParser]"
 
 
 def run(args: argparse.Namespace) -> int:
-    from rbsample.sampling.command import Command, CommandError
+    from rbsample.sampling.processes.command import Command, CommandError
 
     if [args.pid is not None, args.core is not None, bool(args.command)].count(True) != 1:
         raise UsageError("inspect takes one target", "Give -p PID, --core FILE, or a command after --.")
@@ -61,7 +61,7 @@ def _inspect(args: argparse.Namespace, pid: int) -> None:
     from rbsample._core import choose_core
     from rbsample.ruby.attach.description import describe_findings, describe_refusal, describe_target
     from rbsample.ruby.attach.discovery import LayoutRefused, attach
-    from rbsample.sampling.attaching import attach_patiently
+    from rbsample.sampling.processes.attaching import attach_patiently
     from rbsample.target.coredump.file import CoreFile
     from rbsample.target.process import LiveProcess
 

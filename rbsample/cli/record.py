@@ -217,7 +217,7 @@ class _Recording:
 
     def _run_session(self, locks: ExitStack) -> int:
         from rbsample.cli.session import start_session
-        from rbsample.sampling.command import SIGNAL_STATUS
+        from rbsample.sampling.processes.command import SIGNAL_STATUS
 
         with start_session(self._args, self._plan.rotate) as session:
             self._session = session

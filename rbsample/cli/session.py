@@ -20,7 +20,7 @@ from rbsample.cli.options import check_target
 from rbsample.errors import AttachError, NoRubySeen, RbsampleError
 from rbsample.formats.wording import duration, percent
 from rbsample.profile.text import escape_control_chars
-from rbsample.sampling.command import SIGNAL_STATUS, Command, CommandError
+from rbsample.sampling.processes.command import SIGNAL_STATUS, Command, CommandError
 from rbsample.sampling.sampler import Sampler, SamplerOptions
 from rbsample.workers import Worker
 

@@ -98,8 +98,8 @@ def _check(args: argparse.Namespace) -> None:
 
 def _take(args: argparse.Namespace) -> "list[Snapshot]":
     from rbsample.operations.details import Details
-    from rbsample.sampling.snapshot import snapshot_core, snapshot_vm
-    from rbsample.sampling.snapshot_tree import snapshot_tree
+    from rbsample.sampling.snapshots.process import snapshot_core, snapshot_vm
+    from rbsample.sampling.snapshots.tree import snapshot_tree
 
     details = Details(not args.no_operations, args.locals, args.show_secrets)
     if args.core is not None:

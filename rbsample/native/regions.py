@@ -14,7 +14,7 @@ from rbsample.native.unwind.rules import Rule
 from rbsample.profile.frames import Frame, Kind, NativeCode
 from rbsample.profile.text import escape_control_chars
 from rbsample.target.elf.binary import Binary
-from rbsample.target.maps import Mapping
+from rbsample.target.proc.maps import Mapping
 from rbsample.target.process import LiveProcess
 
 _PT_GNU_EH_FRAME = 0x6474E550

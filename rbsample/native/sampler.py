@@ -18,8 +18,8 @@ from rbsample.ruby.stack.names import Code
 from rbsample.ruby.stack.offsets import Offsets
 from rbsample.target.base import Target
 from rbsample.target.memory import BadMemory, TargetGone
+from rbsample.target.proc.tasks import NOT_RUNNING
 from rbsample.target.process import LiveProcess
-from rbsample.target.tasks import NOT_RUNNING
 
 # Of copies that wait to be unwound. A blocked thread can be captured later, so it leaves room for others.
 _MAX_BACKLOG, _MAX_BACKLOG_IF_BLOCKED = 48 << 20, 24 << 20

@@ -8,12 +8,12 @@ from rbsample.operations.finder import Finder
 from rbsample.operations.waiting import Waiting, holders
 from rbsample.profile.samples import State
 from rbsample.profile.snapshot import CurrentOperation, FrameValues, ThreadSnapshot
-from rbsample.ruby.inspection import UNREADABLE, Inspector
 from rbsample.ruby.locals import ControlFrame, FrameGone, Local
+from rbsample.ruby.objects.inspection import UNREADABLE, Inspector
 from rbsample.ruby.vm import Vm
 from rbsample.target.memory import BadMemory
+from rbsample.target.proc.waits import Waits
 from rbsample.target.process import LiveProcess
-from rbsample.target.waits import Waits
 
 _RETURNED = "(the frame has returned)"
 

@@ -10,7 +10,7 @@ from rbsample.operations.sql import QUERY_METHODS, query_of
 from rbsample.operations.waiting import POOL_METHODS
 from rbsample.profile.frames import Frame
 from rbsample.ruby.locals import ControlFrame, Locals, Scope
-from rbsample.ruby.values import Values
+from rbsample.ruby.objects.values import Values
 from rbsample.ruby.vm import Vm
 from rbsample.target.memory import BadMemory
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from rbsample.profile.frames import Frame
 from rbsample.ruby.locals import ControlFrame, Locals, Scope
-from rbsample.ruby.values import Values
+from rbsample.ruby.objects.values import Values
 
 
 class Call(NamedTuple):

@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from rbsample.operations.recogniser import Call
 from rbsample.profile.text import escape_control_chars
-from rbsample.ruby.values import Values
+from rbsample.ruby.objects.values import Values
 from rbsample.target.memory import BadMemory
 
 # Each has the statement as its first argument.

@@ -15,7 +15,7 @@ from rbsample.profile.operations import QUERY_TAG, WAITS_ON_TAG, OperationLog
 from rbsample.ruby.locals import ControlFrame
 from rbsample.ruby.vm import Vm
 from rbsample.target.memory import BadMemory
-from rbsample.target.waits import Waits
+from rbsample.target.proc.waits import Waits
 
 UNREADABLE_QUERY = "(unreadable)"
 OTHER_PATHS = "(other paths)"

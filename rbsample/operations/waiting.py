@@ -4,12 +4,12 @@ from collections.abc import Collection, Sequence
 
 from rbsample.profile.frames import Frame
 from rbsample.ruby.locals import ControlFrame
-from rbsample.ruby.locks import thread_of
 from rbsample.ruby.objects.basic import is_pointer, read_fields, signed
-from rbsample.ruby.tags import fiber_locals
-from rbsample.ruby.values import Values
+from rbsample.ruby.objects.values import Values
+from rbsample.ruby.threads.locks import thread_of
+from rbsample.ruby.threads.tags import fiber_locals
 from rbsample.ruby.vm import Vm
-from rbsample.target.waits import Waits
+from rbsample.target.proc.waits import Waits
 
 MUTEX, POOL, THREAD = "Mutex", "connection pool", "thread"
 

@@ -5,17 +5,17 @@ from dataclasses import dataclass, field
 
 from rbsample.ruby.attach.calibration import Check
 from rbsample.ruby.attach.data_scan import DataScan
-from rbsample.ruby.cache import NameCache
-from rbsample.ruby.fibers import Fibers
 from rbsample.ruby.gc import GcProbe
 from rbsample.ruby.objects.basic import Objects
+from rbsample.ruby.objects.cache import NameCache
 from rbsample.ruby.objects.classes import Classes
 from rbsample.ruby.objects.encodings import Encodings
 from rbsample.ruby.objects.ids import Ids
 from rbsample.ruby.objects.iseqs import Iseqs
-from rbsample.ruby.os_threads import OsThreads
-from rbsample.ruby.tags import Tags
-from rbsample.ruby.values import Values
+from rbsample.ruby.objects.values import Values
+from rbsample.ruby.threads.fibers import Fibers
+from rbsample.ruby.threads.os_threads import OsThreads
+from rbsample.ruby.threads.tags import Tags
 from rbsample.target.base import Target
 from rbsample.target.elf.binary import Binary
 from rbsample.target.fingerprint import TracingMemory

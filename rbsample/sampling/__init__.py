@@ -1,5 +1,6 @@
-"""Taking samples: the sampler and its loop, the process tree, the collector, and snapshots.
+"""Taking samples. `sampler` runs `loop` on a thread, and `collector` turns its ticks into batches.
 
-`interface` describes the tick, which runs in `rbsample._core` or in `twin`. `reader` is the Python side of
-either. This package may import `native`, `operations`, `ruby`, `target` and `profile`.
+`interface` describes the tick, which runs in `rbsample._core` or in `twin`, and `reader` is the Python side
+of either. `processes` says whom to sample.
+It may import `native`, `operations`, `ruby`, `target` and `profile`.
 """

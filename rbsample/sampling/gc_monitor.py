@@ -9,7 +9,7 @@ from rbsample.profile.gc import GcReading
 from rbsample.ruby.attach.discovery import Progress, attach, has_ruby
 from rbsample.ruby.heap.objspace import HeapUnreadable, Objspace
 from rbsample.ruby.heap.statistics import gc_reading, resident_bytes
-from rbsample.sampling.attaching import attach_patiently
+from rbsample.sampling.processes.attaching import attach_patiently
 from rbsample.target.memory import BadMemory, TargetGone
 from rbsample.target.process import LiveProcess
 

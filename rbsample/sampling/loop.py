@@ -19,8 +19,8 @@ from rbsample.sampling.allocations import READ_EVERY_NS, MeteredLog
 from rbsample.sampling.collector import Collector, Tick
 from rbsample.sampling.interface import Settings
 from rbsample.sampling.options import SamplerOptions
+from rbsample.sampling.processes.tree import ProcessTree, TrackedProcess
 from rbsample.sampling.reader import Changes, Reader, Sample
-from rbsample.sampling.tree import ProcessTree, TrackedProcess
 from rbsample.target.memory import BadMemory, TargetGone
 from rbsample.target.process import LiveProcess
 

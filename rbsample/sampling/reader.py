@@ -21,7 +21,7 @@ from rbsample.ruby.stack.call_sites import call_kind
 from rbsample.ruby.stack.code_cache import NewCode
 from rbsample.ruby.stack.names import RAW_FRAME, VOID_CODE, Backtraces, Code, read_code
 from rbsample.ruby.stack.offsets import offsets_of
-from rbsample.ruby.tags import UNREADABLE_VALUE, advice
+from rbsample.ruby.threads.tags import UNREADABLE_VALUE, advice
 from rbsample.ruby.vm import Vm
 from rbsample.sampling import interface as api
 from rbsample.sampling.interface import Notice, Settings, open_core

@@ -12,9 +12,9 @@ from rbsample.errors import AttachError, NoRubySeen
 from rbsample.profile.model import Batch
 from rbsample.ruby.attach.discovery import LayoutRefused, NotRuby, Progress, RubyExiting
 from rbsample.ruby.vm import Vm
-from rbsample.sampling.attaching import attach_patiently
 from rbsample.sampling.loop import Ending, Loop
 from rbsample.sampling.options import SamplerOptions
+from rbsample.sampling.processes.attaching import attach_patiently
 from rbsample.target.process import LiveProcess
 
 __all__ = ["Ending", "Sampler", "SamplerOptions"]

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from typing import TypeVar
 
 from rbsample.target.elf.binary import Binary
-from rbsample.target.maps import Mapping
 from rbsample.target.memory import Memory, Span
+from rbsample.target.proc.maps import Mapping
 
 _Self = TypeVar("_Self", bound="Target")
 

@@ -15,17 +15,17 @@ from functools import cached_property
 import psutil
 
 from rbsample.errors import AttachError
-from rbsample.target import permissions, procfs
 from rbsample.target.base import Target
-from rbsample.target.children import children_of
 from rbsample.target.elf import records as elf
 from rbsample.target.elf.binary import Binary, find_binaries
 from rbsample.target.elf.file import MAX_FILE_SIZE, try_elf_file
 from rbsample.target.files import FoundFile, TargetFiles, open_regular
 from rbsample.target.live_memory import LiveMemory
-from rbsample.target.maps import Mapping, parse_maps, populated_spans, split_deleted
 from rbsample.target.memory import Span, TargetGone
-from rbsample.target.permissions import CAP_DAC_OVERRIDE, CAP_DAC_READ_SEARCH, Credentials
+from rbsample.target.proc import permissions, procfs
+from rbsample.target.proc.children import children_of
+from rbsample.target.proc.maps import Mapping, parse_maps, populated_spans, split_deleted
+from rbsample.target.proc.permissions import CAP_DAC_OVERRIDE, CAP_DAC_READ_SEARCH, Credentials
 
 _SYS_PIDFD_OPEN = 434  # on every processor; some builds of Python lack os.pidfd_open
 _KTHREADD = 2

@@ -7,7 +7,7 @@ from rbsample.profile.frames import FRAMES_CUT, UNREADABLE
 from rbsample.ruby.attach.discovery import attach
 from rbsample.sampling.interface import Settings
 from rbsample.sampling.reader import Reader
-from rbsample.sampling.snapshot import snapshot_process
+from rbsample.sampling.snapshots.process import snapshot_process
 from tests.support.frozen import captured
 from tests.support.scripts import ERAS, on_rubies, script
 

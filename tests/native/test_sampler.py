@@ -11,7 +11,7 @@ from rbsample.native.sampler import NativeSampler
 from rbsample.ruby.attach.discovery import attach
 from rbsample.sampling.interface import Settings
 from rbsample.sampling.reader import Reader
-from rbsample.sampling.snapshot import snapshot_process
+from rbsample.sampling.snapshots.process import snapshot_process
 from rbsample.target.process import LiveProcess
 from tests.support.extension import WORKLOAD
 from tests.support.sampling import frames_of, sampling

@@ -1,6 +1,6 @@
 """What a blocked thread waits on."""
 
-from rbsample.sampling.snapshot import snapshot_process
+from rbsample.sampling.snapshots.process import snapshot_process
 from tests.operations.support import wait_for
 from tests.support.scripts import on_rubies, script, since
 

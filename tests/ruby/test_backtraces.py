@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from rbsample.profile.frames import Kind
-from rbsample.sampling.snapshot import snapshot_process
+from rbsample.sampling.snapshots.process import snapshot_process
 from tests.support.rubies import ALL, Program, find_ruby
 
 PROGRAM = Path(__file__).with_name("programs") / "every_frame.rb"

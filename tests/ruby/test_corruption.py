@@ -16,7 +16,7 @@ from rbsample.ruby.attach.discovery import attach
 from rbsample.ruby.vm import Vm
 from rbsample.sampling.interface import Settings
 from rbsample.sampling.reader import Reader
-from rbsample.sampling.snapshot import snapshot_vm
+from rbsample.sampling.snapshots.process import snapshot_vm
 from rbsample.target.memory import WORD
 from tests.support.frozen import TAGS, captured
 from tests.support.scripts import on_rubies

@@ -3,7 +3,7 @@
 from rbsample.profile.frames import FRAMES_CUT
 from rbsample.profile.text import MAX_TEXT_LENGTH
 from rbsample.ruby.stack.copy import MAX_DEPTH
-from rbsample.sampling.snapshot import snapshot_process
+from rbsample.sampling.snapshots.process import snapshot_process
 from tests.support.sampling import sample, share, stack_times
 from tests.support.scripts import script
 

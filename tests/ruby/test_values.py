@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from rbsample.operations.details import Details
-from rbsample.sampling.snapshot import snapshot_core, snapshot_process
+from rbsample.sampling.snapshots.process import snapshot_core, snapshot_process
 from tests.support.rubies import find_ruby
 from tests.support.scripts import ERAS, on_rubies, script, since
 from tests.support.situations import Copy, gcore

@@ -10,7 +10,7 @@ from rbsample.profile.frames import UNREADABLE
 from rbsample.profile.model import TICKS
 from rbsample.profile.samples import State
 from rbsample.ruby.attach.discovery import attach
-from rbsample.ruby.lists import list_nodes
+from rbsample.ruby.threads.lists import list_nodes
 from tests.support.frozen import captured
 from tests.support.sampling import sample_until, share, stack_times
 from tests.support.scripts import ERAS, on_rubies, script, since

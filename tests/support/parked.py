@@ -3,7 +3,7 @@
 from rbsample.profile.frames import Kind
 from rbsample.profile.samples import State
 from rbsample.ruby.attach.discovery import attach
-from rbsample.sampling.snapshot import snapshot_vm
+from rbsample.sampling.snapshots.process import snapshot_vm
 from rbsample.target.process import LiveProcess
 
 PARKED_STACK = [

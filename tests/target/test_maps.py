@@ -3,7 +3,7 @@ import os
 
 import pytest
 
-from rbsample.target.maps import Mapping, parse_maps
+from rbsample.target.proc.maps import Mapping, parse_maps
 from rbsample.target.process import LiveProcess
 
 

@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from rbsample.target.permissions import CAP_SYS_PTRACE, Circumstances, Credentials, explain_refusal
+from rbsample.target.proc.permissions import CAP_SYS_PTRACE, Circumstances, Credentials, explain_refusal
 from tests.support.situations import (
     NOBODY,
     after,

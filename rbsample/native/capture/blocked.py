@@ -1,7 +1,7 @@
 """What /proc tells of a thread that sleeps in the kernel."""
 
 from rbsample.native.capture.registers import Registers, resting_registers
-from rbsample.target import procfs
+from rbsample.target.proc import procfs
 
 
 def blocked_registers(pid: int, tid: int) -> Registers | None:

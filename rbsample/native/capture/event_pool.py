@@ -15,7 +15,7 @@ from dataclasses import dataclass
 
 from rbsample.native.capture.switch_event import SwitchEvent
 from rbsample.native.capture.timer_event import TimerEvent
-from rbsample.target import procfs
+from rbsample.target.proc import procfs
 
 _MIN_SLICE_NS = 15_000  # a thread that runs for less at a time gets no event
 _MIN_SLICE_TO_KEEP_NS = 50_000  # and below this, one that is closed after each capture

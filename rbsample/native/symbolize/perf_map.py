@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import BinaryIO
 
 from rbsample.profile.text import escape_control_chars
-from rbsample.target import procfs
+from rbsample.target.proc import procfs
 from rbsample.target.process import LiveProcess
 
 MAX_PERF_MAP_SIZE = 64 << 20

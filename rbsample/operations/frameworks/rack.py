@@ -8,7 +8,7 @@ from rbsample.operations.recogniser import Call, Description, Recogniser
 from rbsample.profile.frames import Frame
 from rbsample.profile.operations import REQUEST
 from rbsample.ruby.locals import Scope
-from rbsample.ruby.values import Values
+from rbsample.ruby.objects.values import Values
 
 _ENV_NAMES = ("env", "_env", "rack_env", "environment")
 # Middleware rewrites the method and PATH_INFO as it goes, so what the server saw comes first.

@@ -1,7 +1,7 @@
 """The controller and action of a Rack request that Rails has routed."""
 
 from rbsample.operations.recogniser import Call
-from rbsample.ruby.values import Values
+from rbsample.ruby.objects.values import Values
 
 # While the router still tries routes, the env may name one whose constraints then fail. Here it has chosen.
 DISPATCH = "ActionController::Metal#dispatch"

@@ -6,7 +6,7 @@ from rbsample.operations.recogniser import Call, Description, Recogniser
 from rbsample.profile.frames import Frame
 from rbsample.profile.operations import TASK
 from rbsample.ruby.locals import Scope
-from rbsample.ruby.values import Values
+from rbsample.ruby.objects.values import Values
 
 
 class Rake(Recogniser):

@@ -7,8 +7,8 @@ releases. What lies deep in them is found by what must be true of it, nearest to
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from rbsample.ruby.lists import list_nodes
 from rbsample.ruby.objects.basic import Objects, is_pointer, read_words
+from rbsample.ruby.threads.lists import list_nodes
 from rbsample.target.memory import WORD, BadMemory
 from rubystructs.layout import Layout
 

@@ -10,9 +10,9 @@ from rbsample.ruby.attach.calibration import Check
 from rbsample.ruby.attach.candidates import FORCED, Candidate
 from rbsample.ruby.attach.layouts import LayoutOption
 from rbsample.ruby.objects.basic import is_pointer
-from rbsample.target import procfs
 from rbsample.target.base import Target
 from rbsample.target.memory import BadMemory
+from rbsample.target.proc import procfs
 from rbsample.target.process import LiveProcess
 from rubystructs.catalog import PROVISIONAL, known_series, series_of
 
@@ -87,7 +87,7 @@ def explain_failure(target: Target, attempts: list[FailedAttempt], force_version
 def _where_blocked(target: Target) -> str:
     if not isinstance(target, LiveProcess):
         return ""
-    from rbsample.target.waits import Waits  # sockets are slow to import
+    from rbsample.target.proc.waits import Waits  # sockets are slow to import
 
     function = procfs.read(f"/proc/{target.pid}/wchan").decode("ascii", "replace")
     awaited = Waits(target.pid, target.memory).of_thread(target.pid)

@@ -6,7 +6,7 @@ import numpy as np
 
 from rbsample.ruby.heap.bulk import BulkReader, Words
 from rbsample.ruby.heap.pages import Batch, Slots
-from rbsample.ruby.values import Values
+from rbsample.ruby.objects.values import Values
 from rbsample.target.memory import WORD, BadMemory
 from rubystructs.layout import Layout
 

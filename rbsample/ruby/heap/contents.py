@@ -17,7 +17,7 @@ from rbsample.ruby.heap.classes import ClassTable
 from rbsample.ruby.heap.objspace import Objspace
 from rbsample.ruby.heap.pages import Batch, Slots
 from rbsample.ruby.heap.tables import find_generic_variables
-from rbsample.ruby.values import Values
+from rbsample.ruby.objects.values import Values
 from rbsample.target.memory import WORD, BadMemory
 
 SLOT_ONLY_TYPES = ("CLASS", "MODULE", "ICLASS", "REGEXP", "MATCH", "FILE", "DATA", "IMEMO")

@@ -9,7 +9,7 @@ from rbsample.ruby.heap.bulk import Mask, Words
 from rbsample.ruby.heap.contents import Contents
 from rbsample.ruby.heap.pages import Walk
 from rbsample.ruby.heap.references import Edges, References, keep_pointers
-from rbsample.target.limits import free_memory
+from rbsample.target.proc.limits import free_memory
 
 # Measured at the peak, which is while the references are turned from addresses into numbers.
 BASE_BYTES, OBJECT_BYTES, REFERENCE_BYTES = 80_000_000, 32, 20

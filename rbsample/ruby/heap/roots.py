@@ -12,9 +12,9 @@ from rbsample.ruby.attach.data_scan import DataScan
 from rbsample.ruby.heap.bulk import Words
 from rbsample.ruby.heap.contents import ID_ITEM_WORDS, Contents
 from rbsample.ruby.heap.tables import global_variables
-from rbsample.ruby.lists import list_nodes
 from rbsample.ruby.locals import Locals
 from rbsample.ruby.objects.basic import is_pointer, read_fields, read_words
+from rbsample.ruby.threads.lists import list_nodes
 from rbsample.target.memory import WORD, BadMemory
 
 # The labels of references to what is only a part of its holder, such as the environment of a Proc.

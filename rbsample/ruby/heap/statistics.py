@@ -4,8 +4,8 @@ import os
 
 from rbsample.profile.gc import UNKNOWN, GcReading
 from rbsample.ruby.heap.objspace import GcState
-from rbsample.target import procfs
 from rbsample.target.base import Target
+from rbsample.target.proc import procfs
 from rbsample.target.process import LiveProcess
 
 _PAGE = os.sysconf("SC_PAGESIZE")

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from rbsample.ruby.attach.data_scan import DataScan
 from rbsample.ruby.objects.basic import is_pointer, read_words
-from rbsample.ruby.values import Values
+from rbsample.ruby.objects.values import Values
 from rbsample.target.memory import WORD, BadMemory
 from rubystructs.layout import Layout
 

@@ -1,7 +1,7 @@
 """The names of classes and modules."""
 
-from rbsample.ruby.cache import NameCache
 from rbsample.ruby.objects.basic import Objects, read_fields
+from rbsample.ruby.objects.cache import NameCache
 from rbsample.ruby.objects.ids import Ids
 from rbsample.ruby.objects.tables import Tables
 from rbsample.target.memory import WORD, BadMemory

@@ -4,8 +4,8 @@ import re
 from dataclasses import dataclass
 
 from rbsample.profile.text import escape_control_chars
-from rbsample.ruby.cache import NameCache
 from rbsample.ruby.objects.basic import Objects, read_fields, signed
+from rbsample.ruby.objects.cache import NameCache
 from rbsample.ruby.objects.lines import LineEntry, LineTable
 from rbsample.target.memory import WORD, BadMemory
 

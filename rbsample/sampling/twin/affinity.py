@@ -14,7 +14,7 @@ from collections import Counter
 from contextlib import suppress
 
 from rbsample.sampling.interface import Settings
-from rbsample.target.tasks import NOT_RUNNING
+from rbsample.target.proc.tasks import NOT_RUNNING
 
 # What a second pays off, the largest debt and one more hold come to less than 5% of that second.
 _WAIT_PER_HOLD = 22

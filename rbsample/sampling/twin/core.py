@@ -23,7 +23,7 @@ from rbsample.sampling.twin.threads import Thread
 from rbsample.target.fingerprint import NO_FINGERPRINT, Fingerprint
 from rbsample.target.live_memory import LiveMemory
 from rbsample.target.memory import MAX_READ, WORD, BadMemory, Memory, TargetGone, pack_spans
-from rbsample.target.tasks import Tasks
+from rbsample.target.proc.tasks import Tasks
 
 _DEADLINE_SLACK_NS = 12_000_000  # a deadline waits this long for a tick, instead of waking us for itself
 _LONGEST_SLEEP_NS = 100_000_000  # an interruption waits for the end of a sleep

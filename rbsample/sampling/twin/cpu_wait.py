@@ -7,7 +7,7 @@ import time
 from functools import partial
 from typing import NamedTuple
 
-from rbsample.target.tasks import Tasks
+from rbsample.target.proc.tasks import Tasks
 
 _SAMPLES_PER_WINDOW = 8
 _CALM_WINDOWS = 3

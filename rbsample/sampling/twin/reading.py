@@ -21,7 +21,7 @@ from rbsample.sampling.twin.cpu_wait import Watch
 from rbsample.sampling.twin.threads import Thread, ThreadList
 from rbsample.target.fingerprint import Fingerprint
 from rbsample.target.memory import WORD, BadMemory, Memory, pack_spans
-from rbsample.target.tasks import NOT_RUNNING, Tasks
+from rbsample.target.proc.tasks import NOT_RUNNING, Tasks
 
 _ATTEMPTS = 12
 _REPEATS = 4  # a stack that fails the check of its call sites this often is what the VM really made

@@ -9,13 +9,13 @@ from dataclasses import dataclass, field
 from itertools import accumulate
 
 from rbsample.profile.samples import BLOCKED
-from rbsample.ruby.lists import list_nodes
 from rbsample.ruby.stack.offsets import ABSENT, Offsets, word_at
+from rbsample.ruby.threads.lists import list_nodes
 from rbsample.sampling.interface import UNSAMPLED
 from rbsample.sampling.twin.cpu_wait import ThreadTimes
 from rbsample.target.fingerprint import NO_FINGERPRINT, Fingerprint
 from rbsample.target.memory import WORD, BadMemory, Memory, TargetGone, pack_spans
-from rbsample.target.tasks import Tasks
+from rbsample.target.proc.tasks import Tasks
 
 _LINKS = 2 * WORD
 _FEW_DUE = 4

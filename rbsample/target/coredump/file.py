@@ -17,7 +17,7 @@ from rbsample.target.elf.file import MAX_FILE_SIZE, try_elf_file
 from rbsample.target.elf.image import Image
 from rbsample.target.elf.records import ElfError
 from rbsample.target.files import FoundFile, TargetFiles, open_regular
-from rbsample.target.maps import Mapping
+from rbsample.target.proc.maps import Mapping
 
 _MAX_CORE_SIZE = 1 << 50
 _MAX_COMPARED_SIZE = 1 << 20

@@ -25,7 +25,7 @@ from construct import (
 from rbsample.target.elf import records as elf
 from rbsample.target.elf.file import MAX_TABLE_SIZE, ElfFile
 from rbsample.target.elf.records import ElfError
-from rbsample.target.maps import Mapping, split_deleted
+from rbsample.target.proc.maps import Mapping, split_deleted
 
 MAX_SEGMENTS = 1 << 18
 

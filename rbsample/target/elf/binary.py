@@ -11,8 +11,8 @@ from rbsample.target.elf.debug_files import open_debug_file
 from rbsample.target.elf.file import SymbolTable, try_elf_file
 from rbsample.target.elf.image import Image
 from rbsample.target.files import FoundFile, TargetFiles
-from rbsample.target.maps import Mapping
 from rbsample.target.memory import Memory, Span
+from rbsample.target.proc.maps import Mapping
 
 MAX_BINARIES = 4096
 

@@ -7,7 +7,7 @@ from rbsample.profile.samples import State
 from rbsample.ruby.attach.calibration import Calibration
 from rbsample.ruby.attach.discovery import attach
 from rbsample.ruby.objects.basic import Objects
-from rbsample.sampling.snapshot import snapshot_process
+from rbsample.sampling.snapshots.process import snapshot_process
 from rbsample.target.process import LiveProcess
 from rubystructs.catalog import nearest_layout
 from tests.support.parked import read_parked

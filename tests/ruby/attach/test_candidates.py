@@ -2,7 +2,7 @@
 
 import pytest
 
-from rbsample.sampling.snapshot import snapshot_process
+from rbsample.sampling.snapshots.process import snapshot_process
 from tests.support.parked import read_parked
 from tests.support.rubies import find_ruby
 from tests.support.situations import Copy, evaluate, library_of, park, run

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from rbsample.sampling.snapshot import snapshot_process
+from rbsample.sampling.snapshots.process import snapshot_process
 from tests.support.parked import PARKED_STACK, read_parked
 from tests.support.rubies import find_ruby
 from tests.support.situations import (

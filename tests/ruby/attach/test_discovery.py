@@ -13,7 +13,7 @@ import pytest
 from rbsample.profile.model import Profile
 from rbsample.ruby.attach.discovery import LayoutRefused, NotRuby, attach
 from rbsample.sampling.sampler import Ending, Sampler, SamplerOptions
-from rbsample.sampling.snapshot import snapshot_process
+from rbsample.sampling.snapshots.process import snapshot_process
 from rbsample.target.process import LiveProcess
 from tests.support.parked import PARKED_STACK, outline, read_parked
 from tests.support.rubies import find_ruby

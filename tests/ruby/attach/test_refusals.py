@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from rbsample.errors import AttachError
-from rbsample.sampling.snapshot import snapshot_process
+from rbsample.sampling.snapshots.process import snapshot_process
 from tests.support.rubies import foreign_root
 from tests.support.scripts import ERAS, on_rubies
 from tests.support.situations import Copy, gcore, park, run

@@ -1,6 +1,6 @@
 """Who waits for whom in a process that hangs."""
 
-from rbsample.sampling.snapshot import snapshot_process
+from rbsample.sampling.snapshots.process import snapshot_process
 from tests.support.scripts import script
 
 HUNG = """

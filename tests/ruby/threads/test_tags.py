@@ -1,6 +1,6 @@
 """Values from Thread.current[] and Fiber[]."""
 
-from rbsample.sampling.snapshot import snapshot_process
+from rbsample.sampling.snapshots.process import snapshot_process
 from tests.support.scripts import on_rubies, script, since
 from tests.support.ticking import ticking
 

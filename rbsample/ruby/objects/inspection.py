@@ -9,7 +9,7 @@ from datetime import datetime, timedelta
 from rbsample.profile.text import escape_control_chars
 from rbsample.ruby.locals import GIVEN_BLOCK
 from rbsample.ruby.objects.basic import read_fields
-from rbsample.ruby.values import Values
+from rbsample.ruby.objects.values import Values
 from rbsample.target.memory import BadMemory
 
 UNREADABLE = "(unreadable)"

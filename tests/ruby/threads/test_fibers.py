@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from rbsample.sampling.snapshot import snapshot_process
+from rbsample.sampling.snapshots.process import snapshot_process
 from tests.support.scripts import on_rubies, script
 from tests.support.ticking import ticking
 

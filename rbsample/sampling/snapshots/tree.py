@@ -8,10 +8,10 @@ from rbsample.errors import AttachError
 from rbsample.profile.snapshot import Snapshot
 from rbsample.ruby.attach.discovery import NotRuby, Progress, attach, attach_to_fork, has_ruby
 from rbsample.ruby.vm import Vm
-from rbsample.sampling.attaching import attach_patiently
-from rbsample.sampling.snapshot import snapshot_vm
-from rbsample.target import procfs
+from rbsample.sampling.processes.attaching import attach_patiently
+from rbsample.sampling.snapshots.process import snapshot_vm
 from rbsample.target.memory import TargetGone
+from rbsample.target.proc import procfs
 from rbsample.target.process import LiveProcess
 
 _MAX_PROCESSES = 512

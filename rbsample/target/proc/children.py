@@ -2,7 +2,7 @@
 
 import os
 
-from rbsample.target import procfs
+from rbsample.target.proc import procfs
 
 
 def children_of(pid: int) -> list[int]:

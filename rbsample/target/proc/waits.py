@@ -8,8 +8,8 @@ from contextlib import suppress
 from ipaddress import IPv6Address, ip_address
 
 from rbsample.profile.text import escape_control_chars
-from rbsample.target import procfs
 from rbsample.target.memory import BadMemory, Memory
+from rbsample.target.proc import procfs
 
 # The numbers of the system calls, by what their arguments name.
 _NUMBERS = {

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 from contextlib import closing, nullcontext
 
-from rbsample.ruby.fibers import HEAD_WORDS
 from rbsample.ruby.objects.basic import read_fields
+from rbsample.ruby.threads.fibers import HEAD_WORDS
 from rbsample.ruby.vm import Vm
 from rbsample.target.base import Target
 from rbsample.target.memory import WORD, BadMemory

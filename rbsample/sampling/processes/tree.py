@@ -12,11 +12,11 @@ from rbsample.profile.model import Process
 from rbsample.profile.text import escape_control_chars
 from rbsample.ruby.attach.discovery import has_ruby, is_fork_of
 from rbsample.ruby.vm import Vm
-from rbsample.sampling.attaching import Attacher
 from rbsample.sampling.options import SamplerOptions
-from rbsample.target import procfs
-from rbsample.target.children import children_of, newest_pid, parent_of
+from rbsample.sampling.processes.attaching import Attacher
 from rbsample.target.memory import TargetGone
+from rbsample.target.proc import procfs
+from rbsample.target.proc.children import children_of, newest_pid, parent_of
 from rbsample.target.process import LiveProcess
 
 MAX_PROCESSES = 512

@@ -12,8 +12,8 @@ from rbsample.ruby.attach.discovery import (
     is_fork_of,
 )
 from rbsample.ruby.vm import Vm
-from rbsample.target import procfs
 from rbsample.target.memory import TargetGone
+from rbsample.target.proc import procfs
 from rbsample.target.process import LiveProcess
 
 _FIRST_GAP_NS = 1_000_000

@@ -4,7 +4,7 @@ import os
 from typing import NamedTuple
 
 from rbsample.errors import AttachError
-from rbsample.target import procfs
+from rbsample.target.proc import procfs
 
 CAP_DAC_OVERRIDE, CAP_DAC_READ_SEARCH, CAP_SYS_PTRACE = 1 << 1, 1 << 2, 1 << 19
 

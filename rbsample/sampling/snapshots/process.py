@@ -11,14 +11,14 @@ from rbsample.profile.samples import ON_CPU, State, state_of
 from rbsample.profile.snapshot import Snapshot, ThreadSnapshot
 from rbsample.profile.text import escape_control_chars
 from rbsample.ruby.attach.discovery import Progress, attach
-from rbsample.ruby.fiber_scan import find_fibers
 from rbsample.ruby.locals import ControlFrame
-from rbsample.ruby.locks import mutex_owner
 from rbsample.ruby.stack.names import RAW_FRAME, FiberReader, shown_frames
 from rbsample.ruby.stack.offsets import offsets_of
+from rbsample.ruby.threads.fiber_scan import find_fibers
+from rbsample.ruby.threads.locks import mutex_owner
 from rbsample.ruby.vm import Vm
-from rbsample.sampling.attaching import attach_patiently
 from rbsample.sampling.interface import Settings
+from rbsample.sampling.processes.attaching import attach_patiently
 from rbsample.sampling.reader import Reader
 from rbsample.target.memory import WORD, BadMemory, TargetGone
 from rbsample.target.process import LiveProcess

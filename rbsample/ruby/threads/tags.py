@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 
 from rbsample.profile.model import Labels
-from rbsample.ruby.cache import NameCache
 from rbsample.ruby.objects.basic import Objects, is_pointer
+from rbsample.ruby.objects.cache import NameCache
 from rbsample.ruby.objects.ids import Ids
 from rbsample.ruby.objects.tables import Tables
-from rbsample.ruby.values import Values
+from rbsample.ruby.objects.values import Values
 from rbsample.target.fingerprint import NO_FINGERPRINT, Fingerprint
 from rbsample.target.memory import BadMemory
 

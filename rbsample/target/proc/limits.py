@@ -5,7 +5,7 @@ from pathlib import Path
 
 import psutil
 
-from rbsample.target import procfs
+from rbsample.target.proc import procfs
 
 _CGROUPS = Path("/sys/fs/cgroup")
 # The folder under the mount, the limit, the usage, and the key in memory.stat of cache that can be dropped.
