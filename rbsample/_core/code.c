@@ -3,6 +3,7 @@
 #include "core.h"
 
 #define SLOT_SIZE 40 // the smallest object
+#define MAX_COLLECTIONS ((u64)1 << 40) // so that a damaged count can't overflow
 #define MAX_CODES 400000
 #define NO_MAJORS UINT64_MAX
 
@@ -26,7 +27,7 @@ bool read_gc(Core *core, Process *process, GcState *state) {
 
 static u64 gc_progress(const Offsets *at, const GcState *state) {
     u64 step = (state->flags & at->gc_mode_mask) == at->gc_marking ? 0 : state->flags & at->gc_during ? 1 : 2;
-    return 3 * state->counters[GC_COUNTERS - 1] + step;
+    return 3 * (state->counters[GC_COUNTERS - 1] % MAX_COLLECTIONS) + step;
 }
 
 static u64 reusable_from(const Offsets *at, const GcState *state) {

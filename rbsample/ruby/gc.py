@@ -46,7 +46,7 @@ def gc_progress(state: bytes) -> int:
     if not state:
         return 0
     step = 0 if state[0] & MODE_MASK == MARKING else 1 if state[0] & DURING_GC else 2
-    return 3 * int.from_bytes(state[-WORD:], "little") + step
+    return 3 * (int.from_bytes(state[-WORD:], "little") % _MAX_COUNT) + step
 
 
 def is_settled(progress: int) -> bool:

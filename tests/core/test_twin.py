@@ -124,6 +124,14 @@ def test_damaged_memory(start, every_ruby, scene):
     assert noticed > ROUNDS // 4
 
 
+def test_a_count_of_collections_that_would_overflow(start, ruby):
+    with captured(start, ruby) as process:
+        findings = attach(process).findings
+        process.memory.write(findings.gc.runs, bytes([0xFF] * 8))
+        with closing(Pair(process, findings)) as pair:
+            assert all(UNREADABLE not in each["stack"] for each in pair.tick().values())
+
+
 def names_in(macro):
     return re.findall(
         r"X\((\w+)\)", re.search(rf"#define {macro}\(X\)(.*?)[^\\]\n", HEADER.read_text(), re.S)[0]
