@@ -1,7 +1,6 @@
 """The sampler's CPU for each sample on real programs, beside rbspy's, a bare C loop's and stackprof's"""
 
 import os
-import time
 from contextlib import contextmanager
 from pathlib import Path
 from statistics import geometric_mean
@@ -24,7 +23,6 @@ PROGRAMS = {
     "rss and REXML": ("feed.rb", DEBIAN),
     "RDoc under YJIT": ("document.rb", RBSPY_RUBY, "--yjit"),
 }
-SETTLING_SECONDS = 3
 SECONDS, OUR_SECONDS = {99: 5, 1000: 2}, 27  # by rate; only our cost falls as a program goes on
 FLOOR_SECONDS = 3
 STACKPROF_SECONDS, STACKPROF_INTERVAL = 4, 100  # at 1000 Hz its cost would be lost in the noise
@@ -55,7 +53,7 @@ def program(script, ruby, flags):
 def per_sample(profiler, pid, rate, seconds=None):
     """Microseconds of CPU, samples a second, and megabytes."""
     with recording(pid, "--rate", rate, profiler=profiler) as recorder:
-        time.sleep(max(SETTLING_SECONDS - recorder.age(), 0))
+        recorder.settle()
         core_share = recorder.core_share(seconds or SECONDS[rate])
         memory = psutil.Process(recorder.process.pid).memory_info().rss / 2**20
     achieved = recorder.achieved_rate()

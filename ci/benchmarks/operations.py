@@ -12,7 +12,7 @@ from ci.benchmarks.recordings import recording, span_of
 from ci.benchmarks.server import CONNECTIONS, RATE, THREADS, WORKERS
 from tests.support.tools import tool
 
-SECONDS, SECONDS_WITHOUT = 20, 10
+SECONDS = 20
 
 _LONG = 0.020
 _MARGIN = 1  # seconds at either end, in which a request may be cut or not yet logged
@@ -40,15 +40,13 @@ def run():
     with rails_server(WORKERS, THREADS) as server, numbered_load(server):
         time.sleep(2)
         with recording(server.pid, "--subprocesses") as recorder:
+            recorder.settle()
             share = recorder.core_share(SECONDS)
-        with recording(server.pid, "--subprocesses", "--no-operations") as plain:
-            plain_share = plain.core_share(SECONDS_WITHOUT)
         lines = map(str.split, (server.data / "requests.log").read_text().split("\n")[:-1])
     log = {f"GET {path}": Logged(name, float(began), float(ended)) for path, name, began, ended in lines}
     figure("rate achieved", recorder.achieved_rate(), "Hz")
     compare(recorder.profile, log)
     figure("the sampler's share of a core", share, "%", at_most=7)
-    figure("the sampler's share of a core, with --no-operations", plain_share, "%")
 
 
 @contextmanager

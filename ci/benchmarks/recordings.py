@@ -14,6 +14,7 @@ from rbsample.target.process import LiveProcess
 
 RBSPY_RUBY = "3.4.8"  # the newest test Ruby that rbspy 0.45 can read
 _START_UP_SECONDS = 1
+_SETTLING_SECONDS = 3
 _PROCESS_CPU_CLOCK = 2
 
 
@@ -45,6 +46,10 @@ class Recorder:
     def age(self):
         with LiveProcess(self.process.pid) as live:
             return live.age_seconds
+
+    def settle(self):
+        """Costs are counted from this long after the start."""
+        time.sleep(max(_SETTLING_SECONDS - self.age(), 0))
 
     def core_share(self, seconds):
         """The percentage of a core that it and its helper processes use over the coming seconds."""

@@ -35,13 +35,14 @@ def under_load(server):
 
 
 def with_rbsample(server):
-    with recording(server.pid, "--subprocesses") as recorder:
+    with recording(server.pid, "--subprocesses", "--no-operations") as recorder:
+        recorder.settle()
         core_share = recorder.core_share(SECONDS)
     profile = recorder.profile
     figure("processes seen", len(profile.processes), at_least=WORKERS + 1)
     figure("threads seen", len(profile.threads))
     figure("rate achieved", recorder.achieved_rate(), "Hz")
-    figure("the sampler's share of a core", core_share, "%", at_most=10)
+    figure("the sampler's share of a core", core_share, "%", at_most=5)
     figure("distinct frames", len(profile.stacks.frames))
     figure("unnamed frames", sum(map(is_unnamed, profile.stacks.frames)), at_most=0)
     figure("samples", sum(profile.runs.samples))

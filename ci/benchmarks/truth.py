@@ -6,6 +6,8 @@ import re
 import time
 from collections import Counter
 from contextlib import ExitStack
+from typing import NamedTuple
+from unittest.mock import patch
 
 from ci.benchmarks.harness import figure, scratch, workload
 from ci.benchmarks.meter import metered
@@ -15,7 +17,7 @@ from rbsample.profile.frames import UNREADABLE, Kind
 from rbsample.profile.model import LATE, TICKS, UNREADABLE_SAMPLES
 from rbsample.profile.samples import ACTIVE
 from tests.support.rubies import DEBIAN, LATEST
-from tests.support.sampling import distance, is_torn, leaf_shares, share, stack_times
+from tests.support.sampling import distance, frames_of, is_torn, leaf_shares, share, stack_times
 from tests.support.situations import unprivileged
 from tests.support.tools import tool
 
@@ -32,16 +34,25 @@ _GC = "(garbage collection)"
 _STACKPROF_GC = ("(marking)", "(sweeping)")
 
 
+class Pace(NamedTuple):
+    rate: int
+    stretch: float  # of each recording, so that a lower rate has enough samples
+
+
 def run():
-    tearing("interpreter")
-    tearing("YJIT", "--yjit")
-    lock_step()
-    gc_shares()
-    stale_names()
+    # The Python core's holds are longer, so the budget allows it fewer of them.
+    for is_pure, pace in (("0", Pace(RATE, 1)), ("1", Pace(150, 3))):
+        with patch.dict(os.environ, RBSAMPLE_PURE_PYTHON=is_pure):
+            print(f"-- the {'Python' if is_pure == '1' else 'compiled'} core, at {pace.rate} Hz")
+            tearing(pace, "interpreter")
+            tearing(pace, "YJIT", "--yjit")
+            lock_step()
+            gc_shares(pace)
+            stale_names(pace)
     beside_stackprof()
 
 
-def tearing(name, *ruby_flags):
+def tearing(pace, name, *ruby_flags):
     """All of it on one process, since the leaves' shares vary with where its code happens to lie."""
     with workload("tear.rb", *ruby_flags, ruby=RBSPY_RUBY, prefix=unprivileged()) as program:
         paused = record_with_rbspy(program.pid, TEAR_SECONDS, "--rate", RATE)
@@ -51,7 +62,7 @@ def tearing(name, *ruby_flags):
         figure(f"{name}, rbspy --nonblocking: ticks that give a sample", 100 * moving.total() / RATE, "%")
         figure(f"{name}, rbspy --nonblocking: leaves, from paused", leaf_distance(moving, paused), "points")
         for situation, prefix in situations(program.pid):
-            profile = record(program.pid, TEAR_SECONDS, "--rate", RATE, prefix=prefix)
+            profile = record(program.pid, TEAR_SECONDS * pace.stretch, "--rate", pace.rate, prefix=prefix)
             judge_tearing(f"{name}, {situation}", profile, paused)
 
 
@@ -102,31 +113,32 @@ def is_calm(stack):
     return any(name.endswith("calm") for name in stack)
 
 
-def gc_shares():
+def gc_shares(pace):
     for ruby in GC_RUBIES:
         with metered("garbage.rb", ruby) as meter:
-            profile = record(meter.pid, 1.5, "--rate", RATE)
-            (pace,) = meter.paces([span_of(profile)])
+            profile = record(meter.pid, 1.5 * pace.stretch, "--rate", pace.rate)
+            (spent,) = meter.paces([span_of(profile)])
         seen = share(stack_times(profile), lambda stack: method_name(stack[-1]) == _GC)
-        true = 100 * pace.gc_seconds / pace.cpu_seconds  # GC.total_time is CPU time
+        true = 100 * spent.gc_seconds / spent.cpu_seconds  # GC.total_time is CPU time
         figure(f"GC on {ruby}: by GC.total_time", true, "%")
         figure(f"GC on {ruby}: ours less that", seen - true, "points", at_least=-5, at_most=5)
 
 
-def stale_names():
+def stale_names(pace):
     for ruby in RELOAD_RUBIES:
         with workload("reload.rb", ruby=ruby) as program:
-            profile = record(program.pid, 1.5, "--rate", RATE, "--tag", "generation")
+            profile = record(program.pid, 1.5 * pace.stretch, "--rate", pace.rate, "--tag", "generation")
         verdicts = Counter()
         for each in profile.runs:
             if generations := generations_in(profile.stacks.frames_of(each.stack)):
-                current = int(dict(profile.labels[each.labels])["generation"])
-                verdicts[generations == {current}] += each.samples
+                tag = dict(profile.labels[each.labels])["generation"]
+                verdicts[generations == {int(tag)} if tag.isdigit() else None] += each.samples
         title = f"reloading on {ruby}"
         figure(f"{title}: generations", len(profile.labels) - 1, at_least=20)
         figure(f"{title}: samples in reloaded code", verdicts.total(), at_least=100)
         figure(f"{title}: with a stale name, file or line", verdicts[False], at_most=0)
         figure(f"{title}: unreadable samples", profile.counters[UNREADABLE_SAMPLES])
+        figure(f"{title}: unreadable tags", verdicts[None])
 
 
 def generations_in(frames):
@@ -147,7 +159,7 @@ def beside_stackprof():
         program.process.wait(30)
         theirs = by_method(json.loads((folder / "stackprof.json").read_text()))
     active = (each for each in profile.runs if each.status & ACTIVE)
-    leaves = [(profile.stacks.frames_of(each.stack)[-1].name, each.duration_ns) for each in active]
+    leaves = [(frames_of(profile, each)[-1].name, each.duration_ns) for each in active]
     ours = by_method(leaves)
     for name, _ in (ours + theirs).most_common(TOP_METHODS):
         print(f"{name[-64:]:<64} {ours[name]:>10.2f} %      stackprof: {theirs[name]:.2f} %")

@@ -45,7 +45,7 @@ class _Parser(argparse.ArgumentParser):
 
 class _PrintVersion(argparse.Action):
     def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> NoReturn:
-        print(f"rbsample {__version__}\nIt runs its {choose_core().description}.")
+        print(f"rbsample {__version__} ({choose_core().description})")
         parser.exit()
 
 
