@@ -14,9 +14,8 @@ from tests.support.tools import RBSAMPLE, ROOT, rbsample
 
 
 def test_the_version():
-    version, core = rbsample("--version", env={**os.environ, "RBSAMPLE_PURE_PYTHON": "1"}).stdout.splitlines()
-    assert version == f"rbsample {__version__}"
-    assert "Python core" in core
+    said = rbsample("--version", env={**os.environ, "RBSAMPLE_PURE_PYTHON": "1"}).stdout
+    assert said == f"rbsample {__version__} (Python core, as RBSAMPLE_PURE_PYTHON is set)\n"
 
 
 @pytest.mark.parametrize("words", [[], *([name] for name in main.SUBCOMMANDS)], ids=str)
