@@ -2,7 +2,7 @@
 // Twin: rbsample/ruby/stack/code_table.py and rbsample/ruby/gc.py.
 #include "core.h"
 
-#define SLOT_SIZE 40 // the smallest object
+#define SLOT_SIZE 40                   // the smallest object
 #define MAX_COLLECTIONS ((u64)1 << 40) // so that a damaged count can't overflow
 #define MAX_CODES 400000
 #define NO_MAJORS UINT64_MAX

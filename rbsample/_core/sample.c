@@ -100,8 +100,11 @@ bool recopy(Core *core, bool must_pause) {
     core->copy = core->spare;
     core->spare = earlier;
     reading->has_moved |= !have_same_frames(reading->process, earlier, core->copy);
-    reading->is_exact =
-        !core->copy->holds_gvl || reading->cpu == NOWHERE || (is_there && sched_getcpu() == reading->cpu);
+    // The kernel may have moved it to another CPU as we came. A capture hook has its own way to tell.
+    is_there =
+        is_there && sched_getcpu() == reading->cpu &&
+        (core->settings.captures || running_on(core, reading->process, reading->thread->tid) == reading->cpu);
+    reading->is_exact = !core->copy->holds_gvl || reading->cpu == NOWHERE || is_there;
     return true;
 }
 

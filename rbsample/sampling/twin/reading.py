@@ -149,6 +149,8 @@ class Reading:
                 self.copy = copy
                 self._has_moved |= copy.fibers[0].frames != earlier.fibers[0].frames
                 is_there &= current_cpu() == self.cpu
+                if is_there and not self._shared.settings.captures:  # it may have been moved as we came
+                    is_there = self._shared.tasks.running_on(self._process.pid, thread.tid) == self.cpu
                 self.is_exact = is_there or not copy.holds_gvl or self.cpu == NOT_RUNNING
                 return True
         self._has_moved = True

@@ -56,7 +56,8 @@ def test_a_core_with_the_loaders_elf_header_but_not_rubys(start, ruby, tmp_path)
 def test_the_command(start, tmp_path):
     copy = Copy(find_ruby("2.7.2"), tmp_path / "there")
     pid = park(start, *copy.command).pid
-    core, live = gcore(pid, tmp_path / "core"), rbsample("snapshot", "-p", pid).stdout
+    core = gcore(pid, tmp_path / "core")
+    live = rbsample("snapshot", "-p", pid, "--no-operations").stdout  # a core has no waits
     stacks = live[live.index("\n") :]
     assert "Kernel#sleep [c function]" in stacks
     copy.folder.rename(tmp_path / "here")
