@@ -39,7 +39,8 @@ def run():
                     cost, rate, _ = per_sample("rbsample", pid, 99)
                 figure(f"{name} at 99 Hz, Python core: CPU per sample", cost, "µs")
                 figure(f"{name} at 99 Hz, Python core: rate achieved", rate, "Hz", at_least=97)
-        figure(f"{name}: stackprof, CPU per sample in the target", stackprof_cost(script, flags), "µs")
+        if ruby == DEBIAN:  # which alone has stackprof
+            figure(f"{name}: stackprof, CPU per sample in the target", stackprof_cost(script, flags), "µs")
     figure("times cheaper than rbspy at 99 Hz: geometric mean", geometric_mean(ratios), at_least=8)
 
 
@@ -95,7 +96,6 @@ def floor_cost(pid):
 
 
 def stackprof_cost(script, flags):
-    """Only Debian's Ruby has stackprof."""
     wrapper = (WORKLOADS / "stackprofiled.rb", STACKPROF_SECONDS, STACKPROF_INTERVAL)
     environment = {**os.environ, "LINT": "ostruct"}
     output = measure(

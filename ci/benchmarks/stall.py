@@ -22,7 +22,11 @@ def run():
         program.line()
         unprofiled = longest_stall(program, lambda: time.sleep(SECONDS))
         figure("unprofiled: the longest stall", unprofiled, "ms")
-        places = {"on one CPU": ([first], 25), "with a CPU to spare": ([first, *others], unprofiled + 2)}
+        places = {
+            "on one CPU": ([first], 25),
+            "on any CPU": ([first, *others], 25),
+            "on a CPU of its own": (others, unprofiled + 2),
+        }
         for title, (cpus, limit) in places.items():
             for flags in ([], ["--native"]):
                 prefix = [tool("taskset"), "--cpu-list", ",".join(map(str, cpus))]

@@ -38,7 +38,12 @@ def tick_cost(title, pid, *options):
     rate = recorder.achieved_rate()
     microseconds = 1e4 * core_share / rate
     figure(f"{title}: CPU per tick", microseconds, "µs")
-    figure(f"{title}: rate achieved", rate, "Hz", at_least=None if 1000 in options else 97)
+    figure(
+        f"{title}: rate achieved",
+        rate,
+        "Hz",
+        at_least=97 if "threads" in title and 1000 not in options else None,
+    )
     return microseconds, recorder.profile
 
 

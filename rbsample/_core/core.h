@@ -198,7 +198,7 @@ typedef struct {
     bool is_due, is_idle, is_queued, is_described, is_asked_for, can_change_unseen;
     u64 sampled_at, queued_at; // ticks
     Buffer idle_spans;         // while their bytes have `idle_hash`, it is where it was
-    u64 idle_size, idle_hash, stores_hash, watched_hash;
+    u64 idle_size, idle_hash, context_hash, stores_hash, watched_hash;
     Fingerprint tags;
     Times times;
 } Thread;
@@ -217,7 +217,7 @@ typedef struct {
     int failures;
     Buffer homes, threads, due, queued; // of Home; the others of Thread *
     Map threads_by_address, codes;
-    size_t rota, rota_left;
+    size_t rota, rota_left, comparisons_left;
     Buffer unwound;  // the last stack
     size_t reusable; // how many of its frames still hold, in `reusable_epoch`
     u64 reusable_epoch;

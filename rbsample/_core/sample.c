@@ -250,6 +250,7 @@ static bool rest(Core *core, const Process *process, Thread *thread) {
         }
         thread->idle_size += at->context_size + size;
         hash = hash_bytes(hash, copy->bytes.data + fiber->context_at, at->context_size);
+        thread->context_hash = index ? thread->context_hash : hash;
         hash = hash_bytes(hash, copy->bytes.data + fiber->frames_at, size);
     }
     bool has_moved = hash != thread->idle_hash;

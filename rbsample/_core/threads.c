@@ -7,6 +7,8 @@
 #define MAX_NODES 50000 // of all the lists of one kind
 #define FEW_THREADS 16  // for more, even the process's CPU clock takes the kernel too long to add up
 #define FEW_DUE 4
+#define CROWD 512
+#define TICKS_PER_CONTEXT 4
 #define ROTA_PER_TICK 4            // under a capture hook, which sees more of C code; else 1
 #define COMPARED_BYTES (256 << 10) // in one read
 #define LINKS (2 * WORD)
@@ -286,20 +288,29 @@ static bool have_others_run(Core *core, Process *process) {
     return process->cpu_ns - before != explained;
 }
 
+// Finding a page costs more than all else, so in a crowd a thread's context is read only every few ticks.
+// Its frames alone show every change but its end, a trap handler, and its first thread-local variable.
+static bool skips_context(const Core *core, const Process *process, size_t index) {
+    return COUNT(process->threads, Thread *) > CROWD && (index + core->ticks) % TICKS_PER_CONTEXT;
+}
+
 // Compares as many idle threads from `first` on as one read holds. Returns the index of the next.
 static size_t compare_idle(Core *core, Process *process, size_t first) {
     Thread **threads = ITEMS(process->threads, Thread *);
     size_t count = COUNT(process->threads, Thread *);
+    size_t context_size = process->at.context_size;
     size_t end = first;
     size_t size = 0;
     core->spans.size = core->scratch.size = 0;
     for (; end < count && size < COMPARED_BYTES && COUNT(core->spans, Span) < MAX_SPANS / 2; end++) {
         const Thread *thread = threads[end];
-        if (!thread->is_due) {
+        if (!thread->is_due && thread->idle_size) {
+            size_t skipped = skips_context(core, process, end);
             allocated(core,
-                      buffer_append(&core->spans, thread->idle_spans.data, thread->idle_spans.size) &&
+                      buffer_append(&core->spans, ITEMS(thread->idle_spans, Span) + skipped,
+                                    thread->idle_spans.size - skipped * sizeof(Span)) &&
                           buffer_append(&core->spans, thread->tags.spans.data, thread->tags.spans.size));
-            size += thread->idle_size + thread->tags.data.size;
+            size += thread->idle_size - skipped * context_size + thread->tags.data.size;
         }
     }
     uint8_t *data = buffer_extend(&core->scratch, size);
@@ -310,19 +321,22 @@ static size_t compare_idle(Core *core, Process *process, size_t first) {
     for (size_t index = first; index < end; index++) {
         Thread *thread = threads[index];
         const Buffer *tags = &thread->tags.data;
-        if (thread->is_due) {
+        if (thread->is_due || !thread->idle_size) {
             continue;
         }
-        if (thread->idle_size + tags->size > left) {
+        size_t context_read = skips_context(core, process, index) ? 0 : context_size;
+        size_t rest = thread->idle_size - context_size;
+        if (context_read + rest + tags->size > left) {
             wake(core, process, thread);
             return index + 1; // the kernel stops at the first span that is unmapped
         }
-        if (hash_bytes(0, data, thread->idle_size) != thread->idle_hash ||
-            (tags->size && memcmp(data + thread->idle_size, tags->data, tags->size) != 0)) {
+        u64 hash = context_read ? hash_bytes(0, data, context_read) : thread->context_hash;
+        if (hash_bytes(hash, data + context_read, rest) != thread->idle_hash ||
+            (tags->size && memcmp(data + context_read + rest, tags->data, tags->size) != 0)) {
             wake(core, process, thread);
         }
-        data += thread->idle_size + tags->size;
-        left -= thread->idle_size + tags->size;
+        data += context_read + rest + tags->size;
+        left -= context_read + rest + tags->size;
     }
     return end;
 }
@@ -354,8 +368,12 @@ void wake_changed(Core *core, Process *process) {
         leave_cpu(core);
     }
     if (have_others_run(core, process) || process->reads_by_callback) {
-        leave_cpu(core);
         process->rota_left = count;
+        process->comparisons_left = count > CROWD ? TICKS_PER_CONTEXT : 1;
+    }
+    if (process->comparisons_left) {
+        process->comparisons_left--;
+        leave_cpu(core);
         for (size_t next = 0; next < count && !process->is_gone;) {
             next = compare_idle(core, process, next);
         }

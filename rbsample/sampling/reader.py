@@ -277,11 +277,13 @@ class Reader:
             if self.core.name(new.id, spans, data, first_local):
                 named = code
                 if first_local != _NOT_WATCHED:
-                    self._watch(process, new.id)
+                    self._watched.add(new.id)
+                    self._wake_all(process)
             else:
                 _log.debug("Code was collected before it could be named.")
                 process.defers_from_ns = time.monotonic_ns() + _PROMPT_NAMING_NS
                 self.core.defer_naming(process.key, 0)
+                self._wake_all(process)
         except (BadMemory, TargetGone) as error:
             _log.debug("Code could not be named: %s", str(error) or "its process has gone")
             self.core.name(new.id, b"", None, _NOT_WATCHED)
@@ -294,9 +296,8 @@ class Reader:
         locals_count = len(Locals(vm.objects, vm.ids).scope(code.address).names) if code.address else 0
         return locals_count and (locals_count + vm.layout.constants["VM_ENV_WORDS_BELOW_EP"]) * WORD
 
-    def _watch(self, process: _Process, code: int) -> None:
-        """A thread may have gone idle within the code before it was named."""
-        self._watched.add(code)
+    def _wake_all(self, process: _Process) -> None:
+        """A thread may have gone idle within code of which we have only now learned more."""
         for key in process.threads:
             self.core.wake(process.key, self.threads[key].address, False)
 

@@ -75,6 +75,30 @@ def test_old_code_outlives_a_minor_collection(start, every_ruby, either_core):
         assert f"Job{number}#run{number}" in [frame.name for frame in frames]
 
 
+def test_an_idle_thread_is_read_again_if_its_code_could_not_be_trusted(start, ruby, either_core):
+    source = """
+    asleep(Thread.new { eval "def nap() sleep end; nap" })
+    puts "ready"
+    gets
+    3.times { GC.start }
+    ready
+    """
+    program = script(start, ruby, source)
+    with reading(program.pid) as reader:
+
+        def leaves():
+            list(reader.take())
+            stacks = reader.backtraces.stacks
+            return {stacks.frames_of(reader.stack_of(each))[-1].name for each in reader.samples.values()}
+
+        reader.core.tick()
+        program.tell()
+        program.line()
+        assert UNREADABLE.name in leaves()
+        reader.core.tick()
+        assert "Kernel#sleep" in leaves()
+
+
 def test_the_code_of_a_process_that_was_killed_is_unreadable(start, ruby, either_core):
     program = script(start, ruby, "ready")
     with reading(program.pid) as reader:
