@@ -9,6 +9,7 @@
 #define BREATHER_NS 300000
 #define MAX_BACKLOG ((size_t)4 << 20) // bytes that Python has not yet taken
 #define MAX_NOTICE_BYTES ((size_t)400 << 20)
+#define MAX_ROW_BYTES (WORD * 4 * 320) // Python would take longer than a period over more rows
 #define NEVER INT64_MAX
 
 Core *core_open(Settings settings) {
@@ -188,8 +189,8 @@ static void plan_tick(Core *core, i64 now) {
 }
 
 static bool is_python_needed(const Core *core, i64 now) {
-    return core->is_urgent || core->has_failed || now >= core->naming_due_ns ||
-           atomic_load(&core->is_interrupted) ||
+    return core->is_urgent || core->has_failed || core->rows.size > MAX_ROW_BYTES ||
+           now >= core->naming_due_ns || atomic_load(&core->is_interrupted) ||
            core->rows.size + core->new_nodes.size + core->notice_bytes.size > MAX_BACKLOG;
 }
 

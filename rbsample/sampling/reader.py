@@ -99,6 +99,7 @@ class _Process:
     tracker: Tracker | None
     first_slot: int | None = None
     defers_from_ns: int = 0
+    must_wake: bool = False  # a thread may be idle within code of which we have only now learned more
     threads: set[int] = field(default_factory=set)
 
     def read(self, spans: bytes) -> bytes | None:
@@ -227,6 +228,10 @@ class Reader:
             else:
                 self.ended.append(key)
                 gone += [*self._processes[key].threads, *(it.thread for it in pending if it.process == key)]
+        for process in self._processes.values() if codes else ():
+            for key in process.threads if process.must_wake else ():
+                self.core.wake(process.key, self.threads[key].address, False)
+            process.must_wake = False
         if self.native:
             self.native.release_captures()
 
@@ -278,12 +283,12 @@ class Reader:
                 named = code
                 if first_local != _NOT_WATCHED:
                     self._watched.add(new.id)
-                    self._wake_all(process)
+                    process.must_wake = True
             else:
                 _log.debug("Code was collected before it could be named.")
                 process.defers_from_ns = time.monotonic_ns() + _PROMPT_NAMING_NS
                 self.core.defer_naming(process.key, 0)
-                self._wake_all(process)
+                process.must_wake = True
         except (BadMemory, TargetGone) as error:
             _log.debug("Code could not be named: %s", str(error) or "its process has gone")
             self.core.name(new.id, b"", None, _NOT_WATCHED)
@@ -295,11 +300,6 @@ class Reader:
             return _NOT_WATCHED
         locals_count = len(Locals(vm.objects, vm.ids).scope(code.address).names) if code.address else 0
         return locals_count and (locals_count + vm.layout.constants["VM_ENV_WORDS_BELOW_EP"]) * WORD
-
-    def _wake_all(self, process: _Process) -> None:
-        """A thread may have gone idle within code of which we have only now learned more."""
-        for key in process.threads:
-            self.core.wake(process.key, self.threads[key].address, False)
 
     def _heed(self, notice: Notice, slot: int) -> None:
         process, key = self._processes[notice.process], notice.thread

@@ -28,6 +28,7 @@ from rbsample.target.proc.tasks import Tasks
 _DEADLINE_SLACK_NS = 12_000_000  # a deadline waits this long for a tick, instead of waking us for itself
 _LONGEST_SLEEP_NS = 100_000_000  # an interruption waits for the end of a sleep
 _MANY_NEW_CODES = 8
+_MAX_ROW_WORDS = 4 * 320  # the reader would take longer than a period over more rows
 _ROTA_UNDER_A_HOOK = 4  # threads a tick; a capture hook sees more of what C code does
 
 
@@ -83,7 +84,7 @@ class PythonCore:
         codes, (period_ns, start_ns, *_) = self._shared.codes, self._settings
         while self._slot < end_slot and not (self._is_urgent or self._is_interrupted):
             now = time.monotonic_ns()
-            if now >= codes.naming_due_ns:
+            if now >= codes.naming_due_ns or len(self._rows) > _MAX_ROW_WORDS:
                 break
             if self._due_ns is None:
                 self._due_ns = self._plan_tick(now)
