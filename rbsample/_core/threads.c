@@ -8,7 +8,7 @@
 #define FEW_THREADS 16  // for more, even the process's CPU clock takes the kernel too long to add up
 #define FEW_DUE 4
 #define CROWD 512
-#define TICKS_PER_CONTEXT 4
+#define TICKS_PER_CONTEXT 8
 #define ROTA_PER_TICK 4            // under a capture hook, which sees more of C code; else 1
 #define COMPARED_BYTES (256 << 10) // in one read
 #define LINKS (2 * WORD)

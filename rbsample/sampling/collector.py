@@ -52,6 +52,7 @@ class Collector:
         self._batch = Batch(header)
         self._ticks = self._ticks_sent = self._frames_sent = 0
         self._stacks_sent = len(self.stacks)
+        self._has_markers = False
         self._label_ids: dict[Labels, int] = {(): NO_LABELS}
         self._states: dict[int, _ThreadState] = {}
         self._changed: set[int] = set()
@@ -130,7 +131,9 @@ class Collector:
         batch.gc = gc or []
         if operations:
             batch.operations, batch.spans = dict(operations[0]), operations[1]
-        self._count_markers(batch)
+        self._has_markers |= UNREADABLE in batch.frames or WAITING_FOR_CPU in batch.frames
+        if self._has_markers:
+            self._count_markers(batch)
         self._frames_sent, self._stacks_sent, self._ticks_sent = len(stacks.frames), len(stacks), self._ticks
         self._batch, self._rows = Batch(), []
         return batch
