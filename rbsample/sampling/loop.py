@@ -20,7 +20,7 @@ from rbsample.sampling.collector import Collector, Tick
 from rbsample.sampling.interface import Settings
 from rbsample.sampling.options import SamplerOptions
 from rbsample.sampling.processes.tree import ProcessTree, TrackedProcess
-from rbsample.sampling.reader import Changes, Reader, Sample
+from rbsample.sampling.reader import MAX_CODES, Changes, Reader, Sample
 from rbsample.target.memory import BadMemory, TargetGone
 from rbsample.target.process import LiveProcess
 
@@ -39,6 +39,7 @@ _LONGEST_GAP_NS = 1_000_000_000
 _BUSY_SHARE = 20  # a gap is of our own making if we computed for a twentieth of it
 _DESCRIBE_EVERY = 4  # batches
 _WORTH_A_NOTE = 100  # ticks or reads; and they must be a fifth of all
+_MAX_CODES_AT_ROTATION = 3000  # a recorder that is left running must not keep code that has long gone
 _MAX_NOTES = 100
 _NEVER = 1 << 62
 
@@ -84,6 +85,7 @@ class Loop:
         self._descriptions: dict[int, Process] = {}
         self._objspaces: dict[int, Objspace | None] = {}
         self._noted: set[str] = set()
+        self._has_rotated = False  # since the last batch
         self._rotate_ns = self._rotate_at_ns = round(options.rotate * 1e9) if options.rotate else _NEVER
         self._origin_ns = self._reached_ns = self._batches = self._ticks = 0
         self._cpu_ns = (time.process_time_ns(),) * 2  # ours, at the last two batches
@@ -261,6 +263,7 @@ class Loop:
         self._to_collector(lambda collector: collector.begin_profile(header, origin_ns))
         self._share_stacks()
         self._descriptions.clear()
+        self._has_rotated = True
         for member in self.tree.attached():
             self._describe(member)
         samples: dict[int, Sample | None] = {**changes.samples, **self.reader.samples}
@@ -277,7 +280,8 @@ class Loop:
             if now_ns - member.attached_ns >= _YOUNG_PROCESS_NS and self._period_ns <= _DEFERRING_PERIOD_NS:
                 self.reader.defer_naming(member.key, _DEFERRAL_NS)
         self.hand_on()
-        self.reader.refresh()
+        self.reader.refresh(_MAX_CODES_AT_ROTATION if self._has_rotated else MAX_CODES)
+        self._has_rotated = False
         self._cpu_ns = self._cpu_ns[1], time.process_time_ns()
 
     def _note_losses(self) -> None:

@@ -34,8 +34,9 @@ if TYPE_CHECKING:
     from rbsample.native.mixed_sample import MixedSample
     from rbsample.native.sampler import NativeSampler
 
+MAX_CODES = 20_000  # past this, the caches are emptied
+
 _MAX_NODES = 300_000
-_MAX_CODES = 40_000
 _REFRESHED_THREADS = 32  # at a time
 _MAX_NOTES = 20
 _PROMPT_NAMING_NS = 30_000_000_000  # after code has been collected before it was named
@@ -243,7 +244,7 @@ class Reader:
             stack = self.backtraces.stack(sample.node) or stacks.intern([NO_FRAMES], EMPTY_STACK)
         return stacks.intern(leaves_of(sample.flags), stack) if sample.flags >= api.CPU_WAIT else stack
 
-    def refresh(self, max_nodes: int = _MAX_NODES) -> None:
+    def refresh(self, max_codes: int = MAX_CODES) -> None:
         """For what changes with no sign in a stack: a name, or a tag that another thread sets. Also trims."""
         start = self._refreshed = self._refreshed % max(len(self.threads), 1)
         self._refreshed += _REFRESHED_THREADS
@@ -253,7 +254,7 @@ class Reader:
             if self._tag_keys:
                 self.core.wake(process.key, thread.address, False)
         self.retry_captures()
-        if len(self.backtraces) > max_nodes or len(self.backtraces.codes) > _MAX_CODES:
+        if len(self.backtraces) > _MAX_NODES or len(self.backtraces.codes) > max_codes:
             stacks, self.backtraces = self.backtraces.stacks, Backtraces()
             self.backtraces.intern_into(Stacks() if self.native else stacks)
             self._watched.clear()

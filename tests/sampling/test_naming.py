@@ -113,7 +113,7 @@ def test_stacks_are_the_same_after_the_caches_have_been_emptied(start, ruby, eit
         time.sleep(0.1)
         reader.core.tick()
         before, misses = frames_taken(reader), reader.core.counters()["cache_misses"]
-        reader.refresh(max_nodes=0)
+        reader.refresh(max_codes=0)
         reader.core.tick()
         assert frames_taken(reader) == before
         assert reader.core.counters()["cache_misses"] == 2 * misses
