@@ -19,7 +19,7 @@ from rbsample.sampling.allocations import READ_EVERY_NS, MeteredLog
 from rbsample.sampling.collector import Collector, Tick
 from rbsample.sampling.interface import Settings
 from rbsample.sampling.options import SamplerOptions
-from rbsample.sampling.processes.tree import ProcessTree, TrackedProcess
+from rbsample.sampling.processes.tree import NEVER, ProcessTree, TrackedProcess
 from rbsample.sampling.reader import MAX_CODES, Changes, Reader, Sample
 from rbsample.target.memory import BadMemory, TargetGone
 from rbsample.target.process import LiveProcess
@@ -41,7 +41,6 @@ _DESCRIBE_EVERY = 4  # batches
 _WORTH_A_NOTE = 100  # ticks or reads; and they must be a fifth of all
 _MAX_CODES_AT_ROTATION = 3000  # a recorder that is left running must not keep code that has long gone
 _MAX_NOTES = 100
-_NEVER = 1 << 62
 
 _log = logging.getLogger("rbsample")
 
@@ -86,7 +85,7 @@ class Loop:
         self._objspaces: dict[int, Objspace | None] = {}
         self._noted: set[str] = set()
         self._has_rotated = False  # since the last batch
-        self._rotate_ns = self._rotate_at_ns = round(options.rotate * 1e9) if options.rotate else _NEVER
+        self._rotate_ns = self._rotate_at_ns = round(options.rotate * 1e9) if options.rotate else NEVER
         self._origin_ns = self._reached_ns = self._batches = self._ticks = 0
         self._cpu_ns = (time.process_time_ns(),) * 2  # ours, at the last two batches
         self._share_stacks()
@@ -97,7 +96,7 @@ class Loop:
 
     def run(self, should_stop: Callable[[], bool]) -> Ending:
         options, tree, period_ns = self._options, self.tree, self._period_ns
-        end_ns = _NEVER if options.duration is None else max(round(options.duration * 1e9), period_ns)
+        end_ns = NEVER if options.duration is None else max(round(options.duration * 1e9), period_ns)
         end_slot = (end_ns + period_ns // 2) // period_ns
         batch_at_ns, births_from_ns, may_have_births = _BATCH_NS, 0, False
         while not should_stop():

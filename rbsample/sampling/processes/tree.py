@@ -20,6 +20,7 @@ from rbsample.target.proc.children import children_of, newest_pid, parent_of
 from rbsample.target.process import LiveProcess
 
 MAX_PROCESSES = 512
+NEVER = 1 << 62  # a time to which others can still be added
 
 _SPARE_DESCRIPTORS = 128  # each process takes one, and the rest of the program needs some
 _WAITING_NS = 10_000_000  # between updates while a process may yet become a Ruby
@@ -33,7 +34,6 @@ _LONGEST_EXEC_NS = 1_000_000_000
 _MAX_COMMAND_LENGTH = 500
 _STANDARD_SIGNALS = (1 << 31) - 1  # libc has handlers of its own for some others
 _CLOCK_TICK_SECONDS = 0.02
-_NEVER = 1 << 62
 
 
 def _handles_signals(pid: int) -> bool:
@@ -80,7 +80,7 @@ class ProcessTree:
         """`root` is None if a command has ended already, and only its daemons are left."""
         self.due_ns = 0
         self.has_seen_ruby = False
-        self.last_birth_ns = -_NEVER
+        self.last_birth_ns = -NEVER
         self.missed = 0  # forks that had ended when they were found, or before they could be read
         self._options = options
         self._note = note
@@ -92,7 +92,7 @@ class ProcessTree:
         self._born_at = time.monotonic() - (root.age_seconds if root else _LONGEST_EXEC_NS / 1e9)
         self._list_at_ns = self._look_at_ns = 0
         self._newest_pids = (0, 0)  # at the last two looks
-        self._hint_at_ns = _NEVER if options.subprocesses else _FIRST_HINT_NS
+        self._hint_at_ns = NEVER if options.subprocesses else _FIRST_HINT_NS
         self._is_full = False
         self._awaits_orphans = False
         descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0] // (2 if options.native else 1)
@@ -131,8 +131,8 @@ class ProcessTree:
         if self._options.subprocesses:
             self._look_for_children(now_ns, may_have_births, must_list=bool(ended) or self._awaits_orphans)
         if now_ns >= self._hint_at_ns:
-            self._hint_at_ns = _NEVER if self._hint() else 2 * now_ns
-        self.due_ns = min(self._look_at_ns if self._options.subprocesses else _NEVER, self._hint_at_ns)
+            self._hint_at_ns = NEVER if self._hint() else 2 * now_ns
+        self.due_ns = min(self._look_at_ns if self._options.subprocesses else NEVER, self._hint_at_ns)
         for member in self.members:
             if member.vm is None:
                 self._try_attach(member, now_ns)

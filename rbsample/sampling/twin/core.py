@@ -23,6 +23,7 @@ from rbsample.sampling.twin.threads import Thread
 from rbsample.target.fingerprint import NO_FINGERPRINT, Fingerprint
 from rbsample.target.live_memory import LiveMemory
 from rbsample.target.memory import MAX_READ, WORD, BadMemory, Memory, TargetGone, pack_spans
+from rbsample.target.proc.children import newest_pid
 from rbsample.target.proc.tasks import Tasks
 
 _DEADLINE_SLACK_NS = 12_000_000  # a deadline waits this long for a tick, instead of waking us for itself
@@ -63,7 +64,7 @@ class PythonCore:
         self._notices: list[tuple[object, ...]] = []
         self._slot = 0
         self._due_ns: int | None = None
-        self._newest_pid = b""
+        self._newest_pid = 0
         self._random = random.Random()
         self._is_urgent = self._is_interrupted = False
 
@@ -94,7 +95,7 @@ class PythonCore:
             wake = max(now, min(wake, now + min(births_every_ns or _LONGEST_SLEEP_NS, _LONGEST_SLEEP_NS)))
             time.sleep((wake - now) / 1e9)
             if births_every_ns and wake >= births_from_ns:
-                before, self._newest_pid = self._newest_pid, self._shared.tasks.newest_pid()
+                before, self._newest_pid = self._newest_pid, newest_pid()
                 if self._newest_pid != before:
                     return True
             if wake >= self._due_ns:

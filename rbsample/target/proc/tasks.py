@@ -41,9 +41,6 @@ class Tasks:
         except OSError:
             return 0
 
-    def newest_pid(self) -> bytes:
-        return self._read("/proc/loadavg").rpartition(b" ")[2]
-
     def close(self) -> None:
         while self._files:
             os.close(self._files.popitem()[1])
