@@ -48,6 +48,8 @@ _CONSTANTS: dict[str, dict[Series, int]] = {
     "EVAL_HAS_PARENTS_LABEL": {(2, 3): False, (3, 4): True},
     # and an <internal: frame passes for a C method, hiding the C and <internal: frames that it calls.
     "INTERNAL_IS_C": {(2, 3): False, (4, 0): True},
+    # vm_insnhelper.c: vm_push_frame makes a frame the current one before it fills it in.
+    "PUSHES_BEFORE_FILLING": {(2, 3): True, (3, 0): False},
     # thread.c: Thread#[] is kept in an rb_id_table instead of an st_table.
     "LOCALS_IN_ID_TABLE": {(2, 3): False, (3, 0): True},
 }

@@ -39,7 +39,7 @@ typedef int64_t i64;
     X(context_size) X(context_stack) X(context_stack_words) X(context_top_frame) X(context_fiber) \
     X(context_locals) X(context_storage) X(context_machine_stack) X(context_machine_stack_size) \
     X(frame_size) X(frame_pc) X(frame_sp) X(frame_iseq) X(frame_self) X(frame_ep) X(frame_flags) \
-    X(frame_jit_return) X(jit_frame_pc) X(jit_frame_iseq) \
+    X(frame_jit_return) X(pushes_before_filling) X(jit_frame_pc) X(jit_frame_iseq) \
     X(magic_mask) X(magic_cfunc) X(magic_ifunc) X(magic_method) X(flag_finish) \
     X(flag_local) X(imemo_mask) X(imemo_iseq) X(imemo_method) X(imemo_svar) X(imemo_cref) X(flag_old) \
     X(iseq_body) X(body_size) X(body_type) X(body_type_method) X(body_code) X(body_code_words) X(body_calls) \
@@ -64,7 +64,7 @@ enum { NODE_UNSAMPLED = -2, NODE_UNREADABLE = -1, NODE_EMPTY = 0 };
 enum { CAPTURED_BY_CORE = -1 };
 enum { CODE_FIBER, CODE_CUT, FIRST_CODE };
 enum { CALL_PLAIN, CALL_FORWARDS, CALL_METHOD_MISSING };
-typedef enum { ASK_HOST_TID, ASK_FIBER_OFFSETS, ASK_CALL_KIND, ASK_CAPTURE } Question;
+typedef enum { ASK_HOST_TID, ASK_FIBER_OFFSETS, ASK_CALL_KIND, ASK_CAPTURE, ASK_IS_ALIVE } Question;
 
 // clang-format off
 #define COUNTERS(X) \
@@ -209,7 +209,7 @@ typedef struct {
 } Home;                       // the struct that holds a GVL: a ractor, or the VM
 
 typedef struct {
-    i64 key, pid, family, defer_ns;
+    i64 key, pid, family, defer_ns, sampled_ns;
     void *delegate;
     bool reads_by_callback, is_gone, is_stale;
     Offsets at;
@@ -375,6 +375,7 @@ static inline Code *code_of(Core *core, i64 id) {
 
 bool unwind(Core *core, Process *process, bool is_exact, i64 *node);
 bool call_sites_agree(Core *core, Process *process);
+i64 without_unfilled_frame(Core *core, Process *process, i64 node);
 
 // threads.c
 

@@ -51,8 +51,8 @@ static i64 read_by_callback(Core *core, Process *process, const Span *spans, siz
 }
 
 static i64 ask_delegate(Core *core, Process *process, Question question, u64 a, u64 b, u64 c) {
-    static const char *const methods[] = {"host_tid", "fiber_offsets", "call_kind", "capture"};
-    static const char *const formats[] = {"K", "KK", "K", "KKL"};
+    static const char *const methods[] = {"host_tid", "fiber_offsets", "call_kind", "capture", "is_alive"};
+    static const char *const formats[] = {"K", "KK", "K", "KKL", ""};
     PyGILState_STATE gil = PyGILState_Ensure();
     PyObject *answer = PyObject_CallMethod(process->delegate, methods[question], formats[question], a, b, c);
     i64 number = answer ? PyLong_AsLongLong(answer) : 0;

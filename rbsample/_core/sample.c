@@ -356,8 +356,11 @@ static i64 read_stack(Core *core, Process *process, Thread *thread, bool *is_cop
         }
         i64 node = NODE_UNREADABLE;
         if (*is_copied && unwind(core, process, core->reading.is_exact, &node)) {
+            if (core->reading.is_exact) {
+                return core->copy->holds_gvl ? without_unfilled_frame(core, process, node) : node;
+            }
             repeats = node == doubted ? repeats + 1 : 1;
-            if (core->reading.is_exact || call_sites_agree(core, process) || repeats == REPEATS) {
+            if (call_sites_agree(core, process) || repeats == REPEATS) {
                 return node;
             }
         }

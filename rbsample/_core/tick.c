@@ -6,6 +6,7 @@
 
 #define DEADLINE_SLACK_NS 12000000 // a deadline waits this long for a tick, instead of waking us for itself
 #define LONGEST_SLEEP_NS 100000000 // an interruption waits for the end of a sleep
+#define PID_REUSE_NS 25000000      // the kernel can't hand out all the other pids in less
 #define BREATHER_NS 300000
 #define MAX_BACKLOG ((size_t)4 << 20) // bytes that Python has not yet taken
 #define MAX_NOTICE_BYTES ((size_t)400 << 20)
@@ -113,10 +114,18 @@ bool is_within_limits(Core *core) {
            fail(core, "a tick that takes too long");
 }
 
+// Memory is read by pid, and a fork that came to have this one would have the same addresses too.
+static bool has_kept_its_pid(Core *core, Process *process, i64 now) {
+    i64 unwatched_ns = MAX(now - process->sampled_ns, core->settings.period_ns);
+    process->sampled_ns = now;
+    return !process->pid || unwatched_ns < PID_REUSE_NS || ask(core, process, ASK_IS_ALIVE, 0, 0, 0);
+}
+
 // The running threads come first, and each from its own CPU. All else is done at normal priority.
 static bool sample_process(Core *core, Process *process) {
-    core->give_up_ns = now_ns() + core->settings.longest_tick_ns;
-    if (!poll_threads(core, process)) {
+    i64 now = now_ns();
+    core->give_up_ns = now + core->settings.longest_tick_ns;
+    if (!has_kept_its_pid(core, process, now) || !poll_threads(core, process)) {
         return false;
     }
     bool is_running = false;

@@ -331,30 +331,48 @@ static u64 call_kind(Core *core, Process *process, u64 id) {
     return kind;
 }
 
+// Whether a frame is what the one before it calls. If that one is at no call, the VM may have made it.
+static bool is_called(Core *core, Process *process, const UnwoundFrame *frame, bool trusts_vm) {
+    const ControlFrame *caller = &frame[-1].frame;
+    const ControlFrame *callee = &frame->frame;
+    if (!frame[-1].iseq || caller->pc < 0 || callee->code < FIRST_CODE ||
+        caller->cfp != callee->cfp + process->at.frame_size) {
+        return true;
+    }
+    const Identity *code = &code_of(core, callee->code)->identity;
+    if (!code->method || (code->iseq && (callee->flags & process->at.flag_finish || !code->is_method))) {
+        return true; // called from C, or a block
+    }
+    u64 id = 0;
+    if (!called_at(core, process, caller, &id)) {
+        return false;
+    }
+    bool agrees = id == NO_CALL
+                      ? trusts_vm
+                      : !id || id == code->called_id || call_kind(core, process, id) == CALL_FORWARDS ||
+                            call_kind(core, process, code->called_id) == CALL_METHOD_MISSING;
+    return agrees || fail(core, "a callee that its caller does not call");
+}
+
 // False for most torn stacks, and for the few true ones in which the VM itself made a call.
 bool call_sites_agree(Core *core, Process *process) {
-    const UnwoundFrame *frames = ITEMS(process->unwound, UnwoundFrame);
     size_t depth = COUNT(process->unwound, UnwoundFrame);
     for (size_t index = depth > CHECKED_CALLS ? depth - CHECKED_CALLS + 1 : 1; index < depth; index++) {
-        const ControlFrame *caller = &frames[index - 1].frame;
-        const ControlFrame *callee = &frames[index].frame;
-        if (!frames[index - 1].iseq || caller->pc < 0 || callee->code < FIRST_CODE ||
-            caller->cfp != callee->cfp + process->at.frame_size) {
-            continue;
-        }
-        const Identity *code = &code_of(core, callee->code)->identity;
-        if (!code->method || (code->iseq && (callee->flags & process->at.flag_finish || !code->is_method))) {
-            continue; // called from C, or a block
-        }
-        u64 id = 0;
-        if (!called_at(core, process, caller, &id)) {
+        if (!is_called(core, process, ITEMS(process->unwound, UnwoundFrame) + index, false)) {
             return false;
-        }
-        if (id && id != code->called_id &&
-            (id == NO_CALL || (call_kind(core, process, id) != CALL_FORWARDS &&
-                               call_kind(core, process, code->called_id) != CALL_METHOD_MISSING))) {
-            return fail(core, "a callee that its caller does not call");
         }
     }
     return true;
+}
+
+// A thread that was stopped within vm_push_frame can have an earlier call's frame on top of its stack.
+i64 without_unfilled_frame(Core *core, Process *process, i64 node) {
+    const UnwoundFrame *frames = ITEMS(process->unwound, UnwoundFrame);
+    size_t depth = COUNT(process->unwound, UnwoundFrame);
+    if (!process->at.pushes_before_filling || depth < 2 ||
+        is_called(core, process, &frames[depth - 1], true)) {
+        return node;
+    }
+    process->unwound.size -= sizeof *frames;
+    return frames[depth - 2].node;
 }

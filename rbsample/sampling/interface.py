@@ -97,6 +97,9 @@ class Delegate(Protocol):
 
     def call_kind(self, identifier: int) -> int: ...
 
+    def is_alive(self) -> bool:
+        """Asked only when there has been time for another process to get its pid."""
+
     def capture(self, vm_stack: int, tid: int, cpu: int) -> int:
         """The capture hook, for a thread that has just been copied. `cpu` is -1 unless it runs.
 

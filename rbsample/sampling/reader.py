@@ -129,6 +129,9 @@ class _Process:
             return call_kind(self.vm.ids.name_if_any(identifier))
         return 0
 
+    def is_alive(self) -> bool:
+        return not isinstance(self.vm.target, LiveProcess) or self.vm.target.is_alive()
+
     def capture(self, vm_stack: int, tid: int, cpu: int) -> int:
         native = self.reader.native
         return native.capture(self.reader.core, self.key, vm_stack, tid, cpu) if native else 0

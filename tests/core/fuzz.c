@@ -147,6 +147,8 @@ static i64 answer(Core *core, Process *process, Question question, u64 a, u64 b,
         return (i64)run.image->fiber_answer;
     case ASK_CALL_KIND:
         return (i64)(a % 3);
+    case ASK_IS_ALIVE:
+        return 1;
     default:
         return recopy(core, false);
     }

@@ -50,6 +50,9 @@ class Delegate:
     def call_kind(self, identifier):
         return 0
 
+    def is_alive(self):
+        return True
+
 
 def image_of(process):
     """The Offsets, the answer about fibers, and then each page that a tick reads, after its address."""

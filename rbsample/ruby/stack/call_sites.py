@@ -5,6 +5,7 @@ A calling instruction (insns.def) has its call data among its last operands, and
 """
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from itertools import pairwise
 
@@ -20,7 +21,7 @@ _CHECKED_CALLS = 8  # a read takes too little time for more frames than this to 
 _OPERAND_WORDS = 3
 _NO_CALL = -1
 _MAX_REMEMBERED = 4096
-_FORWARDERS = frozenset(("send", "__send__", "call", "yield", "[]", "===", "new", "!="))
+_FORWARDERS = frozenset(("send", "__send__", "call", "yield", "[]", "[]=", "===", "new", "!="))
 
 
 def call_kind(name: str) -> int:
@@ -38,22 +39,35 @@ class CallSites:
 
     def check(self, frames: Sequence[RawFrame]) -> None:
         """Raises BadMemory for most torn stacks, and for the few true ones in which the VM made a call."""
+        if not all(self._is_called(*pair, trusts_vm=False) for pair in pairwise(frames[-_CHECKED_CALLS:])):
+            raise BadMemory("a callee that its caller does not call")
+
+    def without_unfilled_frame(self, frames: list[RawFrame]) -> list[RawFrame]:
+        """A thread that was stopped within vm_push_frame can have an earlier call's frame on top."""
+        with suppress(BadMemory):
+            is_in_doubt = self._at.pushes_before_filling and len(frames) > 1
+            if not is_in_doubt or self._is_called(frames[-2], frames[-1], trusts_vm=True):
+                return frames
+        return frames[:-1]
+
+    def _is_called(self, caller: RawFrame, callee: RawFrame, trusts_vm: bool) -> bool:
+        """If the caller is at no call, the VM may have made this one."""
         at, records = self._at, self._codes.records
-        for caller, callee in pairwise(frames[-_CHECKED_CALLS:]):
-            if min(caller.code, callee.code) < FIRST_CODE or caller.cfp != callee.cfp + at.frame_size:
-                continue
-            code = records[callee.code].identity
-            if not (records[caller.code].identity.iseq and caller.pc >= 0 and code.method):
-                continue
-            if code.iseq and (callee.flags & at.flag_finish or not code.is_method):
-                continue  # called from C, or a block
-            named = self.called_at(caller.code, caller.pc)
-            if named in (0, code.called_id):  # super and yield name nothing
-                continue
-            if named == _NO_CALL or not (
-                self._kind_of(named) == FORWARDS or self._kind_of(code.called_id) == METHOD_MISSING
-            ):
-                raise BadMemory("a callee that its caller does not call")
+        if min(caller.code, callee.code) < FIRST_CODE or caller.cfp != callee.cfp + at.frame_size:
+            return True
+        code = records[callee.code].identity
+        if not (records[caller.code].identity.iseq and caller.pc >= 0 and code.method):
+            return True
+        if code.iseq and (callee.flags & at.flag_finish or not code.is_method):
+            return True  # called from C, or a block
+        named = self.called_at(caller.code, caller.pc)
+        if named == _NO_CALL:
+            return trusts_vm
+        return (
+            named in (0, code.called_id)  # super and yield name nothing
+            or self._kind_of(named) == FORWARDS
+            or self._kind_of(code.called_id) == METHOD_MISSING
+        )
 
     def _called_at(self, code: int, pc: int) -> int:
         at, memory, identity = self._at, self._memory, self._codes.records[code].identity

@@ -70,6 +70,7 @@ class Offsets(NamedTuple):
     frame_ep: int
     frame_flags: int  # from 2.4 they are in the environment
     frame_jit_return: int  # only where ZJIT leaves the pc and the iseq stale
+    pushes_before_filling: int  # then a thread can be stopped with an earlier call's frame on top
     jit_frame_pc: int
     jit_frame_iseq: int
     magic_mask: int  # VM_FRAME_MAGIC_*, VM_FRAME_FLAG_FINISH and VM_ENV_FLAG_LOCAL
@@ -169,6 +170,7 @@ def offsets_of(vm: Vm) -> Offsets:
         "context_size": layout.sizes["context"],
         "context_machine_stack": offset("context.machine_stack_start"),
         "frame_size": layout.sizes["frame"],
+        "pushes_before_filling": constants["PUSHES_BEFORE_FILLING"],
         "jit_frame_pc": offset("jit_frame.pc"),
         "jit_frame_iseq": offset("jit_frame.iseq"),
         **{f"magic_{name}": constants[f"VM_FRAME_MAGIC_{name.upper()}"] for name in _MAGICS},

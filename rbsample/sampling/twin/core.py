@@ -28,6 +28,7 @@ from rbsample.target.proc.tasks import Tasks
 
 _DEADLINE_SLACK_NS = 12_000_000  # a deadline waits this long for a tick, instead of waking us for itself
 _LONGEST_SLEEP_NS = 100_000_000  # an interruption waits for the end of a sleep
+_PID_REUSE_NS = 25_000_000  # the kernel can't hand out all the other pids in less
 _MANY_NEW_CODES = 8
 _MAX_ROW_WORDS = 4 * 320  # the reader would take longer than a period over more rows
 _ROTA_UNDER_A_HOOK = 4  # threads a tick; a capture hook sees more of what C code does
@@ -203,8 +204,12 @@ class PythonCore:
 
     def _sample_process(self, process: Process) -> None:
         """The running threads come first, since only they can't wait."""
-        threads = process.list
-        process.unwinder.give_up_ns = time.monotonic_ns() + self._settings.longest_tick_ns
+        threads, now = process.list, time.monotonic_ns()
+        process.unwinder.give_up_ns = now + self._settings.longest_tick_ns
+        # Memory is read by pid, and a fork that came to have this one would have the same addresses too.
+        unwatched_ns, process.sampled_ns = max(now - process.sampled_ns, self._settings.period_ns), now
+        if process.pid and unwatched_ns >= _PID_REUSE_NS and not process.delegate.is_alive():
+            raise TargetGone
         threads.poll()
         self._shared.counters["unlisted"] += threads.failures > 1  # once is a list in mid-change
         while threads.gone:

@@ -48,6 +48,7 @@ class Process:
     ) -> None:
         self.key = key
         self.pid = pid
+        self.sampled_ns = 0
         self.at = at
         self.delegate = delegate
         self.memory = memory
@@ -91,8 +92,12 @@ class Reading:
                 if self.has_ended:
                     return None
                 frames = process.unwinder.unwind(self.copy.fibers, self.copy.gc, self.is_exact)
+                if self.is_exact:
+                    return (
+                        process.call_sites.without_unfilled_frame(frames) if self.copy.holds_gvl else frames
+                    )
                 doubted[-1] = [frame[:2] for frame in frames]
-                if not self.is_exact and doubted[-_REPEATS:] != doubted[-1:] * _REPEATS:
+                if doubted[-_REPEATS:] != doubted[-1:] * _REPEATS:
                     process.call_sites.check(frames)
             except BadMemory as error:
                 self._shared.counters["retries"] += 1

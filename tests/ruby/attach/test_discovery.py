@@ -129,6 +129,6 @@ print(is_reused, sampler.ending.name, "Object#impostor" in names)
 """
 
 
-def test_a_reused_pid_ends_the_recording(ruby):
+def test_a_reused_pid_ends_the_recording(ruby, either_core):
     command = [*container(), sys.executable, "-c", SAMPLE_TWINS, ruby.path, "--disable-gems", "-e", TWINS]
     assert subprocess.check_output(command, cwd=ROOT, text=True) == "True TARGET_EXITED False\n"
