@@ -49,6 +49,8 @@ def program(script, ruby, flags):
     with running(find_ruby(ruby).path, *flags, WORKLOADS / script, cwd=ROOT) as started:
         started.line()
         yield started.pid
+        if psutil.Process(started.pid).cpu_percent(0.5) < 50:
+            raise RuntimeError(f"{script} has stopped working, and an idle program is cheap to sample")
 
 
 def per_sample(profiler, pid, rate, seconds=None):

@@ -7,7 +7,8 @@ folder = Dir.mktmpdir
 at_exit { FileUtils.rm_rf(folder) }
 document = -> { RDoc::RDoc.new.document(["--quiet", "--dry-run", "--force-output", "--op", folder, *files]) }
 
+$stdout = File.open(File::NULL, "w") # its warnings would fill a pipe, and block it
 document.call
-puts "ready"
-$stdout.flush
+STDOUT.puts "ready"
+STDOUT.flush
 loop { document.call }
