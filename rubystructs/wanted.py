@@ -127,7 +127,8 @@ STRUCTS = {
         {"flags": "flags", "definition": "def", "called_id": "called_id", "owner": "owner"},
     ),
     "definition": WantedStruct(
-        "rb_method_definition_struct", {"type": "type", "code": "body.cfunc.func", "id": "original_id"}
+        "rb_method_definition_struct",
+        {"type": "type", "code": "body.cfunc.func", "id": "original_id", "serial": "method_serial"},
     ),
     "svar": WantedStruct("vm_svar", {"flags": "flags", "method": "cref_or_me"}),
     "class": WantedStruct("RClass", {"flags": "basic.flags", "extension": "ptr", "super": "super"}),

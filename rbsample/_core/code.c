@@ -1,5 +1,5 @@
 // The code cache: an id for each pair of an iseq and a method entry, for as long as the GC leaves them be.
-// Twin: rbsample/ruby/stack/code_table.py and rbsample/ruby/gc.py.
+// Twin: rbsample/ruby/stack/code_cache.py and rbsample/ruby/gc.py.
 #include "core.h"
 
 #define SLOT_SIZE 40                   // the smallest object
@@ -127,11 +127,12 @@ static bool read_identity(Core *core, Process *process, const Identity *known, I
     }
     u64 calls = (u64)(uint32_t)word_at(body, spans[1].size, at->body_call_count) +
                 2 * (u64)(uint32_t)word_at(body, spans[1].size, at->body_keyword_call_count);
+    u64 type = known->body ? (uint32_t)word_at(body, spans[1].size, at->body_type) : ABSENT;
     *found = (Identity){
         .iseq = known->iseq,
         .body = word_at(iseq, spans[0].size, at->iseq_body),
-        .is_method =
-            known->body && (uint32_t)word_at(body, spans[1].size, at->body_type) == at->body_type_method,
+        .is_method = type == at->body_type_method,
+        .parent = type == at->body_type_eval ? 0 : word_at(body, spans[1].size, at->body_parent_iseq),
         .start = word_at(body, spans[1].size, at->body_code),
         .words = (uint32_t)word_at(body, spans[1].size, at->body_code_words),
         .calls = word_at(body, spans[1].size, at->body_calls),
@@ -144,6 +145,7 @@ static bool read_identity(Core *core, Process *process, const Identity *known, I
         .type = word_at(definition, spans[3].size, 0) & at->definition_type_mask,
         .function = word_at(definition, spans[3].size, at->definition_code),
         .id = word_at(definition, spans[3].size, at->definition_id),
+        .serial = word_at(definition, spans[3].size, at->definition_serial),
     };
     u64 old = at->flag_old;
     bool can_wait = (!known->iseq || (iseq_flags & old) == old) &&
@@ -152,9 +154,14 @@ static bool read_identity(Core *core, Process *process, const Identity *known, I
     return true;
 }
 
-// Much code shares the bytes that name a class or a file, so each span is read once an epoch.
+// Within it, the names of code of this age stay put.
+static u64 epoch_of(const Process *process, Age age) {
+    return age == YOUNG ? 2 * process->epoch + 1 : 2 * process->major_epoch;
+}
+
+// Much code shares the bytes that name a file, so each span is read once an epoch.
 static bool fingerprint_holds(Core *core, Process *process, const Fingerprint *fingerprint, Age age) {
-    u64 epoch = age == YOUNG ? 2 * process->epoch + 1 : 2 * process->major_epoch;
+    u64 epoch = epoch_of(process, age);
     const uint8_t *expected = fingerprint->data.data;
     core->spans.size = core->scratch.size = 0;
     for (size_t index = 0; index < COUNT(fingerprint->spans, Span); index++) {
@@ -181,25 +188,50 @@ static bool fingerprint_holds(Core *core, Process *process, const Fingerprint *f
     return true;
 }
 
-// After a minor collection, of code that is old but for its method entry.
-static bool has_same_method(Core *core, Process *process, i64 id, Age *age) {
-    const Code *code = code_of(core, id);
-    Identity known = {.method = code->identity.method, .definition = code->identity.definition};
-    Identity found;
-    core->counters.cache_rechecks++;
-    return !code->is_void && read_identity(core, process, &known, &found, age) &&
-           found.owner == code->identity.owner &&
-           memcmp(&found.method, &code->identity.method, sizeof found - offsetof(Identity, method)) == 0;
+static bool owner_name_holds(Core *core, Process *process, const Code *code, Age age) {
+    const u64 *known = recall(core, process, MEMO_OWNER, code->identity.owner, epoch_of(process, age));
+    if (!(known && *known == code->owner_hash) && !fingerprint_holds(core, process, &code->owner_name, age)) {
+        return false;
+    }
+    *remember(core, process, MEMO_OWNER, code->identity.owner, epoch_of(process, age)) = code->owner_hash;
+    return true;
 }
 
-static bool is_unchanged(Core *core, Process *process, i64 id, Age *age) {
-    const Code *code = code_of(core, id);
+// Reads only the method entry, its definition, and the slot of `iseq` unless that is 0.
+static bool has_same_method(Core *core, Process *process, const Code *code, u64 iseq, Age *age) {
+    const Identity *it = &code->identity;
+    Identity known = {.iseq = iseq, .method = it->method, .definition = it->definition};
     Identity found;
+    return read_identity(core, process, &known, &found, age) && (!iseq || found.body == it->body) &&
+           found.owner == it->owner &&
+           memcmp(&found.method, &it->method, sizeof found - offsetof(Identity, method)) == 0;
+}
+
+// A definition has a serial number that no later one gets, and keeps its iseq and that one's blocks alive.
+static bool lives_with_definition(const Offsets *at, const Identity *it) {
+    return it->serial && (!it->iseq || (it->type == at->definition_type_iseq &&
+                                        (it->function == it->iseq || it->function == it->parent)));
+}
+
+// `age` and `checked` are what this process last found, or YOUNG if only another one has seen the code.
+static bool is_unchanged(Core *core, Process *process, const Code *code, u64 checked, Age *age) {
+    const Identity *it = &code->identity;
     core->counters.cache_rechecks++;
-    return !code->is_void && read_identity(core, process, &code->identity, &found, age) &&
-           memcmp(&found, &code->identity, sizeof found) == 0 &&
-           (code->is_named ? fingerprint_holds(core, process, &code->fingerprint, *age)
-                           : code->can_wait && *age != YOUNG);
+    if (*age == CAN_WAIT && checked >= process->major_epoch) {
+        return has_same_method(core, process, code, 0, age);
+    }
+    if (*age != YOUNG && code->is_named && lives_with_definition(&process->at, it)) {
+        u64 block = it->iseq == it->function ? 0 : it->iseq; // which compaction may have moved
+        return has_same_method(core, process, code, block, age) &&
+               owner_name_holds(core, process, code, *age);
+    }
+    Identity found;
+    if (!read_identity(core, process, it, &found, age) || memcmp(&found, it, sizeof found) != 0) {
+        return false;
+    }
+    return code->is_named ? owner_name_holds(core, process, code, *age) &&
+                                fingerprint_holds(core, process, &code->iseq_names, *age)
+                          : code->can_wait && *age != YOUNG;
 }
 
 static bool trust(Core *core, Process *process, i64 id, Age age) {
@@ -223,12 +255,13 @@ static i64 cached_code(Core *core, Process *process, u64 iseq, u64 method) {
     i64 id = (i64)(entry ? entry & ID_MASK : map_get(&core->shared_codes, iseq, shared_key(process, method)));
     Age age = (Age)(entry >> ID_BITS & AGE_MASK);
     u64 checked = entry >> EPOCH_SHIFT;
-    if (entry && checked >= (age == OLD ? process->major_epoch : process->epoch)) {
-        return code_of(core, id)->is_void ? 0 : id;
+    if (!id || code_of(core, id)->is_void) {
+        return 0;
     }
-    bool holds = age == CAN_WAIT && checked >= process->major_epoch
-                     ? has_same_method(core, process, id, &age)
-                     : id && is_unchanged(core, process, id, &age);
+    if (entry && checked >= (age == OLD ? process->major_epoch : process->epoch)) {
+        return id;
+    }
+    bool holds = is_unchanged(core, process, code_of(core, id), checked, &age);
     return holds && trust(core, process, id, age) ? id : 0;
 }
 
@@ -300,6 +333,9 @@ bool name_code(Core *core, i64 id) {
             return false;
         }
     }
+    const Fingerprint *owner = &code->owner_name;
+    code->owner_hash =
+        hash_bytes(hash_bytes(0, owner->spans.data, owner->spans.size), owner->data.data, owner->data.size);
     code->is_named = true;
     u64 key = shared_key(process, code->identity.method);
     return allocated(core, map_set(&core->shared_codes, code->identity.iseq, key, (u64)id));
@@ -307,9 +343,11 @@ bool name_code(Core *core, i64 id) {
 
 void free_codes(Core *core) {
     for (size_t index = 0; index < COUNT(core->codes, Code); index++) {
-        Fingerprint *fingerprint = &ITEMS(core->codes, Code)[index].fingerprint;
-        buffer_free(&fingerprint->spans);
-        buffer_free(&fingerprint->data);
+        Code *code = &ITEMS(core->codes, Code)[index];
+        buffer_free(&code->owner_name.spans);
+        buffer_free(&code->owner_name.data);
+        buffer_free(&code->iseq_names.spans);
+        buffer_free(&code->iseq_names.data);
     }
     buffer_free(&core->codes);
     map_free(&core->shared_codes);

@@ -42,10 +42,11 @@ typedef int64_t i64;
     X(frame_jit_return) X(pushes_before_filling) X(jit_frame_pc) X(jit_frame_iseq) \
     X(magic_mask) X(magic_cfunc) X(magic_ifunc) X(magic_method) X(flag_finish) \
     X(flag_local) X(imemo_mask) X(imemo_iseq) X(imemo_method) X(imemo_svar) X(imemo_cref) X(flag_old) \
-    X(iseq_body) X(body_size) X(body_type) X(body_type_method) X(body_code) X(body_code_words) X(body_calls) \
-    X(body_call_count) X(body_keyword_call_count) X(svar_method) X(method_definition) X(method_called_id) \
-    X(method_owner) X(definition_size) X(definition_type_mask) X(definition_type_iseq) X(definition_code) \
-    X(definition_id) X(call_size) X(call_method_id) X(callinfo_embedded_shift) X(callinfo_method_id)
+    X(iseq_body) X(body_size) X(body_type) X(body_type_method) X(body_type_eval) X(body_parent_iseq) \
+    X(body_code) X(body_code_words) X(body_calls) X(body_call_count) X(body_keyword_call_count) \
+    X(svar_method) X(method_definition) X(method_called_id) X(method_owner) X(definition_size) \
+    X(definition_type_mask) X(definition_type_iseq) X(definition_code) X(definition_id) X(definition_serial) \
+    X(call_size) X(call_method_id) X(callinfo_embedded_shift) X(callinfo_method_id)
 // clang-format on
 #define ABSENT UINT64_MAX // an offset that this Ruby lacks
 
@@ -102,6 +103,7 @@ void *buffer_extend(Buffer *buffer, size_t size);
 bool buffer_append(Buffer *buffer, const void *data, size_t size);
 void buffer_free(Buffer *buffer);
 u64 map_get(const Map *map, u64 a, u64 b);
+void map_prefetch(const Map *map, u64 a, u64 b);
 bool map_set(Map *map, u64 a, u64 b, u64 value);
 void map_free(Map *map);
 u64 hash_bytes(u64 hash, const uint8_t *data, size_t size);
@@ -153,19 +155,20 @@ typedef struct {
 
 // What tells one piece of code from another that later has its addresses.
 typedef struct {
-    u64 iseq, body, is_method, start, words, calls, calls_size;
+    u64 start, words, iseq, body, is_method, parent, calls, calls_size;
     u64 owner, owner_class;
-    u64 method, definition, called_id, type, function, id; // last, as these may be young on their own
+    u64 method, definition, called_id, type, function, id, serial; // last, as these may be young on their own
 } Identity;
 
 typedef struct {
+    bool is_named, is_void, is_watched, can_wait; // beside the start of its identity, which is read as often
     Identity identity;
-    Fingerprint fingerprint; // the bytes of its names
-    i64 process;             // where it was first seen
-    u64 reusable_from;       // the GC's progress at which other objects could have its addresses
-    u64 major_epoch;         // and that process's, then
-    u64 first_local;         // of watched code: how far below ep that lies
-    bool is_named, is_void, is_watched, can_wait;
+    Fingerprint owner_name, iseq_names;
+    u64 owner_hash;    // of `owner_name`
+    i64 process;       // where it was first seen
+    u64 reusable_from; // the GC's progress at which other objects could have its addresses
+    u64 major_epoch;   // and that process's, then
+    u64 first_local;   // of watched code: how far below ep that lies
 } Code;
 
 typedef struct {
@@ -236,7 +239,8 @@ enum {
     MEMO_CALL_KIND,
     MEMO_TID,
     MEMO_DOUBTS,
-    MEMO_SPAN
+    MEMO_SPAN,
+    MEMO_OWNER
 };
 enum { MEMO_SLOTS = 8192, TASK_FILES = 61, MAX_REASONS = 32 };
 

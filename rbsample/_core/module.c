@@ -108,18 +108,26 @@ static PyObject *bytes_of(const Buffer *buffer, size_t start, size_t end) {
 }
 
 // The sizes of the spans must add up to that of the data, since a later read relies on it.
-static bool set_fingerprint(Fingerprint *fingerprint, const char *spans, size_t spans_size, const char *data,
-                            size_t size) {
+// A fingerprint as Python passes it.
+typedef struct {
+    const char *spans, *data;
+    Py_ssize_t spans_size, size;
+} Given;
+#define FIELDS_OF(given) &(given).spans, &(given).spans_size, &(given).data, &(given).size
+
+static bool set_fingerprint(Fingerprint *fingerprint, Given given) {
+    size_t spans_size = (size_t)given.spans_size;
+    size_t size = (size_t)given.size;
     size_t left = size;
     bool is_sound = spans_size % sizeof(Span) == 0 && size <= MAX_FINGERPRINT_BYTES;
     for (size_t at = 0; is_sound && at < spans_size; at += sizeof(Span)) {
-        u64 length = word_at((const uint8_t *)spans, spans_size, at + WORD);
+        u64 length = word_at((const uint8_t *)given.spans, spans_size, at + WORD);
         is_sound = length <= left;
         left -= length;
     }
     fingerprint->spans.size = fingerprint->data.size = 0;
-    if (is_sound && !left && buffer_append(&fingerprint->data, data, size) &&
-        buffer_append(&fingerprint->spans, spans, spans_size)) {
+    if (is_sound && !left && buffer_append(&fingerprint->data, given.data, size) &&
+        buffer_append(&fingerprint->spans, given.spans, spans_size)) {
         return true;
     }
     fingerprint->spans.size = fingerprint->data.size = 0;
@@ -330,14 +338,12 @@ static PyObject *core_take(CoreObject *self, PyObject *Py_UNUSED(arguments)) {
 
 static PyObject *core_name(CoreObject *self, PyObject *arguments) {
     long long id = 0;
-    const char *spans = NULL;
-    const char *data = NULL;
-    Py_ssize_t spans_size = 0;
-    Py_ssize_t size = 0;
-    long long first_local = 0;
+    Given owner = {0};
+    Given iseq = {0};
+    long long first_local = -1;
     Core *core = idle_core(self);
-    if (!core ||
-        !PyArg_ParseTuple(arguments, "Ly#z#L", &id, &spans, &spans_size, &data, &size, &first_local)) {
+    if (!core || !PyArg_ParseTuple(arguments, "L|((y#y#)(y#y#))L", &id, FIELDS_OF(owner), FIELDS_OF(iseq),
+                                   &first_local)) {
         return NULL;
     }
     if (id < FIRST_CODE || id >= FIRST_CODE + (i64)core->codes_taken) {
@@ -347,9 +353,8 @@ static PyObject *core_name(CoreObject *self, PyObject *arguments) {
     code->is_watched = first_local >= 0;
     code->first_local = (u64)first_local;
     self->is_ticking = true; // it may read through a callback
-    code->is_void = !data ||
-                    !set_fingerprint(&code->fingerprint, spans, (size_t)spans_size, data, (size_t)size) ||
-                    !name_code(core, id);
+    code->is_void = !owner.data || !set_fingerprint(&code->owner_name, owner) ||
+                    !set_fingerprint(&code->iseq_names, iseq) || !name_code(core, id);
     self->is_ticking = false;
     if (code->is_void || code->is_watched) {
         forget_unwound(core);
@@ -360,17 +365,14 @@ static PyObject *core_name(CoreObject *self, PyObject *arguments) {
 static PyObject *core_set_tags(CoreObject *self, PyObject *arguments) {
     long long key = 0;
     unsigned long long address = 0;
-    const char *spans = NULL;
-    const char *data = NULL;
-    Py_ssize_t spans_size = 0;
-    Py_ssize_t size = 0;
+    Given tags = {0};
     Core *core = idle_core(self);
-    if (!core || !PyArg_ParseTuple(arguments, "LKy#z#", &key, &address, &spans, &spans_size, &data, &size)) {
+    if (!core || !PyArg_ParseTuple(arguments, "LKy#z#", &key, &address, FIELDS_OF(tags))) {
         return NULL;
     }
     Process *process = process_of(core, key);
     Thread *thread = process ? thread_at(process, address) : NULL;
-    if (thread && (!set_fingerprint(&thread->tags, spans, (size_t)spans_size, data, (size_t)size) || !data)) {
+    if (thread && (!set_fingerprint(&thread->tags, tags) || !tags.data)) {
         thread->stores_hash = 0;
         wake(core, process, thread);
     }

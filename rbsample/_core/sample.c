@@ -1,5 +1,5 @@
 // One sample of one thread: its state, a copy that is not torn, and what Python must be told of it.
-// Twin: rbsample/sampling/twin/thread_sampler.py and rbsample/sampling/twin/cpu_wait.py.
+// Twin: core.py, reading.py and cpu_wait.py in rbsample/sampling/twin/.
 #include "core.h"
 
 #include <stdlib.h>

@@ -38,10 +38,14 @@ void buffer_free(Buffer *buffer) {
     *buffer = (Buffer){0};
 }
 
+static size_t first_index(u64 a, u64 b) {
+    return hash_word(hash_word(0, a), b);
+}
+
 // The map is at most half full, so the search ends.
 static Slot *slot_of(const Map *map, u64 a, u64 b) {
     size_t mask = map->capacity - 1;
-    for (size_t index = hash_word(hash_word(0, a), b);; index++) {
+    for (size_t index = first_index(a, b);; index++) {
         Slot *slot = &map->slots[index & mask];
         if (!slot->value || (slot->a == a && slot->b == b)) {
             return slot;
@@ -68,6 +72,12 @@ static bool map_grow(Map *map) {
 
 u64 map_get(const Map *map, u64 a, u64 b) {
     return map->count ? slot_of(map, a, b)->value : 0;
+}
+
+void map_prefetch(const Map *map, u64 a, u64 b) {
+    if (map->count) {
+        __builtin_prefetch(&map->slots[first_index(a, b) & (map->capacity - 1)]);
+    }
 }
 
 bool map_set(Map *map, u64 a, u64 b, u64 value) {

@@ -1,5 +1,5 @@
 // Which threads there are, which hold or await a GVL, and which idle ones have run since they were read.
-// Twin: rbsample/sampling/twin/thread_list.py and rbsample/sampling/twin/idle_threads.py.
+// Twin: rbsample/sampling/twin/threads.py.
 #include "core.h"
 
 #include <stdlib.h>

@@ -3,6 +3,7 @@
 #include "core.h"
 
 #define FLEETING_FRAMES 6
+#define FRAMES_AHEAD 4
 #define MAX_SCOPES 200
 #define MAX_NODES 4000000
 #define ENVS_PER_READ 64
@@ -242,6 +243,12 @@ static bool unwind_fibers(Core *core, Process *process, bool repairs) {
             return false;
         }
         for (u64 index = fiber->depth; index--;) {
+            if (index >= FRAMES_AHEAD) { // the target has pushed our tables out of the CPU's caches
+                u64 ahead = index - FRAMES_AHEAD;
+                map_prefetch(&process->codes,
+                             frame_word(core, &process->at, fiber, ahead, process->at.frame_iseq),
+                             ITEMS(core->envs, Env)[ahead].method);
+            }
             if (index % 256 == 255 || (left && !index)) {
                 limit_hold(core, 0);
                 if (!is_within_limits(core)) {

@@ -1,6 +1,6 @@
 """Finds the operation and the query on one stack."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -43,6 +43,11 @@ class Finder:
         self._watched.pop((iseq, frame.name), None)  # the address may have held other code
         return self._code(frame, iseq) is not None
 
+    def is_middleware(self, frame: Frame, iseq: int) -> bool:
+        """Then a call tells nothing new if its first argument is that of the middleware around it."""
+        code = self._code(frame, iseq)
+        return bool(code and code.recogniser and code.recogniser.is_middleware)
+
     def candidates(self, frames: Sequence[ControlFrame]) -> Iterator[Candidate]:
         """Best first: the outermost, so that a request made by a test is part of that test."""
         deferred: list[Candidate] = []
@@ -51,13 +56,8 @@ class Finder:
             code = self._code(frame.frame, frame.iseq)
             if not (code and code.recogniser):
                 continue
-            names = code.recogniser.naming_methods
-            naming = [it for it in frames[at:] if it.frame.name in names] if names else None
-            candidate = Candidate(
-                code.recogniser,
-                Call(frame, code.scope, self.locals),
-                self._call(naming[0]) if naming else None,
-            )
+            naming = self._first_call(frames[at:], code.recogniser.naming_methods)
+            candidate = Candidate(code.recogniser, Call(frame, code.scope, self.locals), naming)
             if code.recogniser.yields_to_inner:
                 deferred.append(candidate)
                 continue
@@ -75,13 +75,15 @@ class Finder:
         return None
 
     def query(self, frames: Sequence[ControlFrame]) -> str:
-        found = [it for it in frames if it.frame.name in QUERY_METHODS]
-        call = self._call(found[-1]) if found else None
+        call = self._first_call(reversed(frames), QUERY_METHODS)
         return query_of(self.values, call) if call else ""
 
-    def _call(self, frame: ControlFrame) -> Call | None:
-        code = self._code(frame.frame, frame.iseq)
-        return code and Call(frame, code.scope, self.locals)
+    def _first_call(self, frames: Iterable[ControlFrame], names: frozenset[str]) -> Call | None:
+        for frame in frames:
+            if frame.frame.name in names:
+                code = self._code(frame.frame, frame.iseq)
+                return code and Call(frame, code.scope, self.locals)
+        return None
 
     def _code(self, frame: Frame, iseq: int) -> _Code | None:
         code = self._watched.get((iseq, frame.name))

@@ -45,6 +45,7 @@ class Recogniser(ABC):
 
     kind: str
     yields_to_inner = False  # an operation that runs inside this one takes its place for that time
+    is_middleware = False  # its calls nest, and hand the subject on as their first argument
     naming_methods: frozenset[str] = frozenset()  # inner frames at which `describe` is asked again
 
     @abstractmethod

@@ -61,35 +61,37 @@ class Tracker:
         self._waiting = Waiting(vm, self._waits)
         self._work: dict[int, _Work] = {}
         self._provisional_names: set[str] = set()
-        self.watches = self._finder.watches
+        self.watches, self.is_middleware = self._finder.watches, self._finder.is_middleware
 
     def update(
         self, thread: WatchedThread, frames: Sequence[ControlFrame], at_ns: int, is_first_tick: bool = False
     ) -> tuple[Labels, bool]:
         """The thread's tags, and whether to call again at the next tick even if nothing has changed."""
-        labels, again = [], False
-        waits_on = ""
+        labels: Labels = ()
+        waits_on, again = "", False
         if thread.is_blocked:  # first, since it may wake at any moment
             self._waits.was_vague = False
             with suppress(BadMemory):
                 waits_on = self._waiting.describe(thread.address, thread.tid, thread.innermost, frames)
             again = self._waits.was_vague
         try:
-            if query := self._finder.query(frames):
-                labels.append((QUERY_TAG, query))
+            if frames and (query := self._finder.query(frames)):
+                labels = ((QUERY_TAG, query),)
         except BadMemory:
-            labels.append((QUERY_TAG, UNREADABLE_QUERY))
-            again = True
+            labels, again = ((QUERY_TAG, UNREADABLE_QUERY),), True
         if waits_on:
-            labels.append((WAITS_ON_TAG, waits_on))
-        if frames or thread.key in self._work:
-            work = self._work.setdefault(thread.key, _Work())
+            labels += ((WAITS_ON_TAG, waits_on),)
+        work = self._work.get(thread.key)
+        if frames and not work:
+            work = self._work[thread.key] = _Work()
+        if work:
             try:
                 self._follow(thread.key, work, frames, at_ns, is_first_tick)
             except BadMemory:
                 again = True
-            again |= self._check_set_aside(work, at_ns)
-        return tuple(labels), again
+            if work.set_aside:
+                again |= self._check_set_aside(work, at_ns)
+        return labels, again
 
     def forget(self, thread: int, at_ns: int) -> None:
         """The thread has ended, and with it whatever it worked on."""
@@ -102,7 +104,7 @@ class Tracker:
     ) -> None:
         """Makes the instance that the frames are in, if any, the current one."""
         previous, found = work.current, None
-        for candidate in self._finder.candidates(frames):
+        for candidate in self._finder.candidates(frames) if frames else ():
             if found := self._instance(thread, work, candidate, at_ns, is_first_tick):
                 break
         if found is previous:
@@ -114,10 +116,11 @@ class Tracker:
             if not is_replaced and len(work.set_aside) < _MAX_SET_ASIDE and self._is_under_way(previous):
                 previous.alive_ns = at_ns
                 work.set_aside[previous.subject] = previous
+                if found is None:
+                    self._log.switch(thread, None, at_ns)
             else:
                 self._end(previous, at_ns)
         work.current = found
-        self._log.switch(thread, found.key if found else None, at_ns)
 
     def _instance(
         self, thread: int, work: _Work, candidate: Candidate, at_ns: int, is_first_tick: bool
@@ -141,7 +144,9 @@ class Tracker:
             if description.is_final and not known.description.is_final:
                 known.description = description
                 self._log.rename(known.key, description.name)
-        work.set_aside.pop(subject, None)
+        if not is_current:
+            del work.set_aside[subject]
+            self._log.switch(thread, known.key, at_ns)
         known.call = call
         return known
 
@@ -166,10 +171,11 @@ class Tracker:
         return bool(work.set_aside)
 
     def _is_under_way(self, instance: _Instance) -> bool:
-        call = instance.call.as_it_is_now()
+        call = instance.call
         try:
             return (
-                call.locals.is_on_stack(call.frame) and instance.recogniser.subject(call) == instance.subject
+                call.locals.is_on_stack(call.frame)
+                and instance.recogniser.subject(call.as_it_is_now()) == instance.subject
             )
         except BadMemory:
             return False

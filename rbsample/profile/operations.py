@@ -4,6 +4,7 @@ A sampler records instances and spans beside its runs, not in their labels, so a
 the samples have been written. Readers join the two, and give each sample the tag `operation`.
 """
 
+from dataclasses import dataclass
 from typing import NamedTuple
 
 # Tags. A sampler sets the last two itself; readers derive the first.
@@ -55,6 +56,20 @@ class Span(NamedTuple):
     end_ns: int
 
 
+@dataclass(slots=True)
+class _Entry:
+    """An Operation in the making."""
+
+    name: str
+    kind: str
+    detail: str
+    thread: int
+    start_ns: int
+    began_earlier: bool
+    end_ns: int | None = None
+    allocated: int | None = None  # since the last batch
+
+
 class OperationLog:
     """Keeps a sampler's instances and spans, and hands them over batch by batch.
 
@@ -64,69 +79,70 @@ class OperationLog:
 
     def __init__(self) -> None:
         self._last_key = 0
-        self._operations: dict[int, Operation] = {}  # those under way, or ended since the last batch
+        self._entries: dict[int, _Entry] = {}  # those under way, or ended since the last batch
         self._current: dict[int, tuple[int, int]] = {}  # by thread: the instance's key, and since when
-        self._spans: list[Span] = []
+        self._spans: list[tuple[int, int, int, int]] = []
 
     def begin(
         self, thread: int, at_ns: int, name: str, kind: str, detail: str = "", began_earlier: bool = False
     ) -> int:
         """Add an instance, on which `thread` works from now on. Returns its key."""
         key = self._last_key = self._last_key + 1
-        self._operations[key] = Operation(name, kind, detail, thread, at_ns, at_ns, began_earlier, True)
+        self._entries[key] = _Entry(name, kind, detail, thread, at_ns, began_earlier)
         self.switch(thread, key, at_ns)
         return key
 
     def rename(self, key: int, name: str) -> None:
         """Give an instance that is under way a better name, which its earlier samples get too."""
-        self._operations[key] = self._operations[key]._replace(name=name)
+        self._entries[key].name = name
 
     def add_allocations(self, key: int, objects: int) -> None:
-        operation = self._operations[key]
-        self._operations[key] = operation._replace(allocated=(operation.allocated or 0) + objects)
+        entry = self._entries[key]
+        entry.allocated = (entry.allocated or 0) + objects
 
     def switch(self, thread: int, key: int | None, at_ns: int) -> None:
         """From now on `thread` works on another instance, or on none. The one that it leaves does not end."""
-        if current := self._current.pop(thread, None):
-            self._add_span(current[0], thread, current[1], at_ns)
+        current = self._current.pop(thread, None)
+        if current and at_ns > current[1]:
+            self._spans.append((current[0], thread, current[1], at_ns))
         if key is not None:
             self._current[thread] = key, at_ns
 
     def end(self, key: int, at_ns: int) -> None:
-        operation = self._operations[key]
-        self._operations[key] = operation._replace(end_ns=at_ns, unfinished=False)
-        for thread in [thread for thread, (current, _) in self._current.items() if current == key]:
-            self.switch(thread, None, at_ns)
+        """An instance stays with the thread on which it began."""
+        entry = self._entries[key]
+        entry.end_ns = at_ns
+        if (current := self._current.get(entry.thread)) and current[0] == key:
+            self.switch(entry.thread, None, at_ns)
 
     def take(self, origin_ns: int, end_ns: int) -> tuple[dict[int, Operation], list[Span]]:
         """The operations and spans of a batch that reaches `end_ns`, in a profile begun at `origin_ns`."""
         for thread, (key, _) in list(self._current.items()):
             self.switch(thread, key, end_ns)
         operations = {
-            key: operation._replace(
-                start_ns=max(0, operation.start_ns - origin_ns),
-                end_ns=max(0, (end_ns if operation.unfinished else operation.end_ns) - origin_ns),
-                began_earlier=operation.began_earlier or operation.start_ns < origin_ns,
+            key: Operation(
+                it.name,
+                it.kind,
+                it.detail,
+                it.thread,
+                max(0, it.start_ns - origin_ns),
+                max(0, (end_ns if it.end_ns is None else it.end_ns) - origin_ns),
+                it.began_earlier or it.start_ns < origin_ns,
+                it.end_ns is None,
+                it.allocated,
             )
-            for key, operation in self._operations.items()
+            for key, it in self._entries.items()
         }
         spans = [
             Span(key, thread, max(0, start - origin_ns), end - origin_ns)
             for key, thread, start, end in self._spans
             if end > origin_ns
         ]
-        # Each batch tells only of the allocations that were added since the one before.
-        self._operations = {
-            key: operation._replace(allocated=None)
-            for key, operation in self._operations.items()
-            if operation.unfinished
-        }
+        self._entries = {key: entry for key, entry in self._entries.items() if entry.end_ns is None}
+        for entry in self._entries.values():
+            entry.allocated = None
         self._spans = []
         return operations, spans
-
-    def _add_span(self, key: int, thread: int, start_ns: int, end_ns: int) -> None:
-        if end_ns > start_ns:
-            self._spans.append(Span(key, thread, start_ns, end_ns))
 
 
 def continued(earlier: Operation | None, later: Operation) -> Operation:

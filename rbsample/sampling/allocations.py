@@ -23,9 +23,9 @@ class MeteredLog(OperationLog):
         super().__init__()
         self._read_counter = read_counter
         self._working: dict[int, int] = {}  # by thread, its instance
-        self._began_ns: dict[int, int] = {}  # by instance
+        self._began_ns: dict[int, int] = {}  # by instance, oldest first
         self._running: dict[int, int] = {}  # by thread, its process
-        self._ticks: dict[int, Counter[int | None]] = {}  # by process, with the GVL for each instance or none
+        self._ticks: dict[int, list[int | None]] = {}  # by process: the instance with the GVL at each, if any
         self._counters: dict[int, int] = {}  # by process, at the last reading
         self._read_at_ns = 0
 
@@ -51,7 +51,7 @@ class MeteredLog(OperationLog):
                 self._running.pop(thread, None)
         for thread, process in self._running.items():
             if (ticks := self._ticks.get(process)) is not None:
-                ticks[self._working.get(thread)] += 1
+                ticks.append(self._working.get(thread))
 
     def share_out(self, now_ns: int, reader: Reader, is_due: bool) -> None:
         """It must be `is_due` before `take`, which forgets the instances that have ended."""
@@ -72,15 +72,15 @@ class MeteredLog(OperationLog):
             before, now = self._counters.pop(process, None), self._read_counter(process)
             self._ticks.pop(process, None)
             if ticks and before is not None and now is not None and now >= before:
-                for key, count in ticks.items():
+                for key in ticks:
                     if key is not None:
-                        self.add_allocations(key, (now - before) * count // ticks.total())
+                        self.add_allocations(key, (now - before) // len(ticks))
             if process in busy and now is not None:
-                self._counters[process], self._ticks[process] = now, Counter()
+                self._counters[process], self._ticks[process] = now, []
 
     def has_rivals(self, now_ns: int, reader: Reader) -> bool:
         """Whether long operations take turns with one GVL. Only frequent readings can tell theirs apart."""
-        if len(self._working) < 2:
+        if len(self._working) < 2 or now_ns - next(iter(self._began_ns.values())) <= _LONG_NS:
             return False
         samples, threads = reader.samples, reader.threads
         rivals = Counter(

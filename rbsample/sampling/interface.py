@@ -8,6 +8,7 @@ import struct
 from typing import NamedTuple, Protocol
 
 from rbsample._core import choose_core
+from rbsample.ruby.stack.code_cache import Fingerprints
 from rbsample.ruby.stack.offsets import Offsets
 
 # Each row is a kind and three numbers. What the rows before a TICK say holds from that tick on.
@@ -143,8 +144,8 @@ class Core(Protocol):
     def take(self) -> tuple[bytes, bytes, list[tuple[int, ...]], list[tuple[object, ...]], dict[str, int]]:
         """An Output, of all since the last."""
 
-    def name(self, code: int, spans: bytes, data: bytes | None, first_local: int, /) -> bool:
-        """Gives new code its fingerprint, or None if it has no names. False if those can't be trusted.
+    def name(self, code: int, fingerprints: Fingerprints = ..., first_local: int = -1, /) -> bool:
+        """Gives new code its fingerprints, or none if it has no names. False if those can't be trusted.
 
         Code is watched if `first_local`, the distance of that variable below ep, is not negative.
         """

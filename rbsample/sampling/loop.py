@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 _BATCH_NS = 500_000_000
 _NATIVE_BURST_NS = 100_000_000  # C stacks must be unwound while their process lives
 _TICKS_PER_RUN = 250  # collecting more at once would make the next tick late
+_WAITING_CHANGES = 100  # of threads. Collecting these together is cheaper, as the CPU's caches stay warm
 _DEFERRAL_NS = _BATCH_NS  # the code that a process has not had named when it is killed is lost
 _DEFERRING_PERIOD_NS = 25_000_000  # rarer ticks would learn of a major collection too late
 _YOUNG_PROCESS_NS = 1_000_000_000  # whose code is named at once, since it may be a brief one
@@ -84,6 +85,8 @@ class Loop:
         self._descriptions: dict[int, Process] = {}
         self._objspaces: dict[int, Objspace | None] = {}
         self._noted: set[str] = set()
+        self._waiting: list[tuple[Changes, Tick]] = []
+        self._waiting_changes = 0
         self._has_rotated = False  # since the last batch
         self._rotate_ns = self._rotate_at_ns = round(options.rotate * 1e9) if options.rotate else NEVER
         self._origin_ns = self._reached_ns = self._batches = self._ticks = 0
@@ -182,6 +185,7 @@ class Loop:
         if self._pipeline:
             self._pipeline.add(step)
         else:
+            self._collect_waiting()
             step(self._collector)
 
     def _note(self, text: str) -> None:
@@ -221,15 +225,23 @@ class Loop:
         if self._pipeline:
             self._relay(self._pipeline, changes, tick)
             return
+        self._waiting.append((changes, tick))
+        self._waiting_changes += len(changes.samples) or 1
+        if self._waiting_changes >= _WAITING_CHANGES:
+            self._collect_waiting()
+
+    def _collect_waiting(self) -> None:
         collector, stack_of = self._collector, self.reader.stack_of
-        for key, description in changes.descriptions.items():
-            collector.describe_thread(key, description)
-        for key, sample in changes.samples.items():
-            if sample:
-                collector.see(key, stack_of(sample), sample.status, sample.labels)
-            else:
-                collector.forget(key)
-        collector.tick(tick)
+        for (_, descriptions, samples), tick in self._waiting:
+            for key, description in descriptions.items():
+                collector.describe_thread(key, description)
+            for key, sample in samples.items():
+                if sample:
+                    collector.see(key, stack_of(sample), sample.status, sample.labels)
+                else:
+                    collector.forget(key)
+            collector.tick(tick)
+        self._waiting, self._waiting_changes = [], 0
 
     def _relay(self, pipeline: "NativePipeline", changes: Changes, tick: Tick) -> None:
         for key, description in changes.descriptions.items():

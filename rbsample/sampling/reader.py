@@ -83,6 +83,12 @@ def leaves_of(flags: int) -> tuple[Frame, ...]:
     return (*in_gc, WAITING_FOR_CPU) if flags & api.CPU_WAIT else in_gc
 
 
+class _WatchedCode(NamedTuple):
+    frame: Frame
+    iseq: int
+    is_middleware: bool
+
+
 @dataclass(slots=True)
 class KnownThread:
     address: int
@@ -167,7 +173,7 @@ class Reader:
         self._processes: dict[int, _Process] = {}
         self._families: dict[int, tuple[object, int]] = {}
         self._family_numbers = count(1)
-        self._watched: set[int] = set()
+        self._watched: dict[int, _WatchedCode] = {}
         self._descriptions: dict[int, Thread] = {}
         self._changed: dict[int, Sample | None] = {}
         self._next_slot = self._refreshed = 0
@@ -207,7 +213,8 @@ class Reader:
             self._name(NewCode._make(new))
         for reason, times in failures.items():
             _log.debug("%d read%s had to be repeated: %s", times, "s"[: times > 1], reason)
-        samples, pending = self.samples, list[Notice]()
+        samples = self.samples
+        pending: list[Notice] = []
         gone: list[int] = []
         for kind, key, node, flags in api.ROW.iter_unpack(rows):
             if kind == api.SAMPLE:
@@ -281,12 +288,13 @@ class Reader:
         try:
             if process is None:
                 raise TargetGone
-            code, (spans, data) = read_code(process.vm, new)
+            code, fingerprints = read_code(process.vm, new)
             first_local = self._first_local(process, code)
-            if self.core.name(new.id, spans, data, first_local):
+            if self.core.name(new.id, fingerprints, first_local):
                 named = code
-                if first_local != _NOT_WATCHED:
-                    self._watched.add(new.id)
+                if first_local != _NOT_WATCHED and process.tracker and code.first:
+                    is_middleware = process.tracker.is_middleware(code.first, code.address)
+                    self._watched[new.id] = _WatchedCode(code.first, code.address, is_middleware)
                     process.must_wake = True
             else:
                 _log.debug("Code was collected before it could be named.")
@@ -295,7 +303,7 @@ class Reader:
                 process.must_wake = True
         except (BadMemory, TargetGone) as error:
             _log.debug("Code could not be named: %s", str(error) or "its process has gone")
-            self.core.name(new.id, b"", None, _NOT_WATCHED)
+            self.core.name(new.id)
         self.backtraces.codes[new.id] = named
 
     def _first_local(self, process: _Process, code: Code) -> int:
@@ -317,11 +325,16 @@ class Reader:
             name = self.threads[key].description.name if key in self.threads else ""
             self._describe(process, key, notice.address, Thread(process.key, notice.tid, name, ractor))
         sample = self.samples[key]
-        with suppress(TargetGone):
+        tags, activity = sample.tags, sample.activity
+        try:
             if notice.reasons & api.READ_TAGS:
-                sample = sample._replace(tags=self._read_tags(process, notice))
+                tags = self._read_tags(process, notice)
             if notice.reasons & api.WATCHED and process.tracker:
-                sample = sample._replace(activity=self._track(process, process.tracker, notice, sample, slot))
+                activity = self._track(process, process.tracker, notice, sample, slot)
+        except TargetGone:
+            _log.debug("A process has gone before its tags and operations were read.")
+        if tags is not sample.tags or activity is not sample.activity:
+            sample = Sample(sample.node, sample.flags, tags, activity, sample.frames, sample.mixed)
         if notice.reasons & api.ALL_FRAMES:
             if self._settings.wants_frames:
                 sample = sample._replace(frames=notice.frames)
@@ -382,12 +395,15 @@ class Reader:
     def _track(
         self, process: _Process, tracker: Tracker, notice: Notice, sample: Sample, slot: int
     ) -> Labels:
-        codes, watched = self.backtraces.codes, self._watched
-        frames = [
-            ControlFrame(frame, codes[code].address, ep, receiver, cfp, ec, first_local or None)
-            for code, _, ep, receiver, _, cfp, ec, first_local in RAW_FRAME.iter_unpack(notice.frames)
-            if code in watched and (frame := codes[code].first)
-        ]
+        frames, subject = [], None
+        for code, _, ep, receiver, _, cfp, ec, first_local in RAW_FRAME.iter_unpack(notice.frames):
+            if watched := self._watched.get(code):
+                frame, iseq, is_middleware = watched
+                if is_middleware:
+                    if first_local == subject:
+                        continue
+                    subject = first_local or subject
+                frames.append(ControlFrame(frame, iseq, ep, receiver, cfp, ec, first_local or None))
         is_blocked = sample.flags == BLOCKED
         innermost = self.backtraces.innermost(sample.node) if is_blocked else None
         thread = WatchedThread(notice.thread, notice.address, notice.tid, is_blocked, innermost)

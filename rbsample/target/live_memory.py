@@ -34,10 +34,14 @@ class LiveMemory(Memory):
         self._read: Callable[[int, bytes, int], bytes | None] = compiled.read if compiled else _read
 
     def read(self, address: int, size: int) -> bytes:
+        if size > MAX_READ:
+            raise BadMemory(f"a read of {size} bytes")
         try:
-            data = self._read_prefix(SPAN.pack(address, size), size)
+            data = self._read(self.pid, SPAN.pack(address, size), size)
         except struct.error:
             raise BadMemory("an address or size out of range") from None
+        if data is None:
+            raise TargetGone
         if len(data) != size:
             raise BadMemory(f"nothing is mapped at {address + len(data):#x}")
         return data

@@ -195,7 +195,9 @@ static void take_and_name(Core *core) {
         i64 id = FIRST_CODE + (i64)core->codes_taken++;
         Code *code = code_of(core, id);
         Span span = {code->identity.iseq ? code->identity.iseq : code->identity.method, 2 * WORD};
-        take_fingerprint(core, process_of(core, code->process), &code->fingerprint, span);
+        take_fingerprint(core, process_of(core, code->process), &code->iseq_names, span);
+        take_fingerprint(core, process_of(core, code->process), &code->owner_name,
+                         (Span){code->identity.owner, WORD});
         code->is_watched = run.flags & WATCHES && id % 3 == 0;
         code->first_local = (u64)id % 8 * WORD;
         code->is_void = !name_code(core, id);

@@ -38,6 +38,7 @@ _ID = re.compile(
 
 class Rack(Recogniser):
     kind = REQUEST
+    is_middleware = True
     naming_methods = frozenset({rails.DISPATCH})
 
     def watches(self, frame: Frame, scope: Callable[[], Scope]) -> bool:

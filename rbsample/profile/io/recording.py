@@ -18,6 +18,7 @@ VERSION = 1
 
 _FIRST_LINE = re.compile(re.escape(MAGIC) + rb"(\d{1,9})\n")
 _FIRST_LINE_SIZE = 32
+_LEVEL = 2  # of compression, which is part of the cost of sampling
 
 
 class RecordingWriter:
@@ -25,7 +26,7 @@ class RecordingWriter:
 
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
-        self._compressor = zlib.compressobj(6, zlib.DEFLATED, GZIP_WINDOW)
+        self._compressor = zlib.compressobj(_LEVEL, zlib.DEFLATED, GZIP_WINDOW)
         self._append(b"%s%d\n" % (MAGIC, VERSION))
 
     def write(self, batch: Batch) -> None:

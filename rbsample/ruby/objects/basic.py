@@ -52,6 +52,8 @@ class Objects:
         self._length_is_in_flags = not layout.has("string.embedded_length")
         self._array = layout.unpacker("array", "flags length pointer").unpack
         self._type_mask = self.constants["RUBY_T_MASK"]
+        self._string_type = self.constants["RUBY_T_STRING"]
+        self._string_is_apart = self.constants["RSTRING_NOEMBED"]
 
     def type_of(self, value: int) -> int:
         return self.memory.word(value) & self._type_mask if is_pointer(value) else NOT_AN_OBJECT
@@ -66,34 +68,43 @@ class Objects:
             raise BadMemory("not one of the VM's objects")
         return flags >> constants["FL_USHIFT"] & constants["IMEMO_MASK"]
 
-    def string(self, value: int, literals: Sequence[str] = (), slot: bytes = b"") -> str:
+    def string(self, value: int, literals: Sequence[str] = ()) -> str:
         """Ruby's own literals stay in its binary. In a core without it, `literals` are told by length."""
+        text = self.string_if_any(value, literals)
+        if text is None:
+            raise BadMemory(f"{value:#x} is not a T_STRING")
+        return text
+
+    def string_if_any(self, value: int, literals: Sequence[str] = ()) -> str | None:
+        slot = self.memory.read(value, SLOT_SIZE) if is_pointer(value) else b"\0"
+        if slot[0] & self._type_mask != self._string_type:
+            return None
         try:
-            return escape_control_chars(self.raw_string(value, _MAX_STRING_BYTES, slot)[0])
+            return escape_control_chars(self._decode(value, slot, _MAX_STRING_BYTES)[0])
         except NotDumped:
-            length = self.raw_string(value, 0)[1]
+            length = self._decode(value, slot, 0)[1]
             return next((text for text in literals if len(text) == length), "(not in the core file)")
 
-    def raw_string(self, value: int, max_bytes: int, slot: bytes = b"") -> tuple[str, int]:
-        """The start of a String, with any control characters, and the size of the whole in bytes.
+    def raw_string(self, value: int, max_bytes: int) -> tuple[str, int]:
+        """The start of a String, with any control characters, and the size of the whole in bytes."""
+        return self._decode(value, self._slot(value, "RUBY_T_STRING"), max_bytes)
 
-        `slot`: its first bytes, if the caller has read them and found a String.
-        """
+    def _decode(self, value: int, slot: bytes, max_bytes: int) -> tuple[str, int]:
         constants = self.constants
-        slot = slot or self._slot(value, "RUBY_T_STRING")
         flags, length, pointer = self._string(slot)
-        if not flags & constants["RSTRING_NOEMBED"]:
+        if not flags & self._string_is_apart:
             pointer = value + self._string_start
             if self._length_is_in_flags:
                 length = (flags & constants["RSTRING_EMBED_LEN_MASK"]) >> constants["RSTRING_EMBED_LEN_SHIFT"]
-        size = min(length, max_bytes)
-        if value <= pointer <= value + SLOT_SIZE - size:
-            data = slot[pointer - value :][:size]
+        size, start = length if length < max_bytes else max_bytes, pointer - value
+        if 0 <= start <= SLOT_SIZE - size:
+            data = slot[start : start + size]
         else:
             data = self.memory.read(pointer, size) if size else b""
+        if data.isascii() and 0 not in data:  # as UTF-16 is not
+            return data.decode(), length
         encoding = flags >> constants["RUBY_ENCODING_SHIFT"] & _ENCODING_MASK
-        is_ascii = data.isascii() and 0 not in data  # as UTF-16 is not
-        return data.decode("ascii" if is_ascii else self._codec_of(encoding), "backslashreplace"), length
+        return data.decode(self._codec_of(encoding), "backslashreplace"), length
 
     def array_span(self, value: int) -> tuple[int, int]:
         """The address of an Array's first item, and its length."""

@@ -4,6 +4,7 @@ from rbsample.ruby.objects.basic import Objects, read_fields
 from rbsample.ruby.objects.cache import NameCache
 from rbsample.ruby.objects.ids import Ids
 from rbsample.ruby.objects.tables import Tables
+from rbsample.target.fingerprint import Fingerprint
 from rbsample.target.memory import WORD, BadMemory
 
 _MAX_VARIABLES = 4096
@@ -25,6 +26,9 @@ class Classes:
     def prefix(self, owner: int) -> str:
         """What stands before the name of one of its methods: "Foo#", "Foo.", or nothing if it has no name."""
         return self._names.get("class", owner, self._prefix)
+
+    def fingerprinted_prefix(self, owner: int) -> tuple[str, Fingerprint]:
+        return self._names.entry("class", owner, self._prefix)
 
     def _prefix(self, owner: int) -> str:
         if not self._is_module(owner):

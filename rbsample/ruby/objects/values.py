@@ -5,7 +5,7 @@ from collections.abc import Collection
 from typing import TYPE_CHECKING
 
 from rbsample.ruby.attach.data_scan import DataScan
-from rbsample.ruby.objects.basic import SLOT_SIZE, Objects, is_pointer
+from rbsample.ruby.objects.basic import Objects, is_pointer
 from rbsample.ruby.objects.tables import Tables
 from rbsample.ruby.objects.variables import Variables
 from rbsample.target.memory import BadMemory
@@ -35,6 +35,7 @@ class Values:
         self._classes = vm.classes
         self._known_hashes = {_DELETED_HASH}
         self._hashes_by_key: dict[str, list[int]] = {}
+        self._static_keys: dict[int, str] = {}  # Symbols that are never collected
         self._arrangements: dict[tuple[bytes, frozenset[str]], list[tuple[str, int]]] = {}
 
     def module_name(self, module: int) -> str:
@@ -48,11 +49,9 @@ class Values:
     def text(self, value: int) -> str | None:
         """A String, a Symbol or an Integer as text that is safe to show. None for any other value."""
         objects = self.objects
-        slot = objects.memory.read(value, SLOT_SIZE) if is_pointer(value) else b"\0"
-        kind = slot[0] & objects.constants["RUBY_T_MASK"]
-        if kind == objects.constants["RUBY_T_STRING"]:
-            return objects.string(value, slot=slot)
-        if value & 1 or kind == objects.constants["RUBY_T_BIGNUM"]:
+        if (text := objects.string_if_any(value)) is not None:
+            return text
+        if value & 1 or objects.is_a(value, "RUBY_T_BIGNUM"):
             return str(objects.integer(value, _MAX_INTEGER_BYTES))
         return self.ids.symbol_name(value)
 
@@ -111,6 +110,11 @@ class Values:
         return [(key, places[hashed]) for key in keys for hashed in known.get(key, ()) if hashed in places]
 
     def _key(self, key: int) -> str | None:
+        if name := self._static_keys.get(key):
+            return name
         if self.objects.is_a(key, "RUBY_T_STRING"):
             return self.objects.raw_string(key, _MAX_KEY_BYTES)[0]
-        return self.ids.symbol_name(key)
+        name = self.ids.symbol_name(key)
+        if name and not is_pointer(key) and len(self._static_keys) < _MAX_KNOWN_KEYS:
+            self._static_keys[key] = name
+        return name

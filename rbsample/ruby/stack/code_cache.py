@@ -41,12 +41,20 @@ class NewCode(NamedTuple):
     name: int  # an ID
 
 
+class Fingerprints(NamedTuple):
+    """Of a piece of code's names."""
+
+    owner: Fingerprint
+    iseq: Fingerprint
+
+
 class Identity(NamedTuple):
     """What tells one piece of code from another that later has its addresses."""
 
     iseq: int = 0
     body: int = 0
     is_method: bool = False
+    parent: int = 0  # the iseq that keeps this one alive, as none does for an eval's
     start: int = 0  # of its instructions
     words: int = 0
     calls: int = 0
@@ -59,9 +67,11 @@ class Identity(NamedTuple):
     type: int = 0
     function: int = 0
     name: int = 0
+    serial: int = 0  # of the definition, which no later one in this process gets (vm_method.c)
 
 
 _WITHOUT_METHOD = slice(Identity._fields.index("method"))
+_METHOD = slice(_WITHOUT_METHOD.stop, None)
 
 
 class _Age(Enum):
@@ -78,7 +88,7 @@ class CodeRecord:
     process: int  # where it was first seen
     gc_state: bytes  # and when
     epoch: int  # as in NewCode
-    fingerprint: Fingerprint | None = None  # of its names, once it has any
+    fingerprints: Fingerprints | None = None  # once it has names
     is_void: bool = False  # it could not be named
     first_local: int = -1  # of watched code: how far below ep that lies
 
@@ -109,7 +119,7 @@ class CodeCache:
         self._memory = memory
         self._at = at
         self._process, self._family = process, family
-        self._entries: dict[tuple[int, int], tuple[int, bool, int]] = {}  # id, is old, epoch when checked
+        self._entries: dict[tuple[int, int], tuple[int, _Age, int]] = {}  # id, age, epoch when checked
         self._methods: dict[int, int] = {}
         self._major_epoch = self._gc_progress = self._collections_before_major = 0
         self._settled_majors: int | None = None
@@ -172,7 +182,7 @@ class CodeCache:
         method = self.method_entry(word)
         return (method != word and self._cached(iseq, method)) or self._add(iseq, method)
 
-    def name(self, code: int, fingerprint: Fingerprint) -> bool:
+    def name(self, code: int, fingerprints: Fingerprints) -> bool:
         """Its names have just been read. False if, by then, other objects may have had its addresses."""
         record = self.codes.records[code]
         known = record.identity
@@ -187,31 +197,53 @@ class CodeCache:
                     return False
         except BadMemory:
             return False
-        record.fingerprint = fingerprint
+        record.fingerprints = fingerprints
         self.codes.named[self._family, known.iseq, known.method] = code
         return True
 
     def _cached(self, iseq: int, method: int) -> int:
         """0 unless the cache has it, and it still holds."""
-        if entry := self._entries.get((iseq, method)):
-            code, is_old, epoch = entry
-            if epoch >= (self._major_epoch if is_old else self.epoch):
-                return 0 if self.codes.records[code].is_void else code
-        elif not (code := self.codes.named.get((self._family, iseq, method), 0)):
+        code, age, checked = self._entries.get((iseq, method)) or (
+            self.codes.named.get((self._family, iseq, method), 0),
+            _Age.YOUNG,
+            0,
+        )
+        if not code or (record := self.codes.records[code]).is_void:
             return 0
+        if checked and checked >= (self._major_epoch if age is _Age.OLD else self.epoch):
+            return code
         self.codes.counters["cache_rechecks"] += 1
-        record = self.codes.records[code]
         try:
-            found, age = self._identify(record.identity)
+            age_now = self._recheck(record, age, checked)
         except BadMemory:
             return 0
-        if record.is_void or found != record.identity:
-            return 0
-        if record.fingerprint is None:
-            holds = record.epoch != 0 and age is not _Age.YOUNG
-        else:
-            holds = record.fingerprint.holds(self._memory)
-        return self._trust(code, age) if holds else 0
+        return self._trust(code, age_now) if age_now else 0
+
+    def _recheck(self, record: CodeRecord, age: _Age, checked: int) -> _Age | None:
+        """Its age by now, or None if it has changed. It reads no more than the collections since call for."""
+        it, fingerprints = record.identity, record.fingerprints
+        if age is _Age.CAN_WAIT and checked >= self._major_epoch:
+            return self._recheck_method(it, 0)
+        if age is not _Age.YOUNG and fingerprints and self._lives_with_definition(it):
+            block = 0 if it.iseq == it.function else it.iseq  # which compaction may have moved
+            return self._recheck_method(it, block) if fingerprints.owner.holds(self._memory) else None
+        found, age = self._identify(it)
+        if found != it:
+            return None
+        if fingerprints:
+            return age if all(each.holds(self._memory) for each in fingerprints) else None
+        return age if record.epoch and age is not _Age.YOUNG else None
+
+    def _recheck_method(self, it: Identity, iseq: int) -> _Age | None:
+        """Reads only the method entry, its definition, and the slot of `iseq` unless that is 0."""
+        found, age = self._identify(Identity(iseq, method=it.method, definition=it.definition))
+        is_same = (found.owner, found[_METHOD]) == (it.owner, it[_METHOD])
+        return age if is_same and (not iseq or found.body == it.body) else None
+
+    def _lives_with_definition(self, it: Identity) -> bool:
+        """A definition keeps its iseq alive, and that one its blocks."""
+        is_ruby = it.type == self._at.definition_type_iseq
+        return bool(it.serial) and (not it.iseq or (is_ruby and it.function in (it.iseq, it.parent)))
 
     def _add(self, iseq: int, method: int) -> int:
         codes = self.codes
@@ -249,7 +281,7 @@ class CodeCache:
         if it.is_method:
             is_sole = self.sole_methods.get(it.iseq, it.method) == it.method
             self.sole_methods[it.iseq] = it.method if is_sole else 0
-        self._entries[it.iseq, it.method] = code, age is _Age.OLD, self.epoch
+        self._entries[it.iseq, it.method] = code, age, self.epoch
         return code
 
     def _identify(self, known: Identity) -> tuple[Identity, _Age]:
@@ -275,10 +307,12 @@ class CodeCache:
         calls = (word_at(body, at.body_call_count) & _INT) + 2 * (
             word_at(body, at.body_keyword_call_count) & _INT
         )
+        body_type = word_at(body, at.body_type) & _INT if body else None
         found = Identity(
             iseq=known.iseq,
             body=word_at(iseq, at.iseq_body),
-            is_method=bool(body) and word_at(body, at.body_type) & _INT == at.body_type_method,
+            is_method=body_type == at.body_type_method,
+            parent=0 if body_type == at.body_type_eval else word_at(body, at.body_parent_iseq),
             start=word_at(body, at.body_code),
             words=word_at(body, at.body_code_words) & _INT,
             calls=word_at(body, at.body_calls),
@@ -291,6 +325,7 @@ class CodeCache:
             type=word_at(definition, 0) & at.definition_type_mask,
             function=word_at(definition, at.definition_code),
             name=word_at(definition, at.definition_id),
+            serial=word_at(definition, at.definition_serial),
         )
         is_young = [slot and word_at(slot, 0) & at.flag_old != at.flag_old for slot in (iseq, owner, method)]
         return found, _Age.YOUNG if any(is_young[:2]) else _Age.CAN_WAIT if is_young[2] else _Age.OLD

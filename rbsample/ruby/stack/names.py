@@ -11,12 +11,12 @@ from rbsample.profile.stacks import EMPTY_STACK, Stacks
 from rbsample.profile.text import escape_control_chars
 from rbsample.ruby.locals import ControlFrame
 from rbsample.ruby.objects.iseqs import Iseq
-from rbsample.ruby.stack.code_cache import CUT, FIBER, CodeCache, Codes, NewCode
+from rbsample.ruby.stack.code_cache import CUT, FIBER, CodeCache, Codes, Fingerprints, NewCode
 from rbsample.ruby.stack.copy import Copier
 from rbsample.ruby.stack.offsets import Offsets
 from rbsample.ruby.stack.unwinder import Unwinder
 from rbsample.ruby.vm import Vm
-from rbsample.target.fingerprint import Fingerprint
+from rbsample.target.fingerprint import NO_FINGERPRINT
 from rbsample.target.memory import BadMemory
 
 RAW_FRAME = struct.Struct("<qqQQQQQQ")
@@ -47,28 +47,26 @@ VOID_CODE = Code(VOID, UNREADABLE)
 MARKER_CODES = {FIBER: Code(BOUNDARY), CUT: Code(BOUNDARY, FRAMES_CUT)}
 
 
-def read_code(vm: Vm, new: NewCode) -> tuple[Code, Fingerprint]:
+def read_code(vm: Vm, new: NewCode) -> tuple[Code, Fingerprints]:
     """Raises BadMemory."""
+    constants = vm.layout.constants
     vm.names.enter_epoch(new.epoch)
     try:
-        return vm.names.fingerprinted(lambda: _read_code(vm, new))
+        prefix, of_owner = vm.classes.fingerprinted_prefix(new.owner) if new.method else ("", NO_FINGERPRINT)
+        if not new.iseq:
+            function = new.function if new.type == constants["VM_METHOD_TYPE_CFUNC"] else 0
+            frame = Frame(escape_control_chars(prefix + vm.ids.name(new.name)), kind=Kind.C_METHOD)
+            return Code(C_METHOD, frame, function=function), Fingerprints(of_owner, NO_FINGERPRINT)
+        iseq, of_iseq = vm.names.fingerprinted(lambda: vm.iseqs.read_body(new.body))
     finally:
         vm.names.enter_epoch(0)
-
-
-def _read_code(vm: Vm, new: NewCode) -> Code:
-    constants = vm.layout.constants
-    prefix = vm.classes.prefix(new.owner) if new.method else ""
-    if not new.iseq:
-        function = new.function if new.type == constants["VM_METHOD_TYPE_CFUNC"] else 0
-        name = escape_control_chars(prefix + vm.ids.name(new.name))
-        return Code(C_METHOD, Frame(name, kind=Kind.C_METHOD), function=function)
-    iseq = vm.iseqs.read_body(new.body)
     if iseq.passes_for_c:
         role = BUILTIN if constants["INTERNAL_IS_C"] else C_METHOD
-        return Code(role, Frame(iseq.name(prefix), kind=Kind.C_METHOD), new.iseq, iseq)
-    role = HANDLER if iseq.is_handler and constants["RESCUE_REPLACES_PARENT"] else RUBY
-    return Code(role, Frame(iseq.name(prefix), iseq.path, 0, Kind.RUBY, iseq.first_line), new.iseq, iseq)
+        frame = Frame(iseq.name(prefix), kind=Kind.C_METHOD)
+    else:
+        role = HANDLER if iseq.is_handler and constants["RESCUE_REPLACES_PARENT"] else RUBY
+        frame = Frame(iseq.name(prefix), iseq.path, 0, Kind.RUBY, iseq.first_line)
+    return Code(role, frame, new.iseq, iseq), Fingerprints(of_owner, of_iseq)
 
 
 def is_shown(role: int, shown_before: int) -> bool:
@@ -160,7 +158,7 @@ class FiberReader:
         for new in self._cache.codes.take_new():
             named = VOID_CODE
             with suppress(BadMemory):
-                code, fingerprint = read_code(self._vm, new)
-                named = code if self._cache.name(new.id, fingerprint) else VOID_CODE
+                code, fingerprints = read_code(self._vm, new)
+                named = code if self._cache.name(new.id, fingerprints) else VOID_CODE
             self._cache.codes.records[new.id].is_void = named is VOID_CODE
             yield new.id, named

@@ -89,6 +89,8 @@ class Offsets(NamedTuple):
     body_size: int
     body_type: int
     body_type_method: int
+    body_type_eval: int
+    body_parent_iseq: int
     body_code: int
     body_code_words: int
     body_calls: int
@@ -103,6 +105,7 @@ class Offsets(NamedTuple):
     definition_type_iseq: int
     definition_code: int
     definition_id: int
+    definition_serial: int  # absent before 2.7
     call_size: int
     call_method_id: int  # absent from 3.0, when a call's data points to a callinfo
     callinfo_embedded_shift: int
@@ -143,7 +146,7 @@ def offsets_of(vm: Vm) -> Offsets:
         name: offset(name.replace("_", ".", 1))
         for name in Offsets._fields
         if name.startswith(("ractor_", "thread_", "context_", "frame_", "iseq_", "body_", "svar_", "method_"))
-        or name in ("definition_code", "definition_id", "call_method_id")
+        or name in ("definition_code", "definition_id", "definition_serial", "call_method_id")
     }
     status_shift = layout.fields["thread.status"].shift
     derived = {
@@ -184,6 +187,7 @@ def offsets_of(vm: Vm) -> Offsets:
         "flag_old": constants["FL_PROMOTED"],
         "body_size": size_to_read("body"),
         "body_type_method": constants["ISEQ_TYPE_METHOD"],
+        "body_type_eval": constants["ISEQ_TYPE_EVAL"],
         "definition_size": size_to_read("definition"),
         "definition_type_mask": mask("definition.type"),
         "definition_type_iseq": constants["VM_METHOD_TYPE_ISEQ"] << layout.fields["definition.type"].shift,

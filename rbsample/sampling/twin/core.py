@@ -10,7 +10,7 @@ from collections import Counter
 from itertools import count
 
 from rbsample.profile.samples import BLOCKED, GVL_WAIT, RUNNING, STATE_MASK
-from rbsample.ruby.stack.code_cache import FIRST_CODE, Codes
+from rbsample.ruby.stack.code_cache import FIRST_CODE, Codes, Fingerprints
 from rbsample.ruby.stack.copy import GC_COUNTER_BYTES
 from rbsample.ruby.stack.names import RAW_FRAME
 from rbsample.ruby.stack.offsets import ABSENT, Offsets, word_at
@@ -133,15 +133,11 @@ class PythonCore:
         failures.clear()
         return output
 
-    def name(self, code: int, spans: bytes, data: bytes | None, first_local: int) -> bool:
+    def name(self, code: int, fingerprints: Fingerprints | None = None, first_local: int = -1) -> bool:
         record = self._shared.codes.records[code]
         process = self._processes.get(record.process)
         try:
-            is_named = (
-                data is not None
-                and process is not None
-                and process.cache.name(code, Fingerprint(spans, data))
-            )
+            is_named = bool(fingerprints and process and process.cache.name(code, fingerprints))
         except TargetGone:
             is_named = False
         record.is_void, record.first_local = not is_named, first_local
