@@ -159,8 +159,16 @@ static u64 epoch_of(const Process *process, Age age) {
     return age == YOUNG ? 2 * process->epoch + 1 : 2 * process->major_epoch;
 }
 
+static bool reads_as(Core *core, Process *process, const Buffer *spans, const Buffer *expected) {
+    core->found.size = 0;
+    uint8_t *found = buffer_extend(&core->found, expected->size);
+    return !expected->size || (allocated(core, found) &&
+                               read_spans(core, process, ITEMS(*spans, Span), COUNT(*spans, Span), found) &&
+                               memcmp(found, expected->data, expected->size) == 0);
+}
+
 // Much code shares the bytes that name a file, so each span is read once an epoch.
-static bool fingerprint_holds(Core *core, Process *process, const Fingerprint *fingerprint, Age age) {
+static bool iseq_names_hold(Core *core, Process *process, const Fingerprint *fingerprint, Age age) {
     u64 epoch = epoch_of(process, age);
     const uint8_t *expected = fingerprint->data.data;
     core->spans.size = core->scratch.size = 0;
@@ -174,23 +182,24 @@ static bool fingerprint_holds(Core *core, Process *process, const Fingerprint *f
         }
         expected += span->size;
     }
-    const Span *due = ITEMS(core->spans, Span);
-    size_t size = core->scratch.size;
-    uint8_t *found = buffer_extend(&core->scratch, size);
-    if (!allocated(core, found) || !read_spans(core, process, due, COUNT(core->spans, Span), found) ||
-        memcmp(found, core->scratch.data, size) != 0) {
+    if (!reads_as(core, process, &core->spans, &core->scratch)) {
         return false;
     }
-    for (size_t index = 0; index < COUNT(core->spans, Span); found += due[index++].size) {
+    const Span *due = ITEMS(core->spans, Span);
+    for (size_t index = 0, at = 0; index < COUNT(core->spans, Span); at += due[index++].size) {
         *remember(core, process, MEMO_SPAN, due[index].address, epoch) =
-            hash_bytes(due[index].size, found, due[index].size);
+            hash_bytes(due[index].size, core->scratch.data + at, due[index].size);
     }
     return true;
 }
 
+// Many methods share an owner, so its name is read once an epoch.
 static bool owner_name_holds(Core *core, Process *process, const Code *code, Age age) {
     const u64 *known = recall(core, process, MEMO_OWNER, code->identity.owner, epoch_of(process, age));
-    if (!(known && *known == code->owner_hash) && !fingerprint_holds(core, process, &code->owner_name, age)) {
+    if (known && *known == code->owner_hash) {
+        return true;
+    }
+    if (!reads_as(core, process, &code->owner_name.spans, &code->owner_name.data)) {
         return false;
     }
     *remember(core, process, MEMO_OWNER, code->identity.owner, epoch_of(process, age)) = code->owner_hash;
@@ -230,7 +239,7 @@ static bool is_unchanged(Core *core, Process *process, const Code *code, u64 che
         return false;
     }
     return code->is_named ? owner_name_holds(core, process, code, *age) &&
-                                fingerprint_holds(core, process, &code->iseq_names, *age)
+                                iseq_names_hold(core, process, &code->iseq_names, *age)
                           : code->can_wait && *age != YOUNG;
 }
 

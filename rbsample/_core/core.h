@@ -294,7 +294,7 @@ struct Core {
     Ring ring;
     Buffer displaced;
     Copy copies[2], *copy, *spare;
-    Buffer envs, spans, scratch, joined, heads;
+    Buffer envs, spans, scratch, found, joined, heads;
     Buffer codes;
     size_t codes_taken;
     Map shared_codes, nodes;

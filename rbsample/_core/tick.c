@@ -43,7 +43,7 @@ void core_close(Core *core) {
                          &core->heads,          &core->joined,
                          &core->rows,           &core->new_nodes,
                          &core->notices,        &core->notice_bytes,
-                         &core->displaced};
+                         &core->displaced,      &core->found};
     for (size_t index = 0; index < sizeof buffers / sizeof buffers[0]; index++) {
         buffer_free(buffers[index]);
     }

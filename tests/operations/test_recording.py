@@ -1,6 +1,7 @@
 """`rbsample record` on real servers, workers and test runners."""
 
 import gzip
+import os
 import signal
 import subprocess
 import time
@@ -13,6 +14,7 @@ import rbsample as api
 from rbsample.formats.registry import FORMATS
 from rbsample.profile.io.loading import load
 from tests.operations.support import APPS, PLANTED, debian, finish, free_port, threads_once, wait_for
+from tests.support.sampling import share, stack_times
 from tests.support.scripts import on_rubies, script
 from tests.support.tools import RBSAMPLE, rbsample
 
@@ -98,6 +100,18 @@ def test_rails_on_puma_with_postgres(rails, postgres, peer, tmp_path):
     text = rbsample("report", "-i", raw, "-f", "operations").stdout
     assert f"query {query}\n" in text
     assert_holds_no_secret(raw, FORMATS)
+
+
+def test_a_waiting_request_outweighs_the_housekeeping_threads_of_puma(rails, peer, tmp_path):
+    server, raw = rails(f"sqlite3:{tmp_path}/db.sqlite3"), tmp_path / "rails.raw"
+    client = server.send("/pay")
+    peer.accept()
+    for flags in ((), ("--no-operations",)):
+        done = rbsample("record", "-p", server.pid, "-d", 2, "--raw-file", raw, "-f", os.devnull, *flags)
+        assert done.returncode == 0, done.stderr
+        assert share(stack_times(load([raw])), lambda stack: "OrdersController#pay" in stack) > 90, flags
+    peer.answer()
+    finish(client)
 
 
 def test_rails_with_sqlite_and_one_request_after_another(rails, tmp_path):

@@ -1,7 +1,9 @@
 """The shortcuts for threads that wait, and for one that runs steadily, must never show what is past."""
 
 import random
+import re
 import signal
+from pathlib import Path
 
 import pytest
 
@@ -169,3 +171,35 @@ def test_reloaded_code_at_old_addresses_has_its_own_name(start, every_ruby, how)
                 assert ours == [(f"Job#run{name}", f"file{name}.rb")]
             program.tell() if how == "waiting" else program.process.send_signal(signal.SIGUSR1)
             name = program.line()
+
+
+# Only the file or the class tells one generation from the next, and each is old by the time that it runs.
+AGING = """
+$main = self
+module Shared; def run(text) $main.send(:pause, text) end end
+def old(job) 4.times { GC.start }; job end
+def define(body, n) eval "class Job; def run(text) #{body} end end", TOPLEVEL_BINDING, "file#{n}.rb" end
+def method_of(n) define("$main.send(:pause, text)", n); old(Job).new.run(n); Job.remove_method(:run) end
+def block_of(n) define("tap { $main.send(:pause, text) }", n); old(Job).new.run(n); Job.remove_method(:run) end
+def eval_of(n) eval "pause(old(n))", binding, "file#{n}.rb" end
+def owner_of(n)
+  job = Object.const_set("Job#{n}", Class.new { define_method(:run, Shared.instance_method(:run)) })
+  old(job).new.run(n)
+  Object.send(:remove_const, "Job#{n}")
+end
+(10_000..Float::INFINITY).each { |n| send("#{ENV["KIND"]}_of", n); old(nil) }
+"""
+
+
+@on_rubies("2.7.2", "3.1.2", "3.4.8", "4.0.6")
+@pytest.mark.parametrize("kind", ["method", "block", "eval", "owner"])
+def test_old_code_that_is_replaced_by_its_like(start, every_ruby, either_core, kind):
+    program = script(start, every_ruby, PAUSES["waiting"] + AGING, env={"KIND": kind})
+    generation = program.said
+    with ticking(program.pid) as ticker:
+        for _ in range(100):
+            for seen in ticker.ticks(2):
+                text = " ".join(f"{it.name} {Path(it.path).name}" for it in seen["main"].frames)
+                assert set(re.findall(r"(?:Job|file)(\d+)", text)) == {str(generation)}
+            program.tell()
+            generation = program.line()

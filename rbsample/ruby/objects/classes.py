@@ -1,6 +1,6 @@
 """The names of classes and modules."""
 
-from rbsample.ruby.objects.basic import Objects, read_fields
+from rbsample.ruby.objects.basic import Objects, is_pointer, read_fields
 from rbsample.ruby.objects.cache import NameCache
 from rbsample.ruby.objects.ids import Ids
 from rbsample.ruby.objects.tables import Tables
@@ -31,17 +31,23 @@ class Classes:
         return self._names.entry("class", owner, self._prefix)
 
     def _prefix(self, owner: int) -> str:
-        if not self._is_module(owner):
-            return ""
-        separator = "#"
-        if self._memory.word(owner) & self._objects.constants["RUBY_FL_SINGLETON"]:
+        constants, separator = self._objects.constants, "#"
+        flags = self._module_flags(owner)
+        if flags & constants["RUBY_FL_SINGLETON"]:
             separator, owner = ".", self._attached(owner)
-        name = self._name(owner) if self._is_module(owner) else ""
+            flags = self._module_flags(owner)
+        name = self._name(owner) if flags else ""
         return name and name + separator
 
-    def _is_module(self, value: int) -> bool:
+    def _module_flags(self, value: int) -> int:
+        """0 for anything but a class or a module."""
         constants = self._objects.constants
-        return self._objects.type_of(value) in (constants["RUBY_T_CLASS"], constants["RUBY_T_MODULE"])
+        flags = self._memory.word(value) if is_pointer(value) else 0
+        is_module = flags & constants["RUBY_T_MASK"] in (
+            constants["RUBY_T_CLASS"],
+            constants["RUBY_T_MODULE"],
+        )
+        return flags if is_module else 0
 
     def _attached(self, singleton: int) -> int:
         if self._has_name_fields:
@@ -54,8 +60,7 @@ class Classes:
             is_permanent = flag.extract(self._memory.read(self._extension(module) + flag.offset, 1)[0])
             return self._objects.string(self._extension_word(module, "path")) if is_permanent else ""
         variables = self._variables(module)
-        if self._objects.is_a(path := variables.get("__classpath__", 0), "RUBY_T_STRING"):
-            name = self._objects.string(path)
+        if (name := self._objects.string_if_any(variables.get("__classpath__", 0))) is not None:
             return "" if name.startswith("#<") else name
         # Before 2.7 a class made in C has only this until Ruby is asked for its name.
         return self._ids.symbol_name(variables.get("__classid__", 0)) or ""

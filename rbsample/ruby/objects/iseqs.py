@@ -103,7 +103,7 @@ class Iseqs:
         objects = self._objects
         real = 0
         if objects.is_a(value, "RUBY_T_ARRAY"):
-            value, real = objects.array_item(value, 0), objects.array_item(value, 1)
+            value, real, *_ = *objects.array_items(value, 2), 0, 0
         given = objects.string(value)
         is_internal = given.startswith("<internal:")
-        return objects.string(real) if objects.is_a(real, "RUBY_T_STRING") else given, is_internal
+        return objects.string_if_any(real) or given, is_internal

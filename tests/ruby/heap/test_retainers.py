@@ -9,6 +9,7 @@ import pytest
 from tests.support.rubies import foreign_root
 from tests.support.scripts import on_rubies, script, since
 from tests.support.situations import gcore, run, unprivileged
+from tests.support.terminal import terminal  # noqa: F401
 from tests.support.tools import RBSAMPLE, rbsample, tool
 
 HOLDERS = Path(__file__).with_name("holders.rb")
@@ -150,3 +151,10 @@ def test_the_process_s_own_user_needs_no_privilege(start, ruby):
     program = script(start, ruby, SESSIONS, prefix=unprivileged())
     done = run(*unprivileged() or ["env"], *RBSAMPLE, "heap", "-p", program.pid, "--retainers", "Session")
     assert "Session (1,200)" in done
+
+
+def test_a_big_heap_shows_its_progress_on_a_terminal(start, ruby, terminal):  # noqa: F811
+    program = script(start, ruby, "class Item; end; ITEMS = Array.new(3_000_000) { [Item.new] }; ready")
+    terminal.run("heap", "-p", program.pid, "--retainers", "Item")
+    terminal.expect(r"Reading references .*\d+%")
+    terminal.expect(r"ITEMS -> .*3,000,000", absent="Reading references")
