@@ -281,6 +281,13 @@ typedef struct {
     i64 tid; // 0 if there is none
 } Ring;
 
+// Of the tick that is due.
+typedef struct {
+    i64 missed_ns;  // the periods before it that had no tick, and for which it also stands
+    i64 stalled_ns; // the part of those in which we were kept from running
+    bool has_woken_late;
+} Lateness;
+
 typedef struct Core Core;
 struct Core {
     Settings settings;
@@ -311,6 +318,8 @@ struct Core {
     } task_files[TASK_FILES];
     int births_file;
     i64 newest_pid, last_thread_key, slot, due_ns, naming_due_ns, give_up_ns;
+    Lateness lateness;
+    i64 own_cpu_ns; // when periods were last missed
     u64 ticks, random;
     bool is_urgent, has_failed;
     atomic_bool is_interrupted;
@@ -334,6 +343,7 @@ u64 *remember(Core *core, const Process *process, int kind, u64 key, u64 epoch);
 // kernel.c
 
 i64 now_ns(void);
+i64 own_cpu_ns(void);
 i64 read_live(i64 pid, const Span *spans, size_t count, void *into, size_t size);
 size_t read_prefix(Core *core, Process *process, const Span *spans, size_t count, void *into);
 bool read_spans(Core *core, Process *process, const Span *spans, size_t count, void *into);

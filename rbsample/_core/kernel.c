@@ -19,10 +19,18 @@
 
 typedef enum { STAT, SCHEDSTAT, SYSCALL, FILE_KINDS } TaskFile;
 
+static i64 clock_ns(clockid_t clock) {
+    struct timespec time;
+    return clock_gettime(clock, &time) == 0 ? (i64)time.tv_sec * NS_PER_SECOND + time.tv_nsec : 0;
+}
+
 i64 now_ns(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (i64)now.tv_sec * NS_PER_SECOND + now.tv_nsec;
+    return clock_ns(CLOCK_MONOTONIC);
+}
+
+// Asking can end our time slice, so it is not for every tick.
+i64 own_cpu_ns(void) {
+    return clock_ns(CLOCK_PROCESS_CPUTIME_ID);
 }
 
 // How many bytes could be read, or -1 if the process has gone.
@@ -194,12 +202,7 @@ u64 first_argument(Core *core, const Process *process, i64 tid) {
 
 // The sum of its threads' times, to the nanosecond; 0 if that is not known.
 u64 process_cpu_ns(const Process *process) {
-    struct timespec time;
-    clockid_t clock = (clockid_t)(~(unsigned)process->pid << 3 | CPUCLOCK_SCHED);
-    if (!process->pid || clock_gettime(clock, &time) != 0) {
-        return 0;
-    }
-    return (u64)time.tv_sec * NS_PER_SECOND + (u64)time.tv_nsec;
+    return process->pid ? (u64)clock_ns((clockid_t)(~(unsigned)process->pid << 3 | CPUCLOCK_SCHED)) : 0;
 }
 
 i64 newest_pid(Core *core) {

@@ -11,6 +11,7 @@
 #define SAMPLES_PER_WINDOW 8
 #define LATE_NS 400000
 #define CALM_WINDOWS 3
+#define THROTTLE_NS 200000000 // a cgroup that has stopped a thread is likely to do so again this soon
 #define UP_TO_DATE_NS 45000
 #define CONTENDED_PERCENT 8 // of the time in which a thread could run; our own holds take up to 5
 #define CREDIT_PERIODS 6
@@ -118,19 +119,25 @@ static bool is_displaced(Core *core, const Process *process, Thread *thread) {
 
 // Whether the thread has lately had to wait for a CPU. If so, its times have just been read.
 static bool is_contended(Core *core, const Process *process, Thread *thread) {
+    const Lateness *late = &core->lateness;
     Times *times = &thread->times;
-    bool is_due = ++times->samples >= SAMPLES_PER_WINDOW || !times->window_run_ns;
+    bool is_due = ++times->samples >= SAMPLES_PER_WINDOW || !times->window_run_ns || late->stalled_ns;
     if (!(times->contended_windows || is_due) || !read_times(core, process, thread)) {
         return false;
     }
     if (is_due) {
         u64 ran = times->run_ns - times->window_run_ns;
         u64 waited = times->wait_ns - times->window_wait_ns;
-        // A wait is counted only when it ends, so a long one shows as too little running.
-        bool has_waited = waited * 100 > (waited + ran) * CONTENDED_PERCENT ||
-                          ran < (u64)(times->samples * core->settings.period_ns / 2);
-        times->credit_ns = times->contended_windows ? times->credit_ns : 0;
-        times->contended_windows = has_waited ? CALM_WINDOWS : MAX(times->contended_windows - 1, 0);
+        i64 sampled = times->samples * core->settings.period_ns;
+        i64 ran_unseen = MAX((i64)ran - sampled, 0);
+        // A wait is counted only when it ends, so a long one shows as too little running. In a throttled
+        // container we stand still with it.
+        bool has_waited = waited * 100 > (waited + ran) * CONTENDED_PERCENT || (i64)ran < sampled / 2 ||
+                          ran_unseen < late->stalled_ns / 2;
+        times->credit_ns = times->contended_windows ? times->credit_ns : MIN(ran_unseen, late->missed_ns);
+        int windows = ran ? 0 : (int)(THROTTLE_NS / SAMPLES_PER_WINDOW / core->settings.period_ns);
+        times->contended_windows =
+            MAX(times->contended_windows - 1, has_waited ? MAX(windows, CALM_WINDOWS) : 0);
         times->samples = 0;
         times->window_run_ns = times->run_ns;
         times->window_wait_ns = times->wait_ns;
@@ -158,11 +165,14 @@ static bool waits_for_cpu(Core *core, const Process *process, Thread *thread) {
             times->running_unaccounted_ns = has_gone_on ? times->unaccounted_ns : before.unaccounted_ns;
         }
     }
-    times->credit_ns = MIN(times->credit_ns, 4 * slack);
-    bool is_on_cpu = has_run
-                         ? times->credit_ns > -slack
-                         : !(is_watched && reading->is_exact) && times->credit_ns > (is_watched ? slack : 0);
-    times->credit_ns -= is_on_cpu ? core->settings.period_ns : 0;
+    const Lateness *late = &core->lateness;
+    times->credit_ns = MIN(times->credit_ns, 4 * slack + late->missed_ns);
+    i64 credit = times->credit_ns - late->missed_ns;
+    bool is_on_cpu =
+        has_run ? credit > -slack : !(is_watched && reading->is_exact) && credit > (is_watched ? slack : 0);
+    // What kept us from waking may have kept it from running.
+    is_on_cpu &= !late->has_woken_late || times->credit_ns > late->stalled_ns / 2;
+    times->credit_ns -= is_on_cpu ? core->settings.period_ns + late->missed_ns : 0;
     return !is_on_cpu;
 }
 

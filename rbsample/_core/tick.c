@@ -7,6 +7,7 @@
 #define DEADLINE_SLACK_NS 12000000 // a deadline waits this long for a tick, instead of waking us for itself
 #define LONGEST_SLEEP_NS 100000000 // an interruption waits for the end of a sleep
 #define PID_REUSE_NS 25000000      // the kernel can't hand out all the other pids in less
+#define LATE_WAKE_NS 1000000
 #define BREATHER_NS 300000
 #define MAX_BACKLOG ((size_t)4 << 20) // bytes that Python has not yet taken
 #define MAX_NOTICE_BYTES ((size_t)400 << 20)
@@ -179,6 +180,7 @@ void take_tick(Core *core) {
     core->reading.thread = NULL;
     add_row(core, ROW_TICK, core->slot++, 0, 0);
     core->due_ns = -1;
+    core->lateness = (Lateness){0};
 }
 
 // A random moment in each period, so that no rhythm of the target's is in step with ours.
@@ -187,14 +189,32 @@ static void plan_tick(Core *core, i64 now) {
     i64 period = core->settings.period_ns;
     i64 earliest = MAX(now, core->affinity.next_tick_ns);
     i64 slot = MAX(core->slot, (now - core->settings.start_ns) / period - 1);
+    i64 first = core->slot;
+    if (slot > first) {
+        i64 before = core->own_cpu_ns;
+        core->own_cpu_ns = own_cpu_ns();
+        core->lateness.stalled_ns = MAX((slot - first) * period - (core->own_cpu_ns - before), 0);
+    }
     // Past the budget there are fewer ticks, rather than ticks from another CPU, which are less true.
     core->slot = earliest > now ? MAX(slot, (earliest - core->settings.start_ns) / period) : slot;
     core->counters.over_budget += core->slot - slot;
+    core->lateness.missed_ns = (core->slot - first) * period;
     core->random = hash_word(core->random, core->ticks + 1);
     core->due_ns = core->settings.start_ns + core->slot * period + (i64)(core->random % (u64)period);
     // The thread must get to run between two holds.
     core->due_ns =
         MAX(core->due_ns, now + (core->affinity.cpu == NOWHERE ? 0 : MIN(BREATHER_NS, period / 3)));
+}
+
+static void note_waking(Core *core, i64 end_slot) {
+    Lateness *lateness = &core->lateness;
+    i64 now = now_ns();
+    i64 period = core->settings.period_ns;
+    i64 missed = MAX(MIN((now - core->settings.start_ns) / period, end_slot) - 1 - core->slot, 0);
+    core->slot += missed;
+    lateness->missed_ns += missed * period;
+    lateness->stalled_ns += missed * period;
+    lateness->has_woken_late = lateness->stalled_ns || now - core->due_ns > LATE_WAKE_NS;
 }
 
 static bool is_python_needed(const Core *core, i64 now) {
@@ -223,8 +243,7 @@ bool run_ticks(Core *core, i64 until_ns, i64 end_slot, i64 births_from_ns, i64 b
             has_births = core->newest_pid != before;
         }
         if (!has_births && MAX(wake, now) >= core->due_ns) {
-            i64 latest = (now_ns() - core->settings.start_ns) / core->settings.period_ns - 1;
-            core->slot = MAX(core->slot, MIN(latest, end_slot - 1));
+            note_waking(core, end_slot);
             take_tick(core);
         }
         if (has_births || now_ns() >= until_ns) {

@@ -180,7 +180,7 @@ module Shared; def run(text) $main.send(:pause, text) end end
 def old(job) 4.times { GC.start }; job end
 def define(body, n) eval "class Job; def run(text) #{body} end end", TOPLEVEL_BINDING, "file#{n}.rb" end
 def method_of(n) define("$main.send(:pause, text)", n); old(Job).new.run(n); Job.remove_method(:run) end
-def block_of(n) define("tap { $main.send(:pause, text) }", n); old(Job).new.run(n); Job.remove_method(:run) end
+def block_of(n) define("tap { $main.send :pause, text }", n); old(Job).new.run(n); Job.remove_method(:run) end
 def eval_of(n) eval "pause(old(n))", binding, "file#{n}.rb" end
 def owner_of(n)
   job = Object.const_set("Job#{n}", Class.new { define_method(:run, Shared.instance_method(:run)) })

@@ -54,6 +54,27 @@ def test_a_wait_for_a_cpu_is_not_time_on_one(start, ruby):
     assert on_cpu.total() + profile.counters[CPU_WAIT_NS] == pytest.approx(profile.duration_ns, rel=0.02)
 
 
+def test_time_in_which_a_throttle_stops_us_both_is_not_time_on_a_cpu(start, ruby, either_core, tmp_path):
+    """As it is in one container with the target. Signals stand in for the cgroup, which needs privileges."""
+    raw, target = tmp_path / "raw", script(start, ruby, 'puts "ready"; spin').process
+    target.send_signal(signal.SIGSTOP)
+    flags = ["--silent", "--raw-file", raw, "-f", tmp_path / "out.svg"]
+    recorder = start(*RBSAMPLE, "record", "-p", target.pid, *flags).process
+    until(lambda: raw.exists() and raw.stat().st_size)
+    clock = ~target.pid << 3 | 2
+    before = time.clock_gettime_ns(clock)
+    while (cpu_ns := time.clock_gettime_ns(clock) - before) < 3e9:
+        for number, order in ((signal.SIGCONT, (target, recorder)), (signal.SIGSTOP, (recorder, target))):
+            for process in order:
+                process.send_signal(number)
+            time.sleep(0.05)
+    recorder.send_signal(signal.SIGINT)
+    recorder.send_signal(signal.SIGCONT)
+    recorder.wait(20)
+    on_cpu = stack_times(load([raw]), lambda run: run.status & ON_CPU)
+    assert on_cpu.total() == pytest.approx(cpu_ns, rel=0.1)
+
+
 @on_rubies("4.0.6")
 def test_a_ractor_that_has_no_native_thread_is_not_running(start, every_ruby, either_core):
     source = """

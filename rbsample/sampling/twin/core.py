@@ -18,6 +18,7 @@ from rbsample.ruby.stack.unwinder import RawFrame
 from rbsample.sampling import interface as api
 from rbsample.sampling.interface import UNREADABLE_NODE, UNSAMPLED, Delegate, Notice, Output, Settings
 from rbsample.sampling.twin.affinity import Affinity
+from rbsample.sampling.twin.cpu_wait import ON_TIME, Lateness
 from rbsample.sampling.twin.reading import Process, Reading, Shared
 from rbsample.sampling.twin.threads import Thread
 from rbsample.target.fingerprint import NO_FINGERPRINT, Fingerprint
@@ -27,6 +28,7 @@ from rbsample.target.proc.children import newest_pid
 from rbsample.target.proc.tasks import Tasks
 
 _DEADLINE_SLACK_NS = 12_000_000  # a deadline waits this long for a tick, instead of waking us for itself
+_LATE_WAKE_NS = 1_000_000
 _LONGEST_SLEEP_NS = 100_000_000  # an interruption waits for the end of a sleep
 _PID_REUSE_NS = 25_000_000  # the kernel can't hand out all the other pids in less
 _MANY_NEW_CODES = 8
@@ -66,6 +68,7 @@ class PythonCore:
         self._slot = 0
         self._due_ns: int | None = None
         self._newest_pid = 0
+        self._own_cpu_ns = 0  # when periods were last missed
         self._random = random.Random()
         self._is_urgent = self._is_interrupted = False
 
@@ -83,7 +86,7 @@ class PythonCore:
             self._processes[key].cache.defer_ns = microseconds * 1000
 
     def run(self, until_ns: int, end_slot: int, births_from_ns: int, births_every_ns: int) -> bool:
-        codes, (period_ns, start_ns, *_) = self._shared.codes, self._settings
+        codes = self._shared.codes
         while self._slot < end_slot and not (self._is_urgent or self._is_interrupted):
             now = time.monotonic_ns()
             if now >= codes.naming_due_ns or len(self._rows) > _MAX_ROW_WORDS:
@@ -100,8 +103,7 @@ class PythonCore:
                 if self._newest_pid != before:
                     return True
             if wake >= self._due_ns:
-                latest = (time.monotonic_ns() - start_ns) // period_ns - 1
-                self._slot = max(self._slot, min(latest, end_slot - 1))
+                self._note_waking(self._due_ns, end_slot)
                 self.tick()
             if time.monotonic_ns() >= until_ns:
                 break
@@ -115,7 +117,7 @@ class PythonCore:
                 self._rows.extend((api.PROCESS_GONE, process.key, 0, 0))
                 self._is_urgent = True
         self._rows.extend((api.TICK, self._slot, 0, 0))
-        self._slot, self._due_ns = self._slot + 1, None
+        self._slot, self._due_ns, self._shared.lateness = self._slot + 1, None, ON_TIME
 
     def interrupt(self) -> None:
         self._is_interrupted = True
@@ -192,11 +194,26 @@ class PythonCore:
         """A random moment in its period, so that no rhythm of the target's is in step with ours."""
         period_ns, start_ns, *_ = self._settings
         slot = max(self._slot, (now - start_ns) // period_ns - 1)  # it may be taken until the next one ends
+        first, stalled_ns = self._slot, 0
+        if slot > first:
+            before, self._own_cpu_ns = self._own_cpu_ns, time.process_time_ns()
+            stalled_ns = max((slot - first) * period_ns - (self._own_cpu_ns - before), 0)
         # Past the budget there are fewer ticks, rather than ticks from another CPU, which are less true.
         earliest = self._shared.affinity.next_tick_ns
         self._slot = max(slot, (earliest - start_ns) // period_ns) if earliest > now else slot
         self._shared.counters["over_budget"] += self._slot - slot
+        self._shared.lateness = Lateness((self._slot - first) * period_ns, stalled_ns)
         return start_ns + self._slot * period_ns + self._random.randrange(period_ns)
+
+    def _note_waking(self, due_ns: int, end_slot: int) -> None:
+        period_ns, start_ns, *_ = self._settings
+        now = time.monotonic_ns()
+        missed = max(min((now - start_ns) // period_ns, end_slot) - 1 - self._slot, 0)
+        self._slot += missed
+        missed_ns, stalled_ns = (each + missed * period_ns for each in self._shared.lateness[:2])
+        self._shared.lateness = Lateness(
+            missed_ns, stalled_ns, stalled_ns > 0 or now - due_ns > _LATE_WAKE_NS
+        )
 
     def _sample_process(self, process: Process) -> None:
         """The running threads come first, since only they can't wait."""

@@ -11,6 +11,7 @@ from rbsample.target.proc.tasks import Tasks
 
 _SAMPLES_PER_WINDOW = 8
 _CALM_WINDOWS = 3
+_THROTTLE_NS = 200_000_000  # a cgroup that has stopped a thread is likely to do so again this soon
 _LATE_NS = 400_000
 _UP_TO_DATE_NS = 45_000
 _CONTENDED_PERCENT = 8  # of the time in which a thread could run; our own holds take up to 5
@@ -24,6 +25,17 @@ class Watch(NamedTuple):
     has_moved: bool  # which from another CPU is all that shows
     is_exact: bool  # we were on its CPU, which keeps its times up to date
     has_priority: bool
+
+
+class Lateness(NamedTuple):
+    """Of the tick that is due."""
+
+    missed_ns: int = 0  # the periods before it that had no tick, and for which it also stands
+    stalled_ns: int = 0  # the part of those in which we were kept from running
+    has_woken_late: bool = False
+
+
+ON_TIME = Lateness()
 
 
 class ThreadTimes:
@@ -47,33 +59,40 @@ class ThreadTimes:
         self._unaccounted_ns = time.monotonic_ns() - sum(times)
         return True
 
-    def is_contended(self, period_ns: int) -> bool:
+    def is_contended(self, period_ns: int, late: Lateness) -> bool:
         """Whether the thread has lately had to wait for a CPU. If so, its times have just been read."""
         self._samples += 1
-        is_due = self._samples >= _SAMPLES_PER_WINDOW or not self._window[0]
+        is_due = self._samples >= _SAMPLES_PER_WINDOW or not self._window[0] or late.stalled_ns
         if not (self._contended_windows or is_due) or not self.read():
             return False
         if is_due:
             ran, waited = self.run_ns - self._window[0], self._wait_ns - self._window[1]
-            # A wait is counted only when it ends, so a long one shows as too little running.
+            sampled = self._samples * period_ns
+            ran_unseen = max(ran - sampled, 0)
             has_waited = (
-                waited * 100 > (waited + ran) * _CONTENDED_PERCENT or ran < self._samples * period_ns // 2
+                waited * 100 > (waited + ran) * _CONTENDED_PERCENT
+                or ran < sampled // 2  # a wait is counted only when it ends
+                or ran_unseen < late.stalled_ns // 2  # in a throttled container we stand still with it
             )
-            self._credit_ns = self._credit_ns if self._contended_windows else 0
-            self._contended_windows = _CALM_WINDOWS if has_waited else max(self._contended_windows - 1, 0)
+            self._credit_ns = self._credit_ns if self._contended_windows else min(ran_unseen, late.missed_ns)
+            windows = max(0 if ran else _THROTTLE_NS // _SAMPLES_PER_WINDOW // period_ns, _CALM_WINDOWS)
+            self._contended_windows = max(self._contended_windows - 1, windows if has_waited else 0)
             self._samples, self._window = 0, (self.run_ns, self._wait_ns)
         return self._contended_windows > 0
 
-    def waits_for_cpu(self, period_ns: int, watch: Watch | None) -> bool:
+    def waits_for_cpu(self, period_ns: int, late: Lateness, watch: Watch | None) -> bool:
         """It was on a CPU if it ran while or until it was watched, as far as its charged time allows."""
         slack = _CREDIT_PERIODS * max(period_ns, _SHORTEST_PERIOD_NS)
         has_run = watch is not None and (self._has_been_charged(watch) or watch.has_moved)
-        self._credit_ns = min(self._credit_ns, 4 * slack)
+        self._credit_ns = min(self._credit_ns, 4 * slack + late.missed_ns)
+        credit_ns = self._credit_ns - late.missed_ns
         if has_run:
-            is_on_cpu = self._credit_ns > -slack
+            is_on_cpu = credit_ns > -slack
         else:
-            is_on_cpu = not (watch and watch.is_exact) and self._credit_ns > (slack if watch else 0)
-        self._credit_ns -= period_ns if is_on_cpu else 0
+            is_on_cpu = not (watch and watch.is_exact) and credit_ns > (slack if watch else 0)
+        # What kept us from waking may have kept it from running.
+        is_on_cpu &= not late.has_woken_late or self._credit_ns > late.stalled_ns // 2
+        self._credit_ns -= period_ns + late.missed_ns if is_on_cpu else 0
         return not is_on_cpu
 
     def _has_been_charged(self, watch: Watch) -> bool:

@@ -7,7 +7,7 @@ import ctypes
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from rbsample.profile.samples import BLOCKED, GVL_WAIT, NATIVE, ON_CPU, RUNNING
 from rbsample.ruby.stack.call_sites import CallSites
@@ -17,7 +17,7 @@ from rbsample.ruby.stack.offsets import ABSENT, Offsets, word_at
 from rbsample.ruby.stack.unwinder import Overdue, RawFrame, Unwinder
 from rbsample.sampling.interface import CPU_WAIT, GC_MODE_SHIFT, IN_GC, RECORD_BYTES, Delegate, Settings
 from rbsample.sampling.twin.affinity import Affinity, current_cpu
-from rbsample.sampling.twin.cpu_wait import Watch
+from rbsample.sampling.twin.cpu_wait import ON_TIME, Lateness, Watch
 from rbsample.sampling.twin.threads import Thread, ThreadList
 from rbsample.target.fingerprint import Fingerprint
 from rbsample.target.memory import WORD, BadMemory, Memory, pack_spans
@@ -30,7 +30,8 @@ _PAUSE_NS = 60_000
 _RING_HEAD_AT = 1024  # data_head in struct perf_event_mmap_page
 
 
-class Shared(NamedTuple):
+@dataclass
+class Shared:
     """What the processes of one core have in common."""
 
     settings: Settings
@@ -40,6 +41,7 @@ class Shared(NamedTuple):
     thread_keys: Iterator[int]
     counters: Counter[str]
     failures: Counter[str]
+    lateness: Lateness = ON_TIME
 
 
 class Process:
@@ -191,7 +193,7 @@ class Reading:
         is_moving = holds_gvl and (cpu != NOT_RUNNING or (process.pid != 0 and not thread.tid))
         self.is_exact = not is_moving or here == cpu
         may_wait = is_first and cpu != NOT_RUNNING and shared.settings.has_own_thread
-        may_wait = may_wait and thread.times.is_contended(shared.settings.period_ns)
+        may_wait = may_wait and thread.times.is_contended(shared.settings.period_ns, shared.lateness)
         try:
             if shared.settings.captures and thread.tid and self.has_kernel_thread:
                 self.capture = process.delegate.capture(self.copy.fibers[0].base, thread.tid, cpu)
@@ -205,7 +207,7 @@ class Reading:
             if may_wait:
                 watch = Watch(self._has_moved, self.is_exact, shared.affinity.is_raised)
                 self._waits_for_cpu = thread.times.waits_for_cpu(
-                    shared.settings.period_ns, watch if self.copy.holds_gvl else None
+                    shared.settings.period_ns, shared.lateness, watch if self.copy.holds_gvl else None
                 )
         finally:
             shared.affinity.leave()
