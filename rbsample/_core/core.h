@@ -285,7 +285,6 @@ typedef struct {
 typedef struct {
     i64 missed_ns;  // the periods before it that had no tick, and for which it also stands
     i64 stalled_ns; // the part of those in which we were kept from running
-    bool has_woken_late;
 } Lateness;
 
 typedef struct Core Core;

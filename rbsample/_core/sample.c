@@ -10,6 +10,7 @@
 #define MANY_NEW_CODES 8
 #define SAMPLES_PER_WINDOW 8
 #define LATE_NS 400000
+#define HELD_UP_NS 2000000
 #define CALM_WINDOWS 3
 #define THROTTLE_NS 200000000 // a cgroup that has stopped a thread is likely to do so again this soon
 #define UP_TO_DATE_NS 45000
@@ -170,8 +171,9 @@ static bool waits_for_cpu(Core *core, const Process *process, Thread *thread) {
     i64 credit = times->credit_ns - late->missed_ns;
     bool is_on_cpu =
         has_run ? credit > -slack : !(is_watched && reading->is_exact) && credit > (is_watched ? slack : 0);
-    // What kept us from waking may have kept it from running.
-    is_on_cpu &= !late->has_woken_late || times->credit_ns > late->stalled_ns / 2;
+    // What has held us up may have kept it from running.
+    bool is_late = late->stalled_ns || (core->due_ns >= 0 && now_ns() - core->due_ns > HELD_UP_NS);
+    is_on_cpu &= !is_late || times->credit_ns > late->stalled_ns / 2;
     times->credit_ns -= is_on_cpu ? core->settings.period_ns + late->missed_ns : 0;
     return !is_on_cpu;
 }

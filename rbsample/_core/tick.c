@@ -7,7 +7,6 @@
 #define DEADLINE_SLACK_NS 12000000 // a deadline waits this long for a tick, instead of waking us for itself
 #define LONGEST_SLEEP_NS 100000000 // an interruption waits for the end of a sleep
 #define PID_REUSE_NS 25000000      // the kernel can't hand out all the other pids in less
-#define LATE_WAKE_NS 1000000
 #define BREATHER_NS 300000
 #define MAX_BACKLOG ((size_t)4 << 20) // bytes that Python has not yet taken
 #define MAX_NOTICE_BYTES ((size_t)400 << 20)
@@ -208,13 +207,11 @@ static void plan_tick(Core *core, i64 now) {
 
 static void note_waking(Core *core, i64 end_slot) {
     Lateness *lateness = &core->lateness;
-    i64 now = now_ns();
     i64 period = core->settings.period_ns;
-    i64 missed = MAX(MIN((now - core->settings.start_ns) / period, end_slot) - 1 - core->slot, 0);
+    i64 missed = MAX(MIN((now_ns() - core->settings.start_ns) / period, end_slot) - 1 - core->slot, 0);
     core->slot += missed;
     lateness->missed_ns += missed * period;
     lateness->stalled_ns += missed * period;
-    lateness->has_woken_late = lateness->stalled_ns || now - core->due_ns > LATE_WAKE_NS;
 }
 
 static bool is_python_needed(const Core *core, i64 now) {

@@ -53,9 +53,12 @@ def is_too_late(counters: Counter[str]) -> bool:
 
 def other_losses(counters: Counter[str]) -> list[str]:
     """What was missed besides late ticks and unreadable samples, if anything."""
-    return [
-        f"{counters[name]:,} {name}" for name in (UNLISTED, NATIVE_PARTIAL, NATIVE_LOST) if counters[name]
-    ]
+    singulars = {
+        UNLISTED: "tick with an unreadable list of threads",
+        NATIVE_PARTIAL: "sample with native frames missing",
+        NATIVE_LOST: "native capture lost",
+    }
+    return [counted(counters[name], singular, name) for name, singular in singulars.items() if counters[name]]
 
 
 def ruby_versions(processes: Iterable[Process]) -> str:

@@ -28,7 +28,6 @@ from rbsample.target.proc.children import newest_pid
 from rbsample.target.proc.tasks import Tasks
 
 _DEADLINE_SLACK_NS = 12_000_000  # a deadline waits this long for a tick, instead of waking us for itself
-_LATE_WAKE_NS = 1_000_000
 _LONGEST_SLEEP_NS = 100_000_000  # an interruption waits for the end of a sleep
 _PID_REUSE_NS = 25_000_000  # the kernel can't hand out all the other pids in less
 _MANY_NEW_CODES = 8
@@ -207,13 +206,10 @@ class PythonCore:
 
     def _note_waking(self, due_ns: int, end_slot: int) -> None:
         period_ns, start_ns, *_ = self._settings
-        now = time.monotonic_ns()
-        missed = max(min((now - start_ns) // period_ns, end_slot) - 1 - self._slot, 0)
+        missed = max(min((time.monotonic_ns() - start_ns) // period_ns, end_slot) - 1 - self._slot, 0)
         self._slot += missed
         missed_ns, stalled_ns = (each + missed * period_ns for each in self._shared.lateness[:2])
-        self._shared.lateness = Lateness(
-            missed_ns, stalled_ns, stalled_ns > 0 or now - due_ns > _LATE_WAKE_NS
-        )
+        self._shared.lateness = Lateness(missed_ns, stalled_ns, due_ns)
 
     def _sample_process(self, process: Process) -> None:
         """The running threads come first, since only they can't wait."""

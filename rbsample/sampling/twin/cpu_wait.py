@@ -12,6 +12,7 @@ from rbsample.target.proc.tasks import Tasks
 _SAMPLES_PER_WINDOW = 8
 _CALM_WINDOWS = 3
 _THROTTLE_NS = 200_000_000  # a cgroup that has stopped a thread is likely to do so again this soon
+_HELD_UP_NS = 2_000_000
 _LATE_NS = 400_000
 _UP_TO_DATE_NS = 45_000
 _CONTENDED_PERCENT = 8  # of the time in which a thread could run; our own holds take up to 5
@@ -32,7 +33,7 @@ class Lateness(NamedTuple):
 
     missed_ns: int = 0  # the periods before it that had no tick, and for which it also stands
     stalled_ns: int = 0  # the part of those in which we were kept from running
-    has_woken_late: bool = False
+    due_ns: int | None = None
 
 
 ON_TIME = Lateness()
@@ -90,8 +91,9 @@ class ThreadTimes:
             is_on_cpu = credit_ns > -slack
         else:
             is_on_cpu = not (watch and watch.is_exact) and credit_ns > (slack if watch else 0)
-        # What kept us from waking may have kept it from running.
-        is_on_cpu &= not late.has_woken_late or self._credit_ns > late.stalled_ns // 2
+        # What has held us up may have kept it from running.
+        is_late = late.stalled_ns or (late.due_ns and time.monotonic_ns() - late.due_ns > _HELD_UP_NS)
+        is_on_cpu &= not is_late or self._credit_ns > late.stalled_ns // 2
         self._credit_ns -= period_ns + late.missed_ns if is_on_cpu else 0
         return not is_on_cpu
 
