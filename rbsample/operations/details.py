@@ -8,7 +8,9 @@ from rbsample.operations.finder import Finder
 from rbsample.operations.waiting import Waiting, holders
 from rbsample.profile.samples import State
 from rbsample.profile.snapshot import CurrentOperation, FrameValues, ThreadSnapshot
+from rbsample.ruby.gc import may_have_reused
 from rbsample.ruby.locals import ControlFrame, FrameGone, Local
+from rbsample.ruby.objects.basic import is_pointer
 from rbsample.ruby.objects.inspection import UNREADABLE, Inspector
 from rbsample.ruby.vm import Vm
 from rbsample.target.memory import BadMemory
@@ -16,6 +18,7 @@ from rbsample.target.proc.waits import Waits
 from rbsample.target.process import LiveProcess
 
 _RETURNED = "(the frame has returned)"
+_ATTEMPTS = 3  # to read a frame's values between two collections
 
 
 class Details(NamedTuple):
@@ -39,7 +42,7 @@ def add_details(
         if details.operations:
             _add_operation(finder, thread, frames)
     if details.locals:
-        _add_values(finder, pairs, details.show_secrets)
+        _add_values(vm, finder, pairs, details.show_secrets)
     if details.operations:
         _add_waits(vm, finder, pairs)
 
@@ -70,26 +73,43 @@ def _add_waits(vm: Vm, finder: Finder, pairs: list[tuple[ThreadSnapshot, Sequenc
 
 
 def _add_values(
-    finder: Finder, pairs: list[tuple[ThreadSnapshot, Sequence[ControlFrame]]], show_secrets: bool
+    vm: Vm, finder: Finder, pairs: list[tuple[ThreadSnapshot, Sequence[ControlFrame]]], show_secrets: bool
 ) -> None:
-    places = [
-        (thread, index, frame, _variables(finder, frame))
-        for thread, frames in pairs
-        for index, frame in _indexed(thread, frames)
-    ]
     inspector = Inspector(finder.values, show_secrets)
     for _ in range(2):  # a secret may have been passed on under another name, and shown before it was met
-        for thread, index, frame, variables in places:
-            if not isinstance(variables, str):
-                values = FrameValues(inspector.inspect(frame.receiver), {}, {})
-                for name, value, is_argument in variables:
-                    (values.arguments if is_argument else values.locals)[name] = inspector.inspect(
-                        value, name
-                    )
-                variables = _variables(finder, frame)  # once it has returned, its objects may be collected
-            thread.values[index] = FrameValues(variables, {}, {}) if isinstance(variables, str) else values
+        for thread, frames in pairs:
+            for index, frame in _indexed(thread, frames):
+                thread.values[index] = _frame_values(vm, finder, inspector, frame)
         if not inspector.secrets:
             break
+
+
+def _frame_values(vm: Vm, finder: Finder, inspector: Inspector, frame: ControlFrame) -> FrameValues:
+    """An object may be collected once its frame has returned, or its variable has another value."""
+    for _ in range(_ATTEMPTS):
+        gc_before = _gc_state(vm)
+        if isinstance(variables := _variables(finder, frame), str):
+            return FrameValues(variables, {}, {})
+        values = FrameValues(inspector.inspect(frame.receiver), {}, {})
+        for name, value, is_argument in variables:
+            (values.arguments if is_argument else values.locals)[name] = inspector.inspect(value, name)
+        if isinstance(afterwards := _variables(finder, frame), str):
+            return FrameValues(afterwards, {}, {})
+        dropped = set(variables).difference(afterwards)
+        if not gc_before:
+            break
+        if not may_have_reused(gc_before, _gc_state(vm)):
+            return values
+    for name, value, is_argument in dropped:
+        if is_pointer(value):
+            (values.arguments if is_argument else values.locals)[name] = UNREADABLE
+    return values
+
+
+def _gc_state(vm: Vm) -> bytes:
+    with suppress(BadMemory):
+        return vm.gc_state()
+    return b""
 
 
 def _variables(finder: Finder, frame: ControlFrame) -> list[Local] | str:

@@ -19,7 +19,7 @@ from rbsample.ruby.threads.tags import Tags
 from rbsample.target.base import Target
 from rbsample.target.elf.binary import Binary
 from rbsample.target.fingerprint import TracingMemory
-from rbsample.target.memory import Span
+from rbsample.target.memory import Span, pack_spans
 from rubystructs.layout import Layout
 
 
@@ -71,6 +71,11 @@ class Vm:
         status = self.layout.fields["thread.status"]
         data = self.memory.read(self.word("vm.main_thread") + status.offset, status.size)
         return status.extract(int.from_bytes(data, "little")) == self.layout.constants["THREAD_KILLED"]
+
+    def gc_state(self) -> bytes:
+        """Empty where the GC's words have not been found."""
+        spans = self.findings.gc.spans if self.findings.gc else []
+        return self.memory.read_packed(pack_spans(spans), sum(size for _, size in spans))
 
     def tags(self, keys: Sequence[str]) -> Tags:
         return Tags(self._traced_values, self.names, keys)

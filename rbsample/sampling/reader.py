@@ -27,7 +27,7 @@ from rbsample.sampling import interface as api
 from rbsample.sampling.interface import Notice, Settings, open_core
 from rbsample.target.fingerprint import NO_FINGERPRINT, Fingerprint
 from rbsample.target.live_memory import LiveMemory
-from rbsample.target.memory import SPAN, WORD, BadMemory, TargetGone, pack_spans
+from rbsample.target.memory import SPAN, WORD, BadMemory, TargetGone
 from rbsample.target.process import LiveProcess
 
 if TYPE_CHECKING:
@@ -380,11 +380,9 @@ class Reader:
         if len(self.notes) < _MAX_NOTES:
             self.notes |= dict.fromkeys(advice(labels))
         is_lost = any(value == UNREADABLE_VALUE for _, value in labels)
-        if (probe := vm.findings.gc) and not is_lost and thread.tags.data != notice.tags:
+        if not is_lost and thread.tags.data != notice.tags:
             with suppress(BadMemory):
-                is_lost = may_have_reused(
-                    notice.gc, vm.memory.read_packed(pack_spans(probe.spans), len(notice.gc))
-                )
+                is_lost = may_have_reused(notice.gc, vm.gc_state())
         if is_lost:
             labels, thread.tags = tuple((key, UNREADABLE_VALUE) for key in self._tag_keys), NO_FINGERPRINT
         self.core.set_tags(

@@ -139,4 +139,23 @@ def test_a_frame_that_has_returned_never_shows_what_took_its_place(start):
         for values in variables(snapshot_process(pid, details=UNMASKED), "main"):
             seen |= {*values.arguments.items(), *re.findall("has returned", values.receiver)}
     assert "has returned" in seen
-    assert seen <= {("value", "7"), ("text", '"w"'), "has returned"}
+    assert seen <= {("value", "7"), ("text", '"w"'), ("text", "(unreadable)"), "has returned"}
+
+
+def test_a_variable_that_keeps_changing_never_shows_what_took_the_place_of_its_value(start, ruby):
+    source = """
+    def churn
+      text = "right"
+      puts "ready"
+      while true
+        text = "right" * 1
+        rand(50).times { "wrong" * 1 }
+      end
+    end
+    asleep(*Array.new(20) { Thread.new { |list| list = [*1..50].map(&:to_s); sleep } })
+    churn
+    """
+    pid = script(start, ruby, source).pid
+    snapshots = [snapshot_process(pid, details=UNMASKED) for _ in range(40)]
+    seen = {values.locals.get("text") for each in snapshots for values in variables(each, "main")}
+    assert seen - {None, "(unreadable)"} == {'"right"'}
