@@ -142,7 +142,10 @@ class Session:
 
 @contextmanager
 def start_session(
-    args: argparse.Namespace, rotate: float | None = None, command_output: IO[bytes] | None = None
+    args: argparse.Namespace,
+    rotate: float | None = None,
+    command_output: IO[bytes] | None = None,
+    is_live_view: bool = False,
 ) -> Iterator[Session]:
     """Spawn or attach, and sample. End the block with `return session.exit_status()`."""
     check_target(args)
@@ -155,7 +158,7 @@ def start_session(
     session = Session(args, command)
     with _handling_signals(session):
         try:
-            with _attach(session, _options(args, rotate)) as sampler:
+            with _attach(session, _options(args, rotate, is_live_view)) as sampler:
                 session.sampler = sampler
                 if session.stop_signal:
                     sampler.stop()
@@ -196,7 +199,7 @@ def _attach(session: Session, options: SamplerOptions) -> Sampler:
         raise
 
 
-def _options(args: argparse.Namespace, rotate: float | None) -> SamplerOptions:
+def _options(args: argparse.Namespace, rotate: float | None, is_live_view: bool) -> SamplerOptions:
     return SamplerOptions(
         rate=args.rate,
         duration=args.duration,
@@ -210,6 +213,8 @@ def _options(args: argparse.Namespace, rotate: float | None) -> SamplerOptions:
         follow_daemons=args.follow_daemons,
         operations=not args.no_operations,
         avoid_target_cpus=args.avoid_target_cpus,
+        # Idle threads' tags and missing C stacks are read again once a batch.
+        long_batches=not (is_live_view or args.tag or args.native or args.native_all),
     )
 
 

@@ -98,7 +98,7 @@ def _watch(args: argparse.Namespace, selection: Selection) -> int:
 
     with (
         CommandOutput() if args.command else nullcontext() as output,
-        start_session(args, PERIOD_SECONDS, output.file if output else None) as session,
+        start_session(args, PERIOD_SECONDS, output.file if output else None, is_live_view=True) as session,
     ):
         saver = _Saver()
         top = Top(LiveHistory(selection), selection, saver.save, output=output)

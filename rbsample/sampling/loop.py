@@ -27,7 +27,8 @@ from rbsample.target.process import LiveProcess
 if TYPE_CHECKING:
     from rbsample.sampling.native_pipeline import NativePipeline
 
-_BATCH_NS = 500_000_000
+_BATCH_NS, _LONG_BATCH_NS = 500_000_000, 1_000_000_000
+_FIRST_BATCHES = 4  # which are never long
 _NATIVE_BURST_NS = 100_000_000  # C stacks must be unwound while their process lives
 _TICKS_PER_RUN = 250  # collecting more at once would make the next tick late
 _WAITING_CHANGES = 100  # of threads. Collecting these together is cheaper, as the CPU's caches stay warm
@@ -90,7 +91,7 @@ class Loop:
         self._has_rotated = False  # since the last batch
         self._rotate_ns = self._rotate_at_ns = round(options.rotate * 1e9) if options.rotate else NEVER
         self._origin_ns = self._reached_ns = self._batches = self._ticks = 0
-        self._cpu_ns = (time.process_time_ns(),) * 2  # ours, at the last two batches
+        self._cpu_ns = (time.process_time_ns(),) * 2  # ours, as last noted twice, half a second or more apart
         self._share_stacks()
         if not (choice := choose_core()).compiled:
             self._note(f"rbsample is on its slow path: it runs its {choice.description}.")
@@ -101,7 +102,7 @@ class Loop:
         options, tree, period_ns = self._options, self.tree, self._period_ns
         end_ns = NEVER if options.duration is None else max(round(options.duration * 1e9), period_ns)
         end_slot = (end_ns + period_ns // 2) // period_ns
-        batch_at_ns, births_from_ns, may_have_births = _BATCH_NS, 0, False
+        batch_at_ns, clocked_ns, births_from_ns, may_have_births = _BATCH_NS, 0, 0, False
         while not should_stop():
             now_ns = self._now_ns()
             if may_have_births or now_ns >= min(tree.due_ns, batch_at_ns):
@@ -112,15 +113,18 @@ class Loop:
                 self._cover_the_rest(end_slot * period_ns)
                 return Ending.DURATION
             if now_ns >= batch_at_ns:
-                batch_at_ns = now_ns + _BATCH_NS
                 self._finish_batch(now_ns)
+                is_long = options.long_batches and self._batches >= _FIRST_BATCHES
+                batch_at_ns = now_ns + (_LONG_BATCH_NS if is_long else _BATCH_NS)
+            if now_ns >= clocked_ns + _BATCH_NS:
+                clocked_ns, self._cpu_ns = now_ns, (self._cpu_ns[1], time.process_time_ns())
             births_every_ns = 0
             if options.subprocesses:
                 is_forking = now_ns - tree.last_birth_ns < _FORKING_NS
                 births_every_ns = _BIRTHS_WHILE_FORKING_NS if is_forking else _BIRTHS_NS
                 if may_have_births and not is_forking:  # other programs may be starting all the time
                     births_from_ns = now_ns + _BIRTHS_NS
-            longest_run_ns = min(_TICKS_PER_RUN * period_ns, _BATCH_NS)
+            longest_run_ns = _TICKS_PER_RUN * period_ns
             if self._pipeline:  # longer bursts are cheaper
                 may_be_brief = options.subprocesses or now_ns < _YOUNG_PROCESS_NS
                 longest_run_ns = min(longest_run_ns, _NATIVE_BURST_NS if may_be_brief else _DEFERRAL_NS)
@@ -293,7 +297,6 @@ class Loop:
         self.hand_on()
         self.reader.refresh(_MAX_CODES_AT_ROTATION if self._has_rotated else MAX_CODES)
         self._has_rotated = False
-        self._cpu_ns = self._cpu_ns[1], time.process_time_ns()
 
     def _note_losses(self) -> None:
         counters = self.reader.core.counters()

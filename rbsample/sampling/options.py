@@ -20,3 +20,4 @@ class SamplerOptions:
     follow_daemons: bool = False  # its exit does not: the orphans that have become our children are awaited
     operations: bool = True
     avoid_target_cpus: bool = False
+    long_batches: bool = False  # of a second and not half a second, once under way; that is cheaper

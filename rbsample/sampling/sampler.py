@@ -28,7 +28,7 @@ class Cost(NamedTuple):
 
 
 class Sampler:
-    """Attaches when made, and samples between entering and leaving. Batches come twice a second."""
+    """Attaches when made, and samples between entering and leaving. Batches come once or twice a second."""
 
     def __init__(self, pid: int, options: SamplerOptions, progress: Progress = lambda _: None) -> None:
         self.finished = False
