@@ -266,6 +266,22 @@ static bool unwind_fibers(Core *core, Process *process, bool repairs) {
     return true;
 }
 
+// After a first try has failed. From another CPU, the values of the innermost frames may be read after these
+// have returned. On its own, a thread may have been stopped in vm_push_frame, with no frame yet on top.
+static bool unwind_repairing(Core *core, Process *process, bool is_exact) {
+    Fiber *running = core->copy->fibers;
+    if (is_exact) {
+        if (!process->at.pushes_before_filling || !core->copy->holds_gvl || running->depth < 2 ||
+            running->cut) {
+            return false;
+        }
+        running->depth--;
+        running->top += process->at.frame_size;
+        running->frames_at += process->at.frame_size;
+    }
+    return unwind_fibers(core, process, !is_exact);
+}
+
 // Unwinds Core.copy into Process.unwound. False if it makes no sense.
 bool unwind(Core *core, Process *process, bool is_exact, i64 *node) {
     note_gc(core, process, &core->copy->gc);
@@ -274,8 +290,7 @@ bool unwind(Core *core, Process *process, bool is_exact, i64 *node) {
         process->reusable_epoch = process->epoch;
     }
     i64 look_ups = core->counters.cache_misses + core->counters.cache_rechecks;
-    // From another CPU, the values of the innermost frames may be read after these have returned.
-    if (!unwind_fibers(core, process, false) && (is_exact || !unwind_fibers(core, process, true))) {
+    if (!unwind_fibers(core, process, false) && !unwind_repairing(core, process, is_exact)) {
         process->memo_epoch++;
         return false;
     }

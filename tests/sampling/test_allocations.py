@@ -29,14 +29,14 @@ def allocations(start, ruby, source, count):
 
 @on_rubies("debian")
 def test_requests_one_after_another(start, every_ruby):
-    source = 'request "/4000000/0"; request "/0/10000000"; request "/2000000/5000000"'
+    source = 'request "/16000000/0"; request "/0/40000000"; request "/8000000/20000000"'
     profile, found = allocations(start, every_ruby, source, 3)
     # Either end of a request is known to a tick or two, and the neighbour may be allocating meanwhile.
-    assert 3_300_000 < found["/4000000/0"] <= 4_010_000
-    assert found["/0/10000000"] < 600_000
-    assert 1_200_000 < found["/2000000/5000000"] < 2_600_000
+    assert 13_500_000 < found["/16000000/0"] <= 16_010_000
+    assert found["/0/40000000"] < 2_000_000
+    assert 5_500_000 < found["/8000000/20000000"] < 10_000_000
     first, *_, last = profile.gc
-    assert 6_000_000 <= last.allocated_objects - first.allocated_objects < 6_001_000
+    assert 24_000_000 <= last.allocated_objects - first.allocated_objects < 24_001_000
     assert last.minor_collections > first.minor_collections
     assert last.resident_bytes > 5e6
 

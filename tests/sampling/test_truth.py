@@ -38,12 +38,13 @@ def test_stacks_are_not_torn(start, every_ruby, jit, either_core):
     assert share(times, lambda stack: stack[-1] == "Object#run") < (80 if jit else 40)
 
 
-@on_rubies("2.4.5", "2.7.2")
+@on_rubies("2.3.3", "2.4.5", "2.7.2")
 def test_a_frame_that_is_being_pushed_is_not_read_as_an_earlier_call(start, every_ruby, either_core):
     """Unchecked, one sample in 250 has such a frame."""
     one_cpu = [tool("taskset"), "-c", max(os.sched_getaffinity(0))]
     counts = stack_counts(workload(start, every_ruby, "tear.rb", prefix=one_cpu).pid, 1500)
     assert sum(count for stack, count in counts.items() if is_torn(stack)) <= 1
+    assert sum(count for stack, count in counts.items() if is_unreadable(stack)) <= 2
 
 
 @pytest.fixture

@@ -50,7 +50,9 @@ class Unwinder:
         if time.monotonic_ns() >= self.give_up_ns:
             raise Overdue("a tick that takes too long")
 
-    def unwind(self, fibers: Sequence[FiberCopy], gc_state: bytes, is_exact: bool = True) -> list[RawFrame]:
+    def unwind(
+        self, fibers: Sequence[FiberCopy], gc_state: bytes, is_exact: bool = True, holds_gvl: bool = False
+    ) -> list[RawFrame]:
         """Outermost first. Raises BadMemory if the copies make no sense."""
         cache, counters = self._cache, self._cache.codes.counters
         cache.note_gc(gc_state)
@@ -59,7 +61,7 @@ class Unwinder:
             self._escaped.clear()
         look_ups = counters.total()
         try:
-            frames = self._unwind_repairing(fibers, is_exact)
+            frames = self._unwind_repairing(fibers, is_exact, holds_gvl)
         except BadMemory:
             self._escaped.clear()
             cache.forget_methods()
@@ -70,14 +72,27 @@ class Unwinder:
             raise BadMemory("code that may have been collected since it was on the stack")
         return frames
 
-    def _unwind_repairing(self, fibers: Sequence[FiberCopy], is_exact: bool) -> list[RawFrame]:
-        """From another CPU, the values of the innermost frames may be read after these have returned."""
+    def _unwind_repairing(
+        self, fibers: Sequence[FiberCopy], is_exact: bool, holds_gvl: bool
+    ) -> list[RawFrame]:
+        """From another CPU, the values of the innermost frames may be read after these have returned.
+
+        On its own, a thread may have been stopped in vm_push_frame, with no frame yet on top.
+        """
+        running, size = fibers[0], self._at.frame_size
         try:
             return self._unwind_all(fibers, repairs=False)
         except BadMemory:
-            if is_exact:
+            if not is_exact:
+                return self._unwind_all(fibers, repairs=True)
+            if (
+                not (self._at.pushes_before_filling and holds_gvl)
+                or len(running.frames) <= size
+                or running.cut
+            ):
                 raise
-        return self._unwind_all(fibers, repairs=True)
+        below = running._replace(top=running.top + size, frames=running.frames[size:])
+        return self._unwind_all([below, *fibers[1:]], repairs=False)
 
     def _unwind_all(self, fibers: Sequence[FiberCopy], repairs: bool) -> list[RawFrame]:
         frames: list[RawFrame] = []

@@ -93,7 +93,9 @@ class Reading:
                 self.has_ended = not self.copy.fibers[0].frames or self._has_status(self._at.thread_killed)
                 if self.has_ended:
                     return None
-                frames = process.unwinder.unwind(self.copy.fibers, self.copy.gc, self.is_exact)
+                frames = process.unwinder.unwind(
+                    self.copy.fibers, self.copy.gc, self.is_exact, self.copy.holds_gvl
+                )
                 if self.is_exact:
                     return (
                         process.call_sites.without_unfilled_frame(frames) if self.copy.holds_gvl else frames
