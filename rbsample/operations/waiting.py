@@ -1,6 +1,6 @@
 """What a blocked thread waits on, in Ruby's terms where the kernel's say nothing, and who holds that."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from rbsample.profile.frames import Frame
 from rbsample.ruby.locals import ControlFrame
@@ -30,6 +30,14 @@ _BY_METHOD = {method: what for what, methods in _METHODS.items() for method in m
 _MAX_CONNECTIONS = 1000
 
 
+def wait_in_ruby(innermost: Frame | None, callers: Iterable[Frame]) -> str:
+    """What a blocked thread's stack alone says that it waits on, if anything."""
+    what = _BY_METHOD.get(innermost.name.removeprefix("Thread::"), "") if innermost else ""
+    if what in (MUTEX, "ConditionVariable") and any(each.name in POOL_METHODS for each in callers):
+        return POOL
+    return what
+
+
 class Waiting:
     def __init__(self, vm: Vm, waits: Waits | None) -> None:
         """`waits` is None for a core."""
@@ -38,10 +46,7 @@ class Waiting:
 
     def describe(self, thread: int, tid: int, innermost: Frame | None, frames: Sequence[ControlFrame]) -> str:
         """Empty if it is not known. `frames` need hold only those of POOL_METHODS."""
-        what = _BY_METHOD.get(innermost.name.removeprefix("Thread::"), "") if innermost else ""
-        if what in (MUTEX, "ConditionVariable") and any(it.frame.name in POOL_METHODS for it in frames):
-            return POOL
-        return what or self._outside_ruby(thread, tid)
+        return wait_in_ruby(innermost, (each.frame for each in frames)) or self._outside_ruby(thread, tid)
 
     def _outside_ruby(self, thread: int, tid: int) -> str:
         vm, waits = self._vm, self._waits

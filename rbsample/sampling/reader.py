@@ -10,6 +10,7 @@ from itertools import count, islice
 from typing import TYPE_CHECKING, NamedTuple
 
 from rbsample.operations.tracker import Tracker, WatchedThread
+from rbsample.operations.waiting import wait_in_ruby
 from rbsample.profile.frames import NO_FRAMES, UNREADABLE, WAITING_FOR_CPU, Frame
 from rbsample.profile.model import Labels, Thread
 from rbsample.profile.operations import WAITS_ON_TAG, OperationLog
@@ -174,6 +175,7 @@ class Reader:
         self._families: dict[int, tuple[object, int]] = {}
         self._family_numbers = count(1)
         self._watched: dict[int, _WatchedCode] = {}
+        self._waits: dict[int, Labels] = {}  # by node
         self._descriptions: dict[int, Thread] = {}
         self._changed: dict[int, Sample | None] = {}
         self._next_slot = self._refreshed = 0
@@ -219,11 +221,12 @@ class Reader:
         for kind, key, node, flags in api.ROW.iter_unpack(rows):
             if kind == api.SAMPLE:
                 before = samples.get(key)
-                if before and (before.tags or before.activity):
-                    activity = tuple(label for label in before.activity if label[0] != WAITS_ON_TAG)
-                    self._changed[key] = samples[key] = Sample(node, flags, before.tags, activity)
-                else:
-                    self._changed[key] = samples[key] = Sample(node, flags)
+                tags, activity = (before.tags, before.activity) if before else ((), ())
+                if activity:
+                    activity = tuple(label for label in activity if label[0] != WAITS_ON_TAG)
+                if flags == BLOCKED and self._operations is not None:
+                    activity += self._wait_at(node)
+                self._changed[key] = samples[key] = Sample(node, flags, tags, activity)
             elif kind == api.TICK:
                 while pending:
                     self._heed(pending.pop(0), key)
@@ -268,6 +271,7 @@ class Reader:
             stacks, self.backtraces = self.backtraces.stacks, Backtraces()
             self.backtraces.intern_into(Stacks() if self.native else stacks)
             self._watched.clear()
+            self._waits.clear()
             self.core.forget()
 
     def retry_captures(self) -> bool:
@@ -312,6 +316,14 @@ class Reader:
             return _NOT_WATCHED
         locals_count = len(Locals(vm.objects, vm.ids).scope(code.address).names) if code.address else 0
         return locals_count and (locals_count + vm.layout.constants["VM_ENV_WORDS_BELOW_EP"]) * WORD
+
+    def _wait_at(self, node: int) -> Labels:
+        """Waits that take no more than the stack to tell. The core gives notice only of the others."""
+        if node not in self._waits:
+            frames = self.backtraces.stacks.frames_of(self.backtraces.stack(node)) if node > 0 else []
+            what = wait_in_ruby(frames[-1], frames) if frames else ""
+            self._waits[node] = ((WAITS_ON_TAG, what),) if what else ()
+        return self._waits[node]
 
     def _heed(self, notice: Notice, slot: int) -> None:
         process, key = self._processes[notice.process], notice.thread

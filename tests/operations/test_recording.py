@@ -192,6 +192,26 @@ def test_rspec(tmp_path):
     ]
 
 
+WAITS = {
+    "sleep": "sleep 0.05",
+    "Queue": "queue = Queue.new; Thread.new { sleep 0.05; queue << 1 }; queue.pop",
+    "thread": "Thread.new { sleep 0.05 }.join",
+    "pipe": "IO.select([$reader], nil, nil, 0.05)",
+}
+
+
+@on_rubies("2.7.2", "debian", "4.0.6")
+def test_every_wait_within_one_request_is_tagged(every_ruby, tmp_path):
+    steps = "; ".join(f"i = 0; i += 1 while i < 500_000; {wait}" for wait in WAITS.values())
+    source = f"""
+    $reader, $writer = IO.pipe
+    class App; def call(env) 8.times {{ {steps} }} end end
+    App.new.call("REQUEST_METHOD" => "GET", "PATH_INFO" => "/")
+    """
+    times = seconds_by(record_command(tmp_path, every_ruby.path, "-e", source), "operation", "waits_on")
+    assert {what for what in WAITS if times["GET /", what] > 0.25} == WAITS.keys()
+
+
 def test_minitest_within_rake(tmp_path):
     (tmp_path / "Rakefile").write_text("""
     require "minitest"
