@@ -34,6 +34,7 @@ class LiveMemory(Memory):
         self._read: Callable[[int, bytes, int], bytes | None] = compiled.read if compiled else _read
 
     def read(self, address: int, size: int) -> bytes:
+        """Not through `_read_prefix`, to save a call on each of the dozens of reads of a tick."""
         if size > MAX_READ:
             raise BadMemory(f"a read of {size} bytes")
         try:

@@ -139,7 +139,7 @@ def test_a_frame_that_has_returned_never_shows_what_took_its_place(start):
         for values in variables(snapshot_process(pid, details=UNMASKED), "main"):
             seen |= {*values.arguments.items(), *re.findall("has returned", values.receiver)}
     assert "has returned" in seen
-    assert seen <= {("value", "7"), ("text", '"w"'), ("text", "(unreadable)"), "has returned"}
+    assert seen <= {("value", "7"), ("text", '"w"'), "has returned"}
 
 
 def test_a_variable_that_keeps_changing_never_shows_what_took_the_place_of_its_value(start, ruby):

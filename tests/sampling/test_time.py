@@ -30,14 +30,15 @@ puts "ready"
 """
 
 
+def cpu_ns_of(pid):
+    return time.clock_gettime_ns(~pid << 3 | 2)
+
+
 def charged(pid, seconds, rate):
     """A profile, and the nanoseconds of CPU that the kernel charged meanwhile."""
-    clock = ~pid << 3 | 2
-    began, before = time.monotonic_ns(), time.clock_gettime_ns(clock)
+    began, before = time.monotonic_ns(), cpu_ns_of(pid)
     profile = sample(pid, seconds, rate)
-    return profile, (time.clock_gettime_ns(clock) - before) * profile.duration_ns / (
-        time.monotonic_ns() - began
-    )
+    return profile, (cpu_ns_of(pid) - before) * profile.duration_ns / (time.monotonic_ns() - began)
 
 
 def test_a_wait_for_a_cpu_is_not_time_on_one(start, ruby):
@@ -61,9 +62,8 @@ def test_time_in_which_a_throttle_stops_us_both_is_not_time_on_a_cpu(start, ruby
     flags = ["--silent", "--raw-file", raw, "-f", tmp_path / "out.svg"]
     recorder = start(*RBSAMPLE, "record", "-p", target.pid, *flags).process
     until(lambda: raw.exists() and raw.stat().st_size)
-    clock = ~target.pid << 3 | 2
-    before = time.clock_gettime_ns(clock)
-    while (cpu_ns := time.clock_gettime_ns(clock) - before) < 3e9:
+    before = cpu_ns_of(target.pid)
+    while (cpu_ns := cpu_ns_of(target.pid) - before) < 3e9:
         for number, order in ((signal.SIGCONT, (target, recorder)), (signal.SIGSTOP, (recorder, target))):
             for process in order:
                 process.send_signal(number)

@@ -96,7 +96,7 @@ class Objects:
             pointer = value + self._string_start
             if self._length_is_in_flags:
                 length = (flags & constants["RSTRING_EMBED_LEN_MASK"]) >> constants["RSTRING_EMBED_LEN_SHIFT"]
-        size, start = length if length < max_bytes else max_bytes, pointer - value
+        size, start = min(length, max_bytes), pointer - value
         if 0 <= start <= SLOT_SIZE - size:
             data = slot[start : start + size]
         else:

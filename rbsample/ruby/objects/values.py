@@ -35,7 +35,6 @@ class Values:
         self._classes = vm.classes
         self._known_hashes = {_DELETED_HASH}
         self._hashes_by_key: dict[str, list[int]] = {}
-        self._static_keys: dict[int, str] = {}  # Symbols that are never collected
         self._arrangements: dict[tuple[bytes, frozenset[str]], list[tuple[str, int]]] = {}
 
     def module_name(self, module: int) -> str:
@@ -110,11 +109,6 @@ class Values:
         return [(key, places[hashed]) for key in keys for hashed in known.get(key, ()) if hashed in places]
 
     def _key(self, key: int) -> str | None:
-        if name := self._static_keys.get(key):
-            return name
         if self.objects.is_a(key, "RUBY_T_STRING"):
             return self.objects.raw_string(key, _MAX_KEY_BYTES)[0]
-        name = self.ids.symbol_name(key)
-        if name and not is_pointer(key) and len(self._static_keys) < _MAX_KNOWN_KEYS:
-            self._static_keys[key] = name
-        return name
+        return self.ids.symbol_name(key)
