@@ -162,9 +162,11 @@ void sleep_until(Core *core, i64 wake_ns) {
             leave_cpu(core);
         }
     }
+    i64 slept_at = affinity->cpu == NOWHERE ? now_ns() : affinity->since_ns;
     struct timespec wake = {wake_ns / NS_PER_SECOND, wake_ns % NS_PER_SECOND};
     clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &wake, NULL);
     affinity->since_ns = now_ns();
+    affinity->asleep_ns += affinity->since_ns - slept_at;
 }
 
 void affinity_close(Core *core) {

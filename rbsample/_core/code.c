@@ -2,9 +2,10 @@
 // Twin: rbsample/ruby/stack/code_cache.py and rbsample/ruby/gc.py.
 #include "core.h"
 
-#define SLOT_SIZE 40                   // the smallest object
 #define MAX_COLLECTIONS ((u64)1 << 40) // so that a damaged count can't overflow
 #define MAX_CODES 400000
+#define MAX_ISEQ_BYTES ((size_t)128 << 20) // that Python has not yet taken
+#define PROMPT_NAMING_NS 30000000000       // of owners, after one could not be named in time
 #define NO_MAJORS UINT64_MAX
 
 // An entry of Process.codes: the id, the age of its objects, and the epoch in which it was checked.
@@ -13,11 +14,16 @@
 #define AGE_MASK 3
 #define EPOCH_SHIFT (ID_BITS + 2)
 
-typedef enum {
-    YOUNG,
-    CAN_WAIT,
-    OLD
-} Age; // CAN_WAIT: all is old but the method entry, which is not read again
+// A minor collection leaves old objects alone.
+typedef enum { YOUNG, YOUNG_METHOD, OLD } Age; // YOUNG_METHOD: all is old but the method entry
+
+// What a read of an identity finds besides.
+typedef struct {
+    Age age;
+    bool has_old_owner;
+    const uint8_t *body;
+    uint8_t bytes[2 * MAX_STRUCT + 3 * SLOT_SIZE];
+} Structs;
 
 bool read_gc(Core *core, Process *process, GcState *state) {
     Span spans[] = {{process->at.gc_flags, WORD}, {process->at.gc_counters, sizeof state->counters}};
@@ -26,7 +32,9 @@ bool read_gc(Core *core, Process *process, GcState *state) {
 }
 
 static u64 gc_progress(const Offsets *at, const GcState *state) {
-    u64 step = (state->flags & at->gc_mode_mask) == at->gc_marking ? 0 : state->flags & at->gc_during ? 1 : 2;
+    u64 mode = state->flags & at->gc_mode_mask;
+    bool is_only_sweeping = mode == at->gc_sweeping && !(state->flags & at->gc_compacting);
+    u64 step = mode == at->gc_marking ? 0 : state->flags & at->gc_during && !is_only_sweeping ? 1 : 2;
     return 3 * (state->counters[GC_COUNTERS - 1] % MAX_COLLECTIONS) + step;
 }
 
@@ -72,12 +80,8 @@ void note_gc(Core *core, Process *process, const GcState *state) {
         }
         process->settled_majors = progress % 3 == 2 ? majors : NO_MAJORS;
         process->major_epoch = process->epoch;
-        core->is_urgent |= core->codes_taken < COUNT(core->codes, Code);
+        core->is_urgent |= core->owners_taken < COUNT(core->owners, Owner);
     }
-}
-
-static bool is_pointer(u64 value) {
-    return value > 0xFFF && !(value & 7);
 }
 
 // The method entry that the word of an environment names, or 0 if it holds a lexical scope instead.
@@ -104,17 +108,18 @@ bool method_entry(Core *core, Process *process, u64 word, u64 *method) {
 }
 
 // Reads the structs that `known` has addresses for. Once those are all known, that takes one call.
-static bool read_identity(Core *core, Process *process, const Identity *known, Identity *found, Age *age) {
+static bool read_identity(Core *core, Process *process, const Identity *known, Identity *found,
+                          Structs *read) {
     const Offsets *at = &process->at;
     Span spans[] = {{known->iseq, known->iseq ? SLOT_SIZE : 0},
                     {known->body, known->body ? at->body_size : 0},
                     {known->method, known->method ? SLOT_SIZE : 0},
                     {known->definition, known->definition ? at->definition_size : 0},
                     {known->owner, is_pointer(known->owner) ? 2 * WORD : 0}};
-    uint8_t iseq[2 * MAX_STRUCT + 3 * SLOT_SIZE];
-    if (!read_spans(core, process, spans, 5, iseq)) {
+    if (!read_spans(core, process, spans, 5, read->bytes)) {
         return false;
     }
+    const uint8_t *iseq = read->bytes;
     const uint8_t *body = iseq + spans[0].size;
     const uint8_t *method = body + spans[1].size;
     const uint8_t *definition = method + spans[2].size;
@@ -148,15 +153,16 @@ static bool read_identity(Core *core, Process *process, const Identity *known, I
         .serial = word_at(definition, spans[3].size, at->definition_serial),
     };
     u64 old = at->flag_old;
-    bool can_wait = (!known->iseq || (iseq_flags & old) == old) &&
-                    (!spans[4].size || (word_at(owner, spans[4].size, 0) & old) == old);
-    *age = !can_wait ? YOUNG : known->method && (method_flags & old) != old ? CAN_WAIT : OLD;
+    read->body = body;
+    read->has_old_owner = !spans[4].size || (word_at(owner, spans[4].size, 0) & old) == old;
+    bool is_old = read->has_old_owner && (!known->iseq || (iseq_flags & old) == old);
+    read->age = !is_old ? YOUNG : known->method && (method_flags & old) != old ? YOUNG_METHOD : OLD;
     return true;
 }
 
-// Within it, the names of code of this age stay put.
-static u64 epoch_of(const Process *process, Age age) {
-    return age == YOUNG ? 2 * process->epoch + 1 : 2 * process->major_epoch;
+// Within it, an object of this age stays put.
+static u64 epoch_of(const Process *process, bool is_old) {
+    return is_old ? 2 * process->major_epoch : 2 * process->epoch + 1;
 }
 
 static bool reads_as(Core *core, Process *process, const Buffer *spans, const Buffer *expected) {
@@ -169,7 +175,7 @@ static bool reads_as(Core *core, Process *process, const Buffer *spans, const Bu
 
 // Much code shares the bytes that name a file, so each span is read once an epoch.
 static bool iseq_names_hold(Core *core, Process *process, const Fingerprint *fingerprint, Age age) {
-    u64 epoch = epoch_of(process, age);
+    u64 epoch = epoch_of(process, age != YOUNG);
     const uint8_t *expected = fingerprint->data.data;
     core->spans.size = core->scratch.size = 0;
     for (size_t index = 0; index < COUNT(fingerprint->spans, Span); index++) {
@@ -194,15 +200,21 @@ static bool iseq_names_hold(Core *core, Process *process, const Fingerprint *fin
 }
 
 // Many methods share an owner, so its name is read once an epoch.
-static bool owner_name_holds(Core *core, Process *process, const Code *code, Age age) {
-    const u64 *known = recall(core, process, MEMO_OWNER, code->identity.owner, epoch_of(process, age));
-    if (known && *known == code->owner_hash) {
+static bool owner_holds(Core *core, Process *process, i64 id, bool is_old) {
+    u64 epoch = epoch_of(process, is_old);
+    if (!id) {
         return true;
     }
-    if (!reads_as(core, process, &code->owner_name.spans, &code->owner_name.data)) {
+    const Owner *owner = owner_of(core, id);
+    if (!owner->is_named) {
+        return !owner->is_void && code_of(core, owner->code)->process == process->key &&
+               owner->epoch == epoch;
+    }
+    if (!recall(core, process, MEMO_OWNER, (u64)id, epoch) &&
+        !reads_as(core, process, &owner->name.spans, &owner->name.data)) {
         return false;
     }
-    *remember(core, process, MEMO_OWNER, code->identity.owner, epoch_of(process, age)) = code->owner_hash;
+    remember(core, process, MEMO_OWNER, (u64)id, epoch);
     return true;
 }
 
@@ -211,8 +223,12 @@ static bool has_same_method(Core *core, Process *process, const Code *code, u64 
     const Identity *it = &code->identity;
     Identity known = {.iseq = iseq, .method = it->method, .definition = it->definition};
     Identity found;
-    return read_identity(core, process, &known, &found, age) && (!iseq || found.body == it->body) &&
-           found.owner == it->owner &&
+    Structs read;
+    if (!read_identity(core, process, &known, &found, &read)) {
+        return false;
+    }
+    *age = read.age;
+    return (!iseq || found.body == it->body) && found.owner == it->owner &&
            memcmp(&found.method, &it->method, sizeof found - offsetof(Identity, method)) == 0;
 }
 
@@ -226,21 +242,22 @@ static bool lives_with_definition(const Offsets *at, const Identity *it) {
 static bool is_unchanged(Core *core, Process *process, const Code *code, u64 checked, Age *age) {
     const Identity *it = &code->identity;
     core->counters.cache_rechecks++;
-    if (*age == CAN_WAIT && checked >= process->major_epoch) {
+    if (*age == YOUNG_METHOD && checked >= process->major_epoch) {
         return has_same_method(core, process, code, 0, age);
     }
-    if (*age != YOUNG && code->is_named && lives_with_definition(&process->at, it)) {
+    if (*age != YOUNG && lives_with_definition(&process->at, it)) {
         u64 block = it->iseq == it->function ? 0 : it->iseq; // which compaction may have moved
         return has_same_method(core, process, code, block, age) &&
-               owner_name_holds(core, process, code, *age);
+               owner_holds(core, process, code->owner, *age != YOUNG);
     }
     Identity found;
-    if (!read_identity(core, process, it, &found, age) || memcmp(&found, it, sizeof found) != 0) {
+    Structs read;
+    if (!read_identity(core, process, it, &found, &read) || memcmp(&found, it, sizeof found) != 0) {
         return false;
     }
-    return code->is_named ? owner_name_holds(core, process, code, *age) &&
-                                iseq_names_hold(core, process, &code->iseq_names, *age)
-                          : code->can_wait && *age != YOUNG;
+    *age = read.age;
+    return owner_holds(core, process, code->owner, read.has_old_owner) &&
+           iseq_names_hold(core, process, &code->iseq_names, *age);
 }
 
 static bool trust(Core *core, Process *process, i64 id, Age age) {
@@ -258,7 +275,7 @@ static u64 shared_key(const Process *process, u64 method) {
     return method ^ (u64)process->family << 48;
 }
 
-// 0 unless the cache has it and it still holds. A process and its forks share what any of them has named.
+// 0 unless the cache has it and it still holds. A process and its forks share what any of them has met.
 static i64 cached_code(Core *core, Process *process, u64 iseq, u64 method) {
     u64 entry = map_get(&process->codes, iseq, method);
     i64 id = (i64)(entry ? entry & ID_MASK : map_get(&core->shared_codes, iseq, shared_key(process, method)));
@@ -274,16 +291,33 @@ static i64 cached_code(Core *core, Process *process, u64 iseq, u64 method) {
     return holds && trust(core, process, id, age) ? id : 0;
 }
 
+// Of the code that was last added. A young owner may be freed at once. An old one can't be before a major
+// collection, so its name can wait.
+static bool find_owner(Core *core, Process *process, const Identity *it, bool is_old, i64 *id) {
+    *id = (i64)map_get(&core->shared_owners, it->owner, (u64)process->family);
+    if (*id && owner_holds(core, process, *id, is_old)) {
+        return true;
+    }
+    Owner owner = {.can_wait = is_old && process->settled_majors != NO_MAJORS,
+                   .code = FIRST_CODE + (i64)COUNT(core->codes, Code) - 1,
+                   .reusable_from = reusable_from(&process->at, &core->copy->gc),
+                   .epoch = epoch_of(process, is_old),
+                   .collections = gc_progress(&process->at, &core->copy->gc) / 3,
+                   .majors = process->settled_majors};
+    core->naming_due_ns = owner.can_wait && now_ns() >= process->prompt_until_ns ? core->naming_due_ns : 0;
+    *id = (i64)COUNT(core->owners, Owner) + 1;
+    return allocated(core, buffer_append(&core->owners, &owner, sizeof owner) &&
+                               map_set(&core->shared_owners, it->owner, (u64)process->family, (u64)*id));
+}
+
 static bool add_code(Core *core, Process *process, u64 iseq, u64 method, i64 *id) {
     Identity addresses;
-    Code code = {.process = process->key,
-                 .major_epoch = process->major_epoch,
-                 .reusable_from = reusable_from(&process->at, &core->copy->gc)};
+    Code code = {.process = process->key};
     const Identity *identity = &code.identity;
-    Age age = YOUNG;
+    Structs read;
     core->counters.cache_misses++;
-    if (!read_identity(core, process, &(Identity){.iseq = iseq, .method = method}, &addresses, &age) ||
-        !read_identity(core, process, &addresses, &code.identity, &age)) {
+    if (!read_identity(core, process, &(Identity){.iseq = iseq, .method = method}, &addresses, &read) ||
+        !read_identity(core, process, &addresses, &code.identity, &read)) {
         return false;
     }
     if ((iseq && !identity->body) || (method && !identity->definition) || identity->body != addresses.body ||
@@ -297,13 +331,18 @@ static bool add_code(Core *core, Process *process, u64 iseq, u64 method, i64 *id
     if (identity->is_method && (!method || (is_ruby && identity->function != iseq))) {
         return fail(core, "a frame with another method's entry");
     }
-    if (COUNT(core->codes, Code) >= MAX_CODES) {
+    if (COUNT(core->codes, Code) >= MAX_CODES || core->iseq_bytes.size > MAX_ISEQ_BYTES) {
         return fail(core, "more code than the cache can hold");
     }
-    code.can_wait = age != YOUNG && process->settled_majors != NO_MAJORS;
-    core->naming_due_ns = MIN(core->naming_due_ns, code.can_wait ? now_ns() + process->defer_ns : 0);
     *id = FIRST_CODE + (i64)COUNT(core->codes, Code);
-    return allocated(core, buffer_append(&core->codes, &code, sizeof code)) && trust(core, process, *id, age);
+    if (!allocated(core, buffer_append(&core->codes, &code, sizeof code)) ||
+        (method && !find_owner(core, process, identity, read.has_old_owner, &code_of(core, *id)->owner))) {
+        return false;
+    }
+    bool is_copied = !iseq || copy_iseq(core, process, read.body, code_of(core, *id));
+    core->naming_due_ns = MIN(core->naming_due_ns, is_copied ? now_ns() + process->defer_ns : 0);
+    return trust(core, process, *id, read.age) &&
+           allocated(core, map_set(&core->shared_codes, iseq, shared_key(process, method), (u64)*id));
 }
 
 // `word` is what the frame's environment has in place of a method.
@@ -320,45 +359,48 @@ bool find_code(Core *core, Process *process, u64 iseq, u64 word, i64 *id) {
     return *id || add_code(core, process, iseq, method, id);
 }
 
-// Python has just read its names. False if, by then, other objects may have had its addresses.
-bool name_code(Core *core, i64 id) {
-    Code *code = code_of(core, id);
-    Process *process = process_of(core, code->process);
+static bool has_outlived_collections(Core *core, Process *process, const Owner *owner, const GcState *state) {
+    // Whatever took its address after a collection is young until the next one.
+    u64 collections = gc_progress(&process->at, state) / 3;
+    bool has_seen_one_major = owner->can_wait && major_collections(state) == owner->majors + 1;
+    const Code *code = code_of(core, owner->code);
+    Identity found;
+    Structs read;
+    Age age = YOUNG;
+    return collections <= (has_seen_one_major ? process->collections_before_major + 1 : owner->collections) &&
+           read_identity(core, process, &(Identity){.owner = code->identity.owner}, &found, &read) &&
+           read.has_old_owner && found.owner_class == code->identity.owner_class &&
+           has_same_method(core, process, code, 0, &age);
+}
+
+// Python has just read its name. False if, by then, another object may have had its address.
+bool name_owner(Core *core, const Owner *owner) {
+    Process *process = process_of(core, code_of(core, owner->code)->process);
     GcState state;
     if (!process || !read_gc(core, process, &state)) {
         return false;
     }
     note_gc(core, process, &state);
-    bool is_untouched = code->can_wait && code->major_epoch == process->major_epoch;
-    if (!is_untouched && gc_progress(&process->at, &state) >= code->reusable_from) {
-        Identity known = code->identity;
-        Identity found;
-        Age age = YOUNG;
-        known.method = known.definition = 0;
-        // Whatever took its addresses after a major collection is young until the next collection.
-        bool would_be_young = process->gc_progress / 3 <= process->collections_before_major + 1;
-        if (!code->can_wait || !would_be_young || !read_identity(core, process, &known, &found, &age) ||
-            age == YOUNG || memcmp(&found, &known, offsetof(Identity, method)) != 0) {
-            return false;
-        }
+    if ((owner->can_wait && owner->epoch == epoch_of(process, true)) ||
+        gc_progress(&process->at, &state) < owner->reusable_from ||
+        has_outlived_collections(core, process, owner, &state)) {
+        return true;
     }
-    const Fingerprint *owner = &code->owner_name;
-    code->owner_hash =
-        hash_bytes(hash_bytes(0, owner->spans.data, owner->spans.size), owner->data.data, owner->data.size);
-    code->is_named = true;
-    u64 key = shared_key(process, code->identity.method);
-    return allocated(core, map_set(&core->shared_codes, code->identity.iseq, key, (u64)id));
+    process->prompt_until_ns = now_ns() + PROMPT_NAMING_NS;
+    return false;
 }
 
 void free_codes(Core *core) {
     for (size_t index = 0; index < COUNT(core->codes, Code); index++) {
-        Code *code = &ITEMS(core->codes, Code)[index];
-        buffer_free(&code->owner_name.spans);
-        buffer_free(&code->owner_name.data);
-        buffer_free(&code->iseq_names.spans);
-        buffer_free(&code->iseq_names.data);
+        fingerprint_free(&ITEMS(core->codes, Code)[index].iseq_names);
+    }
+    for (size_t index = 0; index < COUNT(core->owners, Owner); index++) {
+        fingerprint_free(&ITEMS(core->owners, Owner)[index].name);
     }
     buffer_free(&core->codes);
+    buffer_free(&core->owners);
+    buffer_free(&core->iseq_bytes);
     map_free(&core->shared_codes);
-    core->codes_taken = 0;
+    map_free(&core->shared_owners);
+    core->codes_taken = core->owners_taken = 0;
 }

@@ -16,6 +16,7 @@ typedef uint64_t u64;
 typedef int64_t i64;
 
 #define WORD ((u64)8)
+#define SLOT_SIZE 40     // the smallest object
 #define MAX_STRUCT 2048  // the most bytes of any one of Ruby's structs that are read
 #define MAX_SPANS 1024   // IOV_MAX
 #define MAX_DEPTH 4000   // control frames of one fiber; a deeper stack keeps both ends
@@ -30,6 +31,7 @@ typedef int64_t i64;
 // clang-format off
 #define OFFSETS(X) \
     X(vm) X(vm_variable) X(ractors) X(gc_flags) X(gc_counters) X(gc_during) X(gc_mode_mask) X(gc_marking) \
+    X(gc_sweeping) X(gc_compacting) \
     X(home_start) X(home_size) X(home_threads) X(gvl_owner) X(gvl_queue) X(gvl_acquired) X(gvl_waiting) \
     X(gvl_end) X(ractor_link) \
     X(thread_size) X(thread_link) X(thread_gvl_link) X(thread_identity) X(thread_identity_mask) \
@@ -42,8 +44,13 @@ typedef int64_t i64;
     X(frame_jit_return) X(pushes_before_filling) X(jit_frame_pc) X(jit_frame_iseq) \
     X(magic_mask) X(magic_cfunc) X(magic_ifunc) X(magic_method) X(flag_finish) \
     X(flag_local) X(imemo_mask) X(imemo_iseq) X(imemo_method) X(imemo_svar) X(imemo_cref) X(flag_old) \
+    X(type_mask) X(type_string) X(type_array) X(string_length) X(string_pointer) X(string_embedded) \
+    X(string_is_apart) X(string_length_mask) X(string_length_shift) X(string_encoding_mask) \
+    X(array_pointer) X(array_embedded) X(array_is_embedded) \
     X(iseq_body) X(body_size) X(body_type) X(body_type_method) X(body_type_eval) X(body_parent_iseq) \
     X(body_code) X(body_code_words) X(body_calls) X(body_call_count) X(body_keyword_call_count) \
+    X(body_label) X(body_path) X(body_absolute_path) X(body_lines) X(body_line_count) X(body_line_index) \
+    X(line_size) X(eval_has_parents_label) \
     X(svar_method) X(method_definition) X(method_called_id) X(method_owner) X(definition_size) \
     X(definition_type_mask) X(definition_type_iseq) X(definition_code) X(definition_id) X(definition_serial) \
     X(call_size) X(call_method_id) X(callinfo_embedded_shift) X(callinfo_method_id)
@@ -122,6 +129,10 @@ static inline u64 word_at(const uint8_t *data, u64 size, u64 offset) {
     return word;
 }
 
+static inline bool is_pointer(u64 value) {
+    return value > 0xFFF && !(value & 7);
+}
+
 // The state of a sampler.
 
 typedef struct {
@@ -131,6 +142,11 @@ typedef struct {
 typedef struct {
     Buffer spans, data;
 } Fingerprint;
+
+static inline void fingerprint_free(Fingerprint *fingerprint) {
+    buffer_free(&fingerprint->spans);
+    buffer_free(&fingerprint->data);
+}
 
 enum { GC_COUNTERS = 11 };
 
@@ -160,16 +176,27 @@ typedef struct {
     u64 method, definition, called_id, type, function, id, serial; // last, as these may be young on their own
 } Identity;
 
+enum { ISEQ_PARTS = 5 }; // of an IseqCopy
+
 typedef struct {
-    bool is_named, is_void, is_watched, can_wait; // beside the start of its identity, which is read as often
+    bool is_void, is_watched; // beside the start of its identity, which is read as often
     Identity identity;
-    Fingerprint owner_name, iseq_names;
-    u64 owner_hash;    // of `owner_name`
-    i64 process;       // where it was first seen
-    u64 reusable_from; // the GC's progress at which other objects could have its addresses
-    u64 major_epoch;   // and that process's, then
-    u64 first_local;   // of watched code: how far below ep that lies
+    i64 owner;       // its id, or 0
+    u64 first_local; // of watched code: how far below ep that lies
+    Fingerprint iseq_names;
+    i64 process;                       // where it was first seen
+    size_t iseq_parts[ISEQ_PARTS + 1]; // their bounds within Core.iseq_bytes, until it is taken
 } Code;
+
+// The class or module of some methods. Python names it.
+typedef struct {
+    bool is_named, is_void, can_wait;
+    Fingerprint name;
+    i64 code;                // the first that was seen of it
+    u64 reusable_from;       // the GC's progress at which another object could have its address
+    u64 epoch;               // within which it stays put
+    u64 collections, majors; // that had begun when it was seen
+} Owner;
 
 typedef struct {
     i64 code, pc; // in words from the start of the code; -1 if it lies outside
@@ -212,11 +239,12 @@ typedef struct {
 } Home;                       // the struct that holds a GVL: a ractor, or the VM
 
 typedef struct {
-    i64 key, pid, family, defer_ns, sampled_ns;
+    i64 key, pid, family, defer_ns, sampled_ns, prompt_until_ns;
     void *delegate;
     bool reads_by_callback, is_gone, is_stale;
     Offsets at;
     u64 ractors[2], listing, fiber_context, fiber_resumer, cpu_ns;
+    i64 unaccounted_ns; // the time that we have slept, less its CPU time
     int failures;
     Buffer homes, threads, due, queued; // of Home; the others of Thread *
     Map threads_by_address, codes;
@@ -248,7 +276,7 @@ typedef struct {
     cpu_set_t allowed;
     int cpu, avoided, policy;
     bool may_raise, is_raised, is_displacing;
-    i64 since_ns, next_tick_ns;
+    i64 since_ns, next_tick_ns, asleep_ns;
     i64 paid_off_ns[CPU_SETSIZE]; // when each CPU's budget will have earned all that we have taken of it
 } Affinity;
 
@@ -301,9 +329,9 @@ struct Core {
     Buffer displaced;
     Copy copies[2], *copy, *spare;
     Buffer envs, spans, scratch, found, joined, heads;
-    Buffer codes;
-    size_t codes_taken;
-    Map shared_codes, nodes;
+    Buffer codes, owners, iseq_bytes;
+    size_t codes_taken, owners_taken;
+    Map shared_codes, shared_owners, nodes;
     Buffer rows, new_nodes, notices, notice_bytes;
     struct {
         const char *reason;
@@ -377,12 +405,20 @@ void note_gc(Core *core, Process *process, const GcState *state);
 bool may_have_reused(const Process *process, const GcState *before, const GcState *after);
 bool method_entry(Core *core, Process *process, u64 word, u64 *method);
 bool find_code(Core *core, Process *process, u64 iseq, u64 word, i64 *id);
-bool name_code(Core *core, i64 id);
+bool name_owner(Core *core, const Owner *owner);
 void free_codes(Core *core);
 
 static inline Code *code_of(Core *core, i64 id) {
     return ITEMS(core->codes, Code) + (id - FIRST_CODE);
 }
+
+static inline Owner *owner_of(Core *core, i64 id) {
+    return ITEMS(core->owners, Owner) + (id - 1);
+}
+
+// iseq.c
+
+bool copy_iseq(Core *core, Process *process, const uint8_t *body, Code *code);
 
 // unwind.c
 

@@ -275,15 +275,31 @@ static PyObject *core_interrupt(CoreObject *self, PyObject *Py_UNUSED(arguments)
     Py_RETURN_NONE;
 }
 
+static PyObject *take_owners(Core *core) {
+    PyObject *owners = PyList_New((Py_ssize_t)(COUNT(core->owners, Owner) - core->owners_taken));
+    for (Py_ssize_t index = 0; owners && core->owners_taken < COUNT(core->owners, Owner); index++) {
+        i64 id = (i64)++core->owners_taken;
+        const Code *code = code_of(core, owner_of(core, id)->code);
+        PyObject *item = Py_BuildValue("(LLK)", id, code->process, code->identity.owner);
+        if (!item || PyList_SetItem(owners, index, item) < 0) {
+            Py_CLEAR(owners);
+        }
+    }
+    return owners;
+}
+
 static PyObject *take_codes(Core *core) {
+    const Buffer *bytes = &core->iseq_bytes;
     PyObject *codes = PyList_New((Py_ssize_t)(COUNT(core->codes, Code) - core->codes_taken));
     for (Py_ssize_t index = 0; codes && core->codes_taken < COUNT(core->codes, Code); index++) {
         i64 id = FIRST_CODE + (i64)core->codes_taken++;
         const Code *code = code_of(core, id);
         const Identity *it = &code->identity;
-        PyObject *item =
-            Py_BuildValue("(LLKKKKKKKK)", id, code->process, code->can_wait ? code->major_epoch : 0, it->iseq,
-                          it->body, it->method, it->owner, it->type, it->function, it->id);
+        const size_t *at = code->iseq_parts;
+        PyObject *item = Py_BuildValue("(LLLKKKK(NNNNN))", id, code->process, code->owner, it->iseq, it->type,
+                                       it->function, it->id, bytes_of(bytes, at[0], at[1]),
+                                       bytes_of(bytes, at[1], at[2]), bytes_of(bytes, at[2], at[3]),
+                                       bytes_of(bytes, at[3], at[4]), bytes_of(bytes, at[4], at[5]));
         if (!item || PyList_SetItem(codes, index, item) < 0) {
             Py_CLEAR(codes);
         }
@@ -326,40 +342,69 @@ static PyObject *core_take(CoreObject *self, PyObject *Py_UNUSED(arguments)) {
     if (!core) {
         return NULL;
     }
-    PyObject *taken = Py_BuildValue("(NNNNN)", bytes_of(&core->rows, 0, core->rows.size),
-                                    bytes_of(&core->new_nodes, 0, core->new_nodes.size), take_codes(core),
-                                    take_notices(core), take_failures(core));
+    PyObject *taken = Py_BuildValue("(NNNNNN)", bytes_of(&core->rows, 0, core->rows.size),
+                                    bytes_of(&core->new_nodes, 0, core->new_nodes.size), take_owners(core),
+                                    take_codes(core), take_notices(core), take_failures(core));
     core->rows.size = core->new_nodes.size = core->notices.size = 0;
     buffer_free(&core->notice_bytes);
+    buffer_free(&core->iseq_bytes);
+    core->codes_taken = COUNT(core->codes, Code); // even if there was no memory for them
     core->is_urgent = false;
     core->naming_due_ns = INT64_MAX;
     return taken;
 }
 
-static PyObject *core_name(CoreObject *self, PyObject *arguments) {
+static PyObject *core_name_owner(CoreObject *self, PyObject *arguments) {
     long long id = 0;
-    Given owner = {0};
-    Given iseq = {0};
-    long long first_local = -1;
+    Given name = {0};
     Core *core = idle_core(self);
-    if (!core || !PyArg_ParseTuple(arguments, "L|((y#y#)(y#y#))L", &id, FIELDS_OF(owner), FIELDS_OF(iseq),
-                                   &first_local)) {
+    if (!core || !PyArg_ParseTuple(arguments, "L|(y#y#)", &id, FIELDS_OF(name))) {
         return NULL;
     }
-    if (id < FIRST_CODE || id >= FIRST_CODE + (i64)core->codes_taken) {
-        return PyErr_Format(PyExc_ValueError, "no code has the id %lld", id);
+    if (id < 1 || id > (i64)core->owners_taken) {
+        return PyErr_Format(PyExc_ValueError, "no owner has the id %lld", id);
     }
-    Code *code = code_of(core, id);
-    code->is_watched = first_local >= 0;
-    code->first_local = (u64)first_local;
+    Owner *owner = owner_of(core, id);
     self->is_ticking = true; // it may read through a callback
-    code->is_void = !owner.data || !set_fingerprint(&code->owner_name, owner) ||
-                    !set_fingerprint(&code->iseq_names, iseq) || !name_code(core, id);
+    owner->is_named = name.data && set_fingerprint(&owner->name, name) && name_owner(core, owner);
+    owner->is_void = !owner->is_named;
     self->is_ticking = false;
-    if (code->is_void || code->is_watched) {
-        forget_unwound(core);
+    return result_of(core, owner->is_named ? Py_True : Py_False);
+}
+
+// For a change that the stacks already unwound must learn of. NULL if an exception has been raised.
+static Code *changing_code(Core *core, long long id) {
+    if (id < FIRST_CODE || id >= FIRST_CODE + (i64)core->codes_taken) {
+        PyErr_Format(PyExc_ValueError, "no code has the id %lld", id);
+        return NULL;
     }
-    return result_of(core, code->is_void ? Py_False : Py_True);
+    forget_unwound(core);
+    return code_of(core, id);
+}
+
+static PyObject *core_watch(CoreObject *self, PyObject *arguments) {
+    long long id = 0;
+    unsigned long long first_local = 0;
+    Core *core = idle_core(self);
+    Code *code =
+        core && PyArg_ParseTuple(arguments, "LK", &id, &first_local) ? changing_code(core, id) : NULL;
+    if (!code) {
+        return NULL;
+    }
+    code->is_watched = true;
+    code->first_local = first_local;
+    Py_RETURN_NONE;
+}
+
+static PyObject *core_discard(CoreObject *self, PyObject *arguments) {
+    long long id = 0;
+    Core *core = idle_core(self);
+    Code *code = core && PyArg_ParseTuple(arguments, "L", &id) ? changing_code(core, id) : NULL;
+    if (!code) {
+        return NULL;
+    }
+    code->is_void = true;
+    Py_RETURN_NONE;
 }
 
 static PyObject *core_set_tags(CoreObject *self, PyObject *arguments) {
@@ -457,7 +502,9 @@ static PyMethodDef core_methods[] = {
     METHOD("tick", core_tick, METH_NOARGS),
     METHOD("interrupt", core_interrupt, METH_NOARGS),
     METHOD("take", core_take, METH_NOARGS),
-    METHOD("name", core_name, METH_VARARGS),
+    METHOD("name_owner", core_name_owner, METH_VARARGS),
+    METHOD("watch", core_watch, METH_VARARGS),
+    METHOD("discard", core_discard, METH_VARARGS),
     METHOD("set_tags", core_set_tags, METH_VARARGS),
     METHOD("wake", core_wake, METH_VARARGS),
     METHOD("forget", core_forget, METH_NOARGS),
@@ -479,7 +526,7 @@ static PyType_Slot core_slots[] = {
 static PyType_Spec core_spec = {"rbsample._core._compiled.Core", sizeof(CoreObject), 0, Py_TPFLAGS_DEFAULT,
                                 core_slots};
 
-// Naming new code takes several reads, each of which costs three times as much through ctypes.
+// Naming a class or a request takes several reads, each of which costs three times as much through ctypes.
 static PyObject *read_memory(PyObject *Py_UNUSED(module), PyObject *arguments) {
     int pid = 0;
     const char *spans = NULL;

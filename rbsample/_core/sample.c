@@ -112,10 +112,21 @@ bool recopy(Core *core, bool must_pause) {
 
 // A cheaper way than `running_on` to learn that we have just woken in the thread's place: all of the time
 // since the last tick is accounted to it, which the kernel does only when a thread leaves its CPU.
-static bool is_displaced(Core *core, const Process *process, Thread *thread) {
-    i64 before = thread->times.unaccounted_ns;
-    return core->affinity.is_raised && !thread->times.contended_windows &&
-           read_times(core, process, thread) && llabs(thread->times.unaccounted_ns - before) < UP_TO_DATE_NS;
+static bool is_displaced(Core *core, Process *process, Thread *thread) {
+    if (!core->affinity.is_raised || thread->times.contended_windows) {
+        return false;
+    }
+    if (COUNT(process->threads, Thread *) > 1) {
+        i64 before = thread->times.unaccounted_ns;
+        return read_times(core, process, thread) &&
+               llabs(thread->times.unaccounted_ns - before) < UP_TO_DATE_NS;
+    }
+    // The process's clock costs a tenth of the thread's file, but leaves out the time for which we held it
+    // up.
+    i64 before = process->unaccounted_ns;
+    i64 cpu_ns = (i64)process_cpu_ns(process);
+    process->unaccounted_ns = core->affinity.asleep_ns - cpu_ns;
+    return cpu_ns && llabs(process->unaccounted_ns - before) < UP_TO_DATE_NS;
 }
 
 // Whether the thread has lately had to wait for a CPU. If so, its times have just been read.

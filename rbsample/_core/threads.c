@@ -95,8 +95,7 @@ static bool list_homes(Core *core, Process *process) {
 
 static void free_thread(Thread *thread) {
     buffer_free(&thread->idle_spans);
-    buffer_free(&thread->tags.spans);
-    buffer_free(&thread->tags.data);
+    fingerprint_free(&thread->tags);
     free(thread);
 }
 

@@ -217,7 +217,8 @@ static void note_waking(Core *core, i64 end_slot) {
 static bool is_python_needed(const Core *core, i64 now) {
     return core->is_urgent || core->has_failed || core->rows.size > MAX_ROW_BYTES ||
            now >= core->naming_due_ns || atomic_load(&core->is_interrupted) ||
-           core->rows.size + core->new_nodes.size + core->notice_bytes.size > MAX_BACKLOG;
+           core->rows.size + core->new_nodes.size + core->notice_bytes.size + core->iseq_bytes.size >
+               MAX_BACKLOG;
 }
 
 // Takes ticks until Python is needed. Returns true if that is because a process may have been born.

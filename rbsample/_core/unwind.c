@@ -282,6 +282,24 @@ static bool unwind_repairing(Core *core, Process *process, bool is_exact) {
     return unwind_fibers(core, process, !is_exact);
 }
 
+// On a busy machine, what was looked up in the target may have been read much later than the copy. Then the
+// code that has been added since there were `known` pieces is not to be trusted either.
+static bool were_look_ups_in_time(Core *core, Process *process, size_t known) {
+    GcState now;
+    bool is_read = read_gc(core, process, &now);
+    if (is_read && !may_have_reused(process, &core->copy->gc, &now)) {
+        return true;
+    }
+    if (is_read) {
+        note_gc(core, process, &now);
+    }
+    for (; known < COUNT(core->codes, Code); known++) {
+        ITEMS(core->codes, Code)[known].is_void = true;
+    }
+    process->reusable = 0;
+    return fail(core, "code that may have been collected since it was on the stack");
+}
+
 // Unwinds Core.copy into Process.unwound. False if it makes no sense.
 bool unwind(Core *core, Process *process, bool is_exact, i64 *node) {
     note_gc(core, process, &core->copy->gc);
@@ -289,22 +307,14 @@ bool unwind(Core *core, Process *process, bool is_exact, i64 *node) {
         process->reusable = 0;
         process->reusable_epoch = process->epoch;
     }
-    i64 look_ups = core->counters.cache_misses + core->counters.cache_rechecks;
-    if (!unwind_fibers(core, process, false) && !unwind_repairing(core, process, is_exact)) {
+    size_t known = COUNT(core->codes, Code);
+    i64 rechecks = core->counters.cache_rechecks;
+    bool is_sound = unwind_fibers(core, process, false) || unwind_repairing(core, process, is_exact);
+    bool may_be_late = known < COUNT(core->codes, Code) ||
+                       (rechecks != core->counters.cache_rechecks && !core->affinity.is_raised);
+    if ((may_be_late && !were_look_ups_in_time(core, process, known)) || !is_sound) {
         process->memo_epoch++;
         return false;
-    }
-    // On a busy machine, what was looked up in the target may have been read much later than the copy.
-    if (look_ups != core->counters.cache_misses + core->counters.cache_rechecks &&
-        !core->affinity.is_raised) {
-        GcState now;
-        if (!read_gc(core, process, &now)) {
-            return false;
-        }
-        if (may_have_reused(process, &core->copy->gc, &now)) {
-            note_gc(core, process, &now);
-            return fail(core, "code that may have been collected since it was on the stack");
-        }
     }
     size_t depth = COUNT(process->unwound, UnwoundFrame);
     *node = depth ? ITEMS(process->unwound, UnwoundFrame)[depth - 1].node : NODE_EMPTY;

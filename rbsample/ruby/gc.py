@@ -9,10 +9,10 @@ from rbsample.profile.frames import Frame, Kind
 from rbsample.target.elf.binary import Binary
 from rbsample.target.memory import WORD, BadMemory, Memory, Span
 
-# The first byte of the flags in rb_objspace, in gc.c: two bits of mode, and this.
-DURING_GC = 1 << 5
+# The first byte of the flags in rb_objspace, in gc.c: two bits of mode, and these.
+DURING_GC, DURING_COMPACTING = 1 << 5, 1 << 6
 MODE_MASK = 3
-MARKING = 1
+MARKING, SWEEPING = 1, 2
 GC_LEAVES = tuple(  # by mode
     Frame(f"(garbage collection{mode})", kind=Kind.GC)
     for mode in ("", ": marking", ": sweeping", ": compacting")
@@ -40,12 +40,14 @@ class GcProbe(NamedTuple):
 def gc_progress(state: bytes) -> int:
     """Grows whenever an object that was alive at the last value may since have been freed or moved.
 
-    A collection has three steps: marking; the pause that ends it, in which objects may move; and what
+    A collection has three steps: marking; the rest of a pause in which objects may yet move; and what
     follows, when only objects that were already dead are swept.
     """
     if not state:
         return 0
-    step = 0 if state[0] & MODE_MASK == MARKING else 1 if state[0] & DURING_GC else 2
+    mode = state[0] & MODE_MASK
+    is_only_sweeping = mode == SWEEPING and not state[0] & DURING_COMPACTING
+    step = 0 if mode == MARKING else 1 if state[0] & DURING_GC and not is_only_sweeping else 2
     return 3 * (int.from_bytes(state[-WORD:], "little") % _MAX_COUNT) + step
 
 

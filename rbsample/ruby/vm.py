@@ -57,7 +57,7 @@ class Vm:
         self._traced = Objects(self.names.traced, layout, codec_of)
         shapes = self.word("vm.shapes") if layout.has("vm.shapes") else 0
         self.classes = Classes(self._traced, self.ids, self.names, shapes)
-        self.iseqs = Iseqs(self._traced, self.names)
+        self.iseqs = Iseqs(self.objects)
         self._traced_values = Values(self, self._traced)
         self.fibers = Fibers(self.objects)
         self.os_threads = OsThreads(target, findings.tid_offset)

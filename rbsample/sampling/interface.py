@@ -8,8 +8,9 @@ import struct
 from typing import NamedTuple, Protocol
 
 from rbsample._core import choose_core
-from rbsample.ruby.stack.code_cache import Fingerprints
+from rbsample.ruby.stack.code_cache import NewCode, NewOwner
 from rbsample.ruby.stack.offsets import Offsets
+from rbsample.target.fingerprint import Fingerprint
 
 # Each row is a kind and three numbers. What the rows before a TICK say holds from that tick on.
 ROW = struct.Struct("<qqqq")
@@ -77,9 +78,12 @@ class Notice(NamedTuple):
 
 
 class Output(NamedTuple):
+    """The compiled core gives plain tuples, of this and of all in it."""
+
     rows: bytes
     nodes: bytes  # three words each: the parent, the code and the pc. Their ids count on from 1.
-    codes: list[tuple[int, ...]]  # NewCodes
+    owners: list[NewOwner]
+    codes: list[NewCode]
     notices: list[tuple[object, ...]]
     failures: dict[str, int]  # why reads were retried
 
@@ -127,7 +131,7 @@ class Core(Protocol):
     def remove_process(self, key: int, /) -> None: ...
 
     def defer_naming(self, key: int, microseconds: int, /) -> None:
-        """Lets the process's old-generation code wait this long for its names."""
+        """Lets the process's new code wait this long for its names, unless its owner is new and young."""
 
     def run(self, until_ns: int, end_slot: int, births_from_ns: int, births_every_ns: int, /) -> bool:
         """Takes ticks until either limit, or until Python is needed.
@@ -141,14 +145,17 @@ class Core(Protocol):
     def interrupt(self) -> None:
         """Ends this run, and every later one."""
 
-    def take(self) -> tuple[bytes, bytes, list[tuple[int, ...]], list[tuple[object, ...]], dict[str, int]]:
-        """An Output, of all since the last."""
+    def take(self) -> Output:
+        """All since the last."""
 
-    def name(self, code: int, fingerprints: Fingerprints = ..., first_local: int = -1, /) -> bool:
-        """Gives new code its fingerprints, or none if it has no names. False if those can't be trusted.
+    def name_owner(self, owner: int, name: Fingerprint = ..., /) -> bool:
+        """Gives a new owner the fingerprint of its name, if that was read. False if it can't be trusted."""
 
-        Code is watched if `first_local`, the distance of that variable below ep, is not negative.
-        """
+    def watch(self, code: int, first_local: int, /) -> None:
+        """Asks for notices of this code's frames. `first_local` is that variable's distance below ep."""
+
+    def discard(self, code: int, /) -> None:
+        """For code that could not be named. If it is met again, it gets another id."""
 
     def set_tags(self, process: int, address: int, spans: bytes, data: bytes | None, /) -> None:
         """Gives a thread's tags their fingerprint, or None if they must be read again."""

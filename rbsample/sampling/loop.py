@@ -293,7 +293,7 @@ class Loop:
             if self._batches % _DESCRIBE_EVERY == 1:
                 self._describe(member)
             if now_ns - member.attached_ns >= _YOUNG_PROCESS_NS and self._period_ns <= _DEFERRING_PERIOD_NS:
-                self.reader.defer_naming(member.key, _DEFERRAL_NS)
+                self.reader.core.defer_naming(member.key, _DEFERRAL_NS // 1000)
         self.hand_on()
         self.reader.refresh(_MAX_CODES_AT_ROTATION if self._has_rotated else MAX_CODES)
         self._has_rotated = False

@@ -1,7 +1,6 @@
 """The Python side of the core: it names new code, describes threads, and reads their tags and operations."""
 
 import logging
-import time
 from array import array
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -19,8 +18,8 @@ from rbsample.profile.stacks import EMPTY_STACK, Stacks
 from rbsample.ruby.gc import GC_LEAVES, may_have_reused
 from rbsample.ruby.locals import ControlFrame, Locals
 from rbsample.ruby.stack.call_sites import call_kind
-from rbsample.ruby.stack.code_cache import NewCode
-from rbsample.ruby.stack.names import RAW_FRAME, VOID_CODE, Backtraces, Code, read_code
+from rbsample.ruby.stack.code_cache import NewCode, NewOwner
+from rbsample.ruby.stack.names import RAW_FRAME, VOID_CODE, Backtraces, name_code
 from rbsample.ruby.stack.offsets import offsets_of
 from rbsample.ruby.threads.tags import UNREADABLE_VALUE, advice
 from rbsample.ruby.vm import Vm
@@ -40,8 +39,6 @@ MAX_CODES = 20_000  # past this, the caches are emptied
 _MAX_NODES = 300_000
 _REFRESHED_THREADS = 32  # at a time
 _MAX_NOTES = 20
-_PROMPT_NAMING_NS = 30_000_000_000  # after code has been collected before it was named
-_NOT_WATCHED = -1
 _LONGEST_LATENESS_NS = 1_000_000_000
 _MAX_RACTOR = 0x7FFFFFFF
 
@@ -106,7 +103,6 @@ class _Process:
     vm: Vm
     tracker: Tracker | None
     first_slot: int | None = None
-    defers_from_ns: int = 0
     must_wake: bool = False  # a thread may be idle within code of which we have only now learned more
     threads: set[int] = field(default_factory=set)
 
@@ -174,6 +170,7 @@ class Reader:
         self._processes: dict[int, _Process] = {}
         self._families: dict[int, tuple[object, int]] = {}
         self._family_numbers = count(1)
+        self._prefixes = {0: ""}  # by owner
         self._watched: dict[int, _WatchedCode] = {}
         self._waits: dict[int, Labels] = {}  # by node
         self._descriptions: dict[int, Thread] = {}
@@ -201,18 +198,16 @@ class Reader:
         if self.native:
             self.native.remove_process(key)
 
-    def defer_naming(self, key: int, nanoseconds: int) -> None:
-        if time.monotonic_ns() >= self._processes[key].defers_from_ns:
-            self.core.defer_naming(key, nanoseconds // 1000)
-
     def take(self) -> Iterator[Changes]:
-        rows, nodes, codes, notices, failures = self.core.take()
+        rows, nodes, owners, codes, notices, failures = self.core.take()
         self.backtraces.add_nodes(nodes)
-        if codes or notices:
+        if owners or notices:
             for process in self._processes.values():
                 process.vm.names.invalidate()
-        for new in codes:
-            self._name(NewCode._make(new))
+        for owner in owners:
+            self._name_owner(owner)
+        for code in codes:
+            self._name(code)
         for reason, times in failures.items():
             _log.debug("%d read%s had to be repeated: %s", times, "s"[: times > 1], reason)
         samples = self.samples
@@ -270,6 +265,7 @@ class Reader:
         if len(self.backtraces) > _MAX_NODES or len(self.backtraces.codes) > max_codes:
             stacks, self.backtraces = self.backtraces.stacks, Backtraces()
             self.backtraces.intern_into(Stacks() if self.native else stacks)
+            self._prefixes = {0: ""}
             self._watched.clear()
             self._waits.clear()
             self.core.forget()
@@ -287,35 +283,47 @@ class Reader:
     def close(self) -> None:
         self.core.close()
 
-    def _name(self, new: NewCode) -> None:
-        process, named = self._processes.get(new.process), VOID_CODE
+    def _name_owner(self, new: NewOwner) -> None:
+        owner, key, address = new
         try:
-            if process is None:
+            if (process := self._processes.get(key)) is None:
                 raise TargetGone
-            code, fingerprints = read_code(process.vm, new)
-            first_local = self._first_local(process, code)
-            if self.core.name(new.id, fingerprints, first_local):
-                named = code
-                if first_local != _NOT_WATCHED and process.tracker and code.first:
-                    is_middleware = process.tracker.is_middleware(code.first, code.address)
-                    self._watched[new.id] = _WatchedCode(code.first, code.address, is_middleware)
-                    process.must_wake = True
-            else:
-                _log.debug("Code was collected before it could be named.")
-                process.defers_from_ns = time.monotonic_ns() + _PROMPT_NAMING_NS
-                self.core.defer_naming(process.key, 0)
-                process.must_wake = True
+            prefix, name = process.vm.classes.fingerprinted_prefix(address)
+        except (BadMemory, TargetGone) as error:
+            _log.debug("A class could not be named: %s", str(error) or "its process has gone")
+            self.core.name_owner(owner)
+            return
+        if self.core.name_owner(owner, name):
+            self._prefixes[owner] = prefix
+        else:
+            _log.debug("A class may have been collected before it could be named.")
+            process.must_wake = True
+
+    def _name(self, new: NewCode) -> None:
+        code_id, key, owner = new[:3]
+        try:
+            if (process := self._processes.get(key)) is None:
+                raise TargetGone
+            code = self.backtraces.codes[code_id] = name_code(process.vm, new, self._prefixes.get(owner))
         except (BadMemory, TargetGone) as error:
             _log.debug("Code could not be named: %s", str(error) or "its process has gone")
-            self.core.name(new.id)
-        self.backtraces.codes[new.id] = named
+            self.backtraces.codes[code_id] = VOID_CODE
+            self.core.discard(code_id)
+            for other in self._processes.values():  # a fork may be idle in the same code
+                other.must_wake |= isinstance(error, TargetGone) and other.key != key
+            return
+        try:
+            if process.tracker and code.first and process.tracker.watches(code.first, code.address):
+                self._watch(process, process.tracker, code_id, code.first, code.address)
+        except (BadMemory, TargetGone):
+            _log.debug("Code has gone before its variables were read.")
 
-    def _first_local(self, process: _Process, code: Code) -> int:
+    def _watch(self, process: _Process, tracker: Tracker, code: int, frame: Frame, iseq: int) -> None:
         vm = process.vm
-        if not (process.tracker and code.first and process.tracker.watches(code.first, code.address)):
-            return _NOT_WATCHED
-        locals_count = len(Locals(vm.objects, vm.ids).scope(code.address).names) if code.address else 0
-        return locals_count and (locals_count + vm.layout.constants["VM_ENV_WORDS_BELOW_EP"]) * WORD
+        count = len(Locals(vm.objects, vm.ids).scope(iseq).names)
+        self._watched[code] = _WatchedCode(frame, iseq, tracker.is_middleware(frame, iseq))
+        self.core.watch(code, count and (count + vm.layout.constants["VM_ENV_WORDS_BELOW_EP"]) * WORD)
+        process.must_wake = True
 
     def _wait_at(self, node: int) -> Labels:
         """Waits that take no more than the stack to tell. The core gives notice only of the others."""

@@ -191,20 +191,30 @@ static void check_output(const Core *core) {
 static void take_and_name(Core *core) {
     check_output(core);
     core->rows.size = core->new_nodes.size = core->notices.size = core->notice_bytes.size = 0;
+    while (core->owners_taken < COUNT(core->owners, Owner)) {
+        Owner *owner = owner_of(core, (i64)++core->owners_taken);
+        const Code *first = code_of(core, owner->code);
+        take_fingerprint(core, process_of(core, first->process), &owner->name,
+                         (Span){first->identity.owner, WORD});
+        owner->is_named = name_owner(core, owner);
+        owner->is_void = !owner->is_named;
+    }
     while (core->codes_taken < COUNT(core->codes, Code)) {
         i64 id = FIRST_CODE + (i64)core->codes_taken++;
         Code *code = code_of(core, id);
-        Span span = {code->identity.iseq ? code->identity.iseq : code->identity.method, 2 * WORD};
-        take_fingerprint(core, process_of(core, code->process), &code->iseq_names, span);
-        take_fingerprint(core, process_of(core, code->process), &code->owner_name,
-                         (Span){code->identity.owner, WORD});
+        assert(code->owner >= 0 && (u64)code->owner <= core->owners_taken);
+        for (int part = 0; part < ISEQ_PARTS; part++) {
+            assert(code->iseq_parts[part] <= code->iseq_parts[part + 1]);
+        }
+        assert(code->iseq_parts[ISEQ_PARTS] <= core->iseq_bytes.size);
         code->is_watched = run.flags & WATCHES && id % 3 == 0;
         code->first_local = (u64)id % 8 * WORD;
-        code->is_void = !name_code(core, id);
+        code->is_void |= code->owner && owner_of(core, code->owner)->is_void;
         if (code->is_void || code->is_watched) {
             forget_unwound(core);
         }
     }
+    core->iseq_bytes.size = 0;
 }
 
 static void change_between_ticks(Core *core, const Change *change) {

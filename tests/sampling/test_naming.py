@@ -63,6 +63,30 @@ def test_code_that_was_replaced_meanwhile_is_unreadable(start, every_ruby, eithe
 
 
 @on_rubies(*ERAS)
+def test_young_code_of_a_known_class_outlives_its_collection(start, every_ruby, either_core):
+    source = """
+    class Job; def pause(n) puts n; $stdin.gets end end
+    4.times { GC.start }
+    (100..999).each do |n|
+      eval "class Job; def run#{n}() pause(#{n}) end end", binding, "#{n}.rb", n
+      Job.new.send("run#{n}")
+      Job.send(:remove_method, "run#{n}")
+      2.times { GC.start }
+    end
+    """
+    program = script(start, every_ruby, source)
+    with reading(program.pid) as reader:
+        for number in range(100, 106):
+            time.sleep(0.02)
+            reader.core.tick()
+            if number == 100:
+                frames_taken(reader)  # which names the classes
+            program.tell()
+            program.line()
+            assert (f"Job#run{number}", f"{number}.rb", number) in [it[:3] for it in frames_taken(reader)]
+
+
+@on_rubies(*ERAS)
 def test_old_code_outlives_a_minor_collection(start, every_ruby, either_core):
     source = """
     (100..110).each { |n| eval "class Job#{n}; def run#{n}() puts #{n}; $stdin.gets end end" }
@@ -99,13 +123,14 @@ def test_an_idle_thread_is_read_again_if_its_code_could_not_be_trusted(start, ru
         assert "Kernel#sleep" in leaves()
 
 
-def test_the_code_of_a_process_that_was_killed_is_unreadable(start, ruby, either_core):
+def test_only_the_classes_of_a_process_that_was_killed_are_unreadable(start, ruby, either_core):
     program = script(start, ruby, "ready")
     with reading(program.pid) as reader:
         reader.core.tick()
         program.process.send_signal(signal.SIGKILL)
         program.process.wait()
-        assert frames_taken(reader) == [UNREADABLE]
+        main, rest = frames_taken(reader)
+        assert (main.name, main.path, rest) == ("<main>", "-e", UNREADABLE)
 
 
 def test_stacks_are_the_same_after_the_caches_have_been_emptied(start, ruby, either_core):

@@ -14,6 +14,8 @@ from rbsample.ruby.heap.contents import ID_ITEM_WORDS, Contents
 from rbsample.ruby.heap.tables import global_variables
 from rbsample.ruby.locals import Locals
 from rbsample.ruby.objects.basic import is_pointer, read_fields, read_words
+from rbsample.ruby.stack.names import read_iseq
+from rbsample.ruby.stack.offsets import offsets_of
 from rbsample.ruby.threads.lists import list_nodes
 from rbsample.target.memory import WORD, BadMemory
 
@@ -62,6 +64,7 @@ class Roots:
         self._vm = vm = contents.vm
         self._memory = vm.memory
         self._layout = contents.layout
+        self._offsets = offsets_of(vm)
         self._values = contents.values
         self._locals = Locals(vm.objects, vm.ids)
         self._local_labels: dict[int, list[str]] = {}
@@ -126,7 +129,7 @@ class Roots:
 
     def local_labels(self, iseq: int) -> list[str]:
         if iseq not in self._local_labels:
-            code = self._vm.iseqs.read(iseq)
+            code = read_iseq(self._vm, self._offsets, iseq)
             place = f"{code.name('')} ({os.path.basename(code.path)}:{max(code.first_line, 1)})"
             names = self._locals.scope(iseq).names
             self._local_labels[iseq] = [f" local {name or '(hidden)'} in {place}" for name in names]
@@ -218,6 +221,6 @@ class Roots:
                         map(labels.of, names), stack[max(last - len(names), 0) : last], strict=False
                     )
                 if iseq:
-                    yield labels.of(f" self in {self._vm.iseqs.read(iseq).name('')}"), receiver
+                    yield labels.of(f" self in {read_iseq(self._vm, self._offsets, iseq).name('')}"), receiver
         label = labels.of(" stack", is_weak=True)
         yield from ((label, word) for word in {*stack, *(frame[2] for frame in frames)})

@@ -1,7 +1,7 @@
 """Ruby's basic objects: integers, strings, arrays, structs and wrapped C data."""
 
 from array import array
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from rbsample.profile.text import MAX_TEXT_LENGTH, escape_control_chars
 from rbsample.target.coredump.memory import NotDumped
@@ -10,9 +10,10 @@ from rubystructs.layout import Layout, Unpacker
 
 SLOT_SIZE = 40  # the smallest object
 NOT_AN_OBJECT = 0
+MAX_STRING_BYTES = 4 * MAX_TEXT_LENGTH
+ENCODING_MASK = 0x7F
+NOT_IN_CORE = "(not in the core file)"
 
-_MAX_STRING_BYTES = 4 * MAX_TEXT_LENGTH
-_ENCODING_MASK = 0x7F
 _TYPED_FLAGS = 3
 _MAX_TYPE_NAME = 32
 # A Bignum's flags, in internal/bignum.h, above FL_USHIFT.
@@ -68,22 +69,20 @@ class Objects:
             raise BadMemory("not one of the VM's objects")
         return flags >> constants["FL_USHIFT"] & constants["IMEMO_MASK"]
 
-    def string(self, value: int, literals: Sequence[str] = ()) -> str:
-        """Ruby's own literals stay in its binary. In a core without it, `literals` are told by length."""
-        text = self.string_if_any(value, literals)
+    def string(self, value: int) -> str:
+        text = self.string_if_any(value)
         if text is None:
             raise BadMemory(f"{value:#x} is not a T_STRING")
         return text
 
-    def string_if_any(self, value: int, literals: Sequence[str] = ()) -> str | None:
+    def string_if_any(self, value: int) -> str | None:
         slot = self.memory.read(value, SLOT_SIZE) if is_pointer(value) else b"\0"
         if slot[0] & self._type_mask != self._string_type:
             return None
         try:
-            return escape_control_chars(self._decode(value, slot, _MAX_STRING_BYTES)[0])
+            return escape_control_chars(self._decode(value, slot, MAX_STRING_BYTES)[0])
         except NotDumped:
-            length = self._decode(value, slot, 0)[1]
-            return next((text for text in literals if len(text) == length), "(not in the core file)")
+            return NOT_IN_CORE
 
     def raw_string(self, value: int, max_bytes: int) -> tuple[str, int]:
         """The start of a String, with any control characters, and the size of the whole in bytes."""
@@ -101,10 +100,14 @@ class Objects:
             data = slot[start : start + size]
         else:
             data = self.memory.read(pointer, size) if size else b""
+        return self.decode_text(data, flags), length
+
+    def decode_text(self, data: bytes, flags: int) -> str:
+        """The bytes of a String that has these flags."""
         if data.isascii() and 0 not in data:  # as UTF-16 is not
-            return data.decode(), length
-        encoding = flags >> constants["RUBY_ENCODING_SHIFT"] & _ENCODING_MASK
-        return data.decode(self._codec_of(encoding), "backslashreplace"), length
+            return data.decode()
+        encoding = flags >> self.constants["RUBY_ENCODING_SHIFT"] & ENCODING_MASK
+        return data.decode(self._codec_of(encoding), "backslashreplace")
 
     def array_span(self, value: int) -> tuple[int, int]:
         """The address of an Array's first item, and its length."""

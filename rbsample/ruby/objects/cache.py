@@ -1,4 +1,4 @@
-"""The names of classes and files, cached by address, since much code shares each."""
+"""The names of classes, cached by address."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -20,15 +20,11 @@ class NameCache:
         self.memory = traced.memory  # what is read through this is no part of a fingerprint
         self._entries: dict[_Key, _Entry] = {}
         self._checked: dict[_Key, tuple[int, _Entry]] = {}  # with the epoch in which it was found to hold
-        self._epoch = self._last_own_epoch = -1
+        self._epoch = 0
 
     def invalidate(self) -> None:
         """Each entry is checked again before its next use."""
-        self._epoch = self._last_own_epoch = self._last_own_epoch - 1
-
-    def enter_epoch(self, epoch: int) -> None:
-        """One of the code cache's, within which the objects that are to be named stay put; or 0."""
-        self._epoch = epoch or self._last_own_epoch
+        self._epoch += 1
 
     def inherit(self, parent: "NameCache") -> None:
         self._entries = parent._entries  # an entry is checked in each process that uses it

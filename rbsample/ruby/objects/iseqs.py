@@ -1,15 +1,21 @@
-"""Compiled Ruby code: its label, file and lines."""
+"""Compiled Ruby code: its label, file and lines, decoded from a copy."""
 
 import re
+import struct
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
+from typing import NamedTuple
 
 from rbsample.profile.text import escape_control_chars
-from rbsample.ruby.objects.basic import Objects, read_fields, signed
-from rbsample.ruby.objects.cache import NameCache
+from rbsample.ruby.objects.basic import NOT_IN_CORE, Objects, signed
 from rbsample.ruby.objects.lines import LineEntry, LineTable
+from rbsample.target.coredump.memory import CoreMemory
 from rbsample.target.memory import WORD, BadMemory
 
-_MAX_NESTED_EVALS = 1000
+TEXT_HEADER = struct.Struct("<QQ")  # the flags that hold a String's encoding, and its whole length
+
+_MAX_PATHS = 4096
 _INT = (1 << 32) - 1
 _OWN_LABELS = ("<main>", "<compiled>", "singleton class", "<top (required)>")
 _NESTING = re.compile(r"((?:block(?: \(\d+ levels\))?|rescue|ensure) in )*")
@@ -17,11 +23,20 @@ _NOT_A_METHOD = re.compile(r"<[a-z].*>|singleton class|")  # as <main> and <clas
 _HANDLER = re.compile(r"(?:rescue|ensure) in ")
 
 
+class IseqCopy(NamedTuple):
+    """A text is a TEXT_HEADER and then the bytes, if they could be read. It is empty if it is no String."""
+
+    body: bytes  # the rb_iseq_constant_body
+    label: bytes
+    path: bytes
+    real_path: bytes
+    lines: bytes  # the table's entries, and then its index
+
+
 @dataclass(slots=True)
 class Iseq:
     nesting: str  # such as "block in "
     base_label: str
-    is_method: bool
     is_in_method: bool
     is_handler: bool  # a rescue or ensure clause
     passes_for_c: bool  # Ruby's backtrace shows it as a C method
@@ -35,75 +50,54 @@ class Iseq:
 
 
 class Iseqs:
-    def __init__(self, objects: Objects, names: NameCache) -> None:
+    def __init__(self, objects: Objects) -> None:
         self._objects = objects
-        self._names = names
-        self._memory = objects.memory
-        layout = self._layout = objects.layout
-        self._head = layout.unpacker("iseq", "flags body")
-        self._body = layout.unpacker(
-            "body",
-            "type code_words code path absolute_path label first_line "
-            "lines line_count line_index builtin_attrs",
-        )
+        layout, constants = objects.layout, objects.constants
+        self._body = layout.unpacker("body", "type code first_line line_count builtin_attrs")
         self._line_entry = LineEntry.of(layout)
-        self._first_line_is_fixnum = layout.fields["body.first_line"].size == WORD
+        self._first_line_shift = int(layout.fields["body.first_line"].size == WORD)  # then it is a Fixnum
+        self._method_type = constants["ISEQ_TYPE_METHOD"]
+        self._handler_types = constants["ISEQ_TYPE_RESCUE"], constants["ISEQ_TYPE_ENSURE"]
+        self._c_attribute = constants.get("BUILTIN_ATTR_C_TRACE", 0)
+        self._path = lru_cache(_MAX_PATHS)(self._decode_path)
 
-    def read(self, address: int) -> Iseq:
-        return self.read_body(self._body_of(address))
-
-    def read_body(self, body: int) -> Iseq:
-        constants = self._objects.constants
-        fields = read_fields(self._memory, self._body, body)
-        kind, words, code, path, absolute_path, label, first_line, lines, line_count, line_index = fields[:10]
-        attributes = fields[10]
-        if kind == constants["ISEQ_TYPE_EVAL"] and constants["EVAL_HAS_PARENTS_LABEL"]:
-            label = self._label_around_eval(body)
-        label_text = self._objects.string(label, () if kind == constants["ISEQ_TYPE_METHOD"] else _OWN_LABELS)
-        split = match.end() if (match := _NESTING.match(label_text)) else 0
-        nesting = label_text[:split]
-        if constants["RESCUE_REPLACES_PARENT"]:
+    def decode(self, copy: Sequence[bytes]) -> Iseq:
+        """Takes the parts of an IseqCopy. Raises BadMemory."""
+        body, label, path, real_path, lines = copy
+        if not body:
+            raise BadMemory("an iseq that could not be copied")
+        kind, code, first_line, line_count, attributes = self._body.unpack(body[self._body.start :])
+        text = self._text(label, () if kind == self._method_type else _OWN_LABELS)
+        split = match.end() if " " in text and (match := _NESTING.match(text)) else 0
+        nesting = text[:split]
+        if nesting and self._objects.constants["RESCUE_REPLACES_PARENT"]:
             nesting = _HANDLER.sub("", nesting)
-        path_text, is_internal = self._names.get("path", path, self._path)
-        if absolute_path and self._objects.is_a(absolute_path, "RUBY_T_STRING"):
-            path_text = self._names.get("path", absolute_path, self._path)[0]
+        path_text, is_internal_c = self._path(path, real_path)
         return Iseq(
-            nesting=nesting,
-            base_label=label_text[split:],
-            is_method=kind == constants["ISEQ_TYPE_METHOD"],
-            is_in_method=not _NOT_A_METHOD.fullmatch(label_text, split),
-            is_handler=kind in (constants["ISEQ_TYPE_RESCUE"], constants["ISEQ_TYPE_ENSURE"]),
-            passes_for_c=bool(
-                (is_internal and constants["INTERNAL_IS_C"])
-                or attributes & constants.get("BUILTIN_ATTR_C_TRACE", 0)
-            ),
-            path=path_text,
-            first_line=signed((first_line >> 1 if self._first_line_is_fixnum else first_line) & _INT, 32),
-            code=code,
-            # The body, which says where in the file the code starts and ends, is fingerprint enough for it.
-            lines=LineTable(self._names.memory, self._line_entry, lines, line_count, line_index, words),
+            nesting,
+            text[split:],
+            not _NOT_A_METHOD.fullmatch(text, split),
+            kind in self._handler_types,
+            is_internal_c or bool(attributes & self._c_attribute),
+            path_text,
+            signed(first_line >> self._first_line_shift & _INT, 32),
+            code,
+            LineTable(self._line_entry, lines, line_count),
         )
 
-    def _label_around_eval(self, body: int) -> int:
-        for _ in range(_MAX_NESTED_EVALS):
-            body = self._body_of(self._memory.word(body + self._layout.offset("body.parent_iseq")))
-            kind, label = read_fields(self._memory, self._layout.unpacker("body", "type label"), body)
-            if kind != self._objects.constants["ISEQ_TYPE_EVAL"]:
-                return label
-        raise BadMemory("evals without end")
+    def _decode_path(self, path: bytes, real_path: bytes) -> tuple[str, bool]:
+        """The real path if there is one, else the path as given; and whether its code passes for C."""
+        given = self._text(path)
+        is_internal_c = given.startswith("<internal:") and self._objects.constants["INTERNAL_IS_C"] != 0
+        return (self._text(real_path) if real_path else "") or given, is_internal_c
 
-    def _body_of(self, address: int) -> int:
-        flags, body = read_fields(self._memory, self._head, address)
-        if self._objects.memo_type(flags) != self._objects.constants["imemo_iseq"]:
-            raise BadMemory(f"{address:#x} is not an iseq")
-        return body
-
-    def _path(self, value: int) -> tuple[str, bool]:
-        """The real path if there is one, else the path as given; and whether it is one of Ruby's own."""
-        objects = self._objects
-        real = 0
-        if objects.is_a(value, "RUBY_T_ARRAY"):
-            value, real, *_ = *objects.array_items(value, 2), 0, 0
-        given = objects.string(value)
-        is_internal = given.startswith("<internal:")
-        return objects.string_if_any(real) or given, is_internal
+    def _text(self, copy: bytes, literals: Sequence[str] = ()) -> str:
+        """Ruby's own literals stay in its binary. In a core without it, `literals` are told by length."""
+        if not copy:
+            raise BadMemory("a label or a path that is no String")
+        flags, length = TEXT_HEADER.unpack_from(copy)
+        if (data := copy[TEXT_HEADER.size :]) or not length:
+            return escape_control_chars(self._objects.decode_text(data, flags))
+        if not isinstance(self._objects.memory, CoreMemory):
+            raise BadMemory("a label or a path whose bytes are unmapped")
+        return next((text for text in literals if len(text) == length), NOT_IN_CORE)

@@ -5,12 +5,9 @@ from array import array
 from bisect import bisect_right
 from typing import NamedTuple
 
-from rbsample.target.memory import BadMemory, Memory
 from rubystructs.layout import Layout
 
-_MAX_ENTRIES = 1 << 20
 _INT = 4
-_TWO_SPANS = struct.Struct("<QQQQ")
 
 # The succinct index of iseq.c: a rank of 7 bits for each of the first positions, nine to a word,
 # then blocks of 512 positions, each with the rank so far, a word of partial ranks, and a bit a position.
@@ -36,15 +33,10 @@ class LineEntry(NamedTuple):
 class LineTable:
     __slots__ = ("_index", "_lines", "_positions")
 
-    def __init__(
-        self, memory: Memory, entry: LineEntry, entries: int, count: int, index: int, code_words: int
-    ):
-        if count > _MAX_ENTRIES:
-            raise BadMemory(f"a line table of {count} entries")
+    def __init__(self, entry: LineEntry, data: bytes, count: int) -> None:
+        """`data` has the entries, and then their index."""
         stride, line_at, position_at = entry
         size = count * stride * _INT
-        index_size = 0 if position_at is not None or count <= 1 else _index_size(code_words)
-        data = memory.read_packed(_TWO_SPANS.pack(entries, size, index, index_size), size + index_size)
         numbers = array("i", data[:size])
         self._lines = numbers[line_at::stride]
         self._positions = None if position_at is None else numbers[position_at::stride]
@@ -61,7 +53,7 @@ class LineTable:
         return self._lines[rank - 1] if 0 < rank <= len(self._lines) else 0
 
 
-def _index_size(code_words: int) -> int:
+def index_size(code_words: int) -> int:
     if code_words < _IMMEDIATE_POSITIONS:
         return -(-code_words // 9) * 8
     return _IMMEDIATE_BYTES + -(-(code_words - _IMMEDIATE_POSITIONS) // _BLOCK_POSITIONS) * _BLOCK.size

@@ -7,15 +7,18 @@ Twin of code.c.
 
 import time
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass
 from enum import Enum
 from typing import NamedTuple
 
 from rbsample.ruby import gc
 from rbsample.ruby.objects.basic import SLOT_SIZE, is_pointer
+from rbsample.ruby.objects.iseqs import IseqCopy
 from rbsample.ruby.stack.copy import GC_COUNTER_BYTES, remember
+from rbsample.ruby.stack.iseq_copy import copy_iseq
 from rbsample.ruby.stack.offsets import Offsets, word_at
-from rbsample.target.fingerprint import Fingerprint
+from rbsample.target.fingerprint import NO_FINGERPRINT, Fingerprint
 from rbsample.target.memory import WORD, BadMemory, Memory, pack_spans
 
 # Ids that stand for no code: where another fiber's frames begin, and where frames are left out.
@@ -23,7 +26,18 @@ FIBER, CUT, FIRST_CODE = range(3)
 NEVER = (1 << 63) - 1
 
 _MAX_CODES = 400_000
+_MAX_ISEQ_BYTES = 128 << 20  # that have not yet been taken
+_PROMPT_NAMING_NS = 30_000_000_000  # of owners, after one could not be named in time
+_NO_COPY = IseqCopy(b"", b"", b"", b"", b"")
 _INT = (1 << 32) - 1
+
+
+class NewOwner(NamedTuple):
+    """The class or module of some methods, which has an id and is yet to be named."""
+
+    id: int
+    process: int
+    address: int
 
 
 class NewCode(NamedTuple):
@@ -31,21 +45,12 @@ class NewCode(NamedTuple):
 
     id: int
     process: int
-    epoch: int  # within which its objects stay put, or 0 if they are young
+    owner: int  # its id, or 0 for code outside any method
     iseq: int  # 0 for a C method
-    body: int
-    method: int  # the rb_callable_method_entry_t (method.h), or 0; the rest is what that held
-    owner: int
-    type: int
+    type: int  # these three are of the rb_method_definition_t (method.h)
     function: int
     name: int  # an ID
-
-
-class Fingerprints(NamedTuple):
-    """Of a piece of code's names."""
-
-    owner: Fingerprint
-    iseq: Fingerprint
+    copy: IseqCopy  # whose parts are empty if there is no iseq, or it could not be read
 
 
 class Identity(NamedTuple):
@@ -70,42 +75,65 @@ class Identity(NamedTuple):
     serial: int = 0  # of the definition, which no later one in this process gets (vm_method.c)
 
 
-_WITHOUT_METHOD = slice(Identity._fields.index("method"))
-_METHOD = slice(_WITHOUT_METHOD.stop, None)
+_METHOD = slice(Identity._fields.index("method"), None)
 
 
 class _Age(Enum):
     """A minor collection leaves old objects alone."""
 
     YOUNG = 0
-    CAN_WAIT = 1  # all is old but the method entry, which is not read again when the code is named
+    YOUNG_METHOD = 1  # all is old but the method entry
     OLD = 2
+
+
+class _Found(NamedTuple):
+    identity: Identity
+    age: _Age
+    has_old_owner: bool
 
 
 @dataclass(slots=True)
 class CodeRecord:
     identity: Identity
-    process: int  # where it was first seen
-    gc_state: bytes  # and when
-    epoch: int  # as in NewCode
-    fingerprints: Fingerprints | None = None  # once it has names
+    owner: int
+    iseq_names: Fingerprint
     is_void: bool = False  # it could not be named
     first_local: int = -1  # of watched code: how far below ep that lies
 
 
+@dataclass(slots=True)
+class OwnerRecord:
+    identity: Identity  # of the first code that was seen of it
+    process: int  # where it was first seen
+    gc_state: bytes  # and when
+    epoch: int  # within which it stays put
+    can_wait: bool
+    name: Fingerprint | None = None  # once it has one
+    is_void: bool = False
+
+
 class Codes:
-    """The code of all processes, by id. A process and its forks share what any of them has named."""
+    """The code of all processes, by id. A process and its forks share what any of them has met."""
 
     def __init__(self) -> None:
         self.records: dict[int, CodeRecord] = {}
-        self.named: dict[tuple[int, int, int], int] = {}  # by family, iseq and method
+        self.owners: dict[int, OwnerRecord] = {}
+        self.shared_codes: dict[tuple[int, int, int], int] = {}  # by family, iseq and method
+        self.shared_owners: dict[tuple[int, int], int] = {}  # by family and address
+        self.new_owners: list[NewOwner] = []
         self.new: list[NewCode] = []
+        self.new_bytes = 0
         self.naming_due_ns = NEVER
         self.counters: Counter[str] = Counter()
 
-    def take_new(self) -> list[NewCode]:
-        new, self.new, self.naming_due_ns = self.new, [], NEVER
-        return new
+    def take_new(self) -> tuple[list[NewOwner], list[NewCode]]:
+        taken = self.new_owners, self.new
+        self.new_owners, self.new, self.new_bytes, self.naming_due_ns = [], [], 0, NEVER
+        return taken
+
+    def forget(self) -> None:
+        for table in (self.records, self.owners, self.shared_codes, self.shared_owners):
+            table.clear()
 
 
 class CodeCache:
@@ -124,6 +152,7 @@ class CodeCache:
         self._major_epoch = self._gc_progress = self._collections_before_major = 0
         self._settled_majors: int | None = None
         self._gc_state = b""
+        self._prompt_until_ns = 0
 
     def read_gc(self) -> bytes:
         spans = [(self._at.gc_flags, WORD), (self._at.gc_counters, GC_COUNTER_BYTES)]
@@ -148,7 +177,7 @@ class CodeCache:
             self._settled_majors = majors if gc.is_settled(progress) else None
             self._major_epoch = self.epoch
             self.sole_methods.clear()
-            if self.codes.new:
+            if self.codes.new_owners:
                 self.codes.naming_due_ns = 0
 
     def forget(self) -> None:
@@ -182,29 +211,65 @@ class CodeCache:
         method = self.method_entry(word)
         return (method != word and self._cached(iseq, method)) or self._add(iseq, method)
 
-    def name(self, code: int, fingerprints: Fingerprints) -> bool:
-        """Its names have just been read. False if, by then, other objects may have had its addresses."""
-        record = self.codes.records[code]
-        known = record.identity
+    def name_owner(self, owner_id: int, name: Fingerprint) -> bool:
+        """Its name has just been read. False if, by then, another object may have had its address."""
+        owner = self.codes.owners[owner_id]
         try:
             self.note_gc(now := self.read_gc())
-            if now and record.epoch != self._major_epoch and gc.may_have_reused(record.gc_state, now):
-                # Whatever took its addresses after a major collection is young until the next collection.
-                if not record.epoch or self._gc_progress // 3 > self._collections_before_major + 1:
-                    return False
-                found, age = self._identify(known._replace(method=0, definition=0))
-                if age is _Age.YOUNG or found[_WITHOUT_METHOD] != known[_WITHOUT_METHOD]:
-                    return False
+            is_untouched = owner.can_wait and owner.epoch == self._epoch_of(is_old=True)
+            is_doubted = now and not is_untouched and gc.may_have_reused(owner.gc_state, now)
+            if is_doubted and not self._has_outlived_collections(owner, now):
+                self._prompt_until_ns = time.monotonic_ns() + _PROMPT_NAMING_NS
+                return False
         except BadMemory:
             return False
-        record.fingerprints = fingerprints
-        self.codes.named[self._family, known.iseq, known.method] = code
+        owner.name = name
         return True
+
+    def _has_outlived_collections(self, owner: OwnerRecord, now: bytes) -> bool:
+        """Whatever took its address after a collection is young until the next one."""
+        majors, collections = gc.major_collections(owner.gc_state), gc.gc_progress(owner.gc_state) // 3
+        if owner.can_wait and majors is not None and gc.major_collections(now) == majors + 1:
+            collections = self._collections_before_major + 1
+        if gc.gc_progress(now) // 3 > collections:
+            return False
+        found, _, is_old = self._identify(Identity(owner=owner.identity.owner))
+        is_same = is_old and found.owner_class == owner.identity.owner_class
+        return is_same and self._recheck_method(owner.identity, 0) is not None
+
+    def _epoch_of(self, is_old: bool) -> int:
+        """Within it, an object of this age stays put."""
+        return 2 * self._major_epoch if is_old else 2 * self.epoch + 1
+
+    def _owner_holds(self, owner_id: int, is_old: bool) -> bool:
+        if not owner_id:
+            return True
+        owner = self.codes.owners[owner_id]
+        if owner.name is None:
+            return not owner.is_void and (owner.process, owner.epoch) == (
+                self._process,
+                self._epoch_of(is_old),
+            )
+        return owner.name.holds(self._memory)
+
+    def _find_owner(self, it: Identity, is_old: bool) -> int:
+        codes, key = self.codes, (self._family, it.owner)
+        known = codes.shared_owners.get(key)
+        if known and self._owner_holds(known, is_old):
+            return known
+        # A young owner may be freed at once. An old one can't be before a major collection, and so can wait.
+        can_wait = is_old and self._settled_majors is not None
+        if not can_wait or time.monotonic_ns() < self._prompt_until_ns:
+            codes.naming_due_ns = 0
+        owner = codes.shared_owners[key] = len(codes.owners) + 1
+        codes.owners[owner] = OwnerRecord(it, self._process, self._gc_state, self._epoch_of(is_old), can_wait)
+        codes.new_owners.append(NewOwner(owner, self._process, it.owner))
+        return owner
 
     def _cached(self, iseq: int, method: int) -> int:
         """0 unless the cache has it, and it still holds."""
         code, age, checked = self._entries.get((iseq, method)) or (
-            self.codes.named.get((self._family, iseq, method), 0),
+            self.codes.shared_codes.get((self._family, iseq, method), 0),
             _Age.YOUNG,
             0,
         )
@@ -221,22 +286,20 @@ class CodeCache:
 
     def _recheck(self, record: CodeRecord, age: _Age, checked: int) -> _Age | None:
         """Its age by now, or None if it has changed. It reads no more than the collections since call for."""
-        it, fingerprints = record.identity, record.fingerprints
-        if age is _Age.CAN_WAIT and checked >= self._major_epoch:
+        it = record.identity
+        if age is _Age.YOUNG_METHOD and checked >= self._major_epoch:
             return self._recheck_method(it, 0)
-        if age is not _Age.YOUNG and fingerprints and self._lives_with_definition(it):
+        if age is not _Age.YOUNG and self._lives_with_definition(it):
             block = 0 if it.iseq == it.function else it.iseq  # which compaction may have moved
-            return self._recheck_method(it, block) if fingerprints.owner.holds(self._memory) else None
-        found, age = self._identify(it)
-        if found != it:
-            return None
-        if fingerprints:
-            return age if all(each.holds(self._memory) for each in fingerprints) else None
-        return age if record.epoch and age is not _Age.YOUNG else None
+            age_now = self._recheck_method(it, block)
+            return age_now if age_now and self._owner_holds(record.owner, age_now is not _Age.YOUNG) else None
+        found, age, has_old_owner = self._identify(it)
+        is_same = found == it and self._owner_holds(record.owner, has_old_owner)
+        return age if is_same and record.iseq_names.holds(self._memory) else None
 
     def _recheck_method(self, it: Identity, iseq: int) -> _Age | None:
         """Reads only the method entry, its definition, and the slot of `iseq` unless that is 0."""
-        found, age = self._identify(Identity(iseq, method=it.method, definition=it.definition))
+        found, age, _ = self._identify(Identity(iseq, method=it.method, definition=it.definition))
         is_same = (found.owner, found[_METHOD]) == (it.owner, it[_METHOD])
         return age if is_same and (not iseq or found.body == it.body) else None
 
@@ -248,8 +311,8 @@ class CodeCache:
     def _add(self, iseq: int, method: int) -> int:
         codes = self.codes
         codes.counters["cache_misses"] += 1
-        addresses, _ = self._identify(Identity(iseq, method=method))
-        it, age = self._identify(addresses)
+        addresses = self._identify(Identity(iseq, method=method)).identity
+        it, age, has_old_owner = self._identify(addresses)
         has_moved = (it.body, it.definition, it.owner) != (
             addresses.body,
             addresses.definition,
@@ -262,18 +325,19 @@ class CodeCache:
             raise BadMemory("a C frame without a C method")
         if it.is_method and (not method or (is_ruby and it.function != iseq)):
             raise BadMemory("a frame with another method's entry")
-        if len(codes.records) >= _MAX_CODES:
+        if len(codes.records) >= _MAX_CODES or codes.new_bytes > _MAX_ISEQ_BYTES:
             raise BadMemory("more code than the cache can hold")
-        # Young code may be freed at once. Old code can't be before a major collection, and so can wait.
-        can_wait = age is not _Age.YOUNG and self._settled_majors is not None
-        codes.naming_due_ns = min(codes.naming_due_ns, time.monotonic_ns() + self.defer_ns if can_wait else 0)
-        code, epoch = FIRST_CODE + len(codes.records), self._major_epoch if can_wait else 0
-        codes.records[code] = CodeRecord(it, self._process, self._gc_state, epoch)
-        codes.new.append(
-            NewCode(
-                code, self._process, epoch, iseq, it.body, method, it.owner, it.type, it.function, it.name
-            )
-        )
+        owner = self._find_owner(it, has_old_owner) if method else 0
+        copy, iseq_names = _NO_COPY, NO_FINGERPRINT
+        if iseq:
+            with suppress(BadMemory):
+                copy, iseq_names = copy_iseq(self._memory, self._at, it.body)
+        due_ns = time.monotonic_ns() + self.defer_ns if copy.body or not iseq else 0
+        codes.naming_due_ns = min(codes.naming_due_ns, due_ns)
+        code = codes.shared_codes[self._family, iseq, method] = FIRST_CODE + len(codes.records)
+        codes.records[code] = CodeRecord(it, owner, iseq_names)
+        codes.new.append(NewCode(code, self._process, owner, iseq, it.type, it.function, it.name, copy))
+        codes.new_bytes += sum(map(len, copy))
         return self._trust(code, age)
 
     def _trust(self, code: int, age: _Age) -> int:
@@ -284,7 +348,7 @@ class CodeCache:
         self._entries[it.iseq, it.method] = code, age, self.epoch
         return code
 
-    def _identify(self, known: Identity) -> tuple[Identity, _Age]:
+    def _identify(self, known: Identity) -> _Found:
         """Reads the structs that `known` has addresses for. Once those are all known, that takes one call."""
         at = self._at
         spans = [
@@ -328,4 +392,5 @@ class CodeCache:
             serial=word_at(definition, at.definition_serial),
         )
         is_young = [slot and word_at(slot, 0) & at.flag_old != at.flag_old for slot in (iseq, owner, method)]
-        return found, _Age.YOUNG if any(is_young[:2]) else _Age.CAN_WAIT if is_young[2] else _Age.OLD
+        age = _Age.YOUNG if any(is_young[:2]) else _Age.YOUNG_METHOD if is_young[2] else _Age.OLD
+        return _Found(found, age, not is_young[1])

@@ -11,12 +11,12 @@ from rbsample.profile.stacks import EMPTY_STACK, Stacks
 from rbsample.profile.text import escape_control_chars
 from rbsample.ruby.locals import ControlFrame
 from rbsample.ruby.objects.iseqs import Iseq
-from rbsample.ruby.stack.code_cache import CUT, FIBER, CodeCache, Codes, Fingerprints, NewCode
+from rbsample.ruby.stack.code_cache import CUT, FIBER, CodeCache, Codes, NewCode
 from rbsample.ruby.stack.copy import Copier
+from rbsample.ruby.stack.iseq_copy import body_of, copy_iseq
 from rbsample.ruby.stack.offsets import Offsets
 from rbsample.ruby.stack.unwinder import Unwinder
 from rbsample.ruby.vm import Vm
-from rbsample.target.fingerprint import NO_FINGERPRINT
 from rbsample.target.memory import BadMemory
 
 RAW_FRAME = struct.Struct("<qqQQQQQQ")
@@ -47,26 +47,27 @@ VOID_CODE = Code(VOID, UNREADABLE)
 MARKER_CODES = {FIBER: Code(BOUNDARY), CUT: Code(BOUNDARY, FRAMES_CUT)}
 
 
-def read_code(vm: Vm, new: NewCode) -> tuple[Code, Fingerprints]:
-    """Raises BadMemory."""
+def read_iseq(vm: Vm, at: Offsets, address: int) -> Iseq:
+    return vm.iseqs.decode(copy_iseq(vm.memory, at, body_of(vm.memory, at, address))[0])
+
+
+def name_code(vm: Vm, new: NewCode, prefix: str | None) -> Code:
+    """`prefix` is its owner's, or None if that has no name to be trusted. Raises BadMemory."""
+    _, _, _, address, kind, function, name, copy = new
     constants = vm.layout.constants
-    vm.names.enter_epoch(new.epoch)
-    try:
-        prefix, of_owner = vm.classes.fingerprinted_prefix(new.owner) if new.method else ("", NO_FINGERPRINT)
-        if not new.iseq:
-            function = new.function if new.type == constants["VM_METHOD_TYPE_CFUNC"] else 0
-            frame = Frame(escape_control_chars(prefix + vm.ids.name(new.name)), kind=Kind.C_METHOD)
-            return Code(C_METHOD, frame, function=function), Fingerprints(of_owner, NO_FINGERPRINT)
-        iseq, of_iseq = vm.names.fingerprinted(lambda: vm.iseqs.read_body(new.body))
-    finally:
-        vm.names.enter_epoch(0)
+    if prefix is None:
+        raise BadMemory("a method whose class could not be named")
+    if not address:
+        frame = Frame(escape_control_chars(prefix + vm.ids.name(name)), kind=Kind.C_METHOD)
+        return Code(C_METHOD, frame, function=function if kind == constants["VM_METHOD_TYPE_CFUNC"] else 0)
+    iseq = vm.iseqs.decode(copy)
     if iseq.passes_for_c:
         role = BUILTIN if constants["INTERNAL_IS_C"] else C_METHOD
         frame = Frame(iseq.name(prefix), kind=Kind.C_METHOD)
     else:
         role = HANDLER if iseq.is_handler and constants["RESCUE_REPLACES_PARENT"] else RUBY
         frame = Frame(iseq.name(prefix), iseq.path, 0, Kind.RUBY, iseq.first_line)
-    return Code(role, frame, new.iseq, iseq), Fingerprints(of_owner, of_iseq)
+    return Code(role, frame, address, iseq)
 
 
 def is_shown(role: int, shown_before: int) -> bool:
@@ -143,6 +144,7 @@ class FiberReader:
         self._cache = CodeCache(Codes(), vm.memory, at)
         self._unwinder = Unwinder(vm.memory, at, self._cache)
         self._codes = dict(MARKER_CODES)
+        self._prefixes = {0: ""}  # by owner
 
     def frames(self, context: int) -> list[ControlFrame]:
         """Raises BadMemory."""
@@ -155,10 +157,17 @@ class FiberReader:
         return shown_frames(self._codes, raw_frames)
 
     def _name_new_code(self) -> Iterator[tuple[int, Code]]:
-        for new in self._cache.codes.take_new():
+        codes = self._cache.codes
+        new_owners, new_codes = codes.take_new()
+        for owner in new_owners:
+            with suppress(BadMemory):
+                prefix, name = self._vm.classes.fingerprinted_prefix(owner.address)
+                if self._cache.name_owner(owner.id, name):
+                    self._prefixes[owner.id] = prefix
+            codes.owners[owner.id].is_void = owner.id not in self._prefixes
+        for new in new_codes:
             named = VOID_CODE
             with suppress(BadMemory):
-                code, fingerprints = read_code(self._vm, new)
-                named = code if self._cache.name(new.id, fingerprints) else VOID_CODE
-            self._cache.codes.records[new.id].is_void = named is VOID_CODE
+                named = name_code(self._vm, new, self._prefixes.get(new.owner))
+            codes.records[new.id].is_void |= named is VOID_CODE
             yield new.id, named

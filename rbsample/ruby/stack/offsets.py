@@ -2,7 +2,8 @@
 
 from typing import NamedTuple
 
-from rbsample.ruby.gc import DURING_GC, MARKING, MODE_MASK
+from rbsample.ruby.gc import DURING_COMPACTING, DURING_GC, MARKING, MODE_MASK, SWEEPING
+from rbsample.ruby.objects.basic import ENCODING_MASK
 from rbsample.ruby.vm import Vm
 from rbsample.target.memory import WORD
 
@@ -10,6 +11,18 @@ ABSENT = -1  # a field that this Ruby lacks
 ADDRESS_MASK = (1 << 64) - 1
 
 _LIST_HEAD = 2 * WORD
+_STRUCTS = (
+    "ractor_",
+    "thread_",
+    "context_",
+    "frame_",
+    "iseq_",
+    "body_",
+    "svar_",
+    "method_",
+    "string_",
+    "array_",
+)
 _MAGICS = ("mask", "cfunc", "ifunc", "method")
 
 
@@ -25,6 +38,8 @@ class Offsets(NamedTuple):
     gc_during: int  # bits of the GC's flags
     gc_mode_mask: int
     gc_marking: int
+    gc_sweeping: int
+    gc_compacting: int
     # A home is the struct that has a GVL and a list of threads: a ractor, or before 3.0 the VM.
     home_start: int  # the part of it that holds the next five
     home_size: int
@@ -85,6 +100,19 @@ class Offsets(NamedTuple):
     imemo_svar: int
     imemo_cref: int
     flag_old: int
+    type_mask: int  # RUBY_T_*
+    type_string: int
+    type_array: int
+    string_length: int
+    string_pointer: int
+    string_embedded: int
+    string_is_apart: int  # the next four are of its flags
+    string_length_mask: int  # 0 from 3.2, when an embedded String's length is not among them
+    string_length_shift: int
+    string_encoding_mask: int
+    array_pointer: int
+    array_embedded: int
+    array_is_embedded: int  # a flag
     iseq_body: int
     body_size: int
     body_type: int
@@ -96,6 +124,14 @@ class Offsets(NamedTuple):
     body_calls: int
     body_call_count: int
     body_keyword_call_count: int
+    body_label: int
+    body_path: int
+    body_absolute_path: int  # from 2.5 it is in an Array with the path
+    body_lines: int
+    body_line_count: int
+    body_line_index: int  # absent where each entry has its position
+    line_size: int
+    eval_has_parents_label: int
     svar_method: int
     method_definition: int
     method_called_id: int
@@ -145,10 +181,11 @@ def offsets_of(vm: Vm) -> Offsets:
     fields = {
         name: offset(name.replace("_", ".", 1))
         for name in Offsets._fields
-        if name.startswith(("ractor_", "thread_", "context_", "frame_", "iseq_", "body_", "svar_", "method_"))
+        if name.startswith(_STRUCTS)
         or name in ("definition_code", "definition_id", "definition_serial", "call_method_id")
     }
     status_shift = layout.fields["thread.status"].shift
+    has_length_in_flags = not layout.has("string.embedded_length")
     derived = {
         "vm": vm.address,
         "vm_variable": vm.findings.vm_variable,
@@ -158,6 +195,8 @@ def offsets_of(vm: Vm) -> Offsets:
         "gc_during": DURING_GC,
         "gc_mode_mask": MODE_MASK,
         "gc_marking": MARKING,
+        "gc_sweeping": SWEEPING,
+        "gc_compacting": DURING_COMPACTING,
         "home_start": min(in_home),
         "home_size": max(in_home) + _LIST_HEAD - min(in_home),
         "home_threads": offset(f"{home}.threads"),
@@ -185,7 +224,17 @@ def offsets_of(vm: Vm) -> Offsets:
         "imemo_svar": imemo("svar"),
         "imemo_cref": imemo("cref"),
         "flag_old": constants["FL_PROMOTED"],
-        "body_size": size_to_read("body"),
+        "type_mask": constants["RUBY_T_MASK"],
+        "type_string": constants["RUBY_T_STRING"],
+        "type_array": constants["RUBY_T_ARRAY"],
+        "string_is_apart": constants["RSTRING_NOEMBED"],
+        "string_length_mask": constants["RSTRING_EMBED_LEN_MASK"] if has_length_in_flags else 0,
+        "string_length_shift": constants["RSTRING_EMBED_LEN_SHIFT"] if has_length_in_flags else 0,
+        "string_encoding_mask": ENCODING_MASK << constants["RUBY_ENCODING_SHIFT"],
+        "array_is_embedded": constants["RARRAY_EMBED_FLAG"],
+        "line_size": layout.sizes["line"],
+        "eval_has_parents_label": constants["EVAL_HAS_PARENTS_LABEL"],
+        "body_size": max(size_to_read("body"), -(-layout.extent("body") // WORD) * WORD),
         "body_type_method": constants["ISEQ_TYPE_METHOD"],
         "body_type_eval": constants["ISEQ_TYPE_EVAL"],
         "definition_size": size_to_read("definition"),

@@ -4,10 +4,11 @@ import math
 import time
 from array import array
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from rbsample.ruby.gc import may_have_reused
-from rbsample.ruby.stack.code_cache import CUT, FIBER, CodeCache
+from rbsample.ruby.stack.code_cache import CUT, FIBER, FIRST_CODE, CodeCache
 from rbsample.ruby.stack.copy import MAX_DEPTH, FiberCopy, remember
 from rbsample.ruby.stack.offsets import ABSENT, ADDRESS_MASK, Offsets, word_at
 from rbsample.target.memory import WORD, BadMemory, Memory, pack_spans
@@ -59,18 +60,31 @@ class Unwinder:
         if self._epoch != cache.epoch:
             self._epoch = cache.epoch
             self._escaped.clear()
-        look_ups = counters.total()
+        look_ups, known = counters.total(), len(cache.codes.records)
         try:
-            frames = self._unwind_repairing(fibers, is_exact, holds_gvl)
+            try:
+                return self._unwind_repairing(fibers, is_exact, holds_gvl)
+            finally:
+                if gc_state and look_ups != counters.total():
+                    self._check_look_ups_were_in_time(gc_state, known)
         except BadMemory:
             self._escaped.clear()
             cache.forget_methods()
             raise
-        # On a busy machine, what was looked up in the target may have been read much later than the copy.
-        if gc_state and look_ups != counters.total() and may_have_reused(gc_state, now := cache.read_gc()):
-            cache.note_gc(now)
-            raise BadMemory("code that may have been collected since it was on the stack")
-        return frames
+
+    def _check_look_ups_were_in_time(self, gc_state: bytes, known: int) -> None:
+        """On a busy machine, what was looked up in the target may have been read much later than the copy.
+
+        Then the code that has been added since there were `known` pieces is not to be trusted either.
+        """
+        records = self._cache.codes.records
+        with suppress(BadMemory):
+            if not may_have_reused(gc_state, now := self._cache.read_gc()):
+                return
+            self._cache.note_gc(now)
+        for index in range(known, len(records)):
+            records[FIRST_CODE + index].is_void = True
+        raise BadMemory("code that may have been collected since it was on the stack")
 
     def _unwind_repairing(
         self, fibers: Sequence[FiberCopy], is_exact: bool, holds_gvl: bool

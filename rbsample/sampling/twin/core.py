@@ -10,7 +10,7 @@ from collections import Counter
 from itertools import count
 
 from rbsample.profile.samples import BLOCKED, GVL_WAIT, RUNNING, STATE_MASK
-from rbsample.ruby.stack.code_cache import FIRST_CODE, Codes, Fingerprints
+from rbsample.ruby.stack.code_cache import FIRST_CODE, Codes
 from rbsample.ruby.stack.copy import GC_COUNTER_BYTES
 from rbsample.ruby.stack.names import RAW_FRAME
 from rbsample.ruby.stack.offsets import ABSENT, Offsets, word_at
@@ -126,7 +126,7 @@ class PythonCore:
         output = Output(
             self._rows.tobytes(),
             self._new_nodes.tobytes(),
-            [*codes.take_new()],
+            *codes.take_new(),
             self._notices,
             dict(failures),
         )
@@ -134,15 +134,21 @@ class PythonCore:
         failures.clear()
         return output
 
-    def name(self, code: int, fingerprints: Fingerprints | None = None, first_local: int = -1) -> bool:
-        record = self._shared.codes.records[code]
+    def name_owner(self, owner: int, name: Fingerprint | None = None) -> bool:
+        record = self._shared.codes.owners[owner]
         process = self._processes.get(record.process)
         try:
-            is_named = bool(fingerprints and process and process.cache.name(code, fingerprints))
+            is_named = bool(name and process and process.cache.name_owner(owner, name))
         except TargetGone:
             is_named = False
-        record.is_void, record.first_local = not is_named, first_local
+        record.is_void = not is_named
         return is_named
+
+    def watch(self, code: int, first_local: int) -> None:
+        self._shared.codes.records[code].first_local = first_local
+
+    def discard(self, code: int) -> None:
+        self._shared.codes.records[code].is_void = True
 
     def set_tags(self, process: int, address: int, spans: bytes, data: bytes | None) -> None:
         if thread := self._thread_at(process, address):
@@ -157,8 +163,7 @@ class PythonCore:
             self._processes[process].list.due[thread] = None
 
     def forget(self) -> None:
-        self._shared.codes.records.clear()
-        self._shared.codes.named.clear()
+        self._shared.codes.forget()
         self._nodes.clear()
         for process in self._processes.values():
             process.cache.forget()
