@@ -51,7 +51,7 @@ class MeteredLog(OperationLog):
                 self._running.pop(thread, None)
         for thread, process in self._running.items():
             if (ticks := self._ticks.get(process)) is not None:
-                ticks.append(self._working.get(thread))
+                ticks += [self._working.get(thread)] * (1 + len(changes.steps))
 
     def share_out(self, now_ns: int, reader: Reader, is_due: bool) -> None:
         """It must be `is_due` before `take`, which forgets the instances that have ended."""

@@ -1,6 +1,6 @@
 """Turns what is seen at each tick into batches. It is told only of changes, so idle threads cost nothing."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from rbsample.profile.frames import UNREADABLE, WAITING_FOR_CPU, Kind
@@ -111,6 +111,30 @@ class Collector:
             self._begin_runs(max(tick.start_ns, self._end_ns))
         self._ticks += 1
         self._end_ns = tick.end_ns
+
+    def step(self, thread: int, stacks: Iterable[int], period_ns: int) -> None:
+        """Takes a tick for each stack of a thread that the last tick saw running. Nothing else changes."""
+        (before, status, labels), start_ns, first_tick = self._open[thread]
+        end_ns, ticks, origin_ns = self._end_ns, self._ticks, self._origin_ns
+        for stack in stacks:
+            if stack != before:
+                self._rows.append(
+                    (
+                        start_ns - origin_ns,
+                        end_ns - start_ns,
+                        ticks - first_tick,
+                        thread,
+                        before,
+                        status,
+                        labels,
+                    )
+                )
+                before, start_ns, first_tick = stack, end_ns, ticks
+            end_ns += period_ns
+            ticks += 1
+        self._open[thread] = (before, status, labels), start_ns, first_tick
+        self._states[thread] = before, *self._states[thread][1:]
+        self._end_ns, self._ticks = end_ns, ticks
 
     def extend(self, end_ns: int) -> None:
         """The last tick also stands for the time up to here, in which no other could be taken."""

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
 from enum import Enum
 from functools import partial
+from itertools import starmap
 from typing import TYPE_CHECKING
 
 from rbsample._core import choose_core
@@ -142,7 +143,7 @@ class Loop:
 
     def collect(self) -> None:
         """Takes what the core has found."""
-        for changes in self.reader.take():
+        for changes in self.reader.take(0 if self._pipeline else self._rotate_at_ns // self._period_ns):
             self._collect_tick(changes)
             if self._operations:
                 self._operations.count_tick(changes, self.reader)
@@ -225,26 +226,29 @@ class Loop:
         if end_ns - period_ns >= self._rotate_at_ns:
             self._rotate_at_ns = ((end_ns - period_ns) // self._rotate_ns + 1) * self._rotate_ns
             changes = self._begin_profile(tick.start_ns, changes)
-        self._reached_ns, self._ticks = end_ns, self._ticks + 1
+        self._reached_ns = end_ns + len(changes.steps) * period_ns
+        self._ticks += 1 + len(changes.steps)
         if self._pipeline:
             self._relay(self._pipeline, changes, tick)
             return
         self._waiting.append((changes, tick))
-        self._waiting_changes += len(changes.samples) or 1
+        self._waiting_changes += (len(changes.samples) or 1) + len(changes.steps)
         if self._waiting_changes >= _WAITING_CHANGES:
             self._collect_waiting()
 
     def _collect_waiting(self) -> None:
-        collector, stack_of = self._collector, self.reader.stack_of
-        for (_, descriptions, samples), tick in self._waiting:
+        collector, stack_at = self._collector, self.reader.stack_at
+        for (_, descriptions, samples, steps), tick in self._waiting:
             for key, description in descriptions.items():
                 collector.describe_thread(key, description)
             for key, sample in samples.items():
                 if sample:
-                    collector.see(key, stack_of(sample), sample.status, sample.labels)
+                    collector.see(key, stack_at(sample.node, sample.flags), sample.status, sample.labels)
                 else:
                     collector.forget(key)
             collector.tick(tick)
+            if steps:
+                collector.step(next(iter(samples)), starmap(stack_at, steps), self._period_ns)
         self._waiting, self._waiting_changes = [], 0
 
     def _relay(self, pipeline: "NativePipeline", changes: Changes, tick: Tick) -> None:

@@ -2,6 +2,7 @@
 
 import logging
 from array import array
+from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -13,7 +14,7 @@ from rbsample.operations.waiting import wait_in_ruby
 from rbsample.profile.frames import NO_FRAMES, UNREADABLE, WAITING_FOR_CPU, Frame
 from rbsample.profile.model import Labels, Thread
 from rbsample.profile.operations import WAITS_ON_TAG, OperationLog
-from rbsample.profile.samples import BLOCKED, ON_CPU, STATE_MASK
+from rbsample.profile.samples import BLOCKED, ON_CPU, RUNNING, STATE_MASK
 from rbsample.profile.stacks import EMPTY_STACK, Stacks
 from rbsample.ruby.gc import GC_LEAVES, may_have_reused
 from rbsample.ruby.locals import ControlFrame, Locals
@@ -40,6 +41,7 @@ _MAX_NODES = 300_000
 _REFRESHED_THREADS = 32  # at a time
 _MAX_NOTES = 20
 _LONGEST_LATENESS_NS = 1_000_000_000
+_STATUS = STATE_MASK | ON_CPU
 _MAX_RACTOR = 0x7FFFFFFF
 
 _log = logging.getLogger("rbsample")
@@ -57,7 +59,7 @@ class Sample(NamedTuple):
 
     @property
     def status(self) -> int:
-        return self.flags & (STATE_MASK | ON_CPU)
+        return self.flags & _STATUS
 
     @property
     def labels(self) -> Labels:
@@ -68,11 +70,16 @@ class Sample(NamedTuple):
 
 
 class Changes(NamedTuple):
-    """What one tick found."""
+    """What one tick found.
+
+    While one thread keeps the GVL, tick after tick differs only in that thread's stack. Such ticks are
+    `steps`, which cost a fraction of the others to collect.
+    """
 
     slot: int
     descriptions: dict[int, Thread]
     samples: dict[int, Sample | None]  # by thread; None for one that has gone
+    steps: Sequence[tuple[int, int]] = ()  # the node and flags of its only sample in the slots that follow
 
 
 def leaves_of(flags: int) -> tuple[Frame, ...]:
@@ -198,8 +205,9 @@ class Reader:
         if self.native:
             self.native.remove_process(key)
 
-    def take(self) -> Iterator[Changes]:
-        rows, nodes, owners, codes, notices, failures = self.core.take()
+    def take(self, steps_end: int = 0) -> Iterator[Changes]:
+        """Ticks in slots before `steps_end` may come as steps."""
+        packed_rows, nodes, owners, codes, notices, failures = self.core.take()
         self.backtraces.add_nodes(nodes)
         if owners or notices:
             for process in self._processes.values():
@@ -213,7 +221,9 @@ class Reader:
         samples = self.samples
         pending: list[Notice] = []
         gone: list[int] = []
-        for kind, key, node, flags in api.ROW.iter_unpack(rows):
+        rows = deque(api.ROW.iter_unpack(packed_rows))
+        while rows:
+            kind, key, node, flags = rows.popleft()
             if kind == api.SAMPLE:
                 before = samples.get(key)
                 tags, activity = (before.tags, before.activity) if before else ((), ())
@@ -227,8 +237,9 @@ class Reader:
                     self._heed(pending.pop(0), key)
                 while gone:
                     self._forget(gone.pop(), key)
-                changes = Changes(key, self._descriptions, self._changed)
-                self._descriptions, self._changed, self._next_slot = {}, {}, key + 1
+                steps = self._take_steps(rows, key + 1, steps_end) if len(self._changed) == 1 else ()
+                changes = Changes(key, self._descriptions, self._changed, steps)
+                self._descriptions, self._changed, self._next_slot = {}, {}, key + 1 + len(steps)
                 yield changes
             elif kind == api.NOTICE:
                 pending.append(Notice._make(notices[node]))
@@ -245,12 +256,15 @@ class Reader:
             self.native.release_captures()
 
     def stack_of(self, sample: Sample) -> int:
+        return self.stack_at(sample.node, sample.flags)
+
+    def stack_at(self, node: int, flags: int) -> int:
         stacks = self.backtraces.stacks
-        if sample.node == api.UNREADABLE_NODE:
+        if node == api.UNREADABLE_NODE:
             stack = stacks.intern([UNREADABLE])
         else:
-            stack = self.backtraces.stack(sample.node) or stacks.intern([NO_FRAMES], EMPTY_STACK)
-        return stacks.intern(leaves_of(sample.flags), stack) if sample.flags >= api.CPU_WAIT else stack
+            stack = self.backtraces.stack(node) or stacks.intern([NO_FRAMES], EMPTY_STACK)
+        return stacks.intern(leaves_of(flags), stack) if flags >= api.CPU_WAIT else stack
 
     def refresh(self, max_codes: int = MAX_CODES) -> None:
         """For what changes with no sign in a stack: a name, or a tag that another thread sets. Also trims."""
@@ -282,6 +296,26 @@ class Reader:
 
     def close(self) -> None:
         self.core.close()
+
+    def _take_steps(self, rows: deque[tuple[int, ...]], start: int, end: int) -> list[tuple[int, int]]:
+        ((thread, sample),) = self._changed.items()
+        if not sample or sample.flags & STATE_MASK != RUNNING:
+            return []
+        steps, step, status = [], (sample.node, sample.flags), sample.status
+        for slot in range(start, min(end, start + len(rows))):
+            tick = (api.TICK, slot, 0, 0)
+            if len(rows) > 1 and rows[1] == tick:
+                kind, key, node, flags = rows[0]
+                if kind == api.SAMPLE and key == thread and flags & _STATUS == status:
+                    step = node, flags
+                    rows.popleft()
+            if not rows or rows[0] != tick:
+                break
+            rows.popleft()
+            steps.append(step)
+        if steps:
+            self.samples[thread] = Sample(*step, sample.tags, sample.activity)
+        return steps
 
     def _name_owner(self, new: NewOwner) -> None:
         owner, key, address = new

@@ -21,6 +21,9 @@ from rbsample.target.memory import BadMemory
 
 RAW_FRAME = struct.Struct("<qqQQQQQQ")
 
+_CODE_BITS = 20  # of an id, as the cache holds 400,000 pieces at most
+_UNRESOLVED = array("q", [-1])
+
 # Roles. A handler stands in place of the frame before it. A builtin is Ruby code that passes for C, and hides
 # the C methods and builtins that it calls. Nothing is shown above code that could not be named.
 RUBY, HANDLER, C_METHOD, BUILTIN, BOUNDARY, VOID = range(6)
@@ -95,44 +98,63 @@ class Backtraces:
 
     def __init__(self) -> None:
         self.codes = dict(MARKER_CODES)
-        self._nodes = array("q", [0, 0, 0])
+        self._parents, self._code_ids, self._pcs = (array("q", [0]) for _ in range(3))
         self.intern_into(Stacks())
 
     def __len__(self) -> int:
-        return len(self._nodes) // 3
+        return len(self._parents)
 
     def intern_into(self, stacks: Stacks) -> None:
         self.stacks = stacks
-        self._frame_ids: dict[int, int] = {}  # by code and pc
-        self._resolved = {0: (EMPTY_STACK, BOUNDARY)}  # by node: its stack, and the role of its last frame
+        self._frame_ids: dict[int, int] = {}  # of Ruby and C methods, by pc and code
+        # By node: its stack, and the role of its last frame. Dicts would be mostly cache misses.
+        self._stack_ids = array("q", [EMPTY_STACK]) + _UNRESOLVED * (len(self) - 1)
+        self._roles = bytearray([BOUNDARY]) * len(self)
 
     def add_nodes(self, nodes: bytes) -> None:
-        self._nodes.frombytes(nodes)
+        if words := array("q", nodes):
+            self._parents += words[::3]
+            self._code_ids += words[1::3]
+            self._pcs += words[2::3]
+            self._stack_ids += _UNRESOLVED * (len(words) // 3)
+            self._roles += bytes(len(words) // 3)
 
     def innermost(self, node: int) -> Frame | None:
         stack = self.stack(node) if node > 0 else EMPTY_STACK
         return self.stacks.frames[self.stacks.leaves[stack]] if stack else None
 
     def stack(self, node: int) -> int:
-        nodes, resolved, frame_ids, stacks = self._nodes, self._resolved, self._frame_ids, self.stacks
+        stack_ids = self._stack_ids
+        if (stack := stack_ids[node]) >= 0:
+            return stack
+        parents, code_ids, pcs, roles = self._parents, self._code_ids, self._pcs, self._roles
         pending = []
-        while node not in resolved:
+        while stack < 0:
             pending.append(node)
-            node = nodes[3 * node]
-        stack, before = resolved[node]
+            node = parents[node]
+            stack = stack_ids[node]
+        before, known_frame, push = roles[node], self._frame_ids.get, self.stacks.push
         for node in reversed(pending):
-            code_id, pc = nodes[3 * node + 1], nodes[3 * node + 2]
-            code = self.codes[code_id]
-            role = code.role
-            if before <= C_METHOD or is_shown(role, before):
-                if role == HANDLER and before != BOUNDARY:
-                    stack = stacks.parents[stack]
-                key = pc << 32 | code_id
-                if key not in frame_ids and (frame := code.frame_at(pc)):
-                    frame_ids[key] = stacks.frame_id(frame)
-                stack, before = stacks.push(stack, frame_ids[key]) if code.first else stack, role
-            resolved[node] = stack, before
+            frame_id = known_frame(pcs[node] << _CODE_BITS | code_ids[node])
+            if frame_id is not None and before <= C_METHOD:
+                stack, before = push(stack, frame_id), RUBY  # which hides no more than a C method does
+            else:
+                stack, before = self._push(stack, before, code_ids[node], pcs[node])
+            stack_ids[node], roles[node] = stack, before
         return stack
+
+    def _push(self, stack: int, before: int, code_id: int, pc: int) -> tuple[int, int]:
+        code, stacks = self.codes[code_id], self.stacks
+        if not is_shown(code.role, before):
+            return stack, before
+        if code.role == HANDLER and before != BOUNDARY:
+            stack = stacks.parents[stack]
+        if frame := code.frame_at(pc):
+            frame_id = stacks.frame_id(frame)
+            stack = stacks.push(stack, frame_id)
+            if code.role in (RUBY, C_METHOD):
+                self._frame_ids[pc << _CODE_BITS | code_id] = frame_id
+        return stack, code.role
 
 
 class FiberReader:
