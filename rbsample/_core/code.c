@@ -6,6 +6,9 @@
 #define MAX_CODES 400000
 #define MAX_ISEQ_BYTES ((size_t)128 << 20) // that Python has not yet taken
 #define PROMPT_NAMING_NS 30000000000       // of owners, after one could not be named in time
+#define METHOD_SPANS 3
+#define RECHECKS_PER_READ (FEW_SPANS / METHOD_SPANS)
+#define NO_EPOCH UINT64_MAX
 #define NO_MAJORS UINT64_MAX
 
 // An entry of Process.codes: the id, the age of its objects, and the epoch in which it was checked.
@@ -218,18 +221,42 @@ static bool owner_holds(Core *core, Process *process, i64 id, bool is_old) {
     return true;
 }
 
-// Reads only the method entry, its definition, and the slot of `iseq` unless that is 0.
-static bool has_same_method(Core *core, Process *process, const Code *code, u64 iseq, Age *age) {
-    const Identity *it = &code->identity;
-    Identity known = {.iseq = iseq, .method = it->method, .definition = it->definition};
-    Identity found;
-    Structs read;
-    if (!read_identity(core, process, &known, &found, &read)) {
-        return false;
-    }
-    *age = read.age;
-    return (!iseq || found.body == it->body) && found.owner == it->owner &&
-           memcmp(&found.method, &it->method, sizeof found - offsetof(Identity, method)) == 0;
+// A method entry, its definition, and the slot of `iseq` unless that is 0.
+static size_t method_spans(const Offsets *at, const Identity *it, u64 iseq, Span spans[METHOD_SPANS]) {
+    spans[0] = (Span){it->method, SLOT_SIZE};
+    spans[1] = (Span){it->definition, at->definition_size};
+    spans[2] = (Span){iseq, iseq ? SLOT_SIZE : 0};
+    return SLOT_SIZE + spans[1].size + spans[2].size;
+}
+
+// `method` has what was read of `method_spans`.
+static bool is_same_method(const Offsets *at, const Identity *it, u64 iseq, const uint8_t *method, Age *age) {
+    const uint8_t *definition = method + SLOT_SIZE;
+    const uint8_t *slot = definition + at->definition_size;
+    u64 size = at->definition_size;
+    u64 flags = word_at(method, SLOT_SIZE, 0);
+    u64 iseq_flags = iseq ? word_at(slot, SLOT_SIZE, 0) : at->flag_old;
+    *age = (iseq_flags & at->flag_old) != at->flag_old ? YOUNG
+           : (flags & at->flag_old) != at->flag_old    ? YOUNG_METHOD
+                                                       : OLD;
+    return (flags & at->imemo_mask) == at->imemo_method &&
+           word_at(method, SLOT_SIZE, at->method_owner) == it->owner &&
+           word_at(method, SLOT_SIZE, at->method_definition) == it->definition &&
+           word_at(method, SLOT_SIZE, at->method_called_id) == it->called_id &&
+           (word_at(definition, size, 0) & at->definition_type_mask) == it->type &&
+           word_at(definition, size, at->definition_code) == it->function &&
+           word_at(definition, size, at->definition_id) == it->id &&
+           word_at(definition, size, at->definition_serial) == it->serial &&
+           (!iseq || ((iseq_flags & at->imemo_mask) == at->imemo_iseq &&
+                      word_at(slot, SLOT_SIZE, at->iseq_body) == it->body));
+}
+
+static bool has_same_method(Core *core, Process *process, const Code *code, Age *age) {
+    Span spans[METHOD_SPANS];
+    uint8_t bytes[MAX_STRUCT + 2 * SLOT_SIZE];
+    method_spans(&process->at, &code->identity, 0, spans);
+    return read_spans(core, process, spans, METHOD_SPANS, bytes) &&
+           is_same_method(&process->at, &code->identity, 0, bytes, age);
 }
 
 // A definition has a serial number that no later one gets, and keeps its iseq and that one's blocks alive.
@@ -239,16 +266,15 @@ static bool lives_with_definition(const Offsets *at, const Identity *it) {
 }
 
 // `age` and `checked` are what this process last found, or YOUNG if only another one has seen the code.
-static bool is_unchanged(Core *core, Process *process, const Code *code, u64 checked, Age *age) {
+static bool is_unchanged(Core *core, Process *process, i64 id, u64 checked, Age *age) {
+    const Code *code = code_of(core, id);
     const Identity *it = &code->identity;
     core->counters.cache_rechecks++;
     if (*age == YOUNG_METHOD && checked >= process->major_epoch) {
-        return has_same_method(core, process, code, 0, age);
+        return has_same_method(core, process, code, age);
     }
-    if (*age != YOUNG && lives_with_definition(&process->at, it)) {
-        u64 block = it->iseq == it->function ? 0 : it->iseq; // which compaction may have moved
-        return has_same_method(core, process, code, block, age) &&
-               owner_holds(core, process, code->owner, *age != YOUNG);
+    if (*age != YOUNG && lives_with_definition(&process->at, it) && owner_of(core, code->owner)->is_named) {
+        return allocated(core, buffer_append(&core->deferred, &id, sizeof id)); // for `recheck_deferred`
     }
     Identity found;
     Structs read;
@@ -287,8 +313,78 @@ static i64 cached_code(Core *core, Process *process, u64 iseq, u64 method) {
     if (entry && checked >= (age == OLD ? process->major_epoch : process->epoch)) {
         return id;
     }
-    bool holds = is_unchanged(core, process, code_of(core, id), checked, &age);
+    bool holds = is_unchanged(core, process, id, checked, &age);
     return holds && trust(core, process, id, age) ? id : 0;
+}
+
+// Of a block, which compaction may have moved. 0 for a method.
+static u64 block_of(const Identity *it) {
+    return it->iseq == it->function ? 0 : it->iseq;
+}
+
+static bool have_same_methods(Core *core, Process *process, const i64 *ids, size_t count) {
+    const Offsets *at = &process->at;
+    Span spans[RECHECKS_PER_READ * METHOD_SPANS];
+    size_t starts[RECHECKS_PER_READ + 1] = {0};
+    for (size_t index = 0; index < count; index++) {
+        const Identity *it = &code_of(core, ids[index])->identity;
+        starts[index + 1] = starts[index] + method_spans(at, it, block_of(it), spans + index * METHOD_SPANS);
+    }
+    core->found.size = 0;
+    uint8_t *found = buffer_extend(&core->found, starts[count]);
+    bool holds = allocated(core, found) && read_spans(core, process, spans, count * METHOD_SPANS, found);
+    for (size_t index = 0; holds && index < count; index++) {
+        const Identity *it = &code_of(core, ids[index])->identity;
+        Age age = YOUNG;
+        holds = is_same_method(at, it, block_of(it), found + starts[index], &age) && age != YOUNG &&
+                trust(core, process, ids[index], age);
+    }
+    return holds;
+}
+
+static bool have_same_owners(Core *core, Process *process, const i64 *ids, size_t count) {
+    u64 epoch = epoch_of(process, true);
+    i64 due[RECHECKS_PER_READ];
+    size_t due_count = 0;
+    bool holds = true;
+    core->spans.size = core->scratch.size = 0;
+    for (size_t index = 0; holds && index < count; index++) {
+        i64 id = code_of(core, ids[index])->owner;
+        const Fingerprint *name = &owner_of(core, id)->name;
+        if (!recall(core, process, MEMO_OWNER, (u64)id, epoch)) {
+            remember(core, process, MEMO_OWNER, (u64)id, epoch);
+            due[due_count++] = id;
+            holds = allocated(core, buffer_append(&core->spans, name->spans.data, name->spans.size) &&
+                                        buffer_append(&core->scratch, name->data.data, name->data.size));
+        }
+    }
+    holds = holds && reads_as(core, process, &core->spans, &core->scratch);
+    for (size_t index = 0; !holds && index < due_count; index++) {
+        remember(core, process, MEMO_OWNER, (u64)due[index], NO_EPOCH);
+    }
+    return holds;
+}
+
+// After a major collection, old code is first taken on trust and then checked together, in fewer calls. False
+// if some may have changed. That is checked in full when it is next met.
+bool recheck_deferred(Core *core, Process *process) {
+    size_t total = COUNT(core->deferred, i64);
+    bool do_all_hold = true;
+    for (size_t first = 0; first < total; first += RECHECKS_PER_READ) {
+        const i64 *ids = ITEMS(core->deferred, i64) + first;
+        size_t count = MIN(total - first, RECHECKS_PER_READ);
+        if (have_same_methods(core, process, ids, count) && have_same_owners(core, process, ids, count)) {
+            continue;
+        }
+        do_all_hold = false;
+        for (size_t index = 0; index < count; index++) {
+            const Identity *it = &code_of(core, ids[index])->identity;
+            allocated(core, map_set(&process->codes, it->iseq, it->method,
+                                    (u64)ids[index] | (u64)YOUNG << ID_BITS));
+        }
+    }
+    core->deferred.size = 0;
+    return do_all_hold;
 }
 
 // Of the code that was last added. A young owner may be freed at once. An old one can't be before a major
@@ -370,7 +466,7 @@ static bool has_outlived_collections(Core *core, Process *process, const Owner *
     return collections <= (has_seen_one_major ? process->collections_before_major + 1 : owner->collections) &&
            read_identity(core, process, &(Identity){.owner = code->identity.owner}, &found, &read) &&
            read.has_old_owner && found.owner_class == code->identity.owner_class &&
-           has_same_method(core, process, code, 0, &age);
+           has_same_method(core, process, code, &age);
 }
 
 // Python has just read its name. False if, by then, another object may have had its address.

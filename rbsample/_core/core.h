@@ -11,19 +11,22 @@
 #include <stddef.h>
 #include <stdint.h>
 #include <string.h>
+#include <sys/uio.h>
 
 typedef uint64_t u64;
 typedef int64_t i64;
 
 #define WORD ((u64)8)
-#define SLOT_SIZE 40     // the smallest object
-#define MAX_STRUCT 2048  // the most bytes of any one of Ruby's structs that are read
-#define MAX_SPANS 1024   // IOV_MAX
-#define MAX_DEPTH 4000   // control frames of one fiber; a deeper stack keeps both ends
-#define MAX_FIBERS 256   // in one chain of resumers
-#define NOWHERE (-1)     // in place of a CPU
-#define PAUSE_NS 60000   // long enough for a thread that can run to do so
-#define RECORD_BYTES 256 // of a perf ring's newest records
+#define SLOT_SIZE 40      // the smallest object
+#define MAX_STRUCT 2048   // the most bytes of any one of Ruby's structs that are read
+#define MAX_SPANS 1024    // IOV_MAX
+#define FEW_SPANS 48      // of one read, among which neighbours are looked for
+#define JOINED_BYTES 4096 // at most a page, so that all between two spans is mapped if they are
+#define MAX_DEPTH 4000    // control frames of one fiber; a deeper stack keeps both ends
+#define MAX_FIBERS 256    // in one chain of resumers
+#define NOWHERE (-1)      // in place of a CPU
+#define PAUSE_NS 60000    // long enough for a thread that can run to do so
+#define RECORD_BYTES 256  // of a perf ring's newest records
 #define MIN(a, b) ((a) < (b) ? (a) : (b))
 #define MAX(a, b) ((a) > (b) ? (a) : (b))
 
@@ -205,6 +208,10 @@ typedef struct {
 } ControlFrame;
 
 typedef struct {
+    i64 parent, code, pc;
+} Node; // whose id is one more than its place
+
+typedef struct {
     ControlFrame frame;
     u64 iseq, word, pc; // as they were in the copy
     i64 node;
@@ -328,11 +335,12 @@ struct Core {
     Ring ring;
     Buffer displaced;
     Copy copies[2], *copy, *spare;
-    Buffer envs, spans, scratch, found, joined, heads;
-    Buffer codes, owners, iseq_bytes;
-    size_t codes_taken, owners_taken;
-    Map shared_codes, shared_owners, nodes;
-    Buffer rows, new_nodes, notices, notice_bytes;
+    Buffer envs, spans, scratch, found, heads;
+    uint8_t joined[FEW_SPANS / 2 * JOINED_BYTES];
+    Buffer codes, owners, iseq_bytes, nodes, deferred;
+    size_t codes_taken, owners_taken, nodes_taken;
+    Map shared_codes, shared_owners, branches;
+    Buffer rows, notices, notice_bytes;
     struct {
         const char *reason;
         i64 count;
@@ -371,7 +379,7 @@ u64 *remember(Core *core, const Process *process, int kind, u64 key, u64 epoch);
 
 i64 now_ns(void);
 i64 own_cpu_ns(void);
-i64 read_live(i64 pid, const Span *spans, size_t count, void *into, size_t size);
+i64 read_live(i64 pid, const Span *spans, size_t count, const struct iovec *places, size_t place_count);
 size_t read_prefix(Core *core, Process *process, const Span *spans, size_t count, void *into);
 bool read_spans(Core *core, Process *process, const Span *spans, size_t count, void *into);
 bool read_bytes(Core *core, Process *process, u64 address, u64 size, void *into);
@@ -405,6 +413,7 @@ void note_gc(Core *core, Process *process, const GcState *state);
 bool may_have_reused(const Process *process, const GcState *before, const GcState *after);
 bool method_entry(Core *core, Process *process, u64 word, u64 *method);
 bool find_code(Core *core, Process *process, u64 iseq, u64 word, i64 *id);
+bool recheck_deferred(Core *core, Process *process);
 bool name_owner(Core *core, const Owner *owner);
 void free_codes(Core *core);
 

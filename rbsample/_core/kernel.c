@@ -6,13 +6,11 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/uio.h>
 #include <time.h>
 #include <unistd.h>
 
 #define NS_PER_SECOND 1000000000
-#define FEW_SPANS 12
-#define JOINED_BYTES 4096 // at most a page, so that all between two spans is mapped if they are
+#define SPAN_COST 4096 // in bytes that could be copied instead
 #define LINE_SIZE 1024
 #define CPUCLOCK_SCHED 2
 #define FIELDS_TO_CPU 37 // in a task's stat, from the end of its name
@@ -34,9 +32,8 @@ i64 own_cpu_ns(void) {
 }
 
 // How many bytes could be read, or -1 if the process has gone.
-i64 read_live(i64 pid, const Span *spans, size_t count, void *into, size_t size) {
-    struct iovec local = {into, size};
-    ssize_t copied = process_vm_readv((pid_t)pid, &local, 1, (const struct iovec *)spans, count, 0);
+i64 read_live(i64 pid, const Span *spans, size_t count, const struct iovec *places, size_t place_count) {
+    ssize_t copied = process_vm_readv((pid_t)pid, places, place_count, (const struct iovec *)spans, count, 0);
     if (copied >= 0) {
         return copied;
     }
@@ -63,8 +60,8 @@ size_t read_prefix(Core *core, Process *process, const Span *spans, size_t count
             leave_cpu(core);
             copied = core->read(core, process, spans + first, part, place, size);
         } else {
-            limit_hold(core, size + part * 4096); // a span costs as much as copying a page
-            copied = read_live(process->pid, spans + first, part, place, size);
+            limit_hold(core, size + part * SPAN_COST);
+            copied = read_live(process->pid, spans + first, part, &(struct iovec){place, size}, 1);
         }
         process->is_gone = copied < 0;
         done += (size_t)MAX(copied, 0);
@@ -75,45 +72,55 @@ size_t read_prefix(Core *core, Process *process, const Span *spans, size_t count
     return done;
 }
 
-// The kernel takes longer to find the page of a span than to copy all of it, so small neighbours are read as
-// one.
+// Widens `joined` to take in `span`, if that is near enough.
+static bool join(Span *joined, Span span) {
+    u64 start = MIN(span.address, joined->address);
+    u64 size = MAX(span.address - start + span.size, joined->address - start + joined->size);
+    bool is_near =
+        span.address - start < JOINED_BYTES && joined->address - start < JOINED_BYTES && size <= JOINED_BYTES;
+    *joined = is_near ? (Span){start, size} : *joined;
+    return is_near;
+}
+
+// The kernel takes longer to find the page of a span than to copy much of it, so small neighbours are read as
+// one, through Core.joined. The others go straight to their places.
 static bool read_joined(Core *core, Process *process, const Span *spans, size_t count, uint8_t *into) {
     Span joined[FEW_SPANS];
+    struct iovec places[FEW_SPANS];
     size_t groups[FEW_SPANS];
-    size_t joined_count = 0;
-    for (size_t index = 0; index < count; index++) {
-        Span span = spans[index];
+    size_t group_count = 0;
+    for (size_t index = 0, at = 0; index < count; at += spans[index++].size) {
         size_t group = 0;
-        for (; group < joined_count && span.size; group++) {
-            u64 start = MIN(span.address, joined[group].address);
-            u64 size =
-                MAX(span.address - start + span.size, joined[group].address - start + joined[group].size);
-            if (span.address - start < JOINED_BYTES && joined[group].address - start < JOINED_BYTES &&
-                size <= JOINED_BYTES) {
-                span = (Span){start, size};
-                break;
-            }
+        while (spans[index].size && group < group_count && !join(&joined[group], spans[index])) {
+            group++;
         }
         groups[index] = group;
-        if (span.size) {
-            joined[group] = span;
-            joined_count = MAX(joined_count, group + 1);
+        if (spans[index].size && group < group_count) {
+            places[group].iov_base = NULL;
+        } else if (spans[index].size) {
+            joined[group_count] = spans[index];
+            places[group_count++].iov_base = into + at;
         }
     }
-    size_t size = total_size(joined, joined_count);
-    core->joined.size = 0;
-    uint8_t *data = buffer_extend(&core->joined, size);
-    if (!allocated(core, data) || read_prefix(core, process, joined, joined_count, data) != size) {
-        return fail(core, "unmapped memory");
+    for (size_t group = 0, at = 0; group < group_count; group++) {
+        places[group].iov_len = joined[group].size;
+        if (!places[group].iov_base) {
+            places[group].iov_base = core->joined + at;
+            at += joined[group].size;
+        }
     }
-    for (size_t index = 0; index < count; into += spans[index++].size) {
-        if (spans[index].size) {
-            const Span *group = &joined[groups[index]];
-            memcpy(into, data + total_size(joined, groups[index]) + (spans[index].address - group->address),
+    size_t size = total_size(joined, group_count);
+    limit_hold(core, size + group_count * SPAN_COST);
+    i64 copied = process->is_gone ? -1 : read_live(process->pid, joined, group_count, places, group_count);
+    process->is_gone = copied < 0;
+    for (size_t index = 0; index < count && (size_t)copied == size; into += spans[index++].size) {
+        size_t group = groups[index];
+        if (spans[index].size && places[group].iov_base != into) {
+            memcpy(into, (uint8_t *)places[group].iov_base + (spans[index].address - joined[group].address),
                    spans[index].size);
         }
     }
-    return true;
+    return (size_t)copied == size || fail(core, "unmapped memory");
 }
 
 bool read_spans(Core *core, Process *process, const Span *spans, size_t count, void *into) {

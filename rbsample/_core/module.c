@@ -342,10 +342,12 @@ static PyObject *core_take(CoreObject *self, PyObject *Py_UNUSED(arguments)) {
     if (!core) {
         return NULL;
     }
-    PyObject *taken = Py_BuildValue("(NNNNNN)", bytes_of(&core->rows, 0, core->rows.size),
-                                    bytes_of(&core->new_nodes, 0, core->new_nodes.size), take_owners(core),
-                                    take_codes(core), take_notices(core), take_failures(core));
-    core->rows.size = core->new_nodes.size = core->notices.size = 0;
+    PyObject *taken =
+        Py_BuildValue("(NNNNNN)", bytes_of(&core->rows, 0, core->rows.size),
+                      bytes_of(&core->nodes, core->nodes_taken * sizeof(Node), core->nodes.size),
+                      take_owners(core), take_codes(core), take_notices(core), take_failures(core));
+    core->rows.size = core->notices.size = 0;
+    core->nodes_taken = COUNT(core->nodes, Node);
     buffer_free(&core->notice_bytes);
     buffer_free(&core->iseq_bytes);
     core->codes_taken = COUNT(core->codes, Code); // even if there was no memory for them
@@ -540,7 +542,8 @@ static PyObject *read_memory(PyObject *Py_UNUSED(module), PyObject *arguments) {
         return NULL;
     }
     char *bytes = PyBytes_AsString(data);
-    i64 copied = read_live(pid, (const void *)spans, (size_t)spans_size / sizeof(Span), bytes, (size_t)size);
+    i64 copied = read_live(pid, (const void *)spans, (size_t)spans_size / sizeof(Span),
+                           &(struct iovec){bytes, (size_t)size}, 1);
     if (copied == size) {
         return data;
     }

@@ -35,15 +35,15 @@ void core_close(Core *core) {
         remove_process(core, ITEMS(core->processes, Process *)[0]);
     }
     free_codes(core);
-    map_free(&core->nodes);
+    map_free(&core->branches);
     Buffer *buffers[] = {&core->processes,      &core->copies[0].bytes,
                          &core->copies[0].tags, &core->copies[1].bytes,
                          &core->copies[1].tags, &core->envs,
                          &core->spans,          &core->scratch,
-                         &core->heads,          &core->joined,
-                         &core->rows,           &core->new_nodes,
-                         &core->notices,        &core->notice_bytes,
-                         &core->displaced,      &core->found};
+                         &core->heads,          &core->rows,
+                         &core->nodes,          &core->notices,
+                         &core->notice_bytes,   &core->displaced,
+                         &core->found,          &core->deferred};
     for (size_t index = 0; index < sizeof buffers / sizeof buffers[0]; index++) {
         buffer_free(buffers[index]);
     }
@@ -217,7 +217,8 @@ static void note_waking(Core *core, i64 end_slot) {
 static bool is_python_needed(const Core *core, i64 now) {
     return core->is_urgent || core->has_failed || core->rows.size > MAX_ROW_BYTES ||
            now >= core->naming_due_ns || atomic_load(&core->is_interrupted) ||
-           core->rows.size + core->new_nodes.size + core->notice_bytes.size + core->iseq_bytes.size >
+           core->nodes.size - core->nodes_taken * sizeof(Node) + core->notice_bytes.size +
+                   core->iseq_bytes.size >
                MAX_BACKLOG;
 }
 
@@ -261,7 +262,9 @@ void forget_unwound(Core *core) {
 // Empties the caches. Ids of nodes and of code start again, and the next tick samples every thread anew.
 void forget_stacks(Core *core) {
     free_codes(core);
-    map_free(&core->nodes);
+    map_free(&core->branches);
+    buffer_free(&core->nodes);
+    core->nodes_taken = 0;
     memset(core->memos, 0, sizeof core->memos);
     forget_unwound(core);
     for (size_t index = 0; index < COUNT(core->processes, Process *); index++) {

@@ -4,6 +4,7 @@
 
 #define FLEETING_FRAMES 6
 #define FRAMES_AHEAD 4
+#define TRUSTING_ATTEMPTS 3
 #define MAX_SCOPES 200
 #define MAX_NODES 4000000
 #define ENVS_PER_READ 64
@@ -105,20 +106,31 @@ static bool method_word(Core *core, Process *process, const Fiber *fiber, Env en
     return fail(core, "environments without end");
 }
 
+// Most nodes are made just after their parents, and lie next to them. Only the others are in Core.branches.
 static bool intern(Core *core, i64 parent, const ControlFrame *frame, i64 *node) {
+    Node wanted = {parent, frame->code, frame->pc};
+    i64 count = (i64)COUNT(core->nodes, Node);
     u64 key = (u64)parent << 32 | (u64)frame->code;
-    *node = (i64)map_get(&core->nodes, key, (u64)frame->pc);
-    if (*node) {
-        return true;
+    Map *branches = &core->branches;
+    *node = parent + 1;
+    if (parent < count) {
+        if (memcmp(ITEMS(core->nodes, Node) + parent, &wanted, sizeof wanted) != 0) {
+            *node = (i64)map_get(branches, key, (u64)frame->pc);
+        }
+        if (*node) {
+            return true;
+        }
     }
-    if (core->nodes.count >= MAX_NODES) {
+    if (count >= MAX_NODES) {
         return fail(core, "more stacks than the cache can hold");
     }
-    limit_hold(core, 2 * (core->nodes.count + 1) > core->nodes.capacity ? core->nodes.capacity * 256 : 0);
-    i64 fields[] = {parent, frame->code, frame->pc};
-    *node = (i64)core->nodes.count + 1;
-    return allocated(core, map_set(&core->nodes, key, (u64)frame->pc, (u64)*node) &&
-                               buffer_append(&core->new_nodes, fields, sizeof fields));
+    if (2 * (branches->count + 1) > branches->capacity ||
+        core->nodes.size + sizeof wanted > core->nodes.capacity) {
+        limit_hold(core, branches->capacity * 256 + core->nodes.size); // one of them must grow
+    }
+    *node = count + 1;
+    return allocated(core, buffer_append(&core->nodes, &wanted, sizeof wanted) &&
+                               (parent == count || map_set(branches, key, (u64)frame->pc, (u64)*node)));
 }
 
 // Adds a frame to Process.unwound. Real stacks change at the top, so the outer frames are usually there
@@ -234,7 +246,7 @@ static bool unwind_frame(Core *core, Process *process, const Fiber *fiber, u64 i
     return pushed->frame.pc >= 0 || !index || fail(core, "a caller whose pc is not in its code");
 }
 
-static bool unwind_fibers(Core *core, Process *process, bool repairs) {
+static bool unwind_trusting(Core *core, Process *process, bool repairs) {
     process->unwound.size = 0;
     for (size_t left = core->copy->fiber_count; left--;) {
         const Fiber *fiber = &core->copy->fibers[left];
@@ -264,6 +276,18 @@ static bool unwind_fibers(Core *core, Process *process, bool repairs) {
         }
     }
     return true;
+}
+
+// Each piece of code is taken on trust at most once, so a second try has less to doubt.
+static bool unwind_fibers(Core *core, Process *process, bool repairs) {
+    for (int attempt = 0; attempt < TRUSTING_ATTEMPTS; attempt++) {
+        bool is_sound = unwind_trusting(core, process, repairs);
+        if (recheck_deferred(core, process)) {
+            return is_sound;
+        }
+        process->reusable = 0;
+    }
+    return fail(core, "code that has been replaced");
 }
 
 // After a first try has failed. From another CPU, the values of the innermost frames may be read after these

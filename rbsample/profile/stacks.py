@@ -16,7 +16,7 @@ class Stacks:
         self.parents = array("I", [EMPTY_STACK])
         self.leaves = array("I", [0])
         self._frame_ids: dict[Frame, int] = {}
-        self._stack_ids: dict[int, int] = {}
+        self._branches: dict[int, int] = {}  # the stacks that don't come just after their parents, as most do
         self._indexed = True
 
     def __len__(self) -> int:
@@ -35,12 +35,15 @@ class Stacks:
         """The stack that is `stack` with one more frame on top."""
         if not self._indexed:
             self._index()
-        key = stack << 32 | frame_id
-        found = self._stack_ids.get(key)
-        if found is None:
-            found = self._stack_ids[key] = len(self.parents)
-            self.parents.append(stack)
-            self.leaves.append(frame_id)
+        parents, found = self.parents, stack + 1
+        if found < len(parents):
+            if parents[found] == stack and self.leaves[found] == frame_id:
+                return found
+            found = self._branches.setdefault(stack << 32 | frame_id, len(parents))
+            if found < len(parents):
+                return found
+        parents.append(stack)
+        self.leaves.append(frame_id)
         return found
 
     def intern(self, frames: Iterable[Frame], stack: int = EMPTY_STACK) -> int:
@@ -71,7 +74,8 @@ class Stacks:
         self._indexed = False
 
     def _index(self) -> None:
-        # Built on demand: the index is ten times the size of the tree, and readers seldom need it.
+        # Built on demand: the index is larger than the tree, and readers seldom need it.
         self._frame_ids = {frame: index for index, frame in enumerate(self.frames)}
-        self._stack_ids = {self.parents[n] << 32 | self.leaves[n]: n for n in range(1, len(self))}
+        pairs = enumerate(zip(self.parents, self.leaves, strict=True))
+        self._branches = {parent << 32 | leaf: n for n, (parent, leaf) in pairs if n > parent + 1}
         self._indexed = True

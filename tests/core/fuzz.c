@@ -166,15 +166,15 @@ static void take_fingerprint(Core *core, Process *process, Fingerprint *fingerpr
 // Python indexes its lists by these numbers.
 static void check_output(const Core *core) {
     i64 codes = FIRST_CODE + (i64)COUNT(core->codes, Code);
-    size_t new_nodes = core->new_nodes.size / (3 * WORD);
-    for (size_t index = 0; index < new_nodes; index++) {
-        const i64 *node = ITEMS(core->new_nodes, i64) + 3 * index;
-        assert(node[0] >= 0 && (u64)node[0] <= core->nodes.count - new_nodes + index);
-        assert(node[1] >= 0 && node[1] < codes && node[2] >= -1 && node[2] <= UINT32_MAX);
+    for (size_t index = core->nodes_taken; index < COUNT(core->nodes, Node); index++) {
+        const Node *node = ITEMS(core->nodes, Node) + index;
+        assert(node->parent >= 0 && (u64)node->parent <= index);
+        assert(node->code >= 0 && node->code < codes && node->pc >= -1 && node->pc <= UINT32_MAX);
     }
     for (size_t index = 0; index < COUNT(core->rows, i64); index += 4) {
         const i64 *row = ITEMS(core->rows, i64) + index;
-        assert(row[0] != ROW_SAMPLE || (row[2] >= NODE_UNREADABLE && row[2] <= (i64)core->nodes.count));
+        assert(row[0] != ROW_SAMPLE ||
+               (row[2] >= NODE_UNREADABLE && row[2] <= (i64)COUNT(core->nodes, Node)));
         assert(row[0] != ROW_SAMPLE || (row[3] >= 0 && row[3] < 4 << GC_MODE_SHIFT));
         assert(row[0] != ROW_NOTICE || (u64)row[2] < COUNT(core->notices, Notice));
     }
@@ -190,7 +190,8 @@ static void check_output(const Core *core) {
 
 static void take_and_name(Core *core) {
     check_output(core);
-    core->rows.size = core->new_nodes.size = core->notices.size = core->notice_bytes.size = 0;
+    core->rows.size = core->notices.size = core->notice_bytes.size = 0;
+    core->nodes_taken = COUNT(core->nodes, Node);
     while (core->owners_taken < COUNT(core->owners, Owner)) {
         Owner *owner = owner_of(core, (i64)++core->owners_taken);
         const Code *first = code_of(core, owner->code);
