@@ -1,15 +1,13 @@
 // The code cache: an id for each pair of an iseq and a method entry, for as long as the GC leaves them be.
-// Twin: rbsample/ruby/stack/code_cache.py and rbsample/ruby/gc.py.
+// Twin: rbsample/ruby/stack/code_cache.py.
 #include "core.h"
 
-#define MAX_COLLECTIONS ((u64)1 << 40) // so that a damaged count can't overflow
 #define MAX_CODES 400000
 #define MAX_ISEQ_BYTES ((size_t)128 << 20) // that Python has not yet taken
 #define PROMPT_NAMING_NS 30000000000       // of owners, after one could not be named in time
 #define METHOD_SPANS 3
 #define RECHECKS_PER_READ (FEW_SPANS / METHOD_SPANS)
 #define NO_EPOCH UINT64_MAX
-#define NO_MAJORS UINT64_MAX
 
 // An entry of Process.codes: the id, the age of its objects, and the epoch in which it was checked.
 #define ID_BITS 23
@@ -27,65 +25,6 @@ typedef struct {
     const uint8_t *body;
     uint8_t bytes[2 * MAX_STRUCT + 3 * SLOT_SIZE];
 } Structs;
-
-bool read_gc(Core *core, Process *process, GcState *state) {
-    Span spans[] = {{process->at.gc_flags, WORD}, {process->at.gc_counters, sizeof state->counters}};
-    *state = (GcState){0};
-    return !process->at.gc_flags || read_spans(core, process, spans, 2, state);
-}
-
-static u64 gc_progress(const Offsets *at, const GcState *state) {
-    u64 mode = state->flags & at->gc_mode_mask;
-    bool is_only_sweeping = mode == at->gc_sweeping && !(state->flags & at->gc_compacting);
-    u64 step = mode == at->gc_marking ? 0 : state->flags & at->gc_during && !is_only_sweeping ? 1 : 2;
-    return 3 * (state->counters[GC_COUNTERS - 1] % MAX_COLLECTIONS) + step;
-}
-
-static u64 reusable_from(const Offsets *at, const GcState *state) {
-    u64 progress = gc_progress(at, state);
-    bool is_marking_bit_by_bit = progress % 3 == 0 && !(state->flags & at->gc_during);
-    return progress / 3 * 3 + (is_marking_bit_by_bit ? 2 : 5);
-}
-
-bool may_have_reused(const Process *process, const GcState *before, const GcState *after) {
-    return gc_progress(&process->at, after) >= reusable_from(&process->at, before);
-}
-
-static u64 major_collections(const GcState *state) {
-    u64 majors = NO_MAJORS;
-    int found = 0;
-    for (int index = 0; index + 2 < GC_COUNTERS; index++) {
-        u64 minor = state->counters[index];
-        u64 major = state->counters[index + 1];
-        if (minor && major && minor + major == state->counters[GC_COUNTERS - 1]) {
-            majors = major;
-            found++;
-        }
-    }
-    return found == 1 ? majors : NO_MAJORS;
-}
-
-// Begins a new epoch if the GC may have freed or moved anything. With no GC to watch, it always may have.
-void note_gc(Core *core, Process *process, const GcState *state) {
-    u64 progress = gc_progress(&process->at, state);
-    bool is_only_marking = progress % 3 == 0 && progress == process->gc_progress + 1; // which frees nothing
-    if (process->at.gc_flags && (progress <= process->gc_progress || is_only_marking)) {
-        return;
-    }
-    u64 collections_before = process->gc_progress / 3;
-    process->gc_progress = progress;
-    process->epoch++;
-    process->memo_epoch++;
-    u64 majors = major_collections(state);
-    if (majors == NO_MAJORS || majors != process->settled_majors) {
-        if (process->settled_majors != NO_MAJORS) {
-            process->collections_before_major = collections_before;
-        }
-        process->settled_majors = progress % 3 == 2 ? majors : NO_MAJORS;
-        process->major_epoch = process->epoch;
-        core->is_urgent |= core->owners_taken < COUNT(core->owners, Owner);
-    }
-}
 
 // The method entry that the word of an environment names, or 0 if it holds a lexical scope instead.
 bool method_entry(Core *core, Process *process, u64 word, u64 *method) {
@@ -365,8 +304,8 @@ static bool have_same_owners(Core *core, Process *process, const i64 *ids, size_
     return holds;
 }
 
-// After a major collection, old code is first taken on trust and then checked together, in fewer calls. False
-// if some may have changed. That is checked in full when it is next met.
+// After a major collection, old code is first taken on trust and then checked together, in fewer calls than
+// the twin's. False if some may have changed. That is checked in full when it is next met.
 bool recheck_deferred(Core *core, Process *process) {
     size_t total = COUNT(core->deferred, i64);
     bool do_all_hold = true;

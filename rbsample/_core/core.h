@@ -406,11 +406,19 @@ bool copy_thread(Core *core, Process *process, Thread *thread, Copy *copy);
 u64 thread_word(const Process *process, const Copy *copy, u64 offset);
 u64 context_word(const Process *process, const Copy *copy, const Fiber *fiber, u64 offset);
 
-// code.c
+// gc.c
+
+#define NO_MAJORS UINT64_MAX
 
 bool read_gc(Core *core, Process *process, GcState *state);
+u64 gc_progress(const Offsets *at, const GcState *state);
+u64 reusable_from(const Offsets *at, const GcState *state);
+u64 major_collections(const GcState *state);
 void note_gc(Core *core, Process *process, const GcState *state);
 bool may_have_reused(const Process *process, const GcState *before, const GcState *after);
+
+// code.c
+
 bool method_entry(Core *core, Process *process, u64 word, u64 *method);
 bool find_code(Core *core, Process *process, u64 iseq, u64 word, i64 *id);
 bool recheck_deferred(Core *core, Process *process);

@@ -67,8 +67,8 @@ Process *add_process(Core *core, i64 key, i64 pid, i64 family, const Offsets *of
     if (!process) {
         return NULL;
     }
-    *process =
-        (Process){key, pid, family, .at = *offsets, .is_stale = true, .epoch = 1, .settled_majors = ABSENT};
+    *process = (Process){
+        key, pid, family, .at = *offsets, .is_stale = true, .epoch = 1, .settled_majors = NO_MAJORS};
     Home vm = {.address = offsets->vm};
     if ((!offsets->ractors && !buffer_append(&process->homes, &vm, sizeof vm)) ||
         !buffer_append(&core->processes, (const void *)&process, sizeof(Process *))) {
