@@ -1,0 +1,81 @@
+"""Ticks at which only a running thread's stack changes are collected together, and must come out the same."""
+
+import time
+from contextlib import closing
+
+import pytest
+
+from rbsample.profile.model import Profile
+from rbsample.profile.samples import ACTIVE, ON_CPU, STATE_MASK
+from rbsample.ruby.attach.discovery import attach
+from rbsample.sampling import interface as api
+from rbsample.sampling.loop import Loop
+from rbsample.sampling.options import SamplerOptions
+from rbsample.target.process import LiveProcess
+from tests.support.scripts import script
+
+RATE, TICKS = 100, 300
+PERIOD_NS = 1_000_000_000 // RATE
+TAKING_TURNS = """
+def work(depth) depth.zero? ? Array.new(50) { "a" * 40 } : work(depth - 1) end
+2.times { Thread.new { loop { 3000.times { work(rand(3)) }; sleep 0.02 } } }
+ready
+"""
+
+
+class OverheardCore:
+    def __init__(self, core):
+        self.rows = []
+        self._core = core
+
+    def __getattr__(self, name):
+        return getattr(self._core, name)
+
+    def take(self):
+        taken = self._core.take()
+        self.rows += api.ROW.iter_unpack(taken[0])
+        return taken
+
+
+def reported(rows, reader):
+    """Each thread's frames and status, tick by tick, straight from the core's rows."""
+    ticks, threads = [], {}
+    for kind, thread, node, flags in rows:
+        if kind == api.SAMPLE:
+            stack = reader.stack_at(node, flags)
+            threads[thread] = reader.backtraces.stacks.frames_of(stack), flags & (STATE_MASK | ON_CPU)
+        elif kind == api.TICK:
+            ticks.append(dict(threads))
+    return ticks
+
+
+def recorded(profile):
+    ticks = [{} for _ in range(profile.duration_ns // PERIOD_NS)]
+    for run in profile.runs:
+        assert run.duration_ns == run.samples * PERIOD_NS
+        for threads in ticks[run.start_ns // PERIOD_NS :][: run.samples]:
+            threads[run.thread] = profile.stacks.frames_of(run.stack), run.status & ~ACTIVE
+    return ticks
+
+
+@pytest.mark.parametrize(("rotate", "lengths"), [(None, [300]), (0.705, [71, 70, 71, 70, 18])])
+def test_each_tick_is_recorded_as_the_core_reported_it(start, ruby, either_core, rotate, lengths):
+    batches, profiles = [], []
+    options = SamplerOptions(rate=RATE, rotate=rotate, operations=False)
+    with (
+        LiveProcess(script(start, ruby, TAKING_TURNS).pid) as process,
+        closing(Loop(process, attach(process), options, batches.append)) as loop,
+    ):
+        core = loop.reader.core = OverheardCore(loop.reader.core)
+        for count in range(1, TICKS + 1):
+            time.sleep(0.001)
+            core.tick()
+            if count % 25 == 0:
+                loop.collect()
+    for batch in batches:
+        if batch.header:
+            profiles.append(Profile())
+        profiles[-1].add(batch)
+    periods = [recorded(profile) for profile in profiles]
+    assert [len(period) for period in periods] == lengths
+    assert [tick for period in periods for tick in period] == reported(core.rows, loop.reader)
