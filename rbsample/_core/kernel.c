@@ -88,6 +88,7 @@ static bool read_joined(Core *core, Process *process, const Span *spans, size_t 
     Span joined[FEW_SPANS];
     struct iovec places[FEW_SPANS];
     size_t groups[FEW_SPANS];
+    bool is_shared[FEW_SPANS] = {0};
     size_t group_count = 0;
     for (size_t index = 0, at = 0; index < count; at += spans[index++].size) {
         size_t group = 0;
@@ -96,7 +97,7 @@ static bool read_joined(Core *core, Process *process, const Span *spans, size_t 
         }
         groups[index] = group;
         if (spans[index].size && group < group_count) {
-            places[group].iov_base = NULL;
+            is_shared[group] = true;
         } else if (spans[index].size) {
             joined[group_count] = spans[index];
             places[group_count++].iov_base = into + at;
@@ -104,7 +105,7 @@ static bool read_joined(Core *core, Process *process, const Span *spans, size_t 
     }
     for (size_t group = 0, at = 0; group < group_count; group++) {
         places[group].iov_len = joined[group].size;
-        if (!places[group].iov_base) {
+        if (is_shared[group]) {
             places[group].iov_base = core->joined + at;
             at += joined[group].size;
         }
@@ -115,7 +116,7 @@ static bool read_joined(Core *core, Process *process, const Span *spans, size_t 
     process->is_gone = copied < 0;
     for (size_t index = 0; index < count && (size_t)copied == size; into += spans[index++].size) {
         size_t group = groups[index];
-        if (spans[index].size && places[group].iov_base != into) {
+        if (spans[index].size && is_shared[group]) {
             memcpy(into, (uint8_t *)places[group].iov_base + (spans[index].address - joined[group].address),
                    spans[index].size);
         }

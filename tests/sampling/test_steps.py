@@ -21,6 +21,7 @@ def work(depth) depth.zero? ? Array.new(50) { "a" * 40 } : work(depth - 1) end
 2.times { Thread.new { loop { 3000.times { work(rand(3)) }; sleep 0.02 } } }
 ready
 """
+SIDE_BY_SIDE = "Ractor.new { spin }; Ractor.new { tap { spin } }; ready"
 
 
 class OverheardCore:
@@ -58,12 +59,16 @@ def recorded(profile):
     return ticks
 
 
-@pytest.mark.parametrize(("rotate", "lengths"), [(None, [300]), (0.705, [71, 70, 71, 70, 18])])
-def test_each_tick_is_recorded_as_the_core_reported_it(start, ruby, either_core, rotate, lengths):
+@pytest.mark.parametrize(
+    ("source", "rotate", "lengths"),
+    [(TAKING_TURNS, None, [300]), (TAKING_TURNS, 0.705, [71, 70, 71, 70, 18]), (SIDE_BY_SIDE, None, [300])],
+    ids=["threads", "rotation", "ractors"],
+)
+def test_each_tick_is_recorded_as_the_core_reported_it(start, ruby, either_core, source, rotate, lengths):
     batches, profiles = [], []
     options = SamplerOptions(rate=RATE, rotate=rotate, operations=False)
     with (
-        LiveProcess(script(start, ruby, TAKING_TURNS).pid) as process,
+        LiveProcess(script(start, ruby, source).pid) as process,
         closing(Loop(process, attach(process), options, batches.append)) as loop,
     ):
         core = loop.reader.core = OverheardCore(loop.reader.core)
