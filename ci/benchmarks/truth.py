@@ -146,7 +146,8 @@ def generations_in(frames):
     found = set()
     for frame in frames:
         found.update(map(int, re.findall(r"(?:eloaded|outer|inner)_(\d+)", f"{frame.name} {frame.path}")))
-        if method := re.search(r"(outer|inner)_", frame.name):
+        method = re.search(r"(outer|inner)_", frame.name)
+        if method and frame.line:  # Ruby 2.7's own table has no line for some instructions
             found.add(frame.line - (method[1] == "inner"))
     return found
 
