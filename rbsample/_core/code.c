@@ -204,11 +204,26 @@ static bool lives_with_definition(const Offsets *at, const Identity *it) {
                                         (it->function == it->iseq || it->function == it->parent)));
 }
 
+// Of code that held just before a compaction that is still going on. Its names may have moved, and the pages
+// that are being emptied can't be read. But only an object that has moved can have taken its address.
+static bool is_not_displaced(Core *core, Process *process, const Identity *it) {
+    Identity found;
+    Structs read;
+    return !read_identity(core, process, &(Identity){.iseq = it->iseq, .method = it->method}, &found,
+                          &read) ||
+           (found.body == it->body && found.definition == it->definition && found.owner == it->owner &&
+            found.called_id == it->called_id);
+}
+
 // `age` and `checked` are what this process last found, or YOUNG if only another one has seen the code.
 static bool is_unchanged(Core *core, Process *process, i64 id, u64 checked, Age *age) {
     const Code *code = code_of(core, id);
     const Identity *it = &code->identity;
+    u64 major_epoch = process->major_epoch_before_compaction;
     core->counters.cache_rechecks++;
+    if (major_epoch && checked >= (*age == OLD ? major_epoch : process->epoch - 1)) {
+        return is_not_displaced(core, process, it);
+    }
     if (*age == YOUNG_METHOD && checked >= process->major_epoch) {
         return has_same_method(core, process, code, age);
     }

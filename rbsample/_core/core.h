@@ -260,6 +260,7 @@ typedef struct {
     size_t reusable; // how many of its frames still hold, in `reusable_epoch`
     u64 reusable_epoch;
     u64 epoch, major_epoch, memo_epoch, gc_progress, settled_majors, collections_before_major;
+    u64 major_epoch_before_compaction; // while the GC compacts, if we saw the epoch before; or else 0
 } Process;
 
 typedef struct {

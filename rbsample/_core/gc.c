@@ -49,6 +49,9 @@ void note_gc(Core *core, Process *process, const GcState *state) {
         return;
     }
     u64 collections_before = process->gc_progress / 3;
+    bool has_begun_compacting =
+        state->flags & process->at.gc_compacting && progress % 3 == 1 && progress <= process->gc_progress + 2;
+    process->major_epoch_before_compaction = has_begun_compacting ? process->major_epoch : 0;
     process->gc_progress = progress;
     process->epoch++;
     process->memo_epoch++;

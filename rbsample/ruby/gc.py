@@ -55,6 +55,10 @@ def is_settled(progress: int) -> bool:
     return progress % 3 == 2
 
 
+def is_compacting(state: bytes) -> bool:
+    return gc_progress(state) % 3 == 1 and bool(state[0] & DURING_COMPACTING)
+
+
 def may_have_reused(before: bytes, after: bytes) -> bool:
     """Whether another object can by now be where one was that lay on a stack in the state `before`."""
     progress = gc_progress(before)

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from rbsample.profile.frames import UNREADABLE, Kind
+from tests.support.rubies import LATEST
 from tests.support.sampling import is_torn, sample, sample_until, share, stack_counts, stack_times
 from tests.support.scripts import ERAS, on_rubies, script, since
 from tests.support.tools import WORKLOADS, tool
@@ -178,6 +179,28 @@ def test_no_stale_names_while_code_is_reloaded(start, every_ruby, jit):
         assert len(numbers) == 1, frames
         assert dict(tags)["n"] in (*numbers, "(unreadable)")
     assert sum(dict(tags)["n"] == "(unreadable)" for _, tags in runs) <= len(runs) // 10
+
+
+COMPACTING = """
+puts "ready"
+(1..).each do |n|
+  garbage = Array.new(30_000) { |i| "#{i}" }
+  eval "def tidy() sleep 0.02; GC.compact end", binding, "#{n}.rb"
+  garbage.clear  # so that the names lie behind holes, into which they are moved
+  tidy
+end
+"""
+
+
+@on_rubies("3.2.2", "3.4.8", LATEST)
+def test_frames_keep_their_names_while_those_are_being_moved(start, every_ruby, either_core):
+    def compacting(profile):
+        stacks = ([frame.name for frame in profile.stacks.frames_of(run.stack)] for run in profile.runs)
+        return [names for names in stacks if "(garbage collection: compacting)" in names]
+
+    pid = script(start, every_ruby, COMPACTING).pid
+    stacks = compacting(sample_until(pid, lambda it: len(compacting(it)) >= 80))
+    assert sum("Object#tidy" in names for names in stacks) >= 0.9 * len(stacks)
 
 
 HOT = """

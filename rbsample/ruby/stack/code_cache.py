@@ -10,6 +10,7 @@ from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
 from enum import Enum
+from operator import attrgetter
 from typing import NamedTuple
 
 from rbsample.ruby import gc
@@ -150,6 +151,7 @@ class CodeCache:
         self._entries: dict[tuple[int, int], tuple[int, _Age, int]] = {}  # id, age, epoch when checked
         self._methods: dict[int, int] = {}
         self._major_epoch = self._gc_progress = self._collections_before_major = 0
+        self._major_epoch_before_compaction = 0  # while the GC compacts, if we saw the epoch before
         self._settled_majors: int | None = None
         self._gc_state = b""
         self._prompt_until_ns = 0
@@ -167,6 +169,8 @@ class CodeCache:
         is_only_marking = progress % 3 == 0 and progress == self._gc_progress + 1  # which frees nothing
         if state and (progress <= self._gc_progress or is_only_marking):
             return
+        has_begun_compacting = gc.is_compacting(state) and progress <= self._gc_progress + 2
+        self._major_epoch_before_compaction = self._major_epoch if has_begun_compacting else 0
         collections_before, self._gc_progress = self._gc_progress // 3, progress
         self.epoch += 1
         self.forget_methods()
@@ -286,7 +290,9 @@ class CodeCache:
 
     def _recheck(self, record: CodeRecord, age: _Age, checked: int) -> _Age | None:
         """Its age by now, or None if it has changed. It reads no more than the collections since call for."""
-        it = record.identity
+        it, major_epoch = record.identity, self._major_epoch_before_compaction
+        if major_epoch and checked >= (major_epoch if age is _Age.OLD else self.epoch - 1):
+            return age if self._is_not_displaced(it) else None
         if age is _Age.YOUNG_METHOD and checked >= self._major_epoch:
             return self._recheck_method(it, 0)
         if age is not _Age.YOUNG and self._lives_with_definition(it):
@@ -296,6 +302,19 @@ class CodeCache:
         found, age, has_old_owner = self._identify(it)
         is_same = found == it and self._owner_holds(record.owner, has_old_owner)
         return age if is_same and record.iseq_names.holds(self._memory) else None
+
+    def _is_not_displaced(self, it: Identity) -> bool:
+        """Of code that held just before a compaction that is still going on (gc_compact_plane).
+
+        Its names may have moved, and the pages that are being emptied can't be read. But only an object
+        that has moved can have taken its address.
+        """
+        try:
+            found = self._identify(Identity(it.iseq, method=it.method)).identity
+        except BadMemory:
+            return True
+        fields = attrgetter("body", "definition", "owner", "called_id")
+        return fields(found) == fields(it)
 
     def _recheck_method(self, it: Identity, iseq: int) -> _Age | None:
         """Reads only the method entry, its definition, and the slot of `iseq` unless that is 0."""
