@@ -431,8 +431,10 @@ bool name_owner(Core *core, const Owner *owner) {
         return false;
     }
     note_gc(core, process, &state);
-    if ((owner->can_wait && owner->epoch == epoch_of(process, true)) ||
-        gc_progress(&process->at, &state) < owner->reusable_from ||
+    // An epoch also ends if the counters were caught between two increments.
+    bool has_seen_no_major =
+        owner->epoch == epoch_of(process, true) || major_collections(&state) == owner->majors;
+    if ((owner->can_wait && has_seen_no_major) || gc_progress(&process->at, &state) < owner->reusable_from ||
         has_outlived_collections(core, process, owner, &state)) {
         return true;
     }

@@ -8,9 +8,13 @@ import pytest
 
 from rbsample.profile.frames import UNREADABLE
 from rbsample.ruby.attach.discovery import attach
+from rbsample.ruby.gc import major_collections
+from rbsample.ruby.stack.names import VOID_CODE
 from rbsample.sampling.interface import Settings
 from rbsample.sampling.reader import Reader
+from rbsample.target.memory import WORD
 from rbsample.target.process import LiveProcess
+from tests.support.frozen import captured
 from tests.support.scripts import ERAS, on_rubies, script
 
 REPLACING = """
@@ -97,6 +101,35 @@ def test_old_code_outlives_a_minor_collection(start, every_ruby, either_core):
     program = script(start, every_ruby, source)
     for number, frames in named_late(program, 4):
         assert f"Job{number}#run{number}" in [frame.name for frame in frames]
+
+
+def test_an_old_class_outlives_a_tick_between_two_increments_of_the_counters(start, ruby, either_core):
+    scene = (
+        "class Job; def run() ready end end; GC.start(full_mark: false); 4.times { GC.start }; Job.new.run"
+    )
+    with (
+        captured(start, ruby, scene) as process,
+        closing(Reader(Settings(period_ns=1, start_ns=0))) as reader,
+    ):
+        vm, memory = attach(process), process.memory
+        _, (first, size) = vm.findings.gc.spans
+        runs, majors = vm.findings.gc.runs, major_collections(vm.gc_state())
+        minors = (memory.word(runs) - majors).to_bytes(WORD, "little")
+        minors_at = first + memory.read(first, size).index(minors + majors.to_bytes(WORD, "little"))
+
+        def add(address, amount):
+            memory.write(address, (memory.word(address) + amount).to_bytes(WORD, "little"))
+
+        reader.add_process(1, vm)
+        reader.core.tick()
+        add(runs, 3)
+        add(minors_at, 2)
+        reader.core.wake(1, vm.word("vm.main_thread"), False)
+        reader.core.tick()
+        add(minors_at, 1)
+        list(reader.take())
+        assert "Job#run" in [code.first.name for code in reader.backtraces.codes.values() if code.first]
+        assert VOID_CODE not in reader.backtraces.codes.values()
 
 
 def test_an_idle_thread_is_read_again_if_its_code_could_not_be_trusted(start, ruby, either_core):

@@ -220,7 +220,11 @@ class CodeCache:
         owner = self.codes.owners[owner_id]
         try:
             self.note_gc(now := self.read_gc())
-            is_untouched = owner.can_wait and owner.epoch == self._epoch_of(is_old=True)
+            is_untouched = owner.can_wait and (
+                owner.epoch == self._epoch_of(is_old=True)
+                # An epoch also ends if the counters were caught between two increments.
+                or gc.major_collections(now) == gc.major_collections(owner.gc_state)
+            )
             is_doubted = now and not is_untouched and gc.may_have_reused(owner.gc_state, now)
             if is_doubted and not self._has_outlived_collections(owner, now):
                 self._prompt_until_ns = time.monotonic_ns() + _PROMPT_NAMING_NS
