@@ -44,6 +44,8 @@ class Recorder:
         self._started = psutil.Process(process.pid)
 
     def age(self):
+        if self.process.poll() is not None:
+            raise RuntimeError(f"the profiler has ended by itself:\n{self.process.stderr.read().decode()}")
         with LiveProcess(self.process.pid) as live:
             return live.age_seconds
 

@@ -186,12 +186,16 @@ static bool copy_chain(Core *core, Process *process, const Thread *thread, Copy 
     return fail(core, "fibers that switch faster than they are read");
 }
 
-// The bytes that its tags were last read from, as they are at this instant.
-static void copy_tags(Core *core, Process *process, const Thread *thread, Copy *copy) {
+// The bytes that its tags were last read from, as they are at this instant. False if they differ from
+// `last_hash`, since they may then have changed after the stack was copied.
+static bool copy_tags(Core *core, Process *process, const Thread *thread, Copy *copy, u64 *last_hash) {
     const Buffer *spans = &thread->tags.spans;
     copy->tags.size = 0;
     void *room = spans->size ? buffer_extend(&copy->tags, thread->tags.data.size) : NULL;
     copy->has_tags = room && read_spans(core, process, ITEMS(*spans, Span), COUNT(*spans, Span), room);
+    u64 before = *last_hash;
+    *last_hash = copy->has_tags ? hash_bytes(0, copy->tags.data, copy->tags.size) : before;
+    return *last_hash == before;
 }
 
 bool copy_thread(Core *core, Process *process, Thread *thread, Copy *copy) {
@@ -205,6 +209,7 @@ bool copy_thread(Core *core, Process *process, Thread *thread, Copy *copy) {
         {at->gc_flags, gc_size ? WORD : 0},
         {at->gc_counters, gc_size ? gc_size - WORD : 0},
     };
+    u64 tags_hash = hash_bytes(0, thread->tags.data.data, thread->tags.data.size);
     for (int attempt = 0; attempt < THREAD_ATTEMPTS; attempt++) {
         if (at->thread_context == ABSENT) {
             thread->context = thread->address;
@@ -230,8 +235,10 @@ bool copy_thread(Core *core, Process *process, Thread *thread, Copy *copy) {
                           (!has_flag || word_at(data, size, at->thread_size + WORD));
         copy->gc = (GcState){0};
         memcpy(&copy->gc, data + size - gc_size, gc_size);
-        copy_tags(core, process, thread, copy);
-        return copy_chain(core, process, thread, copy);
+        // Tags that change at every read have no truer value to wait for.
+        if (copy_tags(core, process, thread, copy, &tags_hash) || attempt + 1 == THREAD_ATTEMPTS) {
+            return copy_chain(core, process, thread, copy);
+        }
     }
     return false;
 }

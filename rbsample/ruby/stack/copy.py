@@ -79,7 +79,8 @@ class Copier:
         extra = [(address, at.thread_size), (home + at.gvl_owner, WORD), (home + is_taken, WORD)]
         failure = BadMemory("a thread without a stack that holds still")
         context = address if at.thread_context == ABSENT else self._contexts.get(address, 0)
-        for _ in range(_THREAD_ATTEMPTS):
+        last_tags: bytes | None = tags.data
+        for attempt in range(1, _THREAD_ATTEMPTS + 1):
             context = context or self._memory.word(address + at.thread_context)
             try:
                 fiber = self.fiber(context, extra + self._gc_spans)
@@ -92,6 +93,11 @@ class Copier:
                 remember(self._contexts, address, context)
                 holds_gvl = word_at(rest, 0) == address and word_at(rest, WORD) != 0
                 tag_bytes = self._tag_bytes(tags)
+                # They may have changed after the stack was copied. Those that change at every read have
+                # no truer value to wait for.
+                if tag_bytes not in (None, last_tags) and attempt < _THREAD_ATTEMPTS:
+                    last_tags = tag_bytes
+                    continue
                 return ThreadCopy(
                     thread, holds_gvl, rest[2 * WORD :], tag_bytes, self._chain(address, thread, fiber)
                 )

@@ -1,5 +1,6 @@
 """Values from Thread.current[] and Fiber[]."""
 
+from rbsample.sampling import reader
 from rbsample.sampling.snapshots.process import snapshot_process
 from tests.support.scripts import on_rubies, script, since
 from tests.support.ticking import ticking
@@ -142,3 +143,34 @@ def test_a_tag_is_followed_as_it_changes(start, every_ruby):
             program.tell(code)
             program.line()
             assert {seen["main"].tags.get("job") for seen in ticker.ticks(3)} == {value}, code
+
+
+def test_a_tag_goes_with_its_stack_whichever_read_is_late(start, ruby, either_core, monkeypatch):
+    source = """
+    %w[a b c].each { |name| eval "def #{name}() Thread.current[:job] = :#{name}; puts 'ready'; gets end" }
+    loop { a; b; c }
+    """
+    program = script(start, ruby, source)
+    read, reads_left = reader._Process.read, -1
+
+    def go_on():
+        program.tell()
+        program.line()
+
+    def late_read(process, spans):
+        nonlocal reads_left
+        if (reads_left := reads_left - 1) == 0:
+            go_on()
+        return read(process, spans)
+
+    monkeypatch.setattr(reader, "LiveMemory", ())  # so that the core reads through Python
+    monkeypatch.setattr(reader._Process, "read", late_read)
+    with ticking(program.pid, ("job",)) as ticker:
+        ticker.ticks(3)
+        late = 0
+        while reads_left <= 0:  # until a tick has fewer reads than that
+            go_on()
+            reads_left = late = late + 1
+            seen = ticker.tick()["main"]
+            assert f"Object#{seen.tags['job']}" in seen.names
+        assert late > 3
