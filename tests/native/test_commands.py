@@ -21,7 +21,13 @@ HOT_LINE = next(
     for number, line in enumerate((FIXTURES / "ext.c").read_text().splitlines(), 1)
     if "/* hot_leaf */" in line
 )
-BUSY_AND_BLOCKED = f"Thread.new {{ Ext.outer {{ sleep }} }}; Thread.pass; {WORKLOAD}"
+# The busy thread never returns to Ruby, so that a single snapshot cannot find it between two calls.
+BUSY_AND_BLOCKED = """
+blocked = Thread.new { Ext.outer { sleep } }
+Thread.pass until blocked.stop?
+$stdout.sync = true
+Ext.outer { puts :ready; Ext.inner(10**15) }
+"""
 
 
 @pytest.fixture
@@ -89,8 +95,9 @@ def test_snapshot_in_a_container(busy):
     done = rbsample("snapshot", "-p", pid, "--native", "--json")
     assert done.returncode == 0, done.stderr
     running, blocked = (thread["frames"][::-1] for thread in json.loads(done.stdout)["threads"])
-    assert "ext_outer" in [frame["name"] for frame in running]
-    assert [frame["name"] for frame in blocked[1:4]] == ["Ext.outer", "ext_outer", "yield_to_ruby"]
+    for frames in running, blocked:
+        assert [frame["name"] for frame in frames[1:4]] == ["Ext.outer", "ext_outer", "yield_to_ruby"]
+    assert running[-1]["name"] == "hot_leaf"
     assert blocked[2]["code"]["binary"].endswith("ext.so")
 
 
