@@ -256,6 +256,7 @@ typedef struct {
     Buffer homes, threads, due, queued; // of Home; the others of Thread *
     Map threads_by_address, codes;
     size_t rota, rota_left, comparisons_left;
+    i64 uncompared_ns;
     Buffer unwound;  // the last stack
     size_t reusable; // how many of its frames still hold, in `reusable_epoch`
     u64 reusable_epoch;

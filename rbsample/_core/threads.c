@@ -11,6 +11,7 @@
 #define TICKS_PER_CONTEXT 8
 #define ROTA_PER_TICK 4            // under a capture hook, which sees more of C code; else 1
 #define COMPARED_BYTES (256 << 10) // in one read
+#define MAX_UNCOMPARED_NS 1000000000
 #define LINKS (2 * WORD)
 
 Thread *thread_at(const Process *process, u64 address) {
@@ -366,8 +367,15 @@ void wake_changed(Core *core, Process *process) {
     if (count > FEW_THREADS) {
         leave_cpu(core);
     }
-    if (have_others_run(core, process) || process->reads_by_callback) {
+    bool may_have_run = have_others_run(core, process) || process->reads_by_callback;
+    if (may_have_run) {
         process->rota_left = count;
+    }
+    // In a virtual machine, the kernel may take all of a short run for steal time, and charge nothing.
+    process->uncompared_ns += core->settings.period_ns;
+    bool is_cheap = count <= FEW_THREADS && !process->due.size;
+    if (may_have_run || is_cheap || process->uncompared_ns >= MAX_UNCOMPARED_NS) {
+        process->uncompared_ns = 0;
         process->comparisons_left = count > CROWD ? TICKS_PER_CONTEXT : 1;
     }
     if (process->comparisons_left) {

@@ -232,7 +232,7 @@ class PythonCore:
         threads.due |= owners
         idle = [thread for thread in owners if self._sample(process, thread, is_owner=True)]
         threads.poll_queues()
-        threads.wake_changed(_ROTA_UNDER_A_HOOK if self._settings.captures else 1)
+        threads.wake_changed(self._settings.period_ns, _ROTA_UNDER_A_HOOK if self._settings.captures else 1)
         idle += [thread for thread in threads.due if thread not in owners and self._sample(process, thread)]
         for thread in idle:
             del threads.due[thread]

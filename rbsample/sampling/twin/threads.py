@@ -18,8 +18,10 @@ from rbsample.target.memory import WORD, BadMemory, Memory, TargetGone, pack_spa
 from rbsample.target.proc.tasks import Tasks
 
 _LINKS = 2 * WORD
+_FEW_THREADS = 16
 _FEW_DUE = 4
 _COMPARED_THREADS = 256  # in one read
+_MAX_UNCOMPARED_NS = 1_000_000_000
 
 
 @dataclass(eq=False, slots=True)
@@ -65,6 +67,7 @@ class ThreadList:
         self._heads = b""
         self._walked: dict[int, tuple[int, int]] = {}  # what each head held when its list was last walked
         self._cpu_ns = 0
+        self._uncompared_ns = 0
         self._rota: list[Thread] = []
         self._rota_left = 0
 
@@ -102,11 +105,16 @@ class ThreadList:
             for one, other in ((self.queued, before), (before, self.queued)):
                 self.due |= {thread: None for thread in one if thread not in other}
 
-    def wake_changed(self, rota_per_tick: int) -> None:
+    def wake_changed(self, period_ns: int, rota_per_tick: int) -> None:
         if len(self.due) == len(self.threads):
             return
-        if self._have_others_run():
+        if may_have_run := self._have_others_run():
             self._rota_left = len(self.threads)
+        # In a virtual machine, the kernel may take all of a short run for steal time, and charge nothing.
+        self._uncompared_ns += period_ns
+        is_cheap = len(self.threads) <= _FEW_THREADS and not self.due
+        if may_have_run or is_cheap or self._uncompared_ns >= _MAX_UNCOMPARED_NS:
+            self._uncompared_ns = 0
             idle = [thread for thread in self.threads.values() if thread not in self.due]
             for start in range(0, len(idle), _COMPARED_THREADS):
                 self.due |= dict.fromkeys(self._changed(idle[start : start + _COMPARED_THREADS]))

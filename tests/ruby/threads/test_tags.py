@@ -1,5 +1,7 @@
 """Values from Thread.current[] and Fiber[]."""
 
+import pytest
+
 from rbsample.sampling import reader
 from rbsample.sampling.snapshots.process import snapshot_process
 from tests.support.scripts import on_rubies, script, since
@@ -143,6 +145,22 @@ def test_a_tag_is_followed_as_it_changes(start, every_ruby):
             program.tell(code)
             program.line()
             assert {seen["main"].tags.get("job") for seen in ticker.ticks(3)} == {value}, code
+
+
+@pytest.mark.parametrize(("sleepers", "ticks"), [(3, 1), (40, 100)])
+def test_a_change_is_seen_that_was_charged_no_cpu_time(start, ruby, either_core, sleepers, ticks):
+    source = f"""
+    asleep(*Array.new({sleepers}) {{ Thread.new {{ sleep }} }})
+    ready [Thread.current[:job] = String.new("one")].pack("p").unpack("Q").first
+    """
+    program = script(start, ruby, source)
+    with ticking(program.pid, ("job",)) as ticker, open(f"/proc/{program.pid}/mem", "wb", 0) as memory:
+        ticker.until(lambda seen: "IO#read" in seen["main"].names)
+        for value in ("two", "six", "ten"):
+            ticker.ticks(5)
+            memory.seek(program.said)  # a write from outside stands for a run that was taken for steal time
+            memory.write(value.encode())
+            assert ticker.ticks(ticks)[-1]["main"].tags == {"job": value}
 
 
 def test_a_tag_goes_with_its_stack_whichever_read_is_late(start, ruby, either_core, monkeypatch):
