@@ -288,10 +288,15 @@ static bool have_others_run(Core *core, Process *process) {
     return process->cpu_ns - before != explained;
 }
 
+static bool is_overdue(const Process *process) {
+    return process->uncompared_ns >= MAX_UNCOMPARED_NS;
+}
+
 // Finding a page costs more than all else, so in a crowd a thread's context is read only every few ticks.
 // Its frames alone show every change but its end, a trap handler, and its first thread-local variable.
 static bool skips_context(const Core *core, const Process *process, size_t index) {
-    return COUNT(process->threads, Thread *) > CROWD && (index + core->ticks) % TICKS_PER_CONTEXT;
+    return COUNT(process->threads, Thread *) > CROWD && !is_overdue(process) &&
+           (index + core->ticks) % TICKS_PER_CONTEXT;
 }
 
 // Compares as many idle threads from `first` on as one read holds. Returns the index of the next.
@@ -367,23 +372,20 @@ void wake_changed(Core *core, Process *process) {
     if (count > FEW_THREADS) {
         leave_cpu(core);
     }
-    bool may_have_run = have_others_run(core, process) || process->reads_by_callback;
-    if (may_have_run) {
+    if (have_others_run(core, process) || process->reads_by_callback) {
         process->rota_left = count;
+        process->comparisons_left = count > CROWD ? TICKS_PER_CONTEXT : 1;
     }
     // In a virtual machine, the kernel may take all of a short run for steal time, and charge nothing.
     process->uncompared_ns += core->settings.period_ns;
     bool is_cheap = count <= FEW_THREADS && !process->due.size;
-    if (may_have_run || is_cheap || process->uncompared_ns >= MAX_UNCOMPARED_NS) {
-        process->uncompared_ns = 0;
-        process->comparisons_left = count > CROWD ? TICKS_PER_CONTEXT : 1;
-    }
-    if (process->comparisons_left) {
-        process->comparisons_left--;
+    if (process->comparisons_left || is_cheap || is_overdue(process)) {
+        process->comparisons_left -= process->comparisons_left > 0;
         leave_cpu(core);
         for (size_t next = 0; next < count && !process->is_gone;) {
             next = compare_idle(core, process, next);
         }
+        process->uncompared_ns = 0;
     }
     continue_rota(core, process);
 }

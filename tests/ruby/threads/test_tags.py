@@ -147,7 +147,7 @@ def test_a_tag_is_followed_as_it_changes(start, every_ruby):
             assert {seen["main"].tags.get("job") for seen in ticker.ticks(3)} == {value}, code
 
 
-@pytest.mark.parametrize(("sleepers", "ticks"), [(3, 1), (40, 100)])
+@pytest.mark.parametrize(("sleepers", "ticks"), [(3, 1), (40, 100), (600, 100)])
 def test_a_change_is_seen_that_was_charged_no_cpu_time(start, ruby, either_core, sleepers, ticks):
     source = f"""
     asleep(*Array.new({sleepers}) {{ Thread.new {{ sleep }} }})
