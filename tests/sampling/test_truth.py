@@ -4,6 +4,7 @@ import os
 import re
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
 
 import pytest
 
@@ -182,6 +183,7 @@ def test_no_stale_names_while_code_is_reloaded(start, every_ruby, jit):
 
 
 COMPACTING = """
+GC.disable # so that the only collections are those that compact
 puts "ready"
 (1..).each do |n|
   garbage = Array.new(30_000) { |i| "#{i}" }
@@ -194,13 +196,20 @@ end
 
 @on_rubies("3.2.2", "3.4.8", LATEST)
 def test_frames_keep_their_names_while_those_are_being_moved(start, every_ruby, either_core):
-    def compacting(profile):
+    def compactions(profile):
+        """Those whose marking was sampled. A frame that is first met in a locked page can't be read."""
         stacks = ([frame.name for frame in profile.stacks.frames_of(run.stack)] for run in profile.runs)
-        return [names for names in stacks if "(garbage collection: compacting)" in names]
+        return [
+            after
+            for before, after in pairwise(stacks)
+            if {"Object#tidy", "(garbage collection: marking)"} <= set(before)
+            and "(garbage collection: compacting)" in after
+        ]
 
     pid = script(start, every_ruby, COMPACTING).pid
-    stacks = compacting(sample_until(pid, lambda it: len(compacting(it)) >= 80))
-    assert sum("Object#tidy" in names for names in stacks) >= 0.9 * len(stacks)
+    stacks = compactions(sample_until(pid, lambda it: len(compactions(it)) >= 80))
+    # On a busy machine, two samples in a row may be of different collections.
+    assert sum("Object#tidy" not in names for names in stacks) <= 3
 
 
 HOT = """
