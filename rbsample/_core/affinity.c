@@ -1,4 +1,4 @@
-// Reading a thread from its own CPU, so that it can't move, within a budget of that CPU's time.
+// Reading a thread from its own CPU, so that it can't move, within a budget of its time and that CPU's.
 // Twin: rbsample/sampling/twin/affinity.py.
 #include "core.h"
 
@@ -19,6 +19,7 @@
 #define MOVE_NS 15000      // and to move us
 #define SLICE_NS 300000    // shorter than the target's, which is at least 700 µs
 #define QUEUE_DISCOUNT 12  // waiting for our turn on a CPU costs the target nothing, but makes ticks late
+#define MAX_BUDGETS 4096   // of threads and GVLs
 #define NS_PER_SECOND 1000000000
 
 // Since Linux 6.12 a thread with a short time slice runs as soon as it wakes. Anyone may ask for one.
@@ -62,15 +63,37 @@ static void avoid(Affinity *affinity, int cpu) {
     affinity->avoided = cpu;
 }
 
-// Each nanosecond of a CPU's time must be paid off by waiting.
-static void charge(Affinity *affinity, int cpu, i64 now, i64 cost_ns) {
-    i64 *paid_off_ns = &affinity->paid_off_ns[cpu];
-    *paid_off_ns = MAX(*paid_off_ns, now) + MIN(cost_ns, MAX_DEBT_NS) * WAIT_PER_HOLD;
-    affinity->next_tick_ns = MAX(affinity->next_tick_ns, *paid_off_ns - (i64)PACED_DEBT_NS * WAIT_PER_HOLD);
+static i64 held_paid_off(const Affinity *affinity, const Held *held, int index) {
+    return (i64)map_get(&affinity->held_paid_off_ns, held->process, held->addresses[index]);
 }
 
-static bool can_afford(const Affinity *affinity, int cpu, i64 now) {
-    return affinity->paid_off_ns[cpu] - now <= (i64)MAX_DEBT_NS * WAIT_PER_HOLD;
+// When the CPU and all who are held on it will have earned what we have taken.
+static i64 all_paid_off(const Affinity *affinity, int cpu, const Held *held) {
+    i64 thread_ns = held_paid_off(affinity, held, 0);
+    i64 gvl_ns = held_paid_off(affinity, held, 1);
+    return MAX(affinity->paid_off_ns[cpu], MAX(thread_ns, gvl_ns));
+}
+
+// Each nanosecond of a hold must be paid off by waiting.
+static void charge(Core *core, i64 now, i64 cost_ns) {
+    Affinity *affinity = &core->affinity;
+    const Held *held = &affinity->held;
+    i64 wait_ns = MIN(cost_ns, MAX_DEBT_NS) * WAIT_PER_HOLD;
+    affinity->paid_off_ns[affinity->cpu] = MAX(affinity->paid_off_ns[affinity->cpu], now) + wait_ns;
+    if (affinity->held_paid_off_ns.count > MAX_BUDGETS) {
+        map_free(&affinity->held_paid_off_ns);
+    }
+    for (int index = 0; index < 2 && held->addresses[index]; index++) {
+        i64 before = held_paid_off(affinity, held, index);
+        allocated(core, map_set(&affinity->held_paid_off_ns, held->process, held->addresses[index],
+                                (u64)(MAX(before, now) + wait_ns)));
+    }
+    i64 paced_ns = all_paid_off(affinity, affinity->cpu, held) - (i64)PACED_DEBT_NS * WAIT_PER_HOLD;
+    affinity->next_tick_ns = MAX(affinity->next_tick_ns, paced_ns);
+}
+
+static bool can_afford(const Affinity *affinity, int cpu, const Held *held, i64 now) {
+    return all_paid_off(affinity, cpu, held) - now <= (i64)MAX_DEBT_NS * WAIT_PER_HOLD;
 }
 
 static void end_hold(Core *core, i64 kernel_ns) {
@@ -82,7 +105,7 @@ static void end_hold(Core *core, i64 kernel_ns) {
         core->counters.longest_hold_ns = MAX(core->counters.longest_hold_ns, held);
     }
     // At normal priority, a longer time is one in which we were made to wait.
-    charge(affinity, affinity->cpu, now, affinity->is_raised ? held : MIN(held, MAX_HOLD_NS));
+    charge(core, now, affinity->is_raised ? held : MIN(held, MAX_HOLD_NS));
     affinity->since_ns = now;
 }
 
@@ -100,10 +123,15 @@ void leave_cpu(Core *core) {
     }
 }
 
-// False if that CPU is not ours to use, or not now.
-bool enter_cpu(Core *core, int cpu, bool may_raise) {
+// That of the thread that is being read. False if it is not ours to use, or not now.
+bool enter_cpu(Core *core, bool may_raise) {
     Affinity *affinity = &core->affinity;
+    const Thread *thread = core->reading.thread;
+    int cpu = core->reading.cpu;
+    Held held = {(u64)core->reading.process->key,
+                 {thread->address, core->copy->holds_gvl ? thread->home : 0}};
     if (affinity->cpu == cpu) {
+        affinity->held = held;
         affinity->is_displacing = true;
         return true;
     }
@@ -112,7 +140,7 @@ bool enter_cpu(Core *core, int cpu, bool may_raise) {
         return false;
     }
     i64 now = now_ns();
-    if (core->settings.keeps_off || !can_afford(affinity, cpu, now)) {
+    if (core->settings.keeps_off || !can_afford(affinity, cpu, &held, now)) {
         leave_cpu(core);
         if (affinity->avoided != cpu) {
             avoid(affinity, cpu);
@@ -131,10 +159,11 @@ bool enter_cpu(Core *core, int cpu, bool may_raise) {
     CPU_SET((size_t)cpu, &only);
     bool has_arrived = sched_setaffinity(0, sizeof only, &only) == 0;
     affinity->cpu = cpu;
+    affinity->held = held;
     affinity->is_displacing = has_arrived;
     affinity->since_ns = now_ns() - SWITCH_NS;
     if (!affinity->is_raised) {
-        charge(affinity, cpu, now, MAX(affinity->since_ns - now, 0) / QUEUE_DISCOUNT);
+        charge(core, now, MAX(affinity->since_ns - now, 0) / QUEUE_DISCOUNT);
     }
     if (!has_arrived) {
         CPU_CLR((size_t)cpu, &affinity->allowed);
@@ -158,7 +187,7 @@ void sleep_until(Core *core, i64 wake_ns) {
     Affinity *affinity = &core->affinity;
     if (affinity->cpu != NOWHERE) {
         end_hold(core, SWITCH_NS);
-        if (!can_afford(affinity, affinity->cpu, affinity->since_ns)) {
+        if (!can_afford(affinity, affinity->cpu, &affinity->held, affinity->since_ns)) {
             leave_cpu(core);
         }
     }
@@ -175,4 +204,5 @@ void affinity_close(Core *core) {
     if (core->affinity.avoided != NOWHERE) {
         avoid(&core->affinity, NOWHERE);
     }
+    map_free(&core->affinity.held_paid_off_ns);
 }

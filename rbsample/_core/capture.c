@@ -36,7 +36,7 @@ static bool copy_c_stack(Core *core, u64 head) {
 static bool copy_both(Core *core, bool must_pause, bool may_wait) {
     Reading *reading = &core->reading;
     bool has_stayed = core->affinity.cpu == reading->cpu;
-    if (!enter_cpu(core, reading->cpu, true)) {
+    if (!enter_cpu(core, true)) {
         return false;
     }
     if (may_wait && !has_stayed) {

@@ -281,12 +281,19 @@ enum {
 };
 enum { MEMO_SLOTS = 8192, TASK_FILES = 61, MAX_REASONS = 32 };
 
+// Who is kept waiting by a hold: a thread, and if it has a GVL, all that share that.
+typedef struct {
+    u64 process, addresses[2]; // of the thread, and of the GVL's home or else 0
+} Held;
+
 typedef struct {
     cpu_set_t allowed;
     int cpu, avoided, policy;
     bool may_raise, is_raised, is_displacing;
     i64 since_ns, next_tick_ns, asleep_ns;
     i64 paid_off_ns[CPU_SETSIZE]; // when each CPU's budget will have earned all that we have taken of it
+    Map held_paid_off_ns;         // the same for each thread and GVL, since those move from CPU to CPU
+    Held held;
 } Affinity;
 
 typedef struct {
@@ -397,7 +404,7 @@ void close_files(Core *core);
 
 void affinity_open(Core *core);
 void affinity_close(Core *core);
-bool enter_cpu(Core *core, int cpu, bool may_raise);
+bool enter_cpu(Core *core, bool may_raise);
 void leave_cpu(Core *core);
 void limit_hold(Core *core, u64 coming_bytes);
 void sleep_until(Core *core, i64 wake_ns);

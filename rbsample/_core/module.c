@@ -465,7 +465,7 @@ static PyObject *core_counters(CoreObject *self, PyObject *Py_UNUSED(arguments))
 
 static PyObject *core_move_to_thread(CoreObject *self, PyObject *Py_UNUSED(arguments)) {
     Core *core = capturing_core(self);
-    return core ? PyBool_FromLong(enter_cpu(core, core->reading.cpu, false)) : NULL;
+    return core ? PyBool_FromLong(enter_cpu(core, false)) : NULL;
 }
 
 static PyObject *core_recopy(CoreObject *self, PyObject *Py_UNUSED(arguments)) {

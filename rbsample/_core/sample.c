@@ -220,7 +220,7 @@ static bool capture(Core *core, Process *process, Thread *thread, bool is_first,
     }
     if (holds_gvl && cpu != NOWHERE && !reading->capture) {
         bool has_stayed = core->affinity.cpu == cpu;
-        bool has_entered = enter_cpu(core, cpu, true);
+        bool has_entered = enter_cpu(core, true);
         if (may_wait && has_entered && !has_stayed) {
             read_times(core, process, thread); // which our arrival has brought up to date
         }

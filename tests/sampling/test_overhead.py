@@ -5,6 +5,9 @@ import os
 import re
 import resource
 import sys
+import threading
+from contextlib import contextmanager
+from itertools import cycle
 
 import pytest
 
@@ -18,24 +21,74 @@ from tests.support.tools import rbsample, tool
 BUSY = 'def work() spin end; puts "ready"; work'
 
 
-def test_a_high_rate_gets_fewer_ticks_and_says_so(start, ruby, either_core):
+def two_cpus():
+    cpus = sorted(os.sched_getaffinity(0))
+    if len(cpus) < 2:
+        pytest.skip("there is only one CPU")
+    return cpus[:2]
+
+
+@contextmanager
+def repeating(action, pause):
+    def repeat():
+        while not is_over.wait(pause):
+            action()
+
+    is_over, thread = threading.Event(), threading.Thread(target=repeat)
+    thread.start()
+    try:
+        yield
+    finally:
+        is_over.set()
+        thread.join()
+
+
+def sample_within_the_budget(pid):
     require_root()
-    profile = sample(script(start, ruby, BUSY).pid, 1.5, rate=10_000)
+    profile = sample(pid, 1.5, rate=10_000)
     assert 0 < profile.counters[HELD_NS] < 0.06 * profile.duration_ns  # with no budget, it is over 25%
+    return profile
+
+
+def test_a_high_rate_gets_fewer_ticks_and_says_so(start, ruby, either_core):
+    profile = sample_within_the_budget(script(start, ruby, BUSY).pid)
     assert profile.counters[TICKS] + profile.counters[LATE] == 15_000
     assert stack_times(profile).total() == pytest.approx(1.5e9, rel=0.1)
     assert any("--avoid-target-cpus" in note for note in profile.notes)
 
 
+def test_the_budget_follows_a_thread_from_cpu_to_cpu(start, ruby, either_core):
+    cpus, pid = cycle(two_cpus()), script(start, ruby, BUSY).pid
+    with repeating(lambda: os.sched_setaffinity(pid, [next(cpus)]), 0.02):
+        sample_within_the_budget(pid)
+
+
+def test_threads_that_share_a_gvl_share_a_budget(start, ruby, either_core):
+    source = """
+    def now() Process.clock_gettime(Process::CLOCK_MONOTONIC) end
+    def take_turns() loop { finish = now + 0.02; nil while now < finish; Thread.pass } end
+    tids = Queue.new
+    2.times { Thread.new { tids << tid; take_turns } }
+    ready [tids.pop, tids.pop].inspect
+    """
+    cpus, program = two_cpus(), script(start, ruby, source)
+    for tid, cpu in zip(program.said, cpus, strict=True):
+        os.sched_setaffinity(tid, [cpu])
+    sample_within_the_budget(program.pid)
+
+
+def test_waiting_for_pythons_gil_is_no_hold(start, ruby, either_core):
+    with repeating(lambda: sum(range(1_000_000)), 0):
+        sample_within_the_budget(script(start, ruby, BUSY).pid)
+
+
 def test_it_can_keep_off_the_targets_cpu(start, ruby, either_core):
-    cpus = os.sched_getaffinity(0)
-    if len(cpus) < 2:
-        pytest.skip("there is only one CPU")
-    program = script(start, ruby, BUSY, prefix=[tool("taskset"), "-c", max(cpus)])
+    cpus, cpu = os.sched_getaffinity(0), max(two_cpus())
+    program = script(start, ruby, BUSY, prefix=[tool("taskset"), "-c", cpu])
     with sampling(program.pid, avoid_target_cpus=True) as (profile, until):
         until(lambda: profile.counters[TICKS] > 20)
         threads = [int(task) for task in os.listdir("/proc/self/task")]
-        assert cpus - {max(cpus)} in [os.sched_getaffinity(task) for task in threads]
+        assert cpus - {cpu} in [os.sched_getaffinity(task) for task in threads]
         assert {os.sched_getscheduler(task) for task in threads} == {os.SCHED_OTHER}
     assert profile.counters[HELD_NS] == 0
     assert share(stack_times(profile), lambda stack: "Object#work" in stack) > 90
@@ -79,8 +132,7 @@ def test_record_states_its_cost_and_its_core(start, ruby, either_core, tmp_path)
 
 
 def test_verbose_says_why_reads_were_repeated(start, ruby, either_core, tmp_path):
-    if len(os.sched_getaffinity(0)) < 2:
-        pytest.skip("there is only one CPU")
+    two_cpus()
     source = 'def a() b end; def b() 1 end; def c() d end; def d() 2 end; puts "ready"; (a; c) while true'
     flags = ["-d", 1.5, "-r", 500, "-v", "--avoid-target-cpus", "-f", tmp_path / "out.svg"]
     said = rbsample("record", "-p", script(start, ruby, source).pid, *flags).stderr

@@ -1,4 +1,4 @@
-"""Reading a thread from its own CPU, so that it can't move, within a budget of that CPU's time.
+"""Reading a thread from its own CPU, so that it can't move, within a budget of its time and that CPU's.
 
 Ruby pushes a frame in nanoseconds. Seen from another CPU such a stack tears, and retrying until it holds
 still favours the frames that hold still. While we run on its CPU it merely waits its turn. Only this
@@ -11,6 +11,7 @@ import os
 import struct
 import time
 from collections import Counter
+from collections.abc import Hashable
 from contextlib import suppress
 
 from rbsample.sampling.interface import Settings
@@ -20,7 +21,7 @@ from rbsample.target.proc.tasks import NOT_RUNNING
 _WAIT_PER_HOLD = 22
 _MAX_DEBT_NS = 3_500_000
 _PACED_DEBT_NS = 2_000_000  # above this the next tick waits, so that the rest is left for use within a tick
-_MAX_HOLD_NS = 500_000
+_MAX_BUDGETS = 4096
 _MOVE_NS = 21_000  # the kernel's work to move us there and back, which our clock does not see
 _QUEUE_DISCOUNT = 12  # waiting for our turn on a CPU costs the target nothing, but makes ticks late
 _SCHED_SETATTR = {"x86_64": 314, "aarch64": 274}
@@ -45,35 +46,36 @@ class Affinity:
         self._cpu = self._avoided = NOT_RUNNING
         self._may_raise = _libc.sched_getscheduler(0) == os.SCHED_OTHER and not settings.keeps_off
         self.is_raised = self._has_paused_gc = False
-        self._since_ns = 0
-        self._paid_off_ns: Counter[int] = Counter()  # when each CPU will have earned all that we have taken
+        self._since_ns = 0  # by our CPU clock, which stands still while we wait for Python's GIL
+        self._held: tuple[Hashable, ...] = ()  # the CPU, the thread, and its GVL if it has one
+        self._paid_off_ns: Counter[Hashable] = Counter()  # when each will have earned all that we have taken
         if self._may_raise and settings.has_own_thread:
             _ask_for_prompt_wakes()
 
-    def enter(self, cpu: int, may_raise: bool = True) -> bool:
-        """False if that CPU is not ours to use, or not now."""
+    def enter(self, cpu: int, waiters: list[Hashable], may_raise: bool) -> bool:
+        """False if that CPU is not ours to use, or not now. `waiters` take their budgets from CPU to CPU."""
         if cpu == self._cpu:
             return True
         self.leave()
         if cpu not in self._allowed:
             return False
-        now = time.monotonic_ns()
-        if self._keeps_off or self._paid_off_ns[cpu] - now > _MAX_DEBT_NS * _WAIT_PER_HOLD:
+        now, self._held = time.monotonic_ns(), (cpu, *waiters)
+        if self._keeps_off or self._all_paid_off_ns() - now > _MAX_DEBT_NS * _WAIT_PER_HOLD:
             if self._avoided != cpu:
                 self._avoid(cpu)
             return False
         if may_raise and self._may_raise:
             self._raise_priority()
-        self._cpu, self._since_ns = cpu, now
+        self._cpu, self._since_ns = cpu, time.thread_time_ns()
         try:
             os.sched_setaffinity(0, (cpu,))
         except OSError:
             self._allowed.discard(cpu)
             self.leave()
             return False
-        self._since_ns = time.monotonic_ns()
+        self._since_ns = time.thread_time_ns()
         if not self.is_raised:
-            self._charge((self._since_ns - now) // _QUEUE_DISCOUNT)
+            self._charge((time.monotonic_ns() - now) // _QUEUE_DISCOUNT)
         self._counters["cpu_moves"] += 1
         return True
 
@@ -95,7 +97,7 @@ class Affinity:
         if self._cpu != NOT_RUNNING:
             self._end_hold()
         time.sleep(nanoseconds / 1e9)
-        self._since_ns = time.monotonic_ns()
+        self._since_ns = time.thread_time_ns()
 
     def close(self) -> None:
         self.leave()
@@ -118,18 +120,23 @@ class Affinity:
             os.sched_setaffinity(0, self._allowed - {cpu} or self._allowed)
 
     def _end_hold(self) -> None:
-        held = time.monotonic_ns() - self._since_ns + _MOVE_NS
+        held = time.thread_time_ns() - self._since_ns + _MOVE_NS
         if self.is_raised:
             self._counters["held_ns"] += held
             self._counters["longest_hold_ns"] = max(self._counters["longest_hold_ns"], held)
-        # At normal priority, a longer time is one in which we were made to wait.
-        self._charge(held if self.is_raised else min(held, _MAX_HOLD_NS))
+        self._charge(held)
+
+    def _all_paid_off_ns(self) -> int:
+        return max(self._paid_off_ns[each] for each in self._held)
 
     def _charge(self, cost_ns: int) -> None:
-        """Each nanosecond of a CPU's time must be paid off by waiting."""
-        owed_from = max(self._paid_off_ns[self._cpu], time.monotonic_ns())
-        paid_off = self._paid_off_ns[self._cpu] = owed_from + min(cost_ns, _MAX_DEBT_NS) * _WAIT_PER_HOLD
-        self.next_tick_ns = max(self.next_tick_ns, paid_off - _PACED_DEBT_NS * _WAIT_PER_HOLD)
+        """Each nanosecond of a hold must be paid off by waiting."""
+        now, wait_ns = time.monotonic_ns(), min(cost_ns, _MAX_DEBT_NS) * _WAIT_PER_HOLD
+        if len(self._paid_off_ns) > _MAX_BUDGETS:
+            self._paid_off_ns = Counter({each: at for each, at in self._paid_off_ns.items() if at > now})
+        for each in self._held:
+            self._paid_off_ns[each] = max(self._paid_off_ns[each], now) + wait_ns
+        self.next_tick_ns = max(self.next_tick_ns, self._all_paid_off_ns() - _PACED_DEBT_NS * _WAIT_PER_HOLD)
 
 
 def _ask_for_prompt_wakes() -> None:

@@ -182,7 +182,7 @@ class PythonCore:
         self._shared.tasks.close()
 
     def move_to_thread(self) -> bool:
-        return self._shared.affinity.enter(self._reading.cpu, may_raise=False)
+        return self._reading.enter_cpu(may_raise=False)
 
     def recopy(self) -> bool:
         return self._reading.recopy()

@@ -148,6 +148,12 @@ class Reading:
             data += fiber.context + frames
         return Fingerprint(pack_spans(spans), data)
 
+    def enter_cpu(self, may_raise: bool = True) -> bool:
+        """That keeps the thread waiting, and if it has a GVL, all that share that."""
+        thread, process = self._thread, self._process.key
+        addresses = [thread.address, thread.home] if self.copy.holds_gvl else [thread.address]
+        return self._shared.affinity.enter(self.cpu, [(process, each) for each in addresses], may_raise)
+
     def recopy(self, must_pause: bool = False) -> bool:
         if must_pause:
             self._shared.affinity.pause(_PAUSE_NS)
@@ -168,7 +174,7 @@ class Reading:
     def displace(self, ring: int, page_size: int, sp_at: int, stack_size: int) -> bytes | None:
         affinity, head = self._shared.affinity, ctypes.c_uint64.from_address(ring + _RING_HEAD_AT)
         was_there = current_cpu() == self.cpu  # then it left before the event was enabled
-        if not affinity.enter(self.cpu):
+        if not self.enter_cpu():
             return None
         try:
             if was_there:
@@ -200,7 +206,7 @@ class Reading:
             if shared.settings.captures and thread.tid and self.has_kernel_thread:
                 self.capture = process.delegate.capture(self.copy.fibers[0].base, thread.tid, cpu)
             if holds_gvl and cpu != NOT_RUNNING and not self.capture:
-                has_entered = shared.affinity.enter(cpu)
+                has_entered = self.enter_cpu()
                 if may_wait and has_entered:
                     thread.times.read()  # which our arrival has brought up to date
                 if may_wait or (has_entered and not self.is_exact):
