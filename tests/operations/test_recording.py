@@ -116,6 +116,7 @@ def test_a_waiting_request_outweighs_the_housekeeping_threads_of_puma(rails, pee
 
 def test_rails_with_sqlite_and_one_request_after_another(rails, tmp_path):
     server = rails(f"sqlite3:{tmp_path}/db.sqlite3")
+    server.get("/count")  # Rails loads code within its first query, which a cold disk makes the slowest
     raw, paths = tmp_path / "rails.raw", [f"/copied/{number}" for number in range(8)]
     with recording(server.pid, raw):
         server.get("/count")
