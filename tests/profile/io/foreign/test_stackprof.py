@@ -19,7 +19,11 @@ RECORD = """
 load ARGV[0]
 mode, raw, path = ARGV[1].to_sym, ARGV[2] == "True", ARGV[3]
 interval = mode == :object ? 50 : 1000
-result = StackProf.run(mode: mode, raw: raw, interval: interval, metadata: {at: Time.now}) { work(2) }
+cpu = -> { Process.clock_gettime(Process::CLOCK_PROCESS_CPUTIME_ID) }
+enough = cpu.call + 0.25 # on a busy machine, the clock on the wall promises no samples of CPU time
+result = StackProf.run(mode: mode, raw: raw, interval: interval, metadata: {at: Time.now}) do
+  work while cpu.call < enough
+end
 File.binwrite(path, path.end_with?(".json") ? JSON.generate(result) : Marshal.dump(result))
 frames = StackProf::Report.new(result).frames.values
 puts JSON.generate(frames.map { |frame| frame.values_at(:name, :samples, :total_samples) })
