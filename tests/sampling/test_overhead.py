@@ -5,8 +5,6 @@ import os
 import re
 import resource
 import sys
-import threading
-from contextlib import contextmanager
 from itertools import cycle
 
 import pytest
@@ -15,32 +13,10 @@ import rbsample as api
 from rbsample.profile.model import HELD_NS, LATE, TICKS
 from tests.support.sampling import sample, sampling, share, stack_times
 from tests.support.scripts import script
-from tests.support.situations import require_root
+from tests.support.situations import repeating, require_root, two_cpus
 from tests.support.tools import rbsample, tool
 
 BUSY = 'def work() spin end; puts "ready"; work'
-
-
-def two_cpus():
-    cpus = sorted(os.sched_getaffinity(0))
-    if len(cpus) < 2:
-        pytest.skip("there is only one CPU")
-    return cpus[:2]
-
-
-@contextmanager
-def repeating(action, pause):
-    def repeat():
-        while not is_over.wait(pause):
-            action()
-
-    is_over, thread = threading.Event(), threading.Thread(target=repeat)
-    thread.start()
-    try:
-        yield
-    finally:
-        is_over.set()
-        thread.join()
 
 
 def sample_within_the_budget(pid):

@@ -12,6 +12,7 @@ from rbsample.profile.frames import UNREADABLE, Kind
 from tests.support.rubies import LATEST
 from tests.support.sampling import is_torn, sample, sample_until, share, stack_counts, stack_times
 from tests.support.scripts import ERAS, on_rubies, script, since
+from tests.support.situations import two_cpus
 from tests.support.tools import WORKLOADS, tool
 
 JITS = [("3.3.6", "--yjit"), ("4.0.6", "--yjit")]
@@ -52,11 +53,9 @@ def test_a_frame_that_is_being_pushed_is_not_read_as_an_earlier_call(start, ever
 @pytest.fixture
 def other_cpu():
     """A prefix for a command that is to run on a CPU which this process may not use."""
-    allowed = os.sched_getaffinity(0)
-    if len(allowed) < 2:
-        pytest.skip("there is only one CPU")
-    os.sched_setaffinity(0, allowed - {max(allowed)})
-    yield [tool("taskset"), "-c", max(allowed)]
+    allowed, cpu = os.sched_getaffinity(0), max(two_cpus())
+    os.sched_setaffinity(0, allowed - {cpu})
+    yield [tool("taskset"), "-c", cpu]
     os.sched_setaffinity(0, allowed)
 
 

@@ -4,6 +4,8 @@ import os
 import shutil
 import signal
 import subprocess
+import threading
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 
@@ -102,6 +104,28 @@ def symbols_of(path):
 def build_id_of(path):
     words = run("readelf", "--notes", path).partition("Build ID:")[2].split()
     return words[0] if words else ""
+
+
+def two_cpus():
+    cpus = sorted(os.sched_getaffinity(0))
+    if len(cpus) < 2:
+        pytest.skip("there is only one CPU")
+    return cpus[:2]
+
+
+@contextmanager
+def repeating(action, pause):
+    def repeat():
+        while not is_over.wait(pause):
+            action()
+
+    is_over, thread = threading.Event(), threading.Thread(target=repeat)
+    thread.start()
+    try:
+        yield
+    finally:
+        is_over.set()
+        thread.join()
 
 
 def require_root():

@@ -1,13 +1,13 @@
 """Ten planted leaks under heavy garbage: --watch must find each class, and --retainers its holder."""
 
 import itertools
-import threading
 from pathlib import Path
 
 import pytest
 
 from ci.benchmarks.rails import PUMA, rails_server
 from tests.support.rubies import LATEST, find_ruby
+from tests.support.situations import repeating
 from tests.support.tools import missing
 
 LEAKS = Path(__file__).with_name("leaks.rb")
@@ -61,19 +61,9 @@ def test_an_unbounded_cache_in_rails(heap):
     if not Path(PUMA).exists():
         missing("puma")
     with rails_server(workers=0) as server:
-        is_over = threading.Event()
-
-        def visit():
-            for number in itertools.takewhile(lambda _: not is_over.is_set(), itertools.count()):
-                server.get(f"/preview?utm_source={number}")
-
         for _ in range(WARM_UP_REQUESTS):  # until then, Rails fills caches of its own
             server.get("/preview")
-        visitor = threading.Thread(target=visit)
-        visitor.start()
-        try:
+        numbers = itertools.count()
+        with repeating(lambda: server.get(f"/preview?utm_source={next(numbers)}"), 0):
             holder = "PreviewsController @cache -> Concurrent::Map @backend -> Hash value"
             check(heap, server.pid, 2, "PreviewsController::Preview", holder)
-        finally:
-            is_over.set()
-            visitor.join()
