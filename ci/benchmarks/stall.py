@@ -3,24 +3,27 @@
 import os
 import signal
 import time
+from statistics import median
+from unittest.mock import patch
 
 import psutil
 
-from ci.benchmarks.harness import figure, running, workload
+from ci.benchmarks.harness import figure, running
 from ci.benchmarks.recordings import record, recording
-from rbsample.profile.model import HELD_NS, TICKS
+from rbsample.profile.model import HELD_NS
 from tests.support.rubies import LATEST, find_ruby
 from tests.support.tools import WORKLOADS, tool
 
 THREADS = 5000
 SECONDS = 3
+WINDOWS = 15
 
 
 def run():
     first, *others = sorted(os.sched_getaffinity(0))
     with crowd(20, prefix=[tool("taskset"), "--cpu-list", first]) as program:
         program.line()
-        unprofiled = longest_stall(program, lambda: time.sleep(SECONDS))
+        unprofiled = reading_over(program, lambda: time.sleep(SECONDS))
         figure("unprofiled: the longest stall", unprofiled, "ms")
         places = {
             "on one CPU": ([first], 25),
@@ -30,24 +33,25 @@ def run():
         for title, (cpus, limit) in places.items():
             for flags in ([], ["--native"]):
                 prefix = [tool("taskset"), "--cpu-list", ",".join(map(str, cpus))]
-                stall = longest_stall(program, lambda: record(program.pid, SECONDS, *flags, prefix=prefix))  # noqa: B023
+                stall = reading_over(program, lambda: record(program.pid, SECONDS, *flags, prefix=prefix))  # noqa: B023
                 figure(
                     f"{' '.join([title, *flags])}: the longest stall", stall, "ms", at_most=round(limit, 2)
                 )
     first_tick()
-    highest_rate()
+    highest_rate(first)
 
 
 def crowd(depth, prefix=()):
     return running(*prefix, find_ruby(LATEST).path, WORKLOADS / "stall.rb", THREADS, depth)
 
 
-def longest_stall(program, action):
+def reading_over(program, action):
+    """What the program reports for the time that the action takes."""
     for step in (action, lambda: None):
         program.process.send_signal(signal.SIGUSR1)
-        longest = float(program.line())
+        reading = float(program.line())
         step()
-    return longest
+    return reading
 
 
 def first_tick():
@@ -63,13 +67,32 @@ def first_tick():
     figure(f"{THREADS:,} threads, 130 deep: memory", memory, "MB", at_most=150)
 
 
-def highest_rate():
-    with workload("restless.rb") as program:
-        profile = record(program.pid, SECONDS, "--rate", 10_000)
-    figure("asked for 10,000 Hz: rate achieved", profile.counters[TICKS] / SECONDS, "Hz")
-    figure(
-        "asked for 10,000 Hz: the target's CPU was held",
-        100 * profile.counters[HELD_NS] / profile.duration_ns,
-        "%",
-        at_most=5,
-    )
+def highest_rate(cpu):
+    """The target's own clock is the judge of the budget, since much of a hold is the kernel's work."""
+    command = [tool("taskset"), "--cpu-list", cpu, find_ruby(LATEST).path, WORKLOADS / "gaps.rb"]
+    ways = {
+        "": ([], {}),
+        ", --native": (["--native"], {}),
+        ", Python core": ([], {"RBSAMPLE_PURE_PYTHON": "1"}),
+    }
+    with running(*command) as program:
+        program.line()
+        for way, (flags, environment) in ways.items():
+            unprofiled = lost_time(program)
+            with (
+                patch.dict(os.environ, environment),
+                recording(program.pid, "--rate", 10_000, *flags) as recorder,
+            ):
+                recorder.settle()
+                profiled = lost_time(program)
+            lost = profiled - (unprofiled + lost_time(program)) / 2
+            held = 100 * recorder.profile.counters[HELD_NS] / recorder.profile.duration_ns
+            title = f"asked for 10,000 Hz{way}"
+            figure(f"{title}: rate achieved", recorder.achieved_rate(), "Hz")
+            figure(f"{title}: held, by our count", held, "%", at_most=5)
+            figure(f"{title}: lost, by the target's clock", lost, "%", at_most=5)
+
+
+def lost_time(program):
+    """A percentage. It is the median of many windows, as the machine takes a varying share of its own."""
+    return median(reading_over(program, lambda: time.sleep(SECONDS / WINDOWS)) for _ in range(WINDOWS))

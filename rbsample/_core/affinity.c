@@ -15,8 +15,9 @@
     2000000                // above this the next tick waits, so that the rest is left for use within a tick
 #define MAX_HOLD_NS 500000 // half of the millisecond that is promised, since a read can't be cut short
 #define BYTES_PER_NS 2     // what a read is taken to achieve
-#define SWITCH_NS 6000     // the kernel's work to switch to us and back, which our clock does not see
+#define SWITCH_NS 8000     // the kernel's work for one switch of threads, which our clock does not see
 #define MOVE_NS 15000      // and to move us
+#define MAX_WAKE_NS 30000  // and to wake us. If that takes longer, the rest was no work of ours
 #define SLICE_NS 300000    // shorter than the target's, which is at least 700 µs
 #define QUEUE_DISCOUNT 12  // waiting for our turn on a CPU costs the target nothing, but makes ticks late
 #define MAX_BUDGETS 4096   // of threads and GVLs
@@ -81,7 +82,7 @@ static void charge(Core *core, i64 now, i64 cost_ns) {
     i64 wait_ns = MIN(cost_ns, MAX_DEBT_NS) * WAIT_PER_HOLD;
     affinity->paid_off_ns[affinity->cpu] = MAX(affinity->paid_off_ns[affinity->cpu], now) + wait_ns;
     if (affinity->held_paid_off_ns.count > MAX_BUDGETS) {
-        map_free(&affinity->held_paid_off_ns);
+        allocated(core, map_keep_above(&affinity->held_paid_off_ns, (u64)now));
     }
     for (int index = 0; index < 2 && held->addresses[index]; index++) {
         i64 before = held_paid_off(affinity, held, index);
@@ -194,8 +195,10 @@ void sleep_until(Core *core, i64 wake_ns) {
     i64 slept_at = affinity->cpu == NOWHERE ? now_ns() : affinity->since_ns;
     struct timespec wake = {wake_ns / NS_PER_SECOND, wake_ns % NS_PER_SECOND};
     clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &wake, NULL);
-    affinity->since_ns = now_ns();
-    affinity->asleep_ns += affinity->since_ns - slept_at;
+    i64 now = now_ns();
+    affinity->asleep_ns += now - slept_at;
+    // The thread was stopped when our timer fired, which in a virtual machine is well before we run.
+    affinity->since_ns = MIN(now, MAX(MAX(wake_ns, slept_at), now - MAX_WAKE_NS));
 }
 
 void affinity_close(Core *core) {

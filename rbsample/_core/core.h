@@ -115,6 +115,7 @@ void buffer_free(Buffer *buffer);
 u64 map_get(const Map *map, u64 a, u64 b);
 void map_prefetch(const Map *map, u64 a, u64 b);
 bool map_set(Map *map, u64 a, u64 b, u64 value);
+bool map_keep_above(Map *map, u64 floor);
 void map_free(Map *map);
 u64 hash_bytes(u64 hash, const uint8_t *data, size_t size);
 

@@ -53,21 +53,27 @@ static Slot *slot_of(const Map *map, u64 a, u64 b) {
     }
 }
 
-static bool map_grow(Map *map) {
-    Map larger = {.capacity = MAX(map->capacity * 2, FIRST_CAPACITY), .count = map->count};
-    larger.slots = larger.capacity <= MAX_SLOTS ? calloc(larger.capacity, sizeof(Slot)) : NULL;
-    if (!larger.slots) {
+// Keeps the entries whose values are above `floor`.
+static bool rebuild(Map *map, size_t capacity, u64 floor) {
+    Map kept = {.capacity = MAX(capacity, FIRST_CAPACITY)};
+    kept.slots = kept.capacity <= MAX_SLOTS ? calloc(kept.capacity, sizeof(Slot)) : NULL;
+    if (!kept.slots) {
         return false;
     }
     for (size_t index = 0; index < map->capacity; index++) {
         const Slot *slot = &map->slots[index];
-        if (slot->value) {
-            *slot_of(&larger, slot->a, slot->b) = *slot;
+        if (slot->value > floor) {
+            *slot_of(&kept, slot->a, slot->b) = *slot;
+            kept.count++;
         }
     }
     free(map->slots);
-    *map = larger;
+    *map = kept;
     return true;
+}
+
+bool map_keep_above(Map *map, u64 floor) {
+    return rebuild(map, map->capacity, floor);
 }
 
 u64 map_get(const Map *map, u64 a, u64 b) {
@@ -81,7 +87,7 @@ void map_prefetch(const Map *map, u64 a, u64 b) {
 }
 
 bool map_set(Map *map, u64 a, u64 b, u64 value) {
-    if (2 * (map->count + 1) > map->capacity && !map_grow(map)) {
+    if (2 * (map->count + 1) > map->capacity && !rebuild(map, map->capacity * 2, 0)) {
         return false;
     }
     Slot *slot = slot_of(map, a, b);

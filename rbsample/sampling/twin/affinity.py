@@ -22,7 +22,7 @@ _WAIT_PER_HOLD = 22
 _MAX_DEBT_NS = 3_500_000
 _PACED_DEBT_NS = 2_000_000  # above this the next tick waits, so that the rest is left for use within a tick
 _MAX_BUDGETS = 4096
-_MOVE_NS = 21_000  # the kernel's work to move us there and back, which our clock does not see
+_MOVE_NS = 21_000  # the kernel's work to move us there and back, beyond what our CPU clock is charged
 _QUEUE_DISCOUNT = 12  # waiting for our turn on a CPU costs the target nothing, but makes ticks late
 _SCHED_SETATTR = {"x86_64": 314, "aarch64": 274}
 _SLICE_NS = 300_000  # shorter than the target's, which is at least 700 µs
@@ -73,7 +73,6 @@ class Affinity:
             self._allowed.discard(cpu)
             self.leave()
             return False
-        self._since_ns = time.thread_time_ns()
         if not self.is_raised:
             self._charge((time.monotonic_ns() - now) // _QUEUE_DISCOUNT)
         self._counters["cpu_moves"] += 1
@@ -82,8 +81,8 @@ class Affinity:
     def leave(self) -> None:
         if self._cpu == NOT_RUNNING:
             return
-        self._end_hold()
         self._avoid(self._cpu)
+        self._end_hold()
         self._cpu = NOT_RUNNING
         if self.is_raised:
             self.is_raised = False
@@ -96,8 +95,8 @@ class Affinity:
         """Lets the thread run."""
         if self._cpu != NOT_RUNNING:
             self._end_hold()
-        time.sleep(nanoseconds / 1e9)
         self._since_ns = time.thread_time_ns()
+        time.sleep(nanoseconds / 1e9)
 
     def close(self) -> None:
         self.leave()
