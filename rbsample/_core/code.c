@@ -354,7 +354,10 @@ static bool find_owner(Core *core, Process *process, const Identity *it, bool is
                    .epoch = epoch_of(process, is_old),
                    .collections = gc_progress(&process->at, &core->copy->gc) / 3,
                    .majors = process->settled_majors};
-    core->naming_due_ns = owner.can_wait && now_ns() >= process->prompt_until_ns ? core->naming_due_ns : 0;
+    if (!owner.can_wait || now_ns() < process->prompt_until_ns ||
+        is_major_marking(&process->at, &core->copy->gc)) {
+        core->naming_due_ns = 0;
+    }
     *id = (i64)COUNT(core->owners, Owner) + 1;
     return allocated(core, buffer_append(&core->owners, &owner, sizeof owner) &&
                                map_set(&core->shared_owners, it->owner, (u64)process->family, (u64)*id));
@@ -412,7 +415,7 @@ bool find_code(Core *core, Process *process, u64 iseq, u64 word, i64 *id) {
 static bool has_outlived_collections(Core *core, Process *process, const Owner *owner, const GcState *state) {
     // Whatever took its address after a collection is young until the next one.
     u64 collections = gc_progress(&process->at, state) / 3;
-    bool has_seen_one_major = owner->can_wait && major_collections(state) == owner->majors + 1;
+    bool has_seen_one_major = owner->can_wait && swept_majors(&process->at, state) == owner->majors + 1;
     const Code *code = code_of(core, owner->code);
     Identity found;
     Structs read;
@@ -433,7 +436,7 @@ bool name_owner(Core *core, const Owner *owner) {
     note_gc(core, process, &state);
     // An epoch also ends if the counters were caught between two increments.
     bool has_seen_no_major =
-        owner->epoch == epoch_of(process, true) || major_collections(&state) == owner->majors;
+        owner->epoch == epoch_of(process, true) || swept_majors(&process->at, &state) == owner->majors;
     if ((owner->can_wait && has_seen_no_major) || gc_progress(&process->at, &state) < owner->reusable_from ||
         has_outlived_collections(core, process, owner, &state)) {
         return true;

@@ -34,7 +34,7 @@ typedef int64_t i64;
 // clang-format off
 #define OFFSETS(X) \
     X(vm) X(vm_variable) X(ractors) X(gc_flags) X(gc_counters) X(gc_during) X(gc_mode_mask) X(gc_marking) \
-    X(gc_sweeping) X(gc_compacting) \
+    X(gc_sweeping) X(gc_compacting) X(gc_minor) \
     X(home_start) X(home_size) X(home_threads) X(gvl_owner) X(gvl_queue) X(gvl_acquired) X(gvl_waiting) \
     X(gvl_end) X(ractor_link) \
     X(thread_size) X(thread_link) X(thread_gvl_link) X(thread_identity) X(thread_identity_mask) \
@@ -199,7 +199,7 @@ typedef struct {
     i64 code;                // the first that was seen of it
     u64 reusable_from;       // the GC's progress at which another object could have its address
     u64 epoch;               // within which it stays put
-    u64 collections, majors; // that had begun when it was seen
+    u64 collections, majors; // that had begun, and that had swept, when it was seen
 } Owner;
 
 typedef struct {
@@ -423,7 +423,8 @@ u64 context_word(const Process *process, const Copy *copy, const Fiber *fiber, u
 bool read_gc(Core *core, Process *process, GcState *state);
 u64 gc_progress(const Offsets *at, const GcState *state);
 u64 reusable_from(const Offsets *at, const GcState *state);
-u64 major_collections(const GcState *state);
+bool is_major_marking(const Offsets *at, const GcState *state);
+u64 swept_majors(const Offsets *at, const GcState *state);
 void note_gc(Core *core, Process *process, const GcState *state);
 bool may_have_reused(const Process *process, const GcState *before, const GcState *after);
 

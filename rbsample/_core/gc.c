@@ -27,7 +27,14 @@ bool may_have_reused(const Process *process, const GcState *before, const GcStat
     return gc_progress(&process->at, after) >= reusable_from(&process->at, before);
 }
 
-u64 major_collections(const GcState *state) {
+// Only a major collection lets the program run while it marks.
+bool is_major_marking(const Offsets *at, const GcState *state) {
+    return (state->flags & at->gc_mode_mask) == at->gc_marking &&
+           (!(state->flags & at->gc_during) || (at->gc_minor && !(state->flags & at->gc_minor)));
+}
+
+// The major collections that may have freed something, as one that still marks has not.
+u64 swept_majors(const Offsets *at, const GcState *state) {
     u64 majors = NO_MAJORS;
     int found = 0;
     for (int index = 0; index + 2 < GC_COUNTERS; index++) {
@@ -38,30 +45,32 @@ u64 major_collections(const GcState *state) {
             found++;
         }
     }
-    return found == 1 ? majors : NO_MAJORS;
+    return found == 1 ? majors - is_major_marking(at, state) : NO_MAJORS;
 }
 
 // Begins a new epoch if the GC may have freed or moved anything. With no GC to watch, it always may have.
 void note_gc(Core *core, Process *process, const GcState *state) {
     u64 progress = gc_progress(&process->at, state);
     bool is_only_marking = progress % 3 == 0 && progress == process->gc_progress + 1; // which frees nothing
+    bool has_unnamed_owners = core->owners_taken < COUNT(core->owners, Owner);
+    core->is_urgent |= has_unnamed_owners && is_major_marking(&process->at, state); // the last chance
     if (process->at.gc_flags && (progress <= process->gc_progress || is_only_marking)) {
         return;
     }
-    u64 collections_before = process->gc_progress / 3;
+    u64 collections_before = (MAX(process->gc_progress, 2) - 2) / 3; // that were past their marking
     bool has_begun_compacting =
         state->flags & process->at.gc_compacting && progress % 3 == 1 && progress <= process->gc_progress + 2;
     process->major_epoch_before_compaction = has_begun_compacting ? process->major_epoch : 0;
     process->gc_progress = progress;
     process->epoch++;
     process->memo_epoch++;
-    u64 majors = major_collections(state);
+    u64 majors = swept_majors(&process->at, state);
     if (majors == NO_MAJORS || majors != process->settled_majors) {
         if (process->settled_majors != NO_MAJORS) {
             process->collections_before_major = collections_before;
         }
         process->settled_majors = progress % 3 == 2 ? majors : NO_MAJORS;
         process->major_epoch = process->epoch;
-        core->is_urgent |= core->owners_taken < COUNT(core->owners, Owner);
+        core->is_urgent |= has_unnamed_owners;
     }
 }

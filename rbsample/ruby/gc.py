@@ -73,6 +73,18 @@ def major_collections(state: bytes) -> int | None:
     return found[0] if len(found) == 1 else None
 
 
+def is_major_marking(state: bytes, minor_flag: int) -> bool:
+    """Only a major collection lets the program run while it marks. `minor_flag` is 0 if it is not known."""
+    flags = int.from_bytes(state[:WORD], "little")
+    return flags & MODE_MASK == MARKING and (not flags & DURING_GC or bool(minor_flag & ~flags))
+
+
+def swept_majors(state: bytes, minor_flag: int) -> int | None:
+    """The major collections that may have freed something, as one that still marks has not."""
+    majors = major_collections(state)
+    return None if majors is None else majors - is_major_marking(state, minor_flag)
+
+
 def find_gc_probe(binary: Binary, memory: Memory, vm: int) -> GcProbe | None:
     """None if the functions were compiled to something other than a few loads."""
     decode = {"x86_64": _x86_offsets, "aarch64": _arm_offsets}.get(binary.machine)

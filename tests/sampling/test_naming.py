@@ -8,14 +8,15 @@ import pytest
 
 from rbsample.profile.frames import UNREADABLE
 from rbsample.ruby.attach.discovery import attach
-from rbsample.ruby.gc import major_collections
+from rbsample.ruby.gc import MARKING, MODE_MASK, major_collections
 from rbsample.ruby.stack.names import VOID_CODE
+from rbsample.ruby.stack.offsets import offsets_of, word_at
 from rbsample.sampling.interface import Settings
 from rbsample.sampling.reader import Reader
 from rbsample.target.memory import WORD
 from rbsample.target.process import LiveProcess
 from tests.support.frozen import captured
-from tests.support.scripts import ERAS, on_rubies, script
+from tests.support.scripts import ERAS, on_rubies, script, since
 
 REPLACING = """
 def define(n)
@@ -101,6 +102,87 @@ def test_old_code_outlives_a_minor_collection(start, every_ruby, either_core):
     program = script(start, every_ruby, source)
     for number, frames in named_late(program, 4):
         assert f"Job{number}#run{number}" in [frame.name for frame in frames]
+
+
+# Once it has run, `pause` allocates nothing, so the collector stays where it is.
+PAUSING = """
+PAUSED, ANSWER = "paused\\n".freeze, "x" * 100
+def pause() $stdout.syswrite(PAUSED); $stdin.sysread(1, ANSWER) end
+def mark_and_pause() GC.start(immediate_mark: false, immediate_sweep: false); pause end
+ballast = Array.new(200_000) { [] }
+GC.start(full_mark: false)
+4.times { GC.start }
+"""
+
+
+@contextmanager
+def deferring(program):
+    settings = Settings(period_ns=1_000_000, start_ns=time.monotonic_ns())
+    with LiveProcess(program.pid) as process, closing(Reader(settings)) as reader:
+        reader.add_process(1, vm := attach(process))
+        reader.core.defer_naming(1, 60_000_000)
+        yield reader, vm
+
+
+def go_on(program):
+    program.tell()
+    program.line()
+    time.sleep(0.02)
+
+
+@on_rubies(*ERAS)
+def test_an_old_class_is_named_while_a_major_collection_still_marks(start, every_ruby, either_core):
+    source = """
+    class Job; def run() pause; mark_and_pause end end
+    mark_and_pause
+    4.times { GC.start }
+    pause
+    Job.new.run
+    """
+    program = script(start, every_ruby, PAUSING + source)
+    with deferring(program) as (reader, vm):
+        go_on(program)
+        reader.core.tick()
+        frames_taken(reader)
+        go_on(program)
+        reader.core.tick()
+        go_on(program)
+        assert vm.gc_state()[0] & MODE_MASK == MARKING
+        reader.core.run(time.monotonic_ns() + 200_000_000, 1 << 40, 0, 0)
+        assert len(list(reader.take())) == 2  # ticks
+
+
+@on_rubies(*ERAS)
+def test_an_old_class_outlives_minor_collections_and_the_marking_of_a_major(start, every_ruby, either_core):
+    source = """
+    class Job; def run() pause end end
+    mark_and_pause
+    4.times { GC.start }
+    Job.new.run
+    2.times { GC.start(full_mark: false) }
+    mark_and_pause
+    """
+    program = script(start, every_ruby, PAUSING + source)
+    with deferring(program) as (reader, vm):
+        go_on(program)
+        reader.core.tick()
+        go_on(program)
+        assert vm.gc_state()[0] & MODE_MASK == MARKING
+        assert "Job#run" in [frame.name for frame in frames_taken(reader)]
+
+
+@on_rubies(*since(2, 7), "debian")
+def test_the_flag_that_tells_a_minor_collection_from_a_major(start, every_ruby):
+    source = """
+    def collect(full) GC.start(full_mark: full); pause end
+    [true, false, true].each { |full| collect(full) }
+    """
+    program, is_minor = script(start, every_ruby, PAUSING + source), []
+    with deferring(program) as (_, vm):
+        for _ in range(2):
+            go_on(program)
+            is_minor.append(bool(word_at(vm.gc_state(), 0) & offsets_of(vm).gc_minor))
+    assert is_minor == [True, False]
 
 
 def test_an_old_class_outlives_a_tick_between_two_increments_of_the_counters(start, ruby, either_core):

@@ -167,14 +167,17 @@ class CodeCache:
         self._gc_state = state
         progress = gc.gc_progress(state)
         is_only_marking = progress % 3 == 0 and progress == self._gc_progress + 1  # which frees nothing
+        if self.codes.new_owners and gc.is_major_marking(state, self._at.gc_minor):
+            self.codes.naming_due_ns = 0  # the last chance
         if state and (progress <= self._gc_progress or is_only_marking):
             return
         has_begun_compacting = gc.is_compacting(state) and progress <= self._gc_progress + 2
         self._major_epoch_before_compaction = self._major_epoch if has_begun_compacting else 0
-        collections_before, self._gc_progress = self._gc_progress // 3, progress
+        collections_before = max(self._gc_progress - 2, 0) // 3  # that were past their marking
+        self._gc_progress = progress
         self.epoch += 1
         self.forget_methods()
-        majors = gc.major_collections(state)
+        majors = self._swept_majors(state)
         if majors is None or majors != self._settled_majors:
             if self._settled_majors is not None:
                 self._collections_before_major = collections_before
@@ -223,7 +226,7 @@ class CodeCache:
             is_untouched = owner.can_wait and (
                 owner.epoch == self._epoch_of(is_old=True)
                 # An epoch also ends if the counters were caught between two increments.
-                or gc.major_collections(now) == gc.major_collections(owner.gc_state)
+                or self._swept_majors(now) == self._swept_majors(owner.gc_state)
             )
             is_doubted = now and not is_untouched and gc.may_have_reused(owner.gc_state, now)
             if is_doubted and not self._has_outlived_collections(owner, now):
@@ -234,10 +237,13 @@ class CodeCache:
         owner.name = name
         return True
 
+    def _swept_majors(self, state: bytes) -> int | None:
+        return gc.swept_majors(state, self._at.gc_minor)
+
     def _has_outlived_collections(self, owner: OwnerRecord, now: bytes) -> bool:
         """Whatever took its address after a collection is young until the next one."""
-        majors, collections = gc.major_collections(owner.gc_state), gc.gc_progress(owner.gc_state) // 3
-        if owner.can_wait and majors is not None and gc.major_collections(now) == majors + 1:
+        majors, collections = self._swept_majors(owner.gc_state), gc.gc_progress(owner.gc_state) // 3
+        if owner.can_wait and majors is not None and self._swept_majors(now) == majors + 1:
             collections = self._collections_before_major + 1
         if gc.gc_progress(now) // 3 > collections:
             return False
@@ -267,7 +273,8 @@ class CodeCache:
             return known
         # A young owner may be freed at once. An old one can't be before a major collection, and so can wait.
         can_wait = is_old and self._settled_majors is not None
-        if not can_wait or time.monotonic_ns() < self._prompt_until_ns:
+        is_last_chance = gc.is_major_marking(self._gc_state, self._at.gc_minor)
+        if not can_wait or is_last_chance or time.monotonic_ns() < self._prompt_until_ns:
             codes.naming_due_ns = 0
         owner = codes.shared_owners[key] = len(codes.owners) + 1
         codes.owners[owner] = OwnerRecord(it, self._process, self._gc_state, self._epoch_of(is_old), can_wait)

@@ -6,6 +6,8 @@ from rbsample.ruby.gc import DURING_COMPACTING, DURING_GC, MARKING, MODE_MASK, S
 from rbsample.ruby.objects.basic import ENCODING_MASK
 from rbsample.ruby.vm import Vm
 from rbsample.target.memory import WORD
+from rubystructs.heap import with_heap
+from rubystructs.layout import Layout
 
 ABSENT = -1  # a field that this Ruby lacks
 ADDRESS_MASK = (1 << 64) - 1
@@ -40,6 +42,7 @@ class Offsets(NamedTuple):
     gc_marking: int
     gc_sweeping: int
     gc_compacting: int
+    gc_minor: int  # 0 in a series that has no heap layout
     # A home is the struct that has a GVL and a list of threads: a ractor, or before 3.0 the VM.
     home_start: int  # the part of it that holds the next five
     home_size: int
@@ -153,6 +156,13 @@ def word_at(data: bytes, offset: int) -> int:
     return int.from_bytes(data[offset : offset + WORD], "little") if 0 <= offset <= len(data) - WORD else 0
 
 
+def _minor_gc_flag(layout: Layout) -> int:
+    if (heap := with_heap(layout)) is None:
+        return 0
+    flag = heap.fields["objspace.during_minor_gc"]
+    return 1 << 8 * (flag.offset - heap.offset("objspace.mode")) + flag.shift
+
+
 def offsets_of(vm: Vm) -> Offsets:
     layout, constants, gc = vm.layout, vm.layout.constants, vm.findings.gc
 
@@ -197,6 +207,7 @@ def offsets_of(vm: Vm) -> Offsets:
         "gc_marking": MARKING,
         "gc_sweeping": SWEEPING,
         "gc_compacting": DURING_COMPACTING,
+        "gc_minor": _minor_gc_flag(layout),
         "home_start": min(in_home),
         "home_size": max(in_home) + _LIST_HEAD - min(in_home),
         "home_threads": offset(f"{home}.threads"),
