@@ -14,6 +14,8 @@ _CONSTANTS: dict[str, dict[Series, int]] = {
     "VM_ENV_WORDS_BELOW_EP": {(2, 3): 1, (2, 4): 2},  # which lie between ep and the last local
     "PARAM_HAS_BLOCK": {(2, 3): 0x40},  # in param.flags, the 4 bytes before param.size
     "VM_FRAME_FLAG_MODIFIED_BLOCK_PARAM": {(2, 5): 0x200},
+    # method.h: the rest of a definition's first int, which has alias_count or, in later Rubies, `aliased`
+    "METHOD_SHARING_BITS": {(2, 7): 0xFFFFFFF0},
     # internal.h, later internal/imemo.h
     "IMEMO_MASK": {(2, 3): 0x07, (2, 5): 0x0F},
     "FL_USHIFT": {(2, 3): 12},

@@ -93,6 +93,7 @@ static bool read_identity(Core *core, Process *process, const Identity *known, I
         .function = word_at(definition, spans[3].size, at->definition_code),
         .id = word_at(definition, spans[3].size, at->definition_id),
         .serial = word_at(definition, spans[3].size, at->definition_serial),
+        .is_shared = (word_at(definition, spans[3].size, 0) & at->definition_sharing_mask) != 0,
     };
     u64 old = at->flag_old;
     read->body = body;
@@ -186,6 +187,7 @@ static bool is_same_method(const Offsets *at, const Identity *it, u64 iseq, cons
            word_at(definition, size, at->definition_code) == it->function &&
            word_at(definition, size, at->definition_id) == it->id &&
            word_at(definition, size, at->definition_serial) == it->serial &&
+           ((word_at(definition, size, 0) & at->definition_sharing_mask) != 0) == it->is_shared &&
            (!iseq || ((iseq_flags & at->imemo_mask) == at->imemo_iseq &&
                       word_at(slot, SLOT_SIZE, at->iseq_body) == it->body));
 }
@@ -303,9 +305,12 @@ static bool have_same_owners(Core *core, Process *process, const i64 *ids, size_
     bool holds = true;
     core->spans.size = core->scratch.size = 0;
     for (size_t index = 0; holds && index < count; index++) {
-        i64 id = code_of(core, ids[index])->owner;
+        const Code *code = code_of(core, ids[index]);
+        i64 id = code->owner;
         const Fingerprint *name = &owner_of(core, id)->name;
-        if (!recall(core, process, MEMO_OWNER, (u64)id, epoch)) {
+        // A definition that is not shared has one owner, and keeps it.
+        if ((code->identity.is_shared || !owner_of(core, id)->is_permanent) &&
+            !recall(core, process, MEMO_OWNER, (u64)id, epoch)) {
             remember(core, process, MEMO_OWNER, (u64)id, epoch);
             due[due_count++] = id;
             holds = allocated(core, buffer_append(&core->spans, name->spans.data, name->spans.size) &&

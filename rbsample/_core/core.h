@@ -55,7 +55,8 @@ typedef int64_t i64;
     X(body_label) X(body_path) X(body_absolute_path) X(body_lines) X(body_line_count) X(body_line_index) \
     X(line_size) X(eval_has_parents_label) \
     X(svar_method) X(method_definition) X(method_called_id) X(method_owner) X(definition_size) \
-    X(definition_type_mask) X(definition_type_iseq) X(definition_code) X(definition_id) X(definition_serial) \
+    X(definition_type_mask) X(definition_type_iseq) X(definition_sharing_mask) X(definition_code) \
+    X(definition_id) X(definition_serial) \
     X(call_size) X(call_method_id) X(callinfo_embedded_shift) X(callinfo_method_id)
 // clang-format on
 #define ABSENT UINT64_MAX // an offset that this Ruby lacks
@@ -177,7 +178,7 @@ typedef struct {
 typedef struct {
     u64 start, words, iseq, body, is_method, parent, calls, calls_size;
     u64 owner, owner_class;
-    u64 method, definition, called_id, type, function, id, serial; // last, as these may be young on their own
+    u64 method, definition, called_id, type, function, id, serial, is_shared; // last: may be young alone
 } Identity;
 
 enum { ISEQ_PARTS = 5 }; // of an IseqCopy
@@ -194,7 +195,7 @@ typedef struct {
 
 // The class or module of some methods. Python names it.
 typedef struct {
-    bool is_named, is_void, can_wait;
+    bool is_named, is_void, can_wait, is_permanent;
     Fingerprint name;
     i64 code;                // the first that was seen of it
     u64 reusable_from;       // the GC's progress at which another object could have its address

@@ -359,8 +359,9 @@ static PyObject *core_take(CoreObject *self, PyObject *Py_UNUSED(arguments)) {
 static PyObject *core_name_owner(CoreObject *self, PyObject *arguments) {
     long long id = 0;
     Given name = {0};
+    int is_permanent = 0;
     Core *core = idle_core(self);
-    if (!core || !PyArg_ParseTuple(arguments, "L|(y#y#)", &id, FIELDS_OF(name))) {
+    if (!core || !PyArg_ParseTuple(arguments, "L|(y#y#)p", &id, FIELDS_OF(name), &is_permanent)) {
         return NULL;
     }
     if (id < 1 || id > (i64)core->owners_taken) {
@@ -370,6 +371,7 @@ static PyObject *core_name_owner(CoreObject *self, PyObject *arguments) {
     self->is_ticking = true; // it may read through a callback
     owner->is_named = name.data && set_fingerprint(&owner->name, name) && name_owner(core, owner);
     owner->is_void = !owner->is_named;
+    owner->is_permanent = is_permanent;
     self->is_ticking = false;
     return result_of(core, owner->is_named ? Py_True : Py_False);
 }

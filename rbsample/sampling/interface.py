@@ -148,8 +148,11 @@ class Core(Protocol):
     def take(self) -> Output:
         """All since the last."""
 
-    def name_owner(self, owner: int, name: Fingerprint = ..., /) -> bool:
-        """Gives a new owner the fingerprint of its name, if that was read. False if it can't be trusted."""
+    def name_owner(self, owner: int, name: Fingerprint = ..., is_permanent: bool = ..., /) -> bool:
+        """Gives a new owner the fingerprint of its name, if that was read. False if it can't be trusted.
+
+        An anonymous class may yet get a name. Any other name is permanent.
+        """
 
     def watch(self, code: int, first_local: int, /) -> None:
         """Asks for notices of this code's frames. `first_local` is that variable's distance below ep."""

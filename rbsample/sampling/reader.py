@@ -327,7 +327,7 @@ class Reader:
             _log.debug("A class could not be named: %s", str(error) or "its process has gone")
             self.core.name_owner(owner)
             return
-        if self.core.name_owner(owner, name):
+        if self.core.name_owner(owner, name, bool(prefix)):
             self._prefixes[owner] = prefix
         else:
             _log.debug("A class may have been collected before it could be named.")

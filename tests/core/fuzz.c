@@ -199,6 +199,7 @@ static void take_and_name(Core *core) {
                          (Span){first->identity.owner, WORD});
         owner->is_named = name_owner(core, owner);
         owner->is_void = !owner->is_named;
+        owner->is_permanent = owner->code % 2;
     }
     while (core->codes_taken < COUNT(core->codes, Code)) {
         i64 id = FIRST_CODE + (i64)core->codes_taken++;

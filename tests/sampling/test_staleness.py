@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from rbsample.profile.samples import State
-from tests.support.scripts import ERAS, on_rubies, script
+from tests.support.scripts import ERAS, on_rubies, script, since
 from tests.support.ticking import ticking
 
 IDLERS = """
@@ -191,7 +191,28 @@ end
 """
 
 
-@on_rubies("2.7.2", "3.1.2", "3.4.8", "4.0.6")
+@on_rubies(*since(2, 7))
+def test_an_anonymous_class_has_its_new_name_after_a_major_collection(start, every_ruby, either_core):
+    source = """
+    job = Class.new { def run() pause("paused") end }
+    GC.start(full_mark: false)
+    4.times { GC.start }
+    job.new.run
+    Job = job
+    GC.start
+    job.new.run
+    ready
+    """
+    program = script(start, every_ruby, PAUSES["waiting"] + source)
+    with ticking(program.pid) as ticker:
+        for name in ("run", "Job#run"):
+            for seen in ticker.ticks(2):
+                assert seen["main"].frames[1].name == name
+            program.tell()
+            program.line()
+
+
+@on_rubies(*since(2, 7))
 @pytest.mark.parametrize("kind", ["method", "block", "eval", "owner"])
 def test_old_code_that_is_replaced_by_its_like(start, every_ruby, either_core, kind):
     program = script(start, every_ruby, PAUSES["waiting"] + AGING, env={"KIND": kind})

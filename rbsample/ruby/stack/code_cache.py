@@ -74,6 +74,7 @@ class Identity(NamedTuple):
     function: int = 0
     name: int = 0
     serial: int = 0  # of the definition, which no later one in this process gets (vm_method.c)
+    is_shared: bool = False  # another method may have the same definition
 
 
 _METHOD = slice(Identity._fields.index("method"), None)
@@ -110,6 +111,7 @@ class OwnerRecord:
     epoch: int  # within which it stays put
     can_wait: bool
     name: Fingerprint | None = None  # once it has one
+    is_permanent: bool = False  # that name
     is_void: bool = False
 
 
@@ -309,7 +311,9 @@ class CodeCache:
         if age is not _Age.YOUNG and self._lives_with_definition(it):
             block = 0 if it.iseq == it.function else it.iseq  # which compaction may have moved
             age_now = self._recheck_method(it, block)
-            return age_now if age_now and self._owner_holds(record.owner, age_now is not _Age.YOUNG) else None
+            if age_now is None or (not it.is_shared and self.codes.owners[record.owner].is_permanent):
+                return age_now  # a definition that is not shared has one owner, and keeps it
+            return age_now if self._owner_holds(record.owner, age_now is not _Age.YOUNG) else None
         found, age, has_old_owner = self._identify(it)
         is_same = found == it and self._owner_holds(record.owner, has_old_owner)
         return age if is_same and record.iseq_names.holds(self._memory) else None
@@ -420,6 +424,7 @@ class CodeCache:
             function=word_at(definition, at.definition_code),
             name=word_at(definition, at.definition_id),
             serial=word_at(definition, at.definition_serial),
+            is_shared=bool(word_at(definition, 0) & at.definition_sharing_mask),
         )
         is_young = [slot and word_at(slot, 0) & at.flag_old != at.flag_old for slot in (iseq, owner, method)]
         age = _Age.YOUNG if any(is_young[:2]) else _Age.YOUNG_METHOD if is_young[2] else _Age.OLD

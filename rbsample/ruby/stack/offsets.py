@@ -142,6 +142,7 @@ class Offsets(NamedTuple):
     definition_size: int
     definition_type_mask: int  # of its first word
     definition_type_iseq: int
+    definition_sharing_mask: int  # none of these bits is set unless another method has the same definition
     definition_code: int
     definition_id: int
     definition_serial: int  # absent before 2.7
@@ -251,6 +252,7 @@ def offsets_of(vm: Vm) -> Offsets:
         "definition_size": size_to_read("definition"),
         "definition_type_mask": mask("definition.type"),
         "definition_type_iseq": constants["VM_METHOD_TYPE_ISEQ"] << layout.fields["definition.type"].shift,
+        "definition_sharing_mask": constants.get("METHOD_SHARING_BITS", ABSENT),
         "call_size": layout.sizes.get("call") or constants["CALL_DATA_SIZE"],
         "callinfo_embedded_shift": constants.get("CI_EMBED_ID_SHIFT", 0),
         "callinfo_method_id": constants.get("CALLINFO_MID_OFFSET", ABSENT),

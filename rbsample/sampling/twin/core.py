@@ -134,14 +134,14 @@ class PythonCore:
         failures.clear()
         return output
 
-    def name_owner(self, owner: int, name: Fingerprint | None = None) -> bool:
+    def name_owner(self, owner: int, name: Fingerprint | None = None, is_permanent: bool = False) -> bool:
         record = self._shared.codes.owners[owner]
         process = self._processes.get(record.process)
         try:
             is_named = bool(name and process and process.cache.name_owner(owner, name))
         except TargetGone:
             is_named = False
-        record.is_void = not is_named
+        record.is_void, record.is_permanent = not is_named, is_permanent
         return is_named
 
     def watch(self, code: int, first_local: int) -> None:
