@@ -2,7 +2,9 @@
 
 import os
 import signal
+import subprocess
 import time
+from functools import partial
 from statistics import median
 from unittest.mock import patch
 
@@ -16,29 +18,53 @@ from tests.support.tools import WORKLOADS, tool
 
 THREADS = 5000
 SECONDS = 3
-WINDOWS = 15
+ROUNDS, WINDOWS = 7, 15
+FLAGS = ([], ["--native"])
 
 
 def run():
     first, *others = sorted(os.sched_getaffinity(0))
-    with crowd(20, prefix=[tool("taskset"), "--cpu-list", first]) as program:
+    with crowd(20, prefix=on([first])) as program:
         program.line()
-        unprofiled = reading_over(program, lambda: time.sleep(SECONDS))
-        figure("unprofiled: the longest stall", unprofiled, "ms")
-        places = {
-            "on one CPU": ([first], 25),
-            "on any CPU": ([first, *others], 25),
-            "on a CPU of its own": (others, unprofiled + 2),
-        }
-        for title, (cpus, limit) in places.items():
-            for flags in ([], ["--native"]):
-                prefix = [tool("taskset"), "--cpu-list", ",".join(map(str, cpus))]
-                stall = reading_over(program, lambda: record(program.pid, SECONDS, *flags, prefix=prefix))  # noqa: B023
-                figure(
-                    f"{' '.join([title, *flags])}: the longest stall", stall, "ms", at_most=round(limit, 2)
-                )
+        for title, cpus in {"on one CPU": [first], "on any CPU": [first, *others]}.items():
+            for flags in FLAGS:
+                stall = reading_over(program, partial(record, program.pid, SECONDS, *flags, prefix=on(cpus)))
+                figure(f"{' '.join([title, *flags])}: the longest stall", stall, "ms", at_most=25)
+        on_a_cpu_of_its_own(program, on(others))
     first_tick()
     highest_rate(first)
+
+
+def on(cpus):
+    return [tool("taskset"), "--cpu-list", ",".join(map(str, cpus))]
+
+
+def on_a_cpu_of_its_own(program, prefix):
+    """The machine itself stalls the target for milliseconds now and then, so one run tells little."""
+    loop = [*prefix, "timeout", str(SECONDS), "sh", "-c", "while :; do :; done"]
+    controls = {
+        "unprofiled": partial(time.sleep, SECONDS),
+        "beside a shell loop": partial(subprocess.run, loop),
+    }
+    actions = controls | {
+        " ".join(["on a CPU of its own", *flags]): partial(
+            record, program.pid, SECONDS, *flags, prefix=prefix
+        )
+        for flags in FLAGS
+    }
+    rounds = [
+        {title: reading_over(program, action) for title, action in actions.items()} for _ in range(ROUNDS)
+    ]
+    limit = round(median(each["unprofiled"] for each in rounds) + 2, 2)
+    for title in actions:
+        stalls = [each[title] for each in rounds]
+        figure(
+            f"{title}: the longest stall, median",
+            median(stalls),
+            "ms",
+            at_most=None if title in controls else limit,
+        )
+        figure(f"{title}: the longest stall, worst", max(stalls), "ms")
 
 
 def crowd(depth, prefix=()):
@@ -69,7 +95,7 @@ def first_tick():
 
 def highest_rate(cpu):
     """The target's own clock is the judge of the budget, since much of a hold is the kernel's work."""
-    command = [tool("taskset"), "--cpu-list", cpu, find_ruby(LATEST).path, WORKLOADS / "gaps.rb"]
+    command = [*on([cpu]), find_ruby(LATEST).path, WORKLOADS / "gaps.rb"]
     ways = {
         "": ([], {}),
         ", --native": (["--native"], {}),
