@@ -12,15 +12,16 @@
 #define WAIT_PER_HOLD 22
 #define MAX_DEBT_NS 3500000
 #define PACED_DEBT_NS \
-    2000000                // above this the next tick waits, so that the rest is left for use within a tick
-#define MAX_HOLD_NS 500000 // half of the millisecond that is promised, since a read can't be cut short
-#define BYTES_PER_NS 2     // what a read is taken to achieve
-#define SWITCH_NS 8000     // the kernel's work for one switch of threads, which our clock does not see
-#define MOVE_NS 15000      // and to move us
-#define MAX_WAKE_NS 30000  // and to wake us. If that takes longer, the rest was no work of ours
-#define SLICE_NS 300000    // shorter than the target's, which is at least 700 µs
-#define QUEUE_DISCOUNT 12  // waiting for our turn on a CPU costs the target nothing, but makes ticks late
-#define MAX_BUDGETS 4096   // of threads and GVLs
+    2000000                 // above this the next tick waits, so that the rest is left for use within a tick
+#define MAX_HOLD_NS 500000  // half of the millisecond that is promised, since a read can't be cut short
+#define BYTES_PER_NS 2      // what a read is taken to achieve
+#define MIN_SWITCH_NS 6000  // the kernel's work for one switch of threads, which our clock does not see
+#define MAX_SWITCH_NS 30000 // if a wake takes longer, the rest was no work of ours
+#define SWITCHES_PER_MOVE 2 // to the kernel's migration thread, and from it
+#define WAKES_AVERAGED 8
+#define SLICE_NS 300000   // shorter than the target's, which is at least 700 µs
+#define QUEUE_DISCOUNT 12 // waiting for our turn on a CPU costs the target nothing, but makes ticks late
+#define MAX_BUDGETS 512   // of threads and GVLs; then those that are paid off are forgotten
 #define NS_PER_SECOND 1000000000
 
 // Since Linux 6.12 a thread with a short time slice runs as soon as it wakes. Anyone may ask for one.
@@ -45,7 +46,7 @@ static bool set_policy(int policy, int priority) {
 
 void affinity_open(Core *core) {
     Affinity *affinity = &core->affinity;
-    *affinity = (Affinity){.cpu = NOWHERE, .avoided = NOWHERE};
+    *affinity = (Affinity){.cpu = NOWHERE, .avoided = NOWHERE, .switch_ns = MIN_SWITCH_NS};
     sched_getaffinity(0, sizeof affinity->allowed, &affinity->allowed);
     affinity->policy = (int)syscall(SYS_sched_getscheduler, 0);
     affinity->may_raise = affinity->policy == SCHED_OTHER && !core->settings.keeps_off;
@@ -97,10 +98,10 @@ static bool can_afford(const Affinity *affinity, int cpu, const Held *held, i64 
     return all_paid_off(affinity, cpu, held) - now <= (i64)MAX_DEBT_NS * WAIT_PER_HOLD;
 }
 
-static void end_hold(Core *core, i64 kernel_ns) {
+static void end_hold(Core *core, int switches) {
     Affinity *affinity = &core->affinity;
     i64 now = now_ns();
-    i64 held = now - affinity->since_ns + kernel_ns;
+    i64 held = now - affinity->since_ns + switches * affinity->switch_ns;
     if (affinity->is_raised) {
         core->counters.held_ns += held;
         core->counters.longest_hold_ns = MAX(core->counters.longest_hold_ns, held);
@@ -115,7 +116,7 @@ void leave_cpu(Core *core) {
     if (affinity->cpu == NOWHERE) {
         return;
     }
-    end_hold(core, affinity->is_displacing ? MOVE_NS : SWITCH_NS);
+    end_hold(core, affinity->is_displacing ? SWITCHES_PER_MOVE : 1);
     avoid(affinity, affinity->is_displacing ? affinity->cpu : NOWHERE);
     affinity->cpu = NOWHERE;
     if (affinity->is_raised) {
@@ -149,7 +150,7 @@ bool enter_cpu(Core *core, bool may_raise) {
         return false;
     }
     if (affinity->cpu != NOWHERE) {
-        end_hold(core, MOVE_NS);
+        end_hold(core, SWITCHES_PER_MOVE);
     }
     // Without real-time priority, arriving on a busy CPU can mean waiting out the thread's time slice.
     if (may_raise && affinity->may_raise && !affinity->is_raised) {
@@ -162,7 +163,7 @@ bool enter_cpu(Core *core, bool may_raise) {
     affinity->cpu = cpu;
     affinity->held = held;
     affinity->is_displacing = has_arrived;
-    affinity->since_ns = now_ns() - SWITCH_NS;
+    affinity->since_ns = now_ns() - affinity->switch_ns;
     if (!affinity->is_raised) {
         charge(core, now, MAX(affinity->since_ns - now, 0) / QUEUE_DISCOUNT);
     }
@@ -187,7 +188,7 @@ void limit_hold(Core *core, u64 coming_bytes) {
 void sleep_until(Core *core, i64 wake_ns) {
     Affinity *affinity = &core->affinity;
     if (affinity->cpu != NOWHERE) {
-        end_hold(core, SWITCH_NS);
+        end_hold(core, 1);
         if (!can_afford(affinity, affinity->cpu, &affinity->held, affinity->since_ns)) {
             leave_cpu(core);
         }
@@ -197,8 +198,13 @@ void sleep_until(Core *core, i64 wake_ns) {
     clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &wake, NULL);
     i64 now = now_ns();
     affinity->asleep_ns += now - slept_at;
-    // The thread was stopped when our timer fired, which in a virtual machine is well before we run.
-    affinity->since_ns = MIN(now, MAX(MAX(wake_ns, slept_at), now - MAX_WAKE_NS));
+    affinity->since_ns = now;
+    // The thread was stopped when our timer fired. At normal priority we may have had to wait for it instead.
+    if (affinity->is_raised) {
+        i64 waking_ns = MIN(MAX(now - MAX(wake_ns, slept_at), MIN_SWITCH_NS), MAX_SWITCH_NS);
+        affinity->since_ns -= waking_ns;
+        affinity->switch_ns += (waking_ns - affinity->switch_ns) / WAKES_AVERAGED;
+    }
 }
 
 void affinity_close(Core *core) {

@@ -293,6 +293,7 @@ typedef struct {
     int cpu, avoided, policy;
     bool may_raise, is_raised, is_displacing;
     i64 since_ns, next_tick_ns, asleep_ns;
+    i64 switch_ns; // what a switch of threads has lately taken, which in a virtual machine varies threefold
     i64 paid_off_ns[CPU_SETSIZE]; // when each CPU's budget will have earned all that we have taken of it
     Map held_paid_off_ns;         // the same for each thread and GVL, since those move from CPU to CPU
     Held held;

@@ -21,7 +21,7 @@ from rbsample.target.proc.tasks import NOT_RUNNING
 _WAIT_PER_HOLD = 22
 _MAX_DEBT_NS = 3_500_000
 _PACED_DEBT_NS = 2_000_000  # above this the next tick waits, so that the rest is left for use within a tick
-_MAX_BUDGETS = 4096
+_MAX_BUDGETS = 512
 _MOVE_NS = 21_000  # the kernel's work to move us there and back, beyond what our CPU clock is charged
 _QUEUE_DISCOUNT = 12  # waiting for our turn on a CPU costs the target nothing, but makes ticks late
 _SCHED_SETATTR = {"x86_64": 314, "aarch64": 274}
