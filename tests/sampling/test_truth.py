@@ -183,6 +183,7 @@ def test_no_stale_names_while_code_is_reloaded(start, every_ruby, jit):
 
 COMPACTING = """
 GC.disable # so that the only collections are those that compact
+KEPT = [Object.new] * 500_000 # so that marking lasts for a tick, in a heap that stays small
 puts "ready"
 (1..).each do |n|
   garbage = Array.new(30_000) { |i| "#{i}" }
