@@ -6,6 +6,7 @@
 #define MAX_BUFFER ((size_t)1 << 29)
 #define MAX_SLOTS ((size_t)1 << 24)
 #define FIRST_CAPACITY 64
+#define HASH_LANES 4
 
 void *buffer_extend(Buffer *buffer, size_t size) {
     if (size > MAX_BUFFER - buffer->size) {
@@ -101,11 +102,22 @@ void map_free(Map *map) {
     *map = (Map){0};
 }
 
+// In lanes, so that one multiplication need not wait for the last.
 u64 hash_bytes(u64 hash, const uint8_t *data, size_t size) {
-    for (size_t at = 0; at + WORD <= size; at += WORD) {
+    u64 lanes[HASH_LANES] = {0};
+    size_t at = 0;
+    for (; size - at >= sizeof lanes; at += sizeof lanes) {
+        for (size_t lane = 0; lane < HASH_LANES; lane++) {
+            lanes[lane] = hash_word(lanes[lane], word_at(data + at, sizeof lanes, lane * WORD));
+        }
+    }
+    for (size_t lane = 0; lane < HASH_LANES; lane++) {
+        hash = hash_word(hash, lanes[lane]);
+    }
+    for (; size - at >= WORD; at += WORD) {
         hash = hash_word(hash, word_at(data, size, at));
     }
-    for (size_t at = size - size % WORD; at < size; at++) {
+    for (; at < size; at++) {
         hash = hash_word(hash, data[at]);
     }
     return hash;

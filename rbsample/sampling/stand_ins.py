@@ -35,7 +35,7 @@ class StandIns:
         self._least_work_ns = max(_LEAST_WORK_NS, 2 * period_ns)
         self._histories: dict[int, _History] = {}
         self._ranks: dict[int, dict[int, _Rank]] = {}  # by process and thread
-        self._chosen: set[int] | None = None
+        self._best: dict[int, int] = {}  # by process, where that is known without a search
         self.begin_profile(Stacks())
 
     def begin_profile(self, stacks: Stacks) -> None:
@@ -48,14 +48,14 @@ class StandIns:
         if thread not in self._histories:
             self._histories[thread] = _History(process, is_first=process not in self._ranks)
             self._ranks.setdefault(process, {})[thread] = (False, False, 0, False, 0)
-            self._chosen = None
 
     def remove(self, thread: int) -> None:
         if history := self._histories.pop(thread, None):
             del self._ranks[history.process][thread]
             if not self._ranks[history.process]:
                 del self._ranks[history.process]
-            self._chosen = None
+            if self._best.get(history.process) == thread:
+                del self._best[history.process]
 
     def see_running(self, thread: int, now_ns: int) -> None:
         self._histories[thread].running_since_ns = now_ns
@@ -74,14 +74,22 @@ class StandIns:
         depth, is_join = self._waits.get(stack) or self._describe(stack)
         history.wait, history.shallowest = stack, min(history.shallowest, depth)
         rank = (not is_join, depth > history.shallowest, history.worked_ns, history.is_first, depth)
-        self._ranks[history.process][thread] = rank
-        self._chosen = None
+        self._set_rank(history.process, thread, rank)
 
     def chosen(self) -> set[int]:
         """One thread of each process."""
-        if self._chosen is None:
-            self._chosen = {max(ranks, key=ranks.__getitem__) for ranks in self._ranks.values()}
-        return self._chosen
+        for process in self._ranks.keys() - self._best.keys():
+            ranks = self._ranks[process]
+            self._best[process] = max(ranks, key=ranks.__getitem__)
+        return set(self._best.values())
+
+    def _set_rank(self, process: int, thread: int, rank: _Rank) -> None:
+        ranks, best = self._ranks[process], self._best.get(process)
+        if best is not None and rank > ranks[best]:
+            self._best[process] = thread
+        elif best == thread and rank < ranks[thread]:
+            del self._best[process]
+        ranks[thread] = rank
 
     def _describe(self, stack: int) -> tuple[int, bool]:
         names = [

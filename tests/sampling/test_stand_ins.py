@@ -7,7 +7,9 @@ import pytest
 from rbsample.profile.frames import Frame, Kind
 from rbsample.profile.model import Header, Thread
 from rbsample.profile.samples import ACTIVE, BLOCKED, NATIVE, ON_CPU, RUNNING
+from rbsample.profile.stacks import Stacks
 from rbsample.sampling.collector import Collector, Tick
+from rbsample.sampling.stand_ins import StandIns
 from tests.support.sampling import sample, sampling, share, stack_times
 from tests.support.scripts import ERAS, on_rubies, script
 
@@ -88,3 +90,15 @@ def test_a_worker_that_has_gone_idle_leaves_it_to_one_that_has_not(active_after)
     assert active_after(b="serve query") == {"b"}
     assert active_after(c="serve query") == {"c"}
     assert active_after(c="pop") == {"b"}
+
+
+def test_a_thread_that_has_ended_leaves_it_to_the_next_best():
+    stacks, stand_ins = Stacks(), StandIns(PERIOD)
+    stand_ins.begin_profile(stacks)
+    for thread, depth in ((1, 1), (2, 1), (3, 3), (4, 2)):
+        stand_ins.add(thread, process=1)
+        stand_ins.see_waiting(thread, stacks.intern([Frame("wait")] * depth), 0)
+    for best in (1, 3, 4, 2):
+        assert stand_ins.chosen() == {best}
+        stand_ins.remove(best)
+    assert stand_ins.chosen() == set()
