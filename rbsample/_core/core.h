@@ -81,7 +81,7 @@ typedef enum { ASK_HOST_TID, ASK_FIBER_OFFSETS, ASK_CALL_KIND, ASK_CAPTURE, ASK_
 // clang-format off
 #define COUNTERS(X) \
     X(cache_misses) X(cache_rechecks) X(retries) X(cpu_moves) X(running_reads) X(remote_reads) X(over_budget) \
-    X(held_ns) X(longest_hold_ns) X(unlisted)
+    X(held_ns) X(longest_hold_ns) X(unlisted) X(unfilled_frames)
 // clang-format on
 
 typedef struct {

@@ -303,7 +303,9 @@ static bool unwind_repairing(Core *core, Process *process, bool is_exact) {
         running->top += process->at.frame_size;
         running->frames_at += process->at.frame_size;
     }
-    return unwind_fibers(core, process, !is_exact);
+    bool is_sound = unwind_fibers(core, process, !is_exact);
+    core->counters.unfilled_frames += is_sound && is_exact;
+    return is_sound;
 }
 
 // On a busy machine, what was looked up in the target may have been read much later than the copy. Then the
@@ -429,6 +431,7 @@ i64 without_unfilled_frame(Core *core, Process *process, i64 node) {
         is_called(core, process, &frames[depth - 1], true)) {
         return node;
     }
+    core->counters.unfilled_frames++;
     process->unwound.size -= sizeof *frames;
     return frames[depth - 2].node;
 }

@@ -46,6 +46,7 @@ COUNTERS = (
     "held_ns",
     "longest_hold_ns",
     "unlisted",  # ticks at which a list of threads could not be read
+    "unfilled_frames",  # left off a stack, since Ruby 2 was in the middle of pushing them
 )
 
 

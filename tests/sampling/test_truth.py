@@ -50,6 +50,18 @@ def test_a_frame_that_is_being_pushed_is_not_read_as_an_earlier_call(start, ever
     assert sum(count for stack, count in counts.items() if is_unreadable(stack)) <= 2
 
 
+@on_rubies("2.7.2")
+def test_frames_that_are_left_out_are_counted(start, every_ruby, either_core, caplog):
+    def counts_one():
+        stack_counts(pid, 500)
+        return re.search(r"unfilled frames: [1-9]", caplog.text)
+
+    one_cpu = [tool("taskset"), "-c", max(os.sched_getaffinity(0))]
+    pid = workload(start, every_ruby, "tear.rb", prefix=one_cpu).pid
+    caplog.set_level("DEBUG", "rbsample")
+    assert any(counts_one() for _ in range(12))
+
+
 @pytest.fixture
 def other_cpu():
     """A prefix for a command that is to run on a CPU which this process may not use."""

@@ -48,6 +48,7 @@ class CallSites:
             is_in_doubt = self._at.pushes_before_filling and len(frames) > 1
             if not is_in_doubt or self._is_called(frames[-2], frames[-1], trusts_vm=True):
                 return frames
+        self._codes.counters["unfilled_frames"] += 1
         return frames[:-1]
 
     def _is_called(self, caller: RawFrame, callee: RawFrame, trusts_vm: bool) -> bool:

@@ -55,22 +55,26 @@ class Unwinder:
         self, fibers: Sequence[FiberCopy], gc_state: bytes, is_exact: bool = True, holds_gvl: bool = False
     ) -> list[RawFrame]:
         """Outermost first. Raises BadMemory if the copies make no sense."""
-        cache, counters = self._cache, self._cache.codes.counters
+        cache = self._cache
         cache.note_gc(gc_state)
         if self._epoch != cache.epoch:
             self._epoch = cache.epoch
             self._escaped.clear()
-        look_ups, known = counters.total(), len(cache.codes.records)
+        look_ups, known = self._look_ups(), len(cache.codes.records)
         try:
             try:
                 return self._unwind_repairing(fibers, is_exact, holds_gvl)
             finally:
-                if gc_state and look_ups != counters.total():
+                if gc_state and look_ups != self._look_ups():
                     self._check_look_ups_were_in_time(gc_state, known)
         except BadMemory:
             self._escaped.clear()
             cache.forget_methods()
             raise
+
+    def _look_ups(self) -> int:
+        counters = self._cache.codes.counters
+        return counters["cache_misses"] + counters["cache_rechecks"]
 
     def _check_look_ups_were_in_time(self, gc_state: bytes, known: int) -> None:
         """On a busy machine, what was looked up in the target may have been read much later than the copy.
@@ -106,7 +110,9 @@ class Unwinder:
             ):
                 raise
         below = running._replace(top=running.top + size, frames=running.frames[size:])
-        return self._unwind_all([below, *fibers[1:]], repairs=False)
+        frames = self._unwind_all([below, *fibers[1:]], repairs=False)
+        self._cache.codes.counters["unfilled_frames"] += 1
+        return frames
 
     def _unwind_all(self, fibers: Sequence[FiberCopy], repairs: bool) -> list[RawFrame]:
         frames: list[RawFrame] = []
