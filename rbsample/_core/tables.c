@@ -7,6 +7,7 @@
 #define MAX_SLOTS ((size_t)1 << 24)
 #define FIRST_CAPACITY 64
 #define HASH_LANES 4
+#define HASH_STRIDE ((size_t)HASH_LANES * WORD)
 
 void *buffer_extend(Buffer *buffer, size_t size) {
     if (size > MAX_BUFFER - buffer->size) {
@@ -106,9 +107,9 @@ void map_free(Map *map) {
 u64 hash_bytes(u64 hash, const uint8_t *data, size_t size) {
     u64 lanes[HASH_LANES] = {0};
     size_t at = 0;
-    for (; size - at >= sizeof lanes; at += sizeof lanes) {
+    for (; size - at >= HASH_STRIDE; at += HASH_STRIDE) {
         for (size_t lane = 0; lane < HASH_LANES; lane++) {
-            lanes[lane] = hash_word(lanes[lane], word_at(data + at, sizeof lanes, lane * WORD));
+            lanes[lane] = hash_word(lanes[lane], word_at(data + at, HASH_STRIDE, lane * WORD));
         }
     }
     for (size_t lane = 0; lane < HASH_LANES; lane++) {
