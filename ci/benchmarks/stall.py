@@ -10,14 +10,16 @@ from unittest.mock import patch
 
 import psutil
 
-from ci.benchmarks.harness import figure, running
+from ci.benchmarks.harness import figure, running, workload
 from ci.benchmarks.recordings import record, recording
 from rbsample.profile.model import HELD_NS
+from rbsample.sampling.sampler import Sampler, SamplerOptions
 from tests.support.rubies import LATEST, find_ruby
 from tests.support.tools import WORKLOADS, tool
 
 THREADS = 5000
 SECONDS = 3
+GROWING_SECONDS = 60
 ROUNDS, WINDOWS = 7, 15
 FLAGS = ([], ["--native"])
 
@@ -33,6 +35,7 @@ def run():
         on_a_cpu_of_its_own(program, on(others))
     first_tick()
     highest_rate(first)
+    growing_tables()
 
 
 def on(cpus):
@@ -122,3 +125,12 @@ def highest_rate(cpu):
 def lost_time(program):
     """A percentage. It is the median of many windows, as the machine takes a varying share of its own."""
     return median(reading_over(program, lambda: time.sleep(SECONDS / WINDOWS)) for _ in range(WINDOWS))
+
+
+def growing_tables():
+    """Code that never repeats makes the core's tables double, up to their limit."""
+    options = SamplerOptions(rate=1000, duration=GROWING_SECONDS)
+    with workload("churn.rb") as program, Sampler(program.pid, options) as sampler:
+        for _ in sampler:
+            pass
+    figure("while the tables grow: the longest hold", sampler.cost.longest_hold_ns / 1e6, "ms", at_most=1)

@@ -22,6 +22,8 @@
 #define SLICE_NS 300000   // shorter than the target's, which is at least 700 µs
 #define QUEUE_DISCOUNT 12 // waiting for our turn on a CPU costs the target nothing, but makes ticks late
 #define MAX_BUDGETS 512   // of threads and GVLs; then those that are paid off are forgotten
+#define GROWTH_PER_BYTE 8 // in bytes that could be read instead; most of it is the faults of new pages
+#define GROWTH_PER_SLOT 256
 #define NS_PER_SECOND 1000000000
 
 // Since Linux 6.12 a thread with a short time slice runs as soon as it wakes. Anyone may ask for one.
@@ -181,6 +183,19 @@ void limit_hold(Core *core, u64 coming_bytes) {
     if (affinity->is_raised &&
         now_ns() - affinity->since_ns + (i64)(coming_bytes / BYTES_PER_NS) > MAX_HOLD_NS) {
         leave_cpu(core);
+    }
+}
+
+// Before an addition to a table that grows with the target's code, and that may have to be moved for it.
+void limit_buffer_growth(Core *core, const Buffer *buffer, size_t coming_bytes) {
+    if (coming_bytes > buffer->capacity - buffer->size) {
+        limit_hold(core, buffer->size * GROWTH_PER_BYTE);
+    }
+}
+
+void limit_map_growth(Core *core, const Map *map) {
+    if (is_map_full(map)) {
+        limit_hold(core, map->capacity * GROWTH_PER_SLOT);
     }
 }
 

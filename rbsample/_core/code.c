@@ -4,6 +4,7 @@
 
 #define MAX_CODES 400000
 #define MAX_ISEQ_BYTES ((size_t)128 << 20) // that Python has not yet taken
+#define USUAL_ISEQ_BYTES (16 << 10)        // at most; the read of a larger one has its own limit
 #define PROMPT_NAMING_NS 30000000000       // of owners, after one could not be named in time
 #define METHOD_SPANS 3
 #define RECHECKS_PER_READ (FEW_SPANS / METHOD_SPANS)
@@ -250,6 +251,7 @@ static bool trust(Core *core, Process *process, i64 id, Age age) {
         *remember(core, process, MEMO_SOLE, identity->iseq, process->major_epoch) = method;
     }
     u64 entry = (u64)id | (u64)age << ID_BITS | process->epoch << EPOCH_SHIFT;
+    limit_map_growth(core, &process->codes);
     return allocated(core, map_set(&process->codes, identity->iseq, identity->method, entry));
 }
 
@@ -364,6 +366,8 @@ static bool find_owner(Core *core, Process *process, const Identity *it, bool is
         core->naming_due_ns = 0;
     }
     *id = (i64)COUNT(core->owners, Owner) + 1;
+    limit_buffer_growth(core, &core->owners, sizeof owner);
+    limit_map_growth(core, &core->shared_owners);
     return allocated(core, buffer_append(&core->owners, &owner, sizeof owner) &&
                                map_set(&core->shared_owners, it->owner, (u64)process->family, (u64)*id));
 }
@@ -393,14 +397,17 @@ static bool add_code(Core *core, Process *process, u64 iseq, u64 method, i64 *id
         return fail(core, "more code than the cache can hold");
     }
     *id = FIRST_CODE + (i64)COUNT(core->codes, Code);
+    limit_buffer_growth(core, &core->codes, sizeof code);
+    limit_buffer_growth(core, &core->iseq_bytes, USUAL_ISEQ_BYTES);
     if (!allocated(core, buffer_append(&core->codes, &code, sizeof code)) ||
         (method && !find_owner(core, process, identity, read.has_old_owner, &code_of(core, *id)->owner))) {
         return false;
     }
     bool is_copied = !iseq || copy_iseq(core, process, read.body, code_of(core, *id));
     core->naming_due_ns = MIN(core->naming_due_ns, is_copied ? now_ns() + process->defer_ns : 0);
-    return trust(core, process, *id, read.age) &&
-           allocated(core, map_set(&core->shared_codes, iseq, shared_key(process, method), (u64)*id));
+    limit_map_growth(core, &core->shared_codes);
+    return allocated(core, map_set(&core->shared_codes, iseq, shared_key(process, method), (u64)*id)) &&
+           trust(core, process, *id, read.age);
 }
 
 // `word` is what the frame's environment has in place of a method.

@@ -115,6 +115,7 @@ bool buffer_append(Buffer *buffer, const void *data, size_t size);
 void buffer_free(Buffer *buffer);
 u64 map_get(const Map *map, u64 a, u64 b);
 void map_prefetch(const Map *map, u64 a, u64 b);
+bool is_map_full(const Map *map); // then the next `map_set` rebuilds it
 bool map_set(Map *map, u64 a, u64 b, u64 value);
 bool map_keep_above(Map *map, u64 floor);
 void map_free(Map *map);
@@ -410,6 +411,8 @@ void affinity_close(Core *core);
 bool enter_cpu(Core *core, bool may_raise);
 void leave_cpu(Core *core);
 void limit_hold(Core *core, u64 coming_bytes);
+void limit_buffer_growth(Core *core, const Buffer *buffer, size_t coming_bytes);
+void limit_map_growth(Core *core, const Map *map);
 void sleep_until(Core *core, i64 wake_ns);
 
 // copy.c

@@ -88,8 +88,12 @@ void map_prefetch(const Map *map, u64 a, u64 b) {
     }
 }
 
+bool is_map_full(const Map *map) {
+    return 2 * (map->count + 1) > map->capacity;
+}
+
 bool map_set(Map *map, u64 a, u64 b, u64 value) {
-    if (2 * (map->count + 1) > map->capacity && !rebuild(map, map->capacity * 2, 0)) {
+    if (is_map_full(map) && !rebuild(map, map->capacity * 2, 0)) {
         return false;
     }
     Slot *slot = slot_of(map, a, b);

@@ -124,10 +124,8 @@ static bool intern(Core *core, i64 parent, const ControlFrame *frame, i64 *node)
     if (count >= MAX_NODES) {
         return fail(core, "more stacks than the cache can hold");
     }
-    if (2 * (branches->count + 1) > branches->capacity ||
-        core->nodes.size + sizeof wanted > core->nodes.capacity) {
-        limit_hold(core, branches->capacity * 256 + core->nodes.size); // one of them must grow
-    }
+    limit_buffer_growth(core, &core->nodes, sizeof wanted);
+    limit_map_growth(core, branches);
     *node = count + 1;
     return allocated(core, buffer_append(&core->nodes, &wanted, sizeof wanted) &&
                                (parent == count || map_set(branches, key, (u64)frame->pc, (u64)*node)));
