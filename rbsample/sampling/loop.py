@@ -308,7 +308,8 @@ class Loop:
             "Ticks were left out, so as to hold the target's CPU for no more than 5% of the time. "
             "Lower --rate, or use --avoid-target-cpus.": (counters["over_budget"], self._ticks // 4),
             "Running threads were often read from another CPU, which gives the time of very brief calls "
-            "to their callers. Let rbsample use the same CPUs as the target.": (
+            "to their callers. Either they switch every few microseconds, or rbsample is kept off the "
+            "target's CPUs and should be allowed on them.": (
                 0 if self._options.avoid_target_cpus else counters["remote_reads"],
                 counters["running_reads"],
             ),
