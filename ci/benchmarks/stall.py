@@ -58,16 +58,12 @@ def on_a_cpu_of_its_own(program, prefix):
     rounds = [
         {title: reading_over(program, action) for title, action in actions.items()} for _ in range(ROUNDS)
     ]
-    limit = round(median(each["unprofiled"] for each in rounds) + 2, 2)
-    for title in actions:
-        stalls = [each[title] for each in rounds]
-        figure(
-            f"{title}: the longest stall, median",
-            median(stalls),
-            "ms",
-            at_most=None if title in controls else limit,
-        )
-        figure(f"{title}: the longest stall, worst", max(stalls), "ms")
+    for name, summarise in (("median", median), ("worst", max)):
+        stalls = {title: summarise(each[title] for each in rounds) for title in actions}
+        limit = round(stalls["unprofiled"] + 2, 2)
+        for title, stall in stalls.items():
+            at_most = None if title in controls else limit
+            figure(f"{title}: the longest stall, {name}", stall, "ms", at_most=at_most)
 
 
 def crowd(depth, prefix=()):
