@@ -458,7 +458,8 @@ void sample_thread(Core *core, Process *process, Thread *thread, bool is_owner) 
     if (node != NODE_UNREADABLE) {
         if (is_idle) {
             is_newly_idle |= rest(core, process, thread);
-            thread->is_idle = true;
+            // An owner is read before the queue is, so it may have left or joined that unseen.
+            thread->is_idle = !is_owner;
         }
         reasons |= reasons_to_notice(core, process, thread, is_newly_idle, COUNT(core->codes, Code) - codes);
     }

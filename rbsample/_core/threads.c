@@ -170,6 +170,7 @@ static bool list_threads(Core *core, Process *process) {
     for (size_t index = 0, next = 0; is_listed && index < COUNT(process->homes, Home); index++) {
         Home *home = &ITEMS(process->homes, Home)[index];
         is_listed = walk_list(core, process, home->address + process->at.home_threads, &nodes, home->threads);
+        home->queue[0] = 0; // the last walk of the queue passed over any thread that was not listed yet
         for (; is_listed && next < COUNT(nodes, u64); next++) {
             u64 pair[] = {ITEMS(nodes, u64)[next] - process->at.thread_link, home->address};
             is_listed = allocated(core, buffer_append(&found, pair, sizeof pair));

@@ -2,7 +2,7 @@
 
 import os
 import struct
-from contextlib import closing
+from contextlib import closing, contextmanager
 
 import pytest
 
@@ -10,8 +10,10 @@ from rbsample.profile.frames import UNREADABLE
 from rbsample.profile.model import TICKS
 from rbsample.profile.samples import State
 from rbsample.ruby.attach.discovery import attach
+from rbsample.ruby.stack.offsets import offsets_of
 from rbsample.ruby.threads.lists import list_nodes
 from tests.support.frozen import captured
+from tests.support.rubies import find_ruby
 from tests.support.sampling import sample_until, share, stack_times
 from tests.support.scripts import ERAS, on_rubies, script, since
 from tests.support.ticking import Ticker, ticking
@@ -77,26 +79,81 @@ def test_a_sleeper_that_is_woken_waits_for_the_gvl(start, every_ruby):
     assert states.count(State.GVL_WAIT) >= states.count(State.BLOCKED)
 
 
-def test_a_wait_for_the_gvl_that_falls_between_two_reads_does_not_last(start, ruby, either_core):
-    """The queue's head reads as empty before and after, but the walk in between finds the thread in it."""
-    with captured(start, ruby, 'asleep(named("sleeper") { sleep }); puts "ready"; spin') as process:
-        image, vm = process.memory, attach(process)
-        offset, ractor = vm.layout.offset, vm.word("vm.main_ractor")
-        sleeper = list_nodes(image, ractor + offset("ractor.threads"))[-1] - offset("thread.link")
-        head, node = ractor + offset("ractor.gvl_queue"), sleeper + offset("thread.gvl_link")
-        undamaged = image.read
+class FrozenGvl:
+    """A stopped Ruby with one sleeper, whose place at the GVL a test can change."""
 
-        def read(address, size):
-            if address == head:
-                image.write(head, struct.pack("QQ", node, node))
-                image.write(node, struct.pack("QQ", head, head))
-            return undamaged(address, size)
+    def __init__(self, process):
+        self.image, vm = process.memory, attach(process)
+        self._at = at = offsets_of(vm)
+        self._home = vm.word("vm.main_ractor") if at.ractors else at.vm
+        self.threads, self.queue = self._home + at.home_threads, self._home + at.gvl_queue
+        self._main, self._sleeper = (node - at.thread_link for node in list_nodes(self.image, self.threads))
 
+    def _link(self, head, node):
+        self.image.write(head, struct.pack("QQ", node, node))
+        self.image.write(node, struct.pack("QQ", head, head))
+
+    def enqueue_sleeper(self):
+        self._link(self.queue, self._sleeper + self._at.thread_gvl_link)
+
+    def unlist_sleeper(self):
+        self._link(self.threads, self._main + self._at.thread_link)
+
+    def hand_to_sleeper(self):
+        self.image.write(self._home + self._at.gvl_owner, struct.pack("Q", self._sleeper))
+
+    def restore(self):
+        self.image.damage = {}
+
+    @contextmanager
+    def before_each_read(self, action):
+        read = self.image.read
+        self.image.read = lambda address, size: (action(address), read(address, size))[1]
+        yield
+        self.image.read = read
+
+    def is_sleeper(self, address):
+        return address == self._sleeper
+
+
+@pytest.fixture(params=["2.7.2", "3.4.8"])
+def frozen_gvl(request, start, either_core):
+    scene = 'asleep(named("sleeper") { sleep }); puts "ready"; spin'
+    with captured(start, find_ruby(request.param), scene) as process:
+        gvl = FrozenGvl(process)
         with closing(Ticker(process, ())) as ticker:
-            image.read = read
-            assert ticker.tick()["sleeper"].state is State.GVL_WAIT
-            image.read, image.damage = undamaged, {}
-            assert ticker.tick()["sleeper"].state is State.BLOCKED
+            yield gvl, ticker
+
+
+def test_a_wait_for_the_gvl_that_falls_between_two_reads_does_not_last(frozen_gvl):
+    """The queue's head reads as empty before and after, but the walk in between finds the thread in it."""
+    gvl, ticker = frozen_gvl
+    with gvl.before_each_read(lambda address: address == gvl.queue and gvl.enqueue_sleeper()):
+        assert ticker.tick()["sleeper"].state is State.GVL_WAIT
+    gvl.restore()
+    assert ticker.tick()["sleeper"].state is State.BLOCKED
+
+
+def test_a_thread_that_blocks_as_soon_as_it_has_the_gvl_no_longer_waits_for_it(frozen_gvl):
+    """It owns the GVL when the tick begins, and has given it up by the time that it is copied."""
+    gvl, ticker = frozen_gvl
+    gvl.enqueue_sleeper()
+    assert ticker.tick()["sleeper"].state is State.GVL_WAIT
+    gvl.restore()
+    gvl.hand_to_sleeper()
+    with gvl.before_each_read(lambda address: gvl.is_sleeper(address) and gvl.restore()):
+        ticker.tick()
+    assert ticker.tick()["sleeper"].state is State.BLOCKED
+
+
+def test_a_thread_that_is_in_the_queue_before_it_is_listed_waits_for_the_gvl(frozen_gvl):
+    gvl, ticker = frozen_gvl
+    gvl.enqueue_sleeper()
+    gvl.unlist_sleeper()
+    assert "sleeper" not in ticker.tick()
+    gvl.restore()
+    gvl.enqueue_sleeper()
+    assert ticker.tick()["sleeper"].state is State.GVL_WAIT
 
 
 @on_rubies(*since(3, 1), "debian")

@@ -230,10 +230,12 @@ class PythonCore:
             self._rows.extend((api.THREAD_GONE, threads.gone.pop(0), 0, 0))
         owners = dict.fromkeys(filter(None, map(threads.threads.get, threads.owners)))
         threads.due |= owners
-        idle = [thread for thread in owners if self._sample(process, thread, is_owner=True)]
+        # An owner is read before the queue is, so it may have left or joined that unseen. It stays due.
+        for thread in owners:
+            self._sample(process, thread, is_owner=True)
         threads.poll_queues()
         threads.wake_changed(self._settings.period_ns, _ROTA_UNDER_A_HOOK if self._settings.captures else 1)
-        idle += [thread for thread in threads.due if thread not in owners and self._sample(process, thread)]
+        idle = [thread for thread in threads.due if thread not in owners and self._sample(process, thread)]
         for thread in idle:
             del threads.due[thread]
 

@@ -156,9 +156,9 @@ class ThreadList:
 
     def _list_threads(self) -> None:
         at = self._at
+        self._walked = {}  # the last walk of a queue passed over any thread that was not listed yet
         if at.ractors:
-            homes = [node - at.ractor_link for node in self._walk(at.ractors)]
-            self.homes, self._walked = homes, {at.ractors: self._walked[at.ractors]}
+            self.homes = [node - at.ractor_link for node in self._walk(at.ractors)]
         found = {
             node - at.thread_link: home for home in self.homes for node in self._walk(home + at.home_threads)
         }
