@@ -18,14 +18,15 @@ from tests.support.sampling import sample_until, share, stack_times
 from tests.support.scripts import ERAS, on_rubies, script, since
 from tests.support.ticking import Ticker, ticking
 
+# Zlib takes the GVL whenever its output grows, so the zipper gets text that is slow to compress.
 FOUR_STATES = """
 require "zlib"
 def scene
-  ids, noise = { "pid" => Process.pid, "main" => tid }, Random.new(1).bytes(8 << 20)
+  ids, noise = { "pid" => Process.pid, "main" => tid }, Random.new(1).bytes(1 << 20).unpack("b*")[0]
   jobs = {
     "sleeper" => proc { sleep }, "popper" => proc { Queue.new.pop },
     "reader" => proc { pipe = IO.pipe; pipe[0].read },
-    "zipper" => proc { loop { Zlib::Deflate.deflate(noise) } },
+    "zipper" => proc { loop { Zlib::Deflate.deflate(noise, 9) } },
     "one" => proc { sleep; spin }, "two" => proc { sleep; spin },
   }
   threads = jobs.map { |name, job| named(name) { ids[name] = tid; job.call } }
