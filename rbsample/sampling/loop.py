@@ -21,7 +21,7 @@ from rbsample.sampling.collector import Collector, Tick
 from rbsample.sampling.interface import Settings
 from rbsample.sampling.options import SamplerOptions
 from rbsample.sampling.processes.tree import NEVER, ProcessTree, TrackedProcess
-from rbsample.sampling.reader import MAX_CODES, Changes, Reader, Sample
+from rbsample.sampling.reader import Changes, Reader, Sample
 from rbsample.target.memory import BadMemory, TargetGone
 from rbsample.target.process import LiveProcess
 
@@ -42,7 +42,6 @@ _LONGEST_GAP_NS = 1_000_000_000
 _BUSY_SHARE = 20  # a gap is of our own making if we computed for a twentieth of it
 _DESCRIBE_EVERY = 4  # batches
 _WORTH_A_NOTE = 100  # ticks or reads; and they must be a fifth of all
-_MAX_CODES_AT_ROTATION = 3000  # a recorder that is left running must not keep code that has long gone
 _MAX_NOTES = 100
 
 _log = logging.getLogger("rbsample")
@@ -299,8 +298,10 @@ class Loop:
             if now_ns - member.attached_ns >= _YOUNG_PROCESS_NS and self._period_ns <= _DEFERRING_PERIOD_NS:
                 self.reader.core.defer_naming(member.key, _DEFERRAL_NS // 1000)
         self.hand_on()
-        self.reader.refresh(_MAX_CODES_AT_ROTATION if self._has_rotated else MAX_CODES)
-        self._has_rotated = False
+        self.reader.refresh()
+        if self._has_rotated:
+            self._has_rotated = False
+            self.reader.end_period()
 
     def _note_losses(self) -> None:
         counters = self.reader.core.counters()

@@ -35,8 +35,8 @@ if TYPE_CHECKING:
     from rbsample.native.mixed_sample import MixedSample
     from rbsample.native.sampler import NativeSampler
 
-MAX_CODES = 20_000  # past this, the caches are emptied
-
+_MAX_CODES = 20_000  # past this, the caches are emptied
+_FEW_CODES = 3000  # so many are kept from period to period, however old
 _MAX_NODES = 300_000
 _REFRESHED_THREADS = 32  # at a time
 _MAX_NOTES = 20
@@ -183,6 +183,7 @@ class Reader:
         self._descriptions: dict[int, Thread] = {}
         self._changed: dict[int, Sample | None] = {}
         self._next_slot = self._refreshed = 0
+        self._codes_per_period = 0  # in the first one since the caches were emptied
 
     def add_process(self, key: int, vm: Vm) -> None:
         tracker = Tracker(vm, self._operations) if self._operations is not None else None
@@ -266,7 +267,7 @@ class Reader:
             stack = self.backtraces.stack(node) or stacks.intern([NO_FRAMES], EMPTY_STACK)
         return stacks.intern(leaves_of(flags), stack) if flags >= api.CPU_WAIT else stack
 
-    def refresh(self, max_codes: int = MAX_CODES) -> None:
+    def refresh(self) -> None:
         """For what changes with no sign in a stack: a name, or a tag that another thread sets. Also trims."""
         start = self._refreshed = self._refreshed % max(len(self.threads), 1)
         self._refreshed += _REFRESHED_THREADS
@@ -276,13 +277,24 @@ class Reader:
             if self._tag_keys:
                 self.core.wake(process.key, thread.address, False)
         self.retry_captures()
-        if len(self.backtraces) > _MAX_NODES or len(self.backtraces.codes) > max_codes:
-            stacks, self.backtraces = self.backtraces.stacks, Backtraces()
-            self.backtraces.intern_into(Stacks() if self.native else stacks)
-            self._prefixes = {0: ""}
-            self._watched.clear()
-            self._waits.clear()
-            self.core.forget()
+        if len(self.backtraces) > _MAX_NODES or len(self.backtraces.codes) > _MAX_CODES:
+            self.empty_caches()
+
+    def end_period(self) -> None:
+        """A recorder that is left running must neither keep code that has long gone nor relearn the rest."""
+        codes = len(self.backtraces.codes)
+        self._codes_per_period = self._codes_per_period or codes
+        if codes > max(_FEW_CODES, self._codes_per_period * 3 // 2):
+            self.empty_caches()
+
+    def empty_caches(self) -> None:
+        stacks, self.backtraces = self.backtraces.stacks, Backtraces()
+        self.backtraces.intern_into(Stacks() if self.native else stacks)
+        self._prefixes = {0: ""}
+        self._watched.clear()
+        self._waits.clear()
+        self._codes_per_period = 0
+        self.core.forget()
 
     def retry_captures(self) -> bool:
         """Has the next tick read the threads that still lack a C stack. False if there are none."""

@@ -253,7 +253,32 @@ def test_stacks_are_the_same_after_the_caches_have_been_emptied(start, ruby, eit
         time.sleep(0.1)
         reader.core.tick()
         before, misses = frames_taken(reader), reader.core.counters()["cache_misses"]
-        reader.refresh(max_codes=0)
+        reader.empty_caches()
         reader.core.tick()
         assert frames_taken(reader) == before
         assert reader.core.counters()["cache_misses"] == 2 * misses
+
+
+@pytest.mark.parametrize(
+    ("depth", "is_replaced", "thousands_kept"),
+    [(3100, False, [3, 3, 3, 3]), (3100, True, [3, 0, 3, 0]), (1100, True, [1, 2, 0, 1])],
+    ids=["a large program", "much churn", "little churn"],
+)
+def test_a_period_ends_by_emptying_only_caches_that_keep_growing(
+    start, ruby, depth, is_replaced, thousands_kept
+):
+    source = f"""
+    def m{depth}() puts "down"; gets end
+    loop {{ {depth}.times {{ |n| eval "def m#{{n}}() m#{{n + 1}} end" }}; m0 }}
+    """
+    program, kept = script(start, ruby, source), []
+    with reading(program.pid) as reader:
+        for _ in thousands_kept:
+            reader.core.tick()
+            assert len(frames_taken(reader)) > depth
+            reader.end_period()
+            kept.append(len(reader.backtraces.codes) // 1000)
+            if is_replaced:
+                program.tell()
+                program.line()
+    assert kept == thousands_kept
