@@ -3,6 +3,7 @@
 `multiprocessing` is of no use here: it runs the main module of the program that hosts the library again.
 """
 
+import os
 import pickle
 import signal
 import socket
@@ -42,7 +43,6 @@ class Worker:
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
                 pass_fds=descriptors,
-                start_new_session=True,
             )
         except OSError:
             self.connection.close()
@@ -91,4 +91,7 @@ def serve(connection: socket.socket) -> None:
 
 
 def main(module: str) -> None:
+    # Away from the terminal's signals. A new session would also be a new autogroup, which the kernel
+    # gives a full share of a CPU whatever its nice value, at the target's expense (sched(7)).
+    os.setpgid(0, 0)
     import_module(module).serve(socket.socket(fileno=0))

@@ -47,3 +47,8 @@ def test_a_worker_outlasts_sigterm_and_the_caller_keeps_its_signals():
 def test_failures_come_back_as_errors(function, kind, message):
     with pytest.raises(kind, match=message):
         call_in_worker(function)
+
+
+def test_a_worker_leaves_our_process_group_but_not_the_session_whose_share_of_a_cpu_it_uses():
+    assert call_in_worker(os.getpgrp) != os.getpgrp()
+    assert call_in_worker(partial(os.getsid, 0)) == os.getsid(0)

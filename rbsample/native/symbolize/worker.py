@@ -5,7 +5,6 @@ crashes or hangs on a damaged file is not the profiler.
 """
 
 import json
-import os
 import resource
 import socket
 from contextlib import suppress
@@ -22,7 +21,6 @@ def serve(connection: socket.socket) -> None:
     with suppress(ValueError):  # a lower limit holds already
         resource.setrlimit(resource.RLIMIT_AS, (_MAX_MEMORY, _MAX_MEMORY))
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    os.nice(10)
     binaries: dict[int, Dwarf | None] = {}
     with suppress(ConnectionError):
         while True:
