@@ -19,10 +19,11 @@
 #define MAX_SWITCH_NS 30000 // if a wake takes longer, the rest was no work of ours
 #define SWITCHES_PER_MOVE 2 // to the kernel's migration thread, and from it
 #define WAKES_AVERAGED 8
-#define SLICE_NS 300000   // shorter than the target's, which is at least 700 µs
-#define QUEUE_DISCOUNT 12 // waiting for our turn on a CPU costs the target nothing, but makes ticks late
-#define MAX_BUDGETS 512   // of threads and GVLs; then those that are paid off are forgotten
-#define GROWTH_PER_BYTE 8 // in bytes that could be read instead; most of it is the faults of new pages
+#define CLOCK_EVERY_NS 250000 // of holds
+#define SLICE_NS 300000       // shorter than the target's, which is at least 700 µs
+#define QUEUE_DISCOUNT 12     // waiting for our turn on a CPU costs the target nothing, but makes ticks late
+#define MAX_BUDGETS 512       // of threads and GVLs; then those that are paid off are forgotten
+#define GROWTH_PER_BYTE 8     // in bytes that could be read instead; most of it is the faults of new pages
 #define GROWTH_PER_SLOT 256
 #define NS_PER_SECOND 1000000000
 
@@ -100,10 +101,23 @@ static bool can_afford(const Affinity *affinity, int cpu, const Held *held, i64 
     return all_paid_off(affinity, cpu, held) - now <= (i64)MAX_DEBT_NS * WAIT_PER_HOLD;
 }
 
+// The CPU is free while we are stopped, or a read waits for a fork. Our CPU clock leaves those times out, but
+// it takes a system call, so it is read only often enough to bound a long hold.
+static i64 without_waits(Affinity *affinity, i64 length_ns) {
+    affinity->unclocked_ns += length_ns;
+    if (!affinity->is_raised || affinity->unclocked_ns < CLOCK_EVERY_NS) {
+        return length_ns;
+    }
+    i64 before = affinity->clocked_ns;
+    affinity->clocked_ns = thread_cpu_ns();
+    affinity->unclocked_ns = 0;
+    return MIN(length_ns, affinity->clocked_ns - before + MAX_SWITCH_NS);
+}
+
 static void end_hold(Core *core, int switches) {
     Affinity *affinity = &core->affinity;
     i64 now = now_ns();
-    i64 held = now - affinity->since_ns + switches * affinity->switch_ns;
+    i64 held = without_waits(affinity, now - affinity->since_ns) + switches * affinity->switch_ns;
     if (affinity->is_raised) {
         core->counters.held_ns += held;
         core->counters.longest_hold_ns = MAX(core->counters.longest_hold_ns, held);
@@ -157,6 +171,8 @@ bool enter_cpu(Core *core, bool may_raise) {
     // Without real-time priority, arriving on a busy CPU can mean waiting out the thread's time slice.
     if (may_raise && affinity->may_raise && !affinity->is_raised) {
         affinity->may_raise = affinity->is_raised = set_policy(SCHED_FIFO, 1);
+        affinity->clocked_ns = thread_cpu_ns();
+        affinity->unclocked_ns = 0;
     }
     cpu_set_t only;
     CPU_ZERO(&only);

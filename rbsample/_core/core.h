@@ -294,6 +294,7 @@ typedef struct {
     int cpu, avoided, policy;
     bool may_raise, is_raised, is_displacing;
     i64 since_ns, next_tick_ns, asleep_ns;
+    i64 clocked_ns, unclocked_ns; // our CPU clock when it was last read, and the holds since then
     i64 switch_ns; // what a switch of threads has lately taken, which in a virtual machine varies threefold
     i64 paid_off_ns[CPU_SETSIZE]; // when each CPU's budget will have earned all that we have taken of it
     Map held_paid_off_ns;         // the same for each thread and GVL, since those move from CPU to CPU
@@ -392,6 +393,7 @@ u64 *remember(Core *core, const Process *process, int kind, u64 key, u64 epoch);
 
 i64 now_ns(void);
 i64 own_cpu_ns(void);
+i64 thread_cpu_ns(void);
 i64 read_live(i64 pid, const Span *spans, size_t count, const struct iovec *places, size_t place_count);
 size_t read_prefix(Core *core, Process *process, const Span *spans, size_t count, void *into);
 bool read_spans(Core *core, Process *process, const Span *spans, size_t count, void *into);

@@ -31,6 +31,11 @@ i64 own_cpu_ns(void) {
     return clock_ns(CLOCK_PROCESS_CPUTIME_ID);
 }
 
+// At real-time priority there is no time slice to end.
+i64 thread_cpu_ns(void) {
+    return clock_ns(CLOCK_THREAD_CPUTIME_ID);
+}
+
 // How many bytes could be read, or -1 if the process has gone.
 i64 read_live(i64 pid, const Span *spans, size_t count, const struct iovec *places, size_t place_count) {
     ssize_t copied = process_vm_readv((pid_t)pid, places, place_count, (const struct iovec *)spans, count, 0);

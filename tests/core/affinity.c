@@ -1,6 +1,6 @@
 // Tests of affinity.c, which ci/check-core builds and runs.
 //
-// No real target reaches these limits on cue, so this file stands in for the clock and for tick.c.
+// No real target reaches these limits on cue, so this file stands in for the clocks and for tick.c.
 #include "core.h"
 
 #include <assert.h>
@@ -10,11 +10,16 @@
 #define LARGE_BYTES (1 << 20)
 
 static i64 clock_ns = MILLISECOND_NS;
+static i64 waited_ns;
 static Core core;
 static Process process = {.key = 1};
 
 i64 now_ns(void) {
     return clock_ns;
+}
+
+i64 thread_cpu_ns(void) {
+    return clock_ns - waited_ns;
 }
 
 // The CPU's own budget is cleared first, as if the thread had just moved there.
@@ -60,6 +65,25 @@ static void begin_raised_hold(void) {
     core.affinity.is_raised = true;
 }
 
+static i64 counted_hold(i64 running_ns, i64 waiting_ns) {
+    i64 before = core.counters.held_ns;
+    clock_ns += running_ns + waiting_ns;
+    waited_ns += waiting_ns;
+    sleep_until(&core, 0);
+    return core.counters.held_ns - before;
+}
+
+static void test_a_wait_is_no_hold(void) {
+    begin_raised_hold();
+    counted_hold(MILLISECOND_NS / 2, 0);
+    for (int short_holds = 0; short_holds < 20; short_holds++) {
+        counted_hold(MILLISECOND_NS / 20, 0);
+    }
+    assert(counted_hold(MILLISECOND_NS / 20, 30 * MILLISECOND_NS) < MILLISECOND_NS / 2);
+    begin_raised_hold();
+    assert(counted_hold(2 * MILLISECOND_NS, 30 * MILLISECOND_NS) >= 2 * MILLISECOND_NS);
+}
+
 static bool holds_while_adding_to(Buffer buffer) {
     begin_raised_hold();
     limit_buffer_growth(&core, &buffer, WORD);
@@ -83,7 +107,7 @@ static void test_only_a_large_table_that_must_grow_ends_a_hold(void) {
 
 int main(void) {
     void (*tests[])(void) = {test_a_debt_outlasts_a_crowd_of_other_threads,
-                             test_budgets_that_are_paid_off_are_forgotten,
+                             test_budgets_that_are_paid_off_are_forgotten, test_a_wait_is_no_hold,
                              test_only_a_large_table_that_must_grow_ends_a_hold};
     core.copy = core.copies;
     for (size_t index = 0; index < sizeof tests / sizeof tests[0]; index++) {
