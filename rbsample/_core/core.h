@@ -235,7 +235,7 @@ typedef struct {
     i64 key, node, tid;
     int status;
     u64 address, home, context, identity, pthread, name, listing;
-    bool is_due, is_idle, is_queued, is_described, is_asked_for, can_change_unseen;
+    bool is_due, is_idle, is_owner, is_queued, is_described, is_asked_for, can_change_unseen;
     u64 sampled_at, queued_at; // ticks
     Buffer idle_spans;         // while their bytes have `idle_hash`, it is where it was
     u64 idle_size, idle_hash, context_hash, stores_hash, watched_hash;

@@ -77,6 +77,19 @@ static bool has_kernel_thread(const Process *process, const Copy *copy) {
     return process->at.thread_native == ABSENT || thread_word(process, copy, process->at.thread_native);
 }
 
+// An owner is read before the queue is, so what is known of its place there is out of date.
+static bool is_in_queue(const Thread *thread) {
+    return thread->is_queued && !thread->is_owner;
+}
+
+// A thread that has yielded the GVL waits outside the queue until another has taken it (thread_pthread.c).
+static bool waits_outside_queue(const Process *process, const Thread *thread, const Copy *copy) {
+    return process->at.gvl_queue != ABSENT && !is_in_queue(thread) &&
+           has_status(process, copy, process->at.thread_runnable) &&
+           !thread_word(process, copy, process->at.thread_blocking_region) &&
+           (thread->is_owner || has_kernel_thread(process, copy));
+}
+
 static bool have_same_frames(const Process *process, const Copy *one, const Copy *other) {
     const Fiber *a = one->fibers;
     const Fiber *b = other->fibers;
@@ -200,7 +213,7 @@ static bool capture(Core *core, Process *process, Thread *thread, bool is_first,
     bool holds_gvl = core->copy->holds_gvl && has_kernel_thread(process, core->copy);
     *reasons |= identify(core, process, thread) ? NOTICE_THREAD : 0;
     bool may_run = holds_gvl || (thread_word(process, core->copy, process->at.thread_blocking_region) &&
-                                 !thread->is_queued && has_kernel_thread(process, core->copy));
+                                 !is_in_queue(thread) && has_kernel_thread(process, core->copy));
     int cpu = !may_run                              ? NOWHERE
               : is_displaced(core, process, thread) ? here
                                                     : running_on(core, process, thread->tid);
@@ -249,7 +262,8 @@ static int status_of(Core *core, const Process *process, const Thread *thread) {
         return NATIVE | cpu;
     }
     if (at->gvl_queue != ABSENT) {
-        return thread->is_queued || copy->holds_gvl ? GVL_WAIT : BLOCKED;
+        return is_in_queue(thread) || copy->holds_gvl || waits_outside_queue(process, thread, copy) ? GVL_WAIT
+                                                                                                    : BLOCKED;
     }
     // Before 2.6 the GVL counts its waiters without listing them, and they wait on a word within it.
     bool is_waiting = has_status(process, copy, at->thread_runnable) ||
@@ -426,6 +440,7 @@ void sample_thread(Core *core, Process *process, Thread *thread, bool is_owner) 
     core->reading = (Reading){.cpu = NOWHERE};
     thread->sampled_at = core->ticks;
     thread->is_idle = false;
+    thread->is_owner = is_owner;
     i64 node = read_stack(core, process, thread, &is_copied, &reasons);
     process->is_stale |= !is_copied || node == NODE_UNSAMPLED;
     if (node == NODE_UNSAMPLED || process->is_gone || core->has_failed) {
@@ -458,8 +473,8 @@ void sample_thread(Core *core, Process *process, Thread *thread, bool is_owner) 
     if (node != NODE_UNREADABLE) {
         if (is_idle) {
             is_newly_idle |= rest(core, process, thread);
-            // An owner is read before the queue is, so it may have left or joined that unseen.
-            thread->is_idle = !is_owner;
+            // The queue will not show when the wait of either of these ends.
+            thread->is_idle = !is_owner && !waits_outside_queue(process, thread, core->copy);
         }
         reasons |= reasons_to_notice(core, process, thread, is_newly_idle, COUNT(core->codes, Code) - codes);
     }

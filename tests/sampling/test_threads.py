@@ -8,13 +8,13 @@ import pytest
 
 from rbsample.profile.frames import UNREADABLE
 from rbsample.profile.model import TICKS
-from rbsample.profile.samples import State
+from rbsample.profile.samples import BLOCKED, GVL_WAIT, STATE_MASK, State
 from rbsample.ruby.attach.discovery import attach
 from rbsample.ruby.stack.offsets import offsets_of
 from rbsample.ruby.threads.lists import list_nodes
 from tests.support.frozen import captured
 from tests.support.rubies import find_ruby
-from tests.support.sampling import sample_until, share, stack_times
+from tests.support.sampling import frames_of, sample_until, share, stack_times
 from tests.support.scripts import ERAS, on_rubies, script, since
 from tests.support.ticking import Ticker, ticking
 
@@ -80,6 +80,16 @@ def test_a_sleeper_that_is_woken_waits_for_the_gvl(start, every_ruby):
     assert states.count(State.GVL_WAIT) >= states.count(State.BLOCKED)
 
 
+@on_rubies(*since(2, 6), "debian")
+def test_threads_that_pass_the_gvl_are_never_blocked(start, every_ruby, either_core):
+    source = 'def pass_on() loop { Thread.pass } end; Thread.new { pass_on }; puts "ready"; pass_on'
+    profile = sample_until(script(start, every_ruby, source).pid, lambda it: it.counters[TICKS] >= 100)
+    passing = [run for run in profile.runs if frames_of(profile, run)[-1].name.endswith("pass")]
+    states = {run.status & STATE_MASK for run in passing}
+    assert GVL_WAIT in states
+    assert BLOCKED not in states
+
+
 class FrozenGvl:
     """A stopped Ruby with one sleeper, whose place at the GVL a test can change."""
 
@@ -102,6 +112,11 @@ class FrozenGvl:
 
     def hand_to_sleeper(self):
         self.image.write(self._home + self._at.gvl_owner, struct.pack("Q", self._sleeper))
+
+    def wake_sleeper(self):
+        at, address = self._at, self._sleeper + self._at.thread_status
+        status = self.image.word(address) & ~at.thread_status_mask | at.thread_runnable
+        self.image.write(address, struct.pack("Q", status))
 
     def restore(self):
         self.image.damage = {}
@@ -143,7 +158,16 @@ def test_a_thread_that_blocks_as_soon_as_it_has_the_gvl_no_longer_waits_for_it(f
     gvl.restore()
     gvl.hand_to_sleeper()
     with gvl.before_each_read(lambda address: gvl.is_sleeper(address) and gvl.restore()):
-        ticker.tick()
+        assert ticker.tick()["sleeper"].state is State.BLOCKED
+    assert ticker.tick()["sleeper"].state is State.BLOCKED
+
+
+def test_a_wait_outside_the_queue_does_not_last(frozen_gvl):
+    """It is woken, and has run and gone back to sleep in the same place by the next tick."""
+    gvl, ticker = frozen_gvl
+    gvl.wake_sleeper()
+    assert ticker.tick()["sleeper"].state is State.GVL_WAIT
+    gvl.restore()
     assert ticker.tick()["sleeper"].state is State.BLOCKED
 
 

@@ -242,7 +242,7 @@ class PythonCore:
     def _sample(self, process: Process, thread: Thread, is_owner: bool = False) -> bool:
         """`is_owner`: it held a GVL at the moment of the tick. Returns whether it is idle."""
         known_codes = len(self._shared.codes.records)
-        reading = self._reading = Reading(self._shared, process, thread)
+        reading = self._reading = Reading(self._shared, process, thread, is_owner)
         frames = reading.frames()
         process.list.is_stale |= reading.has_ended or not reading.is_copied
         if reading.has_new_identity or reading.has_ended:
@@ -278,7 +278,7 @@ class PythonCore:
                 reasons |= api.WATCHED
         if reasons:
             self._add_notice(process, thread, reading, reasons, frames or [])
-        return is_idle
+        return is_idle and not reading.waits_outside_queue  # which will not show when that wait ends
 
     def _forget_sample(self, thread: Thread) -> None:
         if thread.is_described:

@@ -69,7 +69,7 @@ class Process:
 class Reading:
     copy: ThreadCopy
 
-    def __init__(self, shared: Shared, process: Process, thread: Thread) -> None:
+    def __init__(self, shared: Shared, process: Process, thread: Thread, is_owner: bool) -> None:
         self.is_copied = self.has_ended = self.is_exact = False
         self.has_new_identity = self.has_new_description = False
         self.cpu = NOT_RUNNING
@@ -77,6 +77,9 @@ class Reading:
         self._shared = shared
         self._process = process
         self._thread = thread
+        self._is_owner = is_owner
+        # An owner is read before the queue is, so what is known of its place there is out of date.
+        self._is_in_queue = thread in process.list.queued and not is_owner
         self._at = process.at
         self._has_moved = self._waits_for_cpu = False
 
@@ -120,6 +123,18 @@ class Reading:
         """An M:N thread can own its GVL before it has one (thread_sched_to_ready_common)."""
         return self._at.thread_native == ABSENT or self.field(self._at.thread_native) != 0
 
+    @property
+    def waits_outside_queue(self) -> bool:
+        """As a thread does that has yielded the GVL, until another has taken it (thread_pthread.c)."""
+        at = self._at
+        return (
+            at.gvl_queue != ABSENT
+            and not self._is_in_queue
+            and self._has_status(at.thread_runnable)
+            and not self.field(at.thread_blocking_region)
+            and (self._is_owner or self.has_kernel_thread)
+        )
+
     def status(self) -> int:
         at, threads, copy = self._at, self._process.list, self.copy
         cpu = 0 if self.cpu == NOT_RUNNING else CPU_WAIT if self._waits_for_cpu else ON_CPU
@@ -130,7 +145,7 @@ class Reading:
         if cpu:
             return NATIVE | cpu
         if at.gvl_queue != ABSENT:
-            return GVL_WAIT if copy.holds_gvl or self._thread in threads.queued else BLOCKED
+            return GVL_WAIT if copy.holds_gvl or self._is_in_queue or self.waits_outside_queue else BLOCKED
         is_waiting = self._has_status(at.thread_runnable) or (
             threads.has_unlisted_waiters
             and 0
@@ -195,7 +210,7 @@ class Reading:
         self.is_copied, self._has_moved, self.capture = True, False, 0
         self._identify()
         holds_gvl = self.copy.holds_gvl and self.has_kernel_thread
-        may_compute = self.field(self._at.thread_blocking_region) and thread not in process.list.queued
+        may_compute = self.field(self._at.thread_blocking_region) and not self._is_in_queue
         may_run = holds_gvl or (may_compute and self.has_kernel_thread)
         cpu = self.cpu = shared.tasks.running_on(process.pid, thread.tid) if may_run else NOT_RUNNING
         is_moving = holds_gvl and (cpu != NOT_RUNNING or (process.pid != 0 and not thread.tid))
