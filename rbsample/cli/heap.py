@@ -133,29 +133,32 @@ def _take_censuses(args: argparse.Namespace) -> "list[Census]":
     from rbsample.formats.heap.documents import census_json
     from rbsample.output.files import is_stream
     from rbsample.ruby.heap.census import take_census
+    from rbsample.target.memory import TargetGone
 
     patience = _PATIENCE_SECONDS if args.watch or args.saved or args.save is not None else 0
     with _opened(args) as find_objspace:
 
-        def census(is_last: bool) -> "Census":
+        def census(objspace: "Objspace", is_last: bool) -> "Census":
             with _progress_bar("Counting objects") as progress:
-                taken = take_census(find_objspace(), progress, patience)
+                taken = take_census(objspace, progress, patience)
             # The first is kept too, since a process that leaks may be killed before the second.
             if args.save is not None and (is_last or not is_stream(args.save)):
                 _write(args.save, census_json(taken))
             return taken
 
-        censuses = [census(is_last=not args.watch)]
+        objspace = find_objspace()
+        censuses = [census(objspace, is_last=not args.watch)]
         if args.watch:
             say(f"Watching for {args.watch:g} s. Ctrl-C ends the wait early.")
             end = time.monotonic() + args.watch
             try:
-                objspace = find_objspace()
                 while objspace.is_current() and (left := end - time.monotonic()) > 0:
                     time.sleep(min(left, 0.5))
             except KeyboardInterrupt:
                 say("")
-            censuses.append(census(is_last=True))
+            if not objspace.is_current():
+                raise TargetGone
+            censuses.append(census(find_objspace(), is_last=True))
         return censuses
 
 

@@ -10,6 +10,7 @@ from rbsample.ruby.heap.contents import Contents
 from rbsample.ruby.heap.pages import Walk
 from rbsample.ruby.heap.references import Edges, References, keep_pointers
 from rbsample.target.proc.limits import free_memory
+from rbsample.target.process import LiveProcess
 
 # Measured at the peak, which is while the references are turned from addresses into numbers.
 BASE_BYTES, OBJECT_BYTES, REFERENCE_BYTES = 80_000_000, 32, 20
@@ -34,7 +35,9 @@ class Graph(NamedTuple):
 
 def read_graph(walk: Walk, contents: Contents, references: References, max_bytes: int | None) -> Graph:
     """Refuses a heap that would need more than `max_bytes`, by default half of the free memory."""
-    limit, expected = max_bytes or free_memory() // 2, walk.began.stat["heap_live_slots"]
+    target = contents.vm.target
+    limit = max_bytes or free_memory(target.pid if isinstance(target, LiveProcess) else None) // 2
+    expected = walk.began.stat["heap_live_slots"]
     _require_room(expected, 0, limit)
     # What is never written of these takes no memory.
     room = walk.most_objects + 2
@@ -113,6 +116,6 @@ def _require_room(objects: int, references: int, limit: int) -> None:
         raise AttachError(
             f"Finding the retainers of {objects:,} objects would take at least {needed / 1e6:,.0f} MB, and "
             f"the limit is {limit / 1e6:,.0f} MB.",
-            "Raise it with --max-memory if the machine can spare that, or take a core dump and read it "
-            "elsewhere. A census and --watch need little memory.",
+            "Raise it with --max-memory if the machine and the pod can spare that, or take a core dump and "
+            "read it elsewhere. A census and --watch need little memory.",
         )
