@@ -51,7 +51,6 @@ def add_parser(subparsers: "argparse._SubParsersAction[argparse.ArgumentParser]"
     )
     add("--app-only", action="store_true", help="fold each run of gem and stdlib frames into one line")
     add("--locals", action="store_true", help="show each frame's arguments, local variables and self")
-    add("--show-secrets", action="store_true", help="with --locals: do not mask passwords, tokens and keys")
     add("--json", action="store_true", help="print JSON")
     add("-c", "--on-cpu", action="store_true", help="only threads that are on a CPU")
     add("--fibers", action="store_true", help="also parked fibers, found by scanning the heap")
@@ -82,8 +81,6 @@ def run(args: argparse.Namespace) -> int:
 
 def _check(args: argparse.Namespace) -> None:
     check_exe(args)
-    if args.show_secrets and not args.locals:
-        raise UsageError("--show-secrets goes with --locals.", "Without --locals no variable is shown.")
     if args.core is None:
         return
     for is_given, flag, hint in (

@@ -19,5 +19,6 @@ class SamplerOptions:
     await_ruby: bool = False  # a spawned command: it may become Ruby later, and its exit ends sampling
     follow_daemons: bool = False  # its exit does not: the orphans that have become our children are awaited
     operations: bool = True
+    show_secrets: bool = False  # keep paths and command lines whole
     avoid_target_cpus: bool = False
     long_batches: bool = False  # of a second and not half a second, once under way; that is cheaper

@@ -6,10 +6,10 @@ from contextlib import ExitStack, closing, suppress
 
 from rbsample.errors import AttachError
 from rbsample.operations.details import USUAL_DETAILS, Details, add_details
+from rbsample.privacy.command_line import shown_command
 from rbsample.profile.frames import UNREADABLE, Frame
 from rbsample.profile.samples import ON_CPU, State, state_of
 from rbsample.profile.snapshot import Snapshot, ThreadSnapshot
-from rbsample.profile.text import escape_control_chars
 from rbsample.ruby.attach.discovery import Progress, attach
 from rbsample.ruby.locals import ControlFrame
 from rbsample.ruby.stack.names import RAW_FRAME, FiberReader, shown_frames
@@ -106,7 +106,7 @@ def _take(
         thread.is_stopped = is_stopped and thread.state in (State.RUNNING, State.NATIVE)
     return Snapshot(
         target.pid,
-        escape_control_chars(" ".join(target.command_line())),
+        shown_command(target.command_line(), details.show_secrets),
         vm.findings.version,
         threads,
         is_stopped,

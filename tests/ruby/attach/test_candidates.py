@@ -2,6 +2,7 @@
 
 import pytest
 
+from rbsample.operations.details import Details
 from rbsample.sampling.snapshots.process import snapshot_process
 from tests.support.parked import read_parked
 from tests.support.rubies import find_ruby
@@ -80,4 +81,6 @@ def test_a_changed_title(start, ruby):
     program = park(start, ruby.path)
     evaluate(program, r'$0 = "sidekiq \e[2J [0 of 5 busy]"; File.write("/proc/self/comm", "a) b (c")')
     read_parked(program.pid)
-    assert snapshot_process(program.pid).command == r"sidekiq \e[2J [0 of 5 busy]"
+    assert snapshot_process(program.pid).command == "sidekiq …"
+    whole = snapshot_process(program.pid, details=Details(show_secrets=True))
+    assert whole.command == r"sidekiq \e[2J [0 of 5 busy]"

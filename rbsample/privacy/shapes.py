@@ -1,0 +1,34 @@
+"""What text looks like: a word of a program, the id of a request, or a secret."""
+
+import re
+
+FOLDED = "…"
+
+_PART = r"(?:[a-z]{1,24}(?:[A-Z][a-z]{2,24})*|(?:[A-Z][a-z]{2,24})+|[A-Z]{1,8})"
+_WORD = re.compile(rf"[-_]*\d?{_PART}(?:\d{{1,3}}[a-z]{{0,8}})?(?:[-_]+(?:{_PART}\d{{0,3}}|\d{{1,2}}))*")
+_SHOUTED_AND_NUMBERED = re.compile(r"[A-Z]{4}\d")
+_MAX_WORD = 64
+_ID = re.compile(
+    r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|[0-9a-f]{24}|[0-9a-f]{32}|[0-7][0-9a-hjkmnp-tv-z]{25}",
+    re.IGNORECASE,
+)
+
+SECRET_WORD = (
+    r"passw|passphrase|pwd|(?<![a-z])pass(?![a-z])|token|key|secret|cookie|authoriz|(?<![a-z])auth(?![a-z])"
+    r"|credential|session|signature|salt|digest|csrf|(?<![a-z])(?:otp|jwt|cvv|ssn)(?![a-z])"
+)
+_SECRET_NAME = re.compile(SECRET_WORD, re.IGNORECASE)
+
+
+def is_secret_name(name: str) -> bool:
+    return bool(_SECRET_NAME.search(name))
+
+
+def is_word(text: str) -> bool:
+    """Whether it is spelled as programmers spell names, such as `sign_in` or `oauth2`, and no token is."""
+    return len(text) <= _MAX_WORD and bool(_WORD.fullmatch(text)) and not _SHOUTED_AND_NUMBERED.search(text)
+
+
+def well_formed_id(text: str) -> str:
+    """A UUID, a ULID, or the hexadecimal id of Sidekiq or nginx. A client may send anything in its place."""
+    return text if _ID.fullmatch(text) else ""
