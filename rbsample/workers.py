@@ -21,7 +21,14 @@ Result = TypeVar("Result")
 WORKER_FLAG = "--internal-worker"  # makes the single executable, which has no `python -c`, call `main`
 
 # A worker finishes its job even when a whole service is told to stop.
-_BLOCKED_SIGNALS = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
+_BLOCKED_SIGNALS = (
+    signal.SIGHUP,
+    signal.SIGINT,
+    signal.SIGQUIT,
+    signal.SIGTERM,
+    signal.SIGUSR1,
+    signal.SIGUSR2,
+)
 # With -I and our own sys.path, no module comes from the working directory that did not for us.
 _BOOTSTRAP = f"import sys; sys.path[:] = sys.argv[2:]; from {__name__} import main; main(sys.argv[1])"
 

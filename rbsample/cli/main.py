@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 
 from rbsample import __version__
 from rbsample._core import choose_core
-from rbsample.cli.messages import warn
+from rbsample.cli.messages import explain, warn
 from rbsample.errors import RbsampleError, UsageError
 from rbsample.formats.registry import FORMATS
 from rbsample.output.files import StandardOutputClosed
@@ -85,7 +85,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except Exception as error:
         if os.environ.get("RBSAMPLE_DEBUG"):
             raise
-        warn(_explain(error))
+        warn(explain(error))
         return 1
     finally:
         _discard_unwritable_output()
@@ -129,14 +129,6 @@ def _completion_script(parser: argparse.ArgumentParser, shell: str) -> str:
 
 def _takes_a_file(action: argparse.Action) -> bool:
     return not action.option_strings or (action.metavar or action.dest.upper()) == "FILE"
-
-
-def _explain(error: Exception) -> str:
-    if isinstance(error, OSError) and error.strerror:
-        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
-    if isinstance(error, MemoryError):
-        return "out of memory"
-    return f"internal error: {error!r}\nPlease report it. RBSAMPLE_DEBUG=1 shows where it happened."
 
 
 def _prepare_standard_streams() -> None:

@@ -48,7 +48,8 @@ _LETTERS = "In `record`, -f is the file and -o is the format. In `report` it is 
 
 _DESCRIPTION = """\
 Sample a Ruby and write its profile. Recording ends on Ctrl-C, after --duration, or when the
-process exits. SIGUSR1 writes the profile so far."""
+process exits. SIGUSR1 writes the profile so far. Other signals are passed on to a COMMAND,
+which is recorded until it ends."""
 
 _EXAMPLES = """\
 examples:
@@ -278,7 +279,7 @@ class _Recording:
                     for note in new_notes:
                         say(f"Note: {note}")
                 if recorder.must_stop:
-                    session.sampler.stop()
+                    session.give_up()
                 if self._wants_profile_so_far:
                     self._wants_profile_so_far = False
                     recorder.write_so_far()

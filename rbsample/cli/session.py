@@ -1,30 +1,39 @@
 """From the sampling flags to a running sampler, and from its end to our exit status."""
 
 import argparse
+import atexit
 import gc
 import logging
+import math
 import os
 import resource
 import select
 import signal
 import sys
 import time
+import traceback
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from typing import IO
 
 import psutil
 
-from rbsample.cli.messages import say, warn
+from rbsample.cli.messages import explain, say, warn
 from rbsample.cli.options import check_target
-from rbsample.errors import AttachError, NoRubySeen, RbsampleError
+from rbsample.cli.relay import ECHO_SECONDS, JOB_CONTROL, ORDERS, Relay
+from rbsample.errors import AttachError, NoRubySeen
 from rbsample.formats.wording import duration, percent
 from rbsample.profile.text import escape_control_chars
 from rbsample.sampling.processes.command import SIGNAL_STATUS, Command, CommandError
 from rbsample.sampling.sampler import Sampler, SamplerOptions
+from rbsample.ui.signals import take_default_action
 from rbsample.workers import Worker
 
-_ECHO_SECONDS = 0.25  # sudo, timeout and the single executable's bootloader can deliver one signal twice
+# To die of one of these is no failure to systemd, and a shell's loop ends only if we die of Ctrl-C too.
+_CLEAN_ENDINGS = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
+_ENDING_SIGNALS = {*_CLEAN_ENDINGS, signal.SIGQUIT}
+_TERMINATED_STATUS = SIGNAL_STATUS + signal.SIGTERM
+
 _MOMENT_SECONDS = 0.2
 _POLL_SECONDS = 0.02
 GRACE_SECONDS = 2.0  # how long anything may hold us up after SIGTERM or SIGHUP
@@ -40,18 +49,30 @@ class TooBrief(SystemExit):
 
 
 class Session:
-    """Ctrl-C, SIGTERM and SIGHUP stop the sampler. A second Ctrl-C raises KeyboardInterrupt."""
+    """Ctrl-C, SIGTERM and SIGHUP stop the sampler. A second Ctrl-C raises KeyboardInterrupt.
+
+    While a COMMAND runs, signals are meant for it, and sampling goes on until it has ended. Only a live view
+    closes at once.
+    """
 
     sampler: Sampler
 
-    def __init__(self, args: argparse.Namespace, command: Command | None) -> None:
-        self.pid: int = command.pid if command else args.pid
-        self.command = command
+    def __init__(self, args: argparse.Namespace, is_live_view: bool) -> None:
+        self.command: Command | None = None
         self.stop_signal: int | None = None
         self.must_exit = False  # whoever sent the signal will not wait long
         self._args = args
+        self._is_live_view = is_live_view
+        self._started_at = time.monotonic()
+        self._has_given_up = False
         self._stopped_at = 0.0
         self._signals = 0
+        self._relayed: set[int] = set()  # the signals that the command has had, from us or with us
+        self._ignores_hangup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN  # nohup
+
+    @property
+    def pid(self) -> int:
+        return self.command.pid if self.command else int(self._args.pid)
 
     def cost(self) -> str:
         """What sampling has cost, as a sentence."""
@@ -65,46 +86,61 @@ class Session:
             f"and {duration(cost.longest_hold_ns)} at the longest."
         )
 
+    def give_up(self) -> None:
+        """We have failed, so stop sampling. That is no reason to end the COMMAND any sooner."""
+        self._has_given_up = True
+        self._stop_sampler()
+
     def exit_status(self) -> int:
         """Stop sampling, end or wait for the COMMAND if there is one, and give the status to exit with."""
         self._stop_sampler()
-        if self.command is None:
+        if (command := self.command) is None:
             return 0
-        status = self._terminate(self.command) if self._args.terminate else self._await(self.command)
-        if status is None:
-            say(f"The command is still running, as pid {self.command.pid}.")
-            return SIGNAL_STATUS + (self.stop_signal or 0)
-        self._name_daemons(self.command)
+        if self._args.terminate:
+            if self._has_given_up:
+                self._sit_out_duration(command)
+            self._terminate(command)
+        elif command.wait(_MOMENT_SECONDS) is None and not self._relayed & _ENDING_SIGNALS:
+            advice = "" if self._has_given_up else " With --terminate, it would get SIGTERM."
+            say(f"Waiting for the command (pid {command.pid}) to end.{advice}")
+        while (status := command.wait(_MOMENT_SECONDS)) is None:
+            pass
+        self._name_daemons(command)
+        if self._args.terminate and signal.SIGTERM in self._relayed and status == _TERMINATED_STATUS:
+            return 0
+        if (number := command.fatal_signal) and number in self._relayed & _CLEAN_ENDINGS:
+            atexit.register(take_default_action, number)
         return status
 
-    def _await(self, command: Command) -> int | None:
-        if (status := command.wait(_MOMENT_SECONDS)) is not None:
-            return status
-        if self._command_is_ours_to_wait_for():
-            say(
-                f"Waiting for the command (pid {command.pid}) to end. With --terminate, it would get SIGTERM."
-            )
-        while self._command_is_ours_to_wait_for():
-            if (status := command.wait(_MOMENT_SECONDS)) is not None:
-                return status
-        return command.wait(GRACE_SECONDS)
+    def _sit_out_duration(self, command: Command) -> None:
+        """Until sampling would have ended, had we not failed."""
+        end = self._started_at + (self._args.duration or math.inf)
+        if command.is_running and time.monotonic() < end:
+            say(f"The command (pid {command.pid}) runs on, and is no longer recorded.")
+        while time.monotonic() < end and not self.stop_signal:
+            if not command.is_running and not self._followed_daemons(command):
+                return
+            time.sleep(_MOMENT_SECONDS)
 
-    def _terminate(self, command: Command) -> int | None:
-        """Waits for as long as a server takes to shut down, unless another signal comes."""
+    def _terminate(self, command: Command) -> None:
+        """Waits for as long as a server takes to shut down. Another signal ends the wait for daemons."""
         signals = self._signals
-        daemons = command.daemons() if self._args.follow_daemons else []
+        daemons = self._followed_daemons(command)
         for daemon in daemons:
             with suppress(psutil.Error):
                 daemon.terminate()
-        was_running = command.terminate()
+        if command.is_running and signal.SIGTERM not in self._relayed:
+            self._relayed.add(signal.SIGTERM)
+            command.send(signal.SIGTERM)
         slow_at: float | None = time.monotonic() + GRACE_SECONDS
-        while self._signals == signals and (command.wait(0) is None or any(map(_is_running, daemons))):
+        while command.is_running or (self._signals == signals and any(map(_is_running, daemons))):
             if slow_at and time.monotonic() > slow_at:
                 slow_at = None
-                say("Sent SIGTERM to the command. Waiting for it to end; Ctrl-C leaves it running.")
+                say("Sent SIGTERM to the command. Waiting for it to end.")
             time.sleep(_POLL_SECONDS)
-        status = command.wait(0)
-        return 0 if was_running and status == SIGNAL_STATUS + signal.SIGTERM else status
+
+    def _followed_daemons(self, command: Command) -> list[psutil.Process]:
+        return command.daemons() if self._args.follow_daemons else []
 
     def _name_daemons(self, command: Command) -> None:
         if not (daemons := command.daemons()):
@@ -116,23 +152,37 @@ class Session:
         )
         say(f"Note: The command has left Ruby running: {named}{more}.{advice}")
 
-    def _command_is_ours_to_wait_for(self) -> bool:
-        # A terminal's Ctrl-C reaches the command too. Any other signal may have come to us alone.
-        return self.stop_signal is None or (self.stop_signal == signal.SIGINT and _in_foreground())
-
     def _stop_sampler(self) -> None:
         if hasattr(self, "sampler"):  # a signal may come while we attach
             self.sampler.stop()
 
-    def _on_signal(self, number: int, _frame: object) -> None:
-        if self.stop_signal is None:
+    def _on_signal(self, number: int, _frame: object = None) -> None:
+        if number == signal.SIGHUP and self._ignores_hangup:
+            return
+        if self.command:
+            self._relayed.add(number)
+            if self.command.is_running:
+                if self._is_live_view and number in _CLEAN_ENDINGS:
+                    self.stop_signal, self._stopped_at = number, time.monotonic()
+                return
+        if number not in _ENDING_SIGNALS:
+            return
+        if not self._stopped_at:
             self._stopped_at = time.monotonic()
-        elif time.monotonic() - self._stopped_at <= _ECHO_SECONDS:
+        elif time.monotonic() - self._stopped_at <= ECHO_SECONDS:
             if number == self.stop_signal:
                 return
         elif number == signal.SIGINT:
             raise KeyboardInterrupt
         self._signals += 1
+        self._stop(number)
+
+    def _on_command_end(self) -> None:
+        """What has asked it to end is meant for us too, or we might follow its daemons for ever."""
+        for number in self._relayed.copy() & _ENDING_SIGNALS:
+            self._stop(number)
+
+    def _stop(self, number: int) -> None:
         self.stop_signal = number
         if number != signal.SIGINT and not self.must_exit:
             self.must_exit = True
@@ -149,23 +199,19 @@ def start_session(
 ) -> Iterator[Session]:
     """Spawn or attach, and sample. End the block with `return session.exit_status()`."""
     check_target(args)
-    try:
-        command = Command(args.command, not args.no_drop_root, command_output) if args.command else None
-    except CommandError as error:
-        warn(error)
-        raise SystemExit(error.status) from None
-    _suit_process_to_sampling(args)
-    session = Session(args, command)
-    with _handling_signals(session):
+    session = Session(args, is_live_view)
+    with _handling_signals(session), _running_command(session, args, command_output):
         try:
+            _suit_process_to_sampling(args)
             with _attach(session, _options(args, rotate, is_live_view)) as sampler:
                 session.sampler = sampler
                 if session.stop_signal:
                     sampler.stop()
                 yield session
-        except RbsampleError as error:
-            if command is None:
+        except Exception as error:  # a container or a unit would end with us, so we outlive the command
+            if (command := session.command) is None:
                 raise
+            session.give_up()
             if (
                 isinstance(error, NoRubySeen)
                 and command.wait(_MOMENT_SECONDS) == 0
@@ -173,8 +219,23 @@ def start_session(
             ):
                 say("Note: The Ruby ended before it could be sampled.")
                 raise TooBrief(session.exit_status()) from None
-            warn(error)  # now, because the command may run on for long
+            warn(traceback.format_exc() if os.environ.get("RBSAMPLE_DEBUG") else explain(error))
             raise SystemExit(session.exit_status() or 1) from None
+
+
+@contextmanager
+def _running_command(session: Session, args: argparse.Namespace, output: IO[bytes] | None) -> Iterator[None]:
+    def start() -> Command:
+        try:
+            session.command = Command(args.command, not args.no_drop_root, output, session._on_command_end)
+        except CommandError as error:
+            warn(error)
+            raise SystemExit(error.status) from None
+        return session.command
+
+    numbers = ORDERS if session._is_live_view else ORDERS + JOB_CONTROL  # a view has the terminal to itself
+    with Relay(numbers, session._on_signal).around(start) if args.command else nullcontext():
+        yield
 
 
 def _suit_process_to_sampling(args: argparse.Namespace) -> None:
@@ -220,9 +281,7 @@ def _options(args: argparse.Namespace, rotate: float | None, is_live_view: bool)
 
 @contextmanager
 def _handling_signals(session: Session) -> Iterator[None]:
-    numbers = [signal.SIGINT, signal.SIGTERM]
-    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup
-        numbers.append(signal.SIGHUP)
+    numbers = _CLEAN_ENDINGS - {signal.SIGHUP} if session._ignores_hangup else _CLEAN_ENDINGS
     previous = {number: signal.signal(number, session._on_signal) for number in numbers}
     previous[signal.SIGALRM] = signal.signal(signal.SIGALRM, _drop_unread_messages)
     try:
@@ -251,11 +310,3 @@ def _describe(process: psutil.Process) -> str:
         if title := " ".join(process.cmdline()).strip()[:_MAX_TITLE_LENGTH]:
             return f"pid {process.pid} ({escape_control_chars(title)})"
     return f"pid {process.pid}"
-
-
-def _in_foreground() -> bool:
-    try:
-        with open("/dev/tty", "rb", buffering=0) as terminal:
-            return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
-    except OSError:
-        return False

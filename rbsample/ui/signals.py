@@ -16,25 +16,31 @@ _STOPPING_OR_FATAL = (
     signal.SIGXCPU,
 )
 
+_restorers: list[Callable[[], None]] = []
+
 
 @contextmanager
 def restoring_terminal(restore: Callable[[], None]) -> Iterator[None]:
     """Call `restore` when the block ends, and before each signal that nobody handles takes its course."""
-
-    def on_signal(number: int, _frame: object) -> None:
-        restore()
-        signal.signal(number, signal.SIG_DFL)
-        signal.raise_signal(number)
-        signal.signal(number, on_signal)  # it was Ctrl-Z, and we have been continued
-
     may_handle = threading.current_thread() is threading.main_thread()
     numbers = [n for n in _STOPPING_OR_FATAL if may_handle and signal.getsignal(n) == signal.SIG_DFL]
+    _restorers.append(restore)
     for number in numbers:
-        signal.signal(number, on_signal)
+        signal.signal(number, take_default_action)
     try:
         yield
     finally:
         restore()
+        _restorers.remove(restore)
         for number in numbers:
-            if signal.getsignal(number) is on_signal:
+            if signal.getsignal(number) is take_default_action:
                 signal.signal(number, signal.SIG_DFL)
+
+
+def take_default_action(number: int, _frame: object = None) -> None:
+    """Give the terminal back, and let the signal end us, or stop us until we are continued."""
+    for restore in _restorers:
+        restore()
+    handler = signal.signal(number, signal.SIG_DFL)
+    signal.raise_signal(number)
+    signal.signal(number, handler)

@@ -9,7 +9,7 @@ import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
@@ -44,7 +44,14 @@ class Command:
     and not init's. From then on this class reaps every child of ours, so it is not for use in a library.
     """
 
-    def __init__(self, words: Sequence[str], drop_root: bool = True, output: IO[bytes] | None = None) -> None:
+    def __init__(
+        self,
+        words: Sequence[str],
+        drop_root: bool = True,
+        output: IO[bytes] | None = None,
+        on_end: Callable[[], None] = lambda: None,
+    ) -> None:
+        """`on_end` is called on another thread."""
         options: dict[str, Any] = {"env": _original_environment(), "close_fds": False}
         if output is not None:
             options.update(stdin=subprocess.DEVNULL if os.isatty(0) else None, stdout=output, stderr=output)
@@ -52,8 +59,9 @@ class Command:
             options.update(_as_user(user, options["env"]))
         self._earlier_children = set(psutil.Process().children())  # of a shell that ran us with `exec`
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if it was ignored, the kernel would drop the status
         try:
-            self._process = subprocess.Popen(words, **options)
+            self._process = subprocess.Popen(_taking_our_place(words, options["env"]), **options)
         except FileNotFoundError:
             advice = 'sudo resets PATH: give the full path, or use `sudo env PATH="$PATH" rbsample ...`.'
             message = f"can't run {words[0]}: no such command"
@@ -63,6 +71,7 @@ class Command:
         self.pid = self._process.pid
         self._program = words[0]
         self._last_name = ""
+        self._on_end = on_end
         self._ended = threading.Event()
         threading.Thread(target=self._reap, name="reaper", daemon=True).start()
 
@@ -73,12 +82,25 @@ class Command:
         status = self._process.returncode
         return status if status >= 0 else SIGNAL_STATUS - status
 
-    def terminate(self) -> bool:
-        """Send it SIGTERM. False if it had ended."""
-        if self._ended.is_set():
-            return False
-        self._process.terminate()
-        return True
+    @property
+    def is_running(self) -> bool:
+        """Safe in a signal handler, unlike `wait`, which takes a lock."""
+        return not self._ended.is_set()
+
+    @property
+    def fatal_signal(self) -> int | None:
+        return -self._process.returncode if self._ended.is_set() and self._process.returncode < 0 else None
+
+    def send(self, number: int) -> None:
+        """Unless it has ended. Popen's own method could reap it behind the reaper's back."""
+        if self.is_running:
+            with suppress(OSError):
+                os.kill(self.pid, number)
+
+    def has_left_our_group(self) -> bool:
+        with suppress(ProcessLookupError):
+            return os.getpgid(self.pid) != os.getpgrp()
+        return False
 
     def ended_as_ruby(self) -> bool:
         """Told by its name alone, for a process that was gone before it could be read."""
@@ -114,11 +136,18 @@ class Command:
                         self._last_name = psutil.Process(self.pid).name()
                     self._process.wait()
                     self._ended.set()
+                    self._on_end()
                 else:
                     with suppress(ChildProcessError):  # a worker of ours, which its launcher has reaped
                         os.waitpid(ended.si_pid, os.WNOHANG)
-        self._process.wait()  # if we inherited an ignored SIGCHLD, the kernel has reaped it
-        self._ended.set()
+
+
+def _taking_our_place(words: Sequence[str], environment: dict[bytes, bytes]) -> Sequence[str]:
+    """systemd names the pid that may use its sockets and its watchdog. A shell can put its own there."""
+    ours = {b"%d" % os.getpid(), b"%d" % os.getppid()}  # the latter is the single executable's bootloader
+    names = [name for name in ("LISTEN_PID", "WATCHDOG_PID") if environment.get(name.encode()) in ours]
+    script = "".join(f"{name}=$$; " for name in names) + 'exec "$@"'
+    return ["/bin/sh", "-c", script, "sh", *words] if names else words
 
 
 def _original_environment() -> dict[bytes, bytes]:

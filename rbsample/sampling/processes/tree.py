@@ -13,6 +13,7 @@ from rbsample.profile.text import escape_control_chars
 from rbsample.ruby.attach.discovery import has_ruby, is_fork_of
 from rbsample.ruby.vm import Vm
 from rbsample.sampling.options import SamplerOptions
+from rbsample.sampling.processes import witness
 from rbsample.sampling.processes.attaching import Attacher
 from rbsample.target.memory import TargetGone
 from rbsample.target.proc import procfs
@@ -128,6 +129,7 @@ class ProcessTree:
             self.detach(member.key)
             member.process.close()
             self.members.remove(member)
+            self._left_out.add(member.process.pid)  # its parent lists it until it has waited for it
         if self._options.subprocesses:
             self._look_for_children(now_ns, may_have_births, must_list=bool(ended) or self._awaits_orphans)
         if now_ns >= self._hint_at_ns:
@@ -198,7 +200,7 @@ class ProcessTree:
             if process:
                 self.members.append(self._track(process, relative, now_ns))
                 self.last_birth_ns = now_ns
-            elif len(self.members) < self._room:
+            elif pid in left_out or len(self.members) < self._room:
                 self._left_out.add(pid)
 
         orphans = list(self._orphans(known))
@@ -220,6 +222,8 @@ class ProcessTree:
     def _descends_from_command(self, pid: int) -> bool:
         try:
             with LiveProcess(pid) as child, LiveProcess(os.getpid()) as us:
+                if child.command_line()[-1:] == [witness.NAME]:
+                    return False
                 # A shell that ran us with `exec` may have left us older children.
                 return child.executable_path != us.executable_path and child.age_seconds <= self._age()
         except AttachError:

@@ -2,7 +2,6 @@
 
 import os
 import pwd
-import re
 import signal
 
 import psutil
@@ -91,9 +90,9 @@ def test_terminate_ends_it_after_the_duration(start, ruby, tmp_path, trap, statu
 def test_terminate_passes_our_sigterm_on(start, ruby, tmp_path):
     recording = Recording(start, tmp_path, "--terminate", "--", ruby.path, "--disable-gems", "-e", SPINNER)
     recording.await_samples()
-    (command,) = psutil.Process(recording.process.pid).children()
+    children = psutil.Process(recording.process.pid).children()
     assert recording.stop(signal.SIGTERM) == 0
-    assert not command.is_running()
+    assert not any(child.is_running() for child in children)
 
 
 def test_a_daemon_that_is_left_behind_is_named(start, ruby, tmp_path):
@@ -150,15 +149,6 @@ def test_a_daemon_that_ends_is_reaped_while_the_command_runs(record, ruby):
     done = record(ruby.path, "--disable-gems", "-e", script + NAP)
     assert done.returncode == 0, done.stderr
     assert "left Ruby running" not in done.stderr
-
-
-def test_a_signal_to_us_is_not_passed_on(start, ruby, tmp_path):
-    recording = Recording(start, tmp_path, "--", ruby.path, "--disable-gems", "-e", SPINNER)
-    recording.await_samples()
-    assert recording.stop(signal.SIGTERM) == 128 + signal.SIGTERM
-    assert samples_in(recording.output)
-    pid = int(re.search(r"still running, as pid (\d+)", recording.messages)[1])
-    assert psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
 
 
 def test_ctrl_c_reaches_both_and_its_status_is_ours(start, ruby, tmp_path):

@@ -131,3 +131,22 @@ def test_forks_that_end_unseen_are_counted(start, ruby):
     assert sample(program.pid, 0.2, subprocesses=True).notes == [
         "At least 3 forks ended too soon to be sampled."
     ]
+
+
+def test_a_fork_that_was_sampled_is_not_counted_as_unseen_when_it_ends(start, ruby):
+    source = """
+    def job() $stdin.sysread(1); exit! end
+    def idle() $stdin.sysread(1) end
+    pid = fork { job }
+    puts "ready"
+    sleep 0.01 until File.read("/proc/#{pid}/stat").include?(") Z ")
+    idle
+    """
+    program = script(start, ruby, source)
+    with sampling(program.pid, subprocesses=True) as (profile, until):
+        until(lambda: "Object#job" in pids_by_method(profile))
+        program.tell()
+        until(lambda: "Object#idle" in pids_by_method(profile))
+        program.tell()
+        until(lambda: False, must=False)  # to the last batch, which has the note
+    assert profile.notes == []
