@@ -70,13 +70,13 @@ class Relay:
             try:
                 self._on_signal(number)
                 is_shared = not is_early and self._is_shared(self._command, number, arrived_at)
-                if not is_shared:
-                    self._command.send(number)
-                elif number in _STOPS and _foreground_group() is not None:  # the shell waits for us to stop
-                    take_default_action(number)
             finally:
                 self._arrivals.popleft()
                 self._is_busy = False
+            if not is_shared:
+                self._command.send(number)
+            elif number in _STOPS and _foreground_group() is not None:  # the shell waits for us to stop
+                take_default_action(number)
 
     def _is_shared(self, command: Command, number: int, arrived_at: float) -> bool:
         """Whether the command has had the signal too."""

@@ -16,12 +16,12 @@ from tests.support.tools import tool
 ORDERS = ["HUP", "INT", "QUIT", "USR2", "TSTP", "TTIN", "TTOU", "CONT", "WINCH", "URG", "PWR"]
 # Names each signal that it gets. After SIGTERM it drains until a line comes, and exits with 3.
 SERVER = f"""
-$stdout.sync = true
-%w[{" ".join(ORDERS)}].each {{ |name| trap(name) {{ puts name }} }}
-trap("TERM") {{ puts "TERM"; $ending = true }}
+def say(word) $stdout.syswrite("#{{word}}\\n") end
+%w[{" ".join(ORDERS)}].each {{ |name| trap(name) {{ say name }} }}
+trap("TERM") {{ say "TERM"; $ending = true }}
 def serve() sleep 0.01 until $ending end
 def drain() $stdin.gets end
-puts $$
+say $$
 serve; drain; exit 3
 """
 
