@@ -3,7 +3,15 @@
 from collections import Counter
 from itertools import compress
 
-from rbsample.formats.wording import counted, duration, has_times, is_too_late, other_losses, percent
+from rbsample.formats.wording import (
+    counted,
+    duration,
+    has_times,
+    is_too_late,
+    limits_met,
+    other_losses,
+    percent,
+)
 from rbsample.profile.analysis.rewriting.allocations import ESTIMATED_ALLOCATIONS
 from rbsample.profile.model import CPU_WAIT_NS, LATE, MATCHED_NS, TICKS, UNREADABLE_SAMPLES, Profile
 from rbsample.profile.modes import Mode
@@ -16,9 +24,8 @@ _FEW_SAMPLES = 100
 
 def advice_on(profile: Profile, mode: Mode) -> list[str]:
     """The warnings that a command prints beside a profile that it has loaded to show in `mode`."""
-    return list(
-        filter(None, (estimate_warning(profile), cpu_wait_warning(profile), mode_hint(profile, mode)))
-    )
+    warnings = estimate_warning(profile), cpu_wait_warning(profile), mode_hint(profile, mode)
+    return [*filter(None, warnings), *limits_met(profile.counters)]
 
 
 def warnings_of(profile: Profile, samples: int) -> list[str]:
@@ -37,7 +44,7 @@ def warnings_of(profile: Profile, samples: int) -> list[str]:
         losses.insert(0, counted(counters[UNREADABLE_SAMPLES], "unreadable sample"))
     if losses:
         warnings.append(f"The recording has {', '.join(losses)}.")
-    return list(filter(None, warnings))
+    return [*filter(None, warnings), *limits_met(counters)]
 
 
 def estimate_warning(profile: Profile) -> str:

@@ -10,6 +10,8 @@ from rbsample.profile.model import (
     LATE,
     NATIVE_LOST,
     NATIVE_PARTIAL,
+    PATHS_LEFT_OUT,
+    TAGS_LEFT_OUT,
     TICKS,
     UNLISTED,
     UNORDERED,
@@ -22,6 +24,10 @@ from rbsample.profile.text import escape_control_chars
 
 if TYPE_CHECKING:  # which keeps `snapshot` and `stat` quick to start
     from rbsample.profile.analysis.diff.comparison import Measure
+    from rbsample.profile.analysis.operations.totals import OperationTotals
+
+CUT_OFF = "cut off"
+CUT_OFF_MEANS = "its process died, as at a timeout or an out-of-memory kill, before it could finish"
 
 _TOLERABLY_LATE = 0.05
 
@@ -61,6 +67,20 @@ def other_losses(counters: Counter[str]) -> list[str]:
     return [counted(counters[name], singular, name) for name, singular in singulars.items() if counters[name]]
 
 
+def limits_met(counters: Counter[str]) -> list[str]:
+    sentences = []
+    if requests := counters[PATHS_LEFT_OUT]:
+        sentences.append(
+            f"The limit on path names was met, so the name (other paths) was given to "
+            f"{counted(requests, 'request')}."
+        )
+    if sets := counters[TAGS_LEFT_OUT]:
+        sentences.append(
+            f"The limit on sets of tags was met, so (too many values) stands for {counted(sets, 'set')}."
+        )
+    return [f"{each} It starts afresh with each --rotate period." for each in sentences]
+
+
 def ruby_versions(processes: Iterable[Process]) -> str:
     return ", ".join(sorted({process.ruby_version for process in processes} - {""}))
 
@@ -93,6 +113,16 @@ def shortened(text: str, most: int) -> str:
 
 def length_of(operation: Operation) -> str:
     return ("" if operation.is_whole else "> ") + duration(operation.duration_ns)
+
+
+def median_and_longest(totals: "OperationTotals") -> tuple[str, str]:
+    is_bound = any(each.cut_off for each in totals.middle)
+    return "> " * is_bound + duration(totals.median_ns), length_of(totals.operations[0])
+
+
+def cut_off_count(number: int) -> str:
+    """What follows the name of an operation."""
+    return f" ({number:,} {CUT_OFF})" if number else ""
 
 
 def rate_of(profile: Profile) -> str:

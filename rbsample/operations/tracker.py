@@ -11,7 +11,7 @@ from rbsample.operations.recogniser import Call, Description, Recogniser
 from rbsample.operations.waiting import Waiting
 from rbsample.profile.frames import Frame
 from rbsample.profile.model import Labels
-from rbsample.profile.operations import QUERY_TAG, WAITS_ON_TAG, OperationLog
+from rbsample.profile.operations import QUERY_TAG, WAITS_ON_TAG, OperationLog, is_cut_off
 from rbsample.ruby.locals import ControlFrame
 from rbsample.ruby.vm import Vm
 from rbsample.target.memory import BadMemory
@@ -98,6 +98,12 @@ class Tracker:
         if work := self._work.pop(thread, None):
             for instance in filter(None, (work.current, *work.set_aside.values())):
                 self._log.end(instance.key, at_ns)
+
+    def end_process(self, at_ns: int, exit_code: int | None) -> None:
+        while self._work:
+            _, work = self._work.popitem()
+            for instance in filter(None, (work.current, *work.set_aside.values())):
+                self._log.end(instance.key, at_ns, is_cut_off(instance.recogniser.kind, exit_code))
 
     def _follow(
         self, thread: int, work: _Work, frames: Sequence[ControlFrame], at_ns: int, is_first_tick: bool

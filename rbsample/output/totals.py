@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from rbsample.formats.wording import counted, duration, other_losses, percent
+from rbsample.formats.wording import counted, duration, limits_met, other_losses, percent
 from rbsample.profile.model import LATE, TICKS, UNREADABLE_SAMPLES, Batch
 
 _MAX_NOTES = 100
@@ -48,5 +48,6 @@ class Totals:
             f"{late:,} late{late_share}, {self.counters[UNREADABLE_SAMPLES]:,} unreadable."
         )
         yield from (f"  {loss}" for loss in other_losses(self.counters))
+        yield from limits_met(self.counters)
         if with_notes:
             yield from (f"Note: {note}" for note in self.notes)

@@ -25,6 +25,8 @@ NATIVE_LOST = "native captures lost"
 UNLISTED = "ticks with an unreadable list of threads"
 CPU_WAIT_NS = "cpu wait ns"  # the time of samples whose top frame is WAITING_FOR_CPU
 HELD_NS = "held ns"  # the time for which the sampler held the target's CPUs
+PATHS_LEFT_OUT = "requests past the limit of path names"  # each is named "(other paths)"
+TAGS_LEFT_OUT = "sets of tags past the limit"  # each time, a thread's tags got the value "(too many values)"
 MATCHED_NS = "matched ns"  # not recorded: the time that a loader's filters matched in any mode
 
 
@@ -35,6 +37,12 @@ class Process(NamedTuple):
     ruby_version: str = ""
     uid: int = -1  # -1 where unknown
     gid: int = -1
+    start_ns: int = 0  # when it was first sampled, since the start of the profile
+    end_ns: int | None = None  # when it was gone; None if it outlived the profile
+
+    def shifted(self, by_ns: int) -> "Process":
+        end_ns = None if self.end_ns is None else max(0, self.end_ns + by_ns)
+        return self._replace(start_ns=max(0, self.start_ns + by_ns), end_ns=end_ns)
 
 
 class Thread(NamedTuple):
@@ -47,6 +55,8 @@ class Thread(NamedTuple):
 class Header(NamedTuple):
     start_unix_ns: int = 0  # 0 where unknown
     period_ns: int = 10_000_000  # between ticks, on average
+    recording: str = ""  # an id that the periods of one recording share; empty where unknown
+    sequence: int = 0  # how many of its periods came before this one
 
 
 @dataclass

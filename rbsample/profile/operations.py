@@ -28,6 +28,7 @@ class Operation(NamedTuple):
     began_earlier: bool = False  # it was already under way at `start_ns`
     unfinished: bool = False  # it was still under way at `end_ns`
     allocated: int | None = None  # an estimate of the objects allocated between those times
+    cut_off: bool = False  # its process died at `end_ns`, with it still under way
 
     @property
     def duration_ns(self) -> int:
@@ -40,7 +41,7 @@ class Operation(NamedTuple):
 
     @property
     def is_whole(self) -> bool:
-        return not (self.began_earlier or self.unfinished)
+        return not (self.began_earlier or self.unfinished or self.cut_off)
 
 
 class Span(NamedTuple):
@@ -68,6 +69,7 @@ class _Entry:
     began_earlier: bool
     end_ns: int | None = None
     allocated: int | None = None  # since the last batch
+    cut_off: bool = False
 
 
 class OperationLog:
@@ -108,10 +110,10 @@ class OperationLog:
         if key is not None:
             self._current[thread] = key, at_ns
 
-    def end(self, key: int, at_ns: int) -> None:
+    def end(self, key: int, at_ns: int, cut_off: bool = False) -> None:
         """An instance stays with the thread on which it began."""
         entry = self._entries[key]
-        entry.end_ns = at_ns
+        entry.end_ns, entry.cut_off = at_ns, cut_off
         if (current := self._current.get(entry.thread)) and current[0] == key:
             self.switch(entry.thread, None, at_ns)
 
@@ -130,6 +132,7 @@ class OperationLog:
                 it.began_earlier or it.start_ns < origin_ns,
                 it.end_ns is None,
                 it.allocated,
+                it.cut_off,
             )
             for key, it in self._entries.items()
         }
@@ -143,6 +146,17 @@ class OperationLog:
             entry.allocated = None
         self._spans = []
         return operations, spans
+
+
+def is_cut_off(kind: str, exit_code: int | None) -> bool:
+    """For an instance that was under way when its process was last seen. It may have ended a moment later.
+
+    `exit_code` is negative for a signal, and None where it could not be learned. A run of tests or tasks
+    exits right after the last one, with any code. A server or a worker does so only if all is well.
+    """
+    if kind in (TEST, TASK):
+        return exit_code is not None and exit_code < 0
+    return exit_code != 0
 
 
 def continued(earlier: Operation | None, later: Operation) -> Operation:

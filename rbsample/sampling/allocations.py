@@ -37,8 +37,8 @@ class MeteredLog(OperationLog):
             self._working[thread] = key
             self._began_ns.setdefault(key, at_ns)
 
-    def end(self, key: int, at_ns: int) -> None:
-        super().end(key, at_ns)
+    def end(self, key: int, at_ns: int, cut_off: bool = False) -> None:
+        super().end(key, at_ns, cut_off)
         self._began_ns.pop(key, None)
 
     def count_tick(self, changes: Changes, reader: Reader) -> None:

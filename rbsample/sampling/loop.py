@@ -1,6 +1,7 @@
 """The sampling loop: it lets the core take ticks, and in between collects them and follows processes."""
 
 import logging
+import os
 import time
 from collections import Counter
 from collections.abc import Callable
@@ -64,7 +65,8 @@ class Loop:
         self._emit = emit
         self._period_ns = period_ns = round(1e9 / options.rate)
         self._start_unix_ns, self._start_ns = time.time_ns(), time.monotonic_ns()
-        self._collector = Collector(Header(self._start_unix_ns, period_ns))
+        self._header = Header(self._start_unix_ns, period_ns, recording=os.urandom(8).hex())
+        self._collector = Collector(self._header)
         self._operations = MeteredLog(self._allocated_objects) if options.operations else None
         self._pipeline: NativePipeline | None = None
         self._resources, native = ExitStack(), None
@@ -205,11 +207,14 @@ class Loop:
 
     def _remove_process(self, member: TrackedProcess) -> None:
         self.reader.remove_process(member.key)
-        self._descriptions.pop(member.key, None)
+        if known := self._descriptions.pop(member.key, None):
+            ended = known._replace(end_ns=max(known.start_ns, self._reached_ns - self._origin_ns))
+            self._to_collector(partial(Collector.describe_process, key=member.key, process=ended))
         self._objspaces.pop(member.key, None)
 
     def _describe(self, member: TrackedProcess) -> None:
-        key, description = member.key, member.description()
+        key, start_ns = member.key, max(0, member.attached_ns - self._origin_ns)
+        description = member.description()._replace(start_ns=start_ns)
         known = self._descriptions.get(key)
         if description != known and (description.command or not known):  # one that is exiting has no command
             self._descriptions[key] = description
@@ -277,7 +282,10 @@ class Loop:
     def _begin_profile(self, origin_ns: int, changes: Changes) -> Changes:
         """Gives the changes that the new profile needs: all that is known."""
         self.hand_on()
-        header, self._origin_ns = Header(self._start_unix_ns + origin_ns, self._period_ns), origin_ns
+        header = self._header = self._header._replace(
+            start_unix_ns=self._start_unix_ns + origin_ns, sequence=self._header.sequence + 1
+        )
+        self._origin_ns = origin_ns
         self._to_collector(lambda collector: collector.begin_profile(header, origin_ns))
         self._share_stacks()
         self._descriptions.clear()

@@ -197,6 +197,7 @@ class Reader:
 
     def remove_process(self, key: int) -> None:
         process = self._processes[key]
+        self._end_operations(process)
         for thread in list(process.threads):
             self._forget(thread, self._next_slot)
         del self._processes[key]
@@ -248,6 +249,7 @@ class Reader:
                 gone.append(key)
             else:
                 self.ended.append(key)
+                self._end_operations(self._processes[key])
                 gone += [*self._processes[key].threads, *(it.thread for it in pending if it.process == key)]
         for process in self._processes.values() if codes else ():
             for key in process.threads if process.must_wake else ():
@@ -420,6 +422,10 @@ class Reader:
         elif description == self.threads[key].description:
             return
         self._descriptions[key] = self.threads[key].description = description
+
+    def _end_operations(self, process: _Process) -> None:
+        if process.tracker and isinstance(target := process.vm.target, LiveProcess):
+            process.tracker.end_process(self._next_slot * self._settings.period_ns, target.exit_code())
 
     def _forget(self, key: int, slot: int) -> None:
         self.samples.pop(key, None)

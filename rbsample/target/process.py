@@ -22,7 +22,7 @@ from rbsample.target.elf.file import MAX_FILE_SIZE, try_elf_file
 from rbsample.target.files import FoundFile, TargetFiles, open_regular
 from rbsample.target.live_memory import LiveMemory
 from rbsample.target.memory import Span, TargetGone
-from rbsample.target.proc import permissions, procfs
+from rbsample.target.proc import exits, permissions, procfs
 from rbsample.target.proc.children import children_of
 from rbsample.target.proc.maps import Mapping, parse_maps, populated_spans, split_deleted
 from rbsample.target.proc.permissions import CAP_DAC_OVERRIDE, CAP_DAC_READ_SEARCH, Credentials
@@ -65,6 +65,10 @@ class LiveProcess(Target):
         if self._pidfd is not None and (ready := _libc.poll(self._pollfd, 1, 0)) >= 0:
             return not ready
         return self._state() not in _EXITED
+
+    def exit_code(self) -> int | None:
+        """Negative for a signal, and None if it runs or can't be learned. Ask as soon as it has gone."""
+        return exits.exit_code(self.pid, self._pidfd)
 
     @property
     def is_stopped(self) -> bool:

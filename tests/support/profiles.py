@@ -140,6 +140,15 @@ def server():
     return profile
 
 
+def killed():
+    """A worker that dies half a second into a request."""
+    profile = new_profile()
+    with operation(profile, "orders#export", "GET /export", cut_off=True):
+        add(profile, [RACK, INDEX], 50)
+    profile.processes[0] = profile.processes[0]._replace(end_ns=profile.duration_ns)
+    return profile
+
+
 def hostile():
     """Each of HOSTILE_NAMES in every place that holds text, with one sample."""
     profile = new_profile(*(Thread(0, 100, name) for name in HOSTILE_NAMES))

@@ -110,7 +110,9 @@ def _frame_fields(frame: Frame) -> str:
 
 def _operation_fields(key: int, operation: Operation) -> str:
     args = {"id": key, "kind": operation.kind, "detail": operation.detail, "allocated": operation.allocated}
-    return _json(name=operation.label, cat="operation", args={k: v for k, v in args.items() if v})[1:]
+    args["cut off"] = operation.cut_off
+    name = operation.label + " (cut off)" * operation.cut_off
+    return _json(name=name, cat="operation", args={k: v for k, v in args.items() if v})[1:]
 
 
 def _json(**fields: object) -> Verbatim:

@@ -219,8 +219,8 @@ def _tracks(
             "tid": tid,
             "processName": process.command or "ruby",
             "processType": "default",
-            "processStartupTime": 0,
-            "processShutdownTime": None,
+            "processStartupTime": process.start_ns / 1e6,
+            "processShutdownTime": None if process.end_ns is None else process.end_ns / 1e6,
             "registerTime": 0,
             "unregisterTime": None,
             "pausedRanges": [],
@@ -294,7 +294,8 @@ def _operation_markers(profile: Profile, spans: list[Span]) -> list[_Marker]:
             markers[-1] = markers[-1]._replace(end_ns=span.end_ns)  # each batch has a span of its own
             continue
         operation = profile.operations[span.operation]
-        data: dict[str, object] = {"type": "operation", "id": str(span.operation), "detail": operation.detail}
+        detail = operation.detail + " (cut off)" * operation.cut_off
+        data: dict[str, object] = {"type": "operation", "id": str(span.operation), "detail": detail}
         if operation.allocated is not None:
             data["allocated"] = operation.allocated
         markers.append(_Marker(operation.label, data, span.start_ns, span.end_ns))

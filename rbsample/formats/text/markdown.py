@@ -9,10 +9,13 @@ from rbsample.formats.advice import warnings_of
 from rbsample.formats.registry import FormatOptions
 from rbsample.formats.text.markup import code, section, table
 from rbsample.formats.wording import (
+    CUT_OFF,
     counted,
+    cut_off_count,
     duration,
     has_times,
     length_of,
+    median_and_longest,
     percent,
     rate_of,
     ruby_versions,
@@ -119,14 +122,14 @@ class _Report:
         names = []
         for each in analysis.by_name()[:_NAMES]:
             activity, ns = each.times.most_common(1)[0]
-            times = map(duration, (each.total_ns, each.median_ns, each.longest_ns))
-            names.append(
-                [code(each.name), f"{each.seen:,}", *times, f"{activity.value} {percent(ns, each.total_ns)}"]
-            )
+            times = duration(each.total_ns), *median_and_longest(each)
+            name = code(each.name) + cut_off_count(each.cut_off)
+            names.append([name, f"{each.seen:,}", *times, f"{activity.value} {percent(ns, each.total_ns)}"])
         instances = []
         for instance in analysis.slowest(_INSTANCES, most_of_a_name=1):
             operation, costs = instance.operation, analysis.costs([instance])
             name = f"{instance.key}: {code(operation.detail or operation.label)}"
+            name += f" ({CUT_OFF})" * operation.cut_off
             instances.append(
                 [name, length_of(operation), _costliest(costs.lines), _costliest(costs.queries + costs.waits)]
             )

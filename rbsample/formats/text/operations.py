@@ -7,9 +7,13 @@ from typing import BinaryIO
 
 from rbsample.formats.registry import FormatOptions
 from rbsample.formats.wording import (
+    CUT_OFF,
+    CUT_OFF_MEANS,
     counted,
+    cut_off_count,
     duration,
     length_of,
+    median_and_longest,
     shortened,
     title_of,
     whole_percent,
@@ -53,8 +57,10 @@ def _lines(profile: Profile, options: FormatOptions) -> Iterator[str]:
     for instance in slowest:
         yield from _instance(profile, analysis, instance)
     yield ""
-    if not all(instance.operation.is_whole for instance in slowest):
+    if any(each.operation.began_earlier or each.operation.unfinished for each in analysis.instances):
         yield "> marks one that began before the recording or outlasted it."
+    if any(each.operation.cut_off for each in analysis.instances):
+        yield f"One is {CUT_OFF} when {CUT_OFF_MEANS}."
     tick = duration(profile.header.period_ns)
     yield f"Operations are sampled, not counted: one shorter than a tick ({tick}) is often missed, and a"
     yield "duration may be off by a tick. I/O is any wait but for a database, a sleep or a lock included."
@@ -79,8 +85,9 @@ def _by_name(names: list[OperationTotals], rows: int) -> Iterator[str]:
     yield f"{'seen':>7} {'total':>10} {'median':>9} {'longest':>9} {headings}  operation"
     for each in names[:rows]:
         shares = activity_shares(each.times, columns)
-        times = f"{duration(each.total_ns):>10} {duration(each.median_ns):>9} {duration(each.longest_ns):>9}"
-        yield f"{each.seen:7,} {times} {shares}  {each.name}"
+        median, longest = median_and_longest(each)
+        times = f"{duration(each.total_ns):>10} {median:>9} {longest:>9}"
+        yield f"{each.seen:7,} {times} {shares}  {each.name}{cut_off_count(each.cut_off)}"
     if rest := names[rows:]:
         seen, total = sum(each.seen for each in rest), duration(sum(each.total_ns for each in rest))
         yield f"{seen:7,} {total:>10}  in {counted(len(rest), 'more name')}; --rows shows them"
@@ -92,6 +99,7 @@ def _instance(profile: Profile, analysis: OperationAnalysis, instance: Instance)
     if profile.header.start_unix_ns:
         seconds = (profile.header.start_unix_ns + operation.start_ns) // 10**9
         words.append(time.strftime("at %H:%M:%S UTC", time.gmtime(seconds)))
+    words += [f"({CUT_OFF})"] * operation.cut_off
     start = f"{operation.start_ns / 1e9:.2f} s"
     yield f"{instance.key:7} {start:>10} {length_of(operation):>9}  {'  '.join(filter(None, words))}"
     yield from _costliest("line", costs.lines)

@@ -145,6 +145,7 @@ class _Operations:
             ("instances", "duration"): (each.duration_ns // unit_ns for each in instances),
             ("instances", "beganEarlier"): (each.began_earlier for each in instances),
             ("instances", "unfinished"): (each.unfinished for each in instances),
+            ("instances", "cutOff"): (each.cut_off for each in instances),
             ("instances", "allocated"): (
                 _LARGEST if each.allocated is None else each.allocated for each in instances
             ),

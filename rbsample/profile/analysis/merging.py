@@ -1,12 +1,13 @@
 """Carrying samples from one profile into another, which numbers things differently."""
 
 from collections import defaultdict, deque
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from itertools import count
 from typing import TypeVar
 
 from rbsample.profile.analysis.runs import renumber
 from rbsample.profile.model import Batch, Process, Profile
-from rbsample.profile.operations import Operation, Span, continued
+from rbsample.profile.operations import Span, continued
 from rbsample.profile.samples import Runs
 from rbsample.profile.stacks import EMPTY_STACK, Stacks
 
@@ -45,7 +46,7 @@ class IdMapper:
     """
 
     def __init__(
-        self, source: Profile, target: Profile, process_identity: Callable[[Process], Hashable] = tuple
+        self, source: Profile, target: Profile, process_identity: Callable[[Process], Hashable]
     ) -> None:
         self._source, self._target = source, target
         self._process_identity = process_identity
@@ -111,9 +112,16 @@ def _store(table: dict[int, _Entry], entry: _Entry, unclaimed: "deque[int] | Non
     return key
 
 
-def append_profile(whole: Profile, part: Profile) -> Runs:
-    """Add `part` after the end of `whole`, all but its runs. Returns those with new ids, and old times."""
-    mapper, offset_ns = IdMapper(part, whole), whole.duration_ns
+def append_profile(
+    whole: Profile, part: Profile, under_way: Mapping[int, int]
+) -> tuple[Runs, dict[int, int]]:
+    """Add `part` after the end of `whole`, all but its runs. Returns those with new ids, and old times.
+
+    `under_way` has the instances that may go on in `part`: by their key there, their key in `whole`. The like
+    is returned for the period after `part`.
+    """
+    offset_ns, earlier = whole.duration_ns, dict(whole.processes)
+    mapper = IdMapper(part, whole, lambda process: process._replace(start_ns=0, end_ns=None))
     starts = [start for start in (whole.header.start_unix_ns, part.header.start_unix_ns) if start]
     period = min(whole.header.period_ns, part.header.period_ns)
     whole.header = whole.header._replace(start_unix_ns=min(starts, default=0), period_ns=period)
@@ -123,38 +131,32 @@ def append_profile(whole: Profile, part: Profile) -> Runs:
     # Also those that no run uses: a message may list them as what could be chosen.
     for index in range(len(part.labels)):
         mapper.labels(index)
-    for key in part.processes:
-        mapper.process(key)
+    for key, process in part.processes.items():
+        joined, shifted = mapper.process(key), process.shifted(offset_ns)
+        whole.processes[joined] = shifted._replace(start_ns=earlier.get(joined, shifted).start_ns)
     for key in part.threads:
         mapper.thread(key)
     whole.gc += (
         reading._replace(time_ns=reading.time_ns + offset_ns, process=mapper.process(reading.process))
         for reading in part.gc
     )
-    _append_operations(whole, part, mapper, offset_ns)
-    return mapper.renumber(part.runs)
-
-
-def _append_operations(whole: Profile, part: Profile, mapper: IdMapper, offset_ns: int) -> None:
-    """The periods of one recording share their keys. Another recording's are moved past those in use."""
-    known = whole.operations
-    operations = {
-        key: each._replace(
-            thread=mapper.thread(each.thread),
-            start_ns=each.start_ns + offset_ns,
-            end_ns=each.end_ns + offset_ns,
-        )
-        for key, each in part.operations.items()
-    }
-    is_sequel = all(key not in known or _goes_on(known[key], each) for key, each in operations.items())
-    shift = 0 if is_sequel else max(known)
-    for key, operation in operations.items():
-        known[key + shift] = continued(known.get(key + shift), operation)
+    keys = _instance_keys(whole, part, under_way)
+    for key, each in part.operations.items():
+        start_ns, end_ns = each.start_ns + offset_ns, each.end_ns + offset_ns
+        moved = each._replace(thread=mapper.thread(each.thread), start_ns=start_ns, end_ns=end_ns)
+        whole.operations[keys[key]] = continued(whole.operations.get(keys[key]), moved)
     whole.spans += (
-        Span(key + shift, mapper.thread(thread), start + offset_ns, end + offset_ns)
+        Span(keys[key], mapper.thread(thread), start + offset_ns, end + offset_ns)
         for key, thread, start, end in part.spans
     )
+    unfinished = {key: keys[key] for key, each in part.operations.items() if each.unfinished}
+    return mapper.renumber(part.runs), unfinished
 
 
-def _goes_on(earlier: Operation, later: Operation) -> bool:
-    return earlier.unfinished and later.began_earlier and earlier[1:3] == later[1:3]
+def _instance_keys(whole: Profile, part: Profile, under_way: Mapping[int, int]) -> dict[int, int]:
+    """Users see keys, so a new instance keeps its own unless that is in use."""
+    unused = count(max((0, *whole.operations, *part.operations)) + 1)
+    return {
+        key: under_way.get(key) or (next(unused) if key in whole.operations else key)
+        for key in part.operations
+    }

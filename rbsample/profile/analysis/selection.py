@@ -127,6 +127,10 @@ def crop(profile: Profile, selection: Selection) -> Profile:
 
 
 def _crop_timelines(profile: Profile, from_ns: int, end_ns: int) -> None:
+    profile.processes = {
+        key: (each._replace(end_ns=None) if (each.end_ns or 0) > end_ns else each).shifted(-from_ns)
+        for key, each in profile.processes.items()
+    }
     profile.gc = [
         each._replace(time_ns=each.time_ns - from_ns)
         for each in profile.gc
@@ -138,6 +142,7 @@ def _crop_timelines(profile: Profile, from_ns: int, end_ns: int) -> None:
             end_ns=min(each.end_ns, end_ns) - from_ns,
             began_earlier=each.began_earlier or each.start_ns < from_ns,
             unfinished=each.unfinished or each.end_ns > end_ns,
+            cut_off=each.cut_off and each.end_ns <= end_ns,
             allocated=each.allocated if from_ns <= each.start_ns and each.end_ns <= end_ns else None,
         )
         for key, each in profile.operations.items()

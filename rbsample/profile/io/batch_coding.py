@@ -161,6 +161,8 @@ def _header(value: object) -> Header:
     return Header(
         integer(fields.get("start_unix_ns"), "start_unix_ns"),
         integer(fields.get("period_ns"), "period_ns", _TIMES[1:]),
+        text(fields.get("recording", ""), "a recording's id"),
+        integer(fields.get("sequence", 0), "a period's number"),
     )
 
 
@@ -195,6 +197,7 @@ def _labels(value: object) -> Labels:
 
 def _process(value: object) -> Process:
     fields = typed(value, dict, "a process")
+    end_ns = fields.get("end_ns")
     return Process(
         integer(fields.get("pid"), "a pid"),
         integer(fields.get("parent_pid"), "a parent's pid"),
@@ -202,6 +205,8 @@ def _process(value: object) -> Process:
         text(fields.get("ruby_version"), "a Ruby version"),
         integer(fields.get("uid"), "a uid", _USER_IDS),
         integer(fields.get("gid"), "a gid", _USER_IDS),
+        integer(fields.get("start_ns", 0), "a process's start", _TIMES),
+        None if end_ns is None else integer(end_ns, "a process's end", _TIMES),
     )
 
 
@@ -225,6 +230,7 @@ def _gc_reading(value: object) -> GcReading:
 
 def _operation(value: object) -> Operation:
     name, kind, detail, thread, start, end, earlier, unfinished, allocated = row(value, "an operation", 9)
+    later = iter(typed(value, list, "an operation")[9:])  # which stored recordings may lack
     return Operation(
         sys.intern(text(name, "an operation's name")),
         sys.intern(text(kind, "an operation's kind")),
@@ -235,6 +241,7 @@ def _operation(value: object) -> Operation:
         typed(earlier, bool, "an operation's flag"),
         typed(unfinished, bool, "an operation's flag"),
         None if allocated is None else integer(allocated, "an operation's allocations"),
+        typed(next(later, False), bool, "an operation's flag"),
     )
 
 

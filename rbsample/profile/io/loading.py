@@ -13,6 +13,7 @@ from rbsample.profile.analysis.runs import RunTotals, between, kept, shift
 from rbsample.profile.analysis.selection import EVERYTHING, Selection, crop, select
 from rbsample.profile.io import limits
 from rbsample.profile.io.inputs import read_batches
+from rbsample.profile.io.periods import in_order, is_sequel
 from rbsample.profile.io.streams import CHUNK_SIZE, CutShort
 from rbsample.profile.model import MATCHED_NS, UNORDERED, UNTIMED, Batch, Header, Profile
 from rbsample.profile.modes import Mode
@@ -37,6 +38,7 @@ def load(
 ) -> Profile:
     """Read and merge `paths`, one after another in time, and keep what `selection` asks for.
 
+    The periods of one recording are put in their order, and an instance that goes on in the next stays one.
     Without `keep_times`, equal runs are summed, so that memory does not grow with the length of a recording.
     Spans and GC figures are then left out, and so are instances unless `keep_operations` asks for them.
     """
@@ -48,7 +50,7 @@ def load(
     first = replace(selection, mode=Mode.WALL) if selection.has_filters else selection
     loader = _Loader(first, keep_times or bool(selection.operation), keep_operations)
     notes = []
-    for path in names:
+    for path in in_order(names):
         name = input_name(path)
         try:
             try:
@@ -108,10 +110,13 @@ class _Loader:
         self._part: Profile | None = None
         self._part_runs = self._new_store()
         self._total_ns = self._text_size = self._unsettled = 0
+        self._last_part = Header(), 0  # with its duration
+        self._under_way: dict[int, int] = {}  # at its end: by an instance's key there, its key in the whole
 
     def add(self, batch: Batch) -> None:
         if batch.header is not None or self._part is None:
             self.end_part()
+            self._follow(batch.header or Header())
             self._part = Profile()
         if batch.counters.keys() & {UNTIMED, UNORDERED} and self._selection.span_ns != EVERYTHING.span_ns:
             raise RecordingError("its samples have no times for --from and --to to choose by")
@@ -132,6 +137,13 @@ class _Loader:
         if len(part.runs) >= _RUNS_AT_ONCE or self._unsettled >= _BATCHES_AT_ONCE:
             self._settle(part)
 
+    def _follow(self, header: Header) -> None:
+        last, duration_ns = self._last_part
+        if is_sequel(last, duration_ns, header):  # a gap between them is kept, as it is within a recording
+            self._whole.duration_ns += max(0, header.start_unix_ns - last.start_unix_ns - duration_ns)
+        else:
+            self._under_way = {}
+
     def _settle(self, part: Profile) -> None:
         runs, part.runs, self._unsettled = part.runs, Runs(), 0
         part.notes = list(dict.fromkeys(part.notes))[:_MAX_NOTES]
@@ -149,8 +161,11 @@ class _Loader:
         part.runs = _runs_of(self._part_runs)
         if self._is_empty:  # the first part keeps its ids
             self._whole, self._runs, self._is_empty = replace(part, runs=Runs()), self._part_runs, False
+            self._under_way = {key: key for key, each in part.operations.items() if each.unfinished}
         else:
-            self._runs.extend(append_profile(self._whole, part))
+            runs, self._under_way = append_profile(self._whole, part, self._under_way)
+            self._runs.extend(runs)
+        self._last_part = part.header, part.duration_ns
         self._part_runs = self._new_store()
         self._text_size = 0
 

@@ -15,7 +15,7 @@ from rbsample.profile.gc import GcReading
 from rbsample.profile.model import Profile
 from rbsample.profile.modes import Mode
 from rbsample.profile.samples import Runs
-from rbsample.ui.top.history import LastSeen, Slice
+from rbsample.ui.top.history import Ended, LastSeen, Slice
 from rbsample.ui.top.states import TimeKey, times_of
 
 
@@ -56,7 +56,7 @@ class Figures:
         self.tree = CallTree(self.weights, identity)
         self.all_times: Counter[TimeKey] = Counter()
         self.chosen_times: Counter[TimeKey] = Counter()  # of the chosen threads, whatever else is chosen
-        self.durations: Counter[tuple[str, int]] = Counter()
+        self.durations: Counter[Ended] = Counter()
         for piece in slices:
             self.add(piece)
 

@@ -23,10 +23,18 @@ GENERATION_SIZE = 200_000  # entries; some 30 MB
 _ENTRIES_A_RECORD = 5  # a frame, thread or set of labels takes about as much memory as so many stacks
 
 
+class Ended(NamedTuple):
+    """What is kept of an instance that is over."""
+
+    name: str
+    duration_ns: int  # rounded to the three digits that are shown, so that a name has few of these
+    cut_off: bool
+
+
 class Slice(NamedTuple):
     length_ns: int
     runs: Runs
-    durations: Counter[tuple[str, int]]  # how many instances ended in it, by name and rounded duration
+    durations: Counter[Ended]  # how many instances ended in it
 
 
 class LastSeen(NamedTuple):
@@ -84,7 +92,7 @@ class _Generation:
     def __init__(self) -> None:
         self.length_ns = 0
         self.totals = RunTotals()
-        self.durations: Counter[tuple[str, int]] = Counter()
+        self.durations: Counter[Ended] = Counter()
 
 
 class LiveHistory:
@@ -224,9 +232,8 @@ class LiveHistory:
         self._inherited_size = self._size()
 
 
-def _durations(operations: Iterable[Operation]) -> Counter[tuple[str, int]]:
-    """Rounded to the three digits that are shown, so that a name has few however many instances it has."""
-    return Counter((each.label, round(float(f"{each.duration_ns:.3g}"))) for each in operations)
+def _durations(operations: Iterable[Operation]) -> Counter[Ended]:
+    return Counter(Ended(it.label, round(float(f"{it.duration_ns:.3g}")), it.cut_off) for it in operations)
 
 
 def _last_seen(runs: Runs, spans: Iterable[Span], operations: dict[int, Operation]) -> dict[int, LastSeen]:
@@ -239,7 +246,8 @@ def _last_seen(runs: Runs, spans: Iterable[Span], operations: dict[int, Operatio
             if operation := operations.get(key):
                 seen_ns = run.start_ns + run.duration_ns
                 goes_on = operation.unfinished or operation.end_ns > seen_ns
-                operation = operation._replace(end_ns=seen_ns, unfinished=goes_on)
+                cut_off = operation.cut_off and not goes_on
+                operation = operation._replace(end_ns=seen_ns, unfinished=goes_on, cut_off=cut_off)
             last_seen[run.thread] = LastSeen(run, operation)
     return last_seen
 

@@ -7,11 +7,11 @@ from itertools import accumulate
 from typing import Any, NamedTuple
 
 from rbsample.formats.text.operations import activity_columns, activity_shares
-from rbsample.formats.wording import duration, length_of
+from rbsample.formats.wording import cut_off_count, duration, length_of
 from rbsample.profile.analysis.operations.activity import Activity
 from rbsample.profile.operations import OPERATION_TAG
 from rbsample.ui.paint import Line
-from rbsample.ui.top.history import LastSeen
+from rbsample.ui.top.history import Ended, LastSeen
 from rbsample.ui.top.pickers import Chooser, what_it_does
 from rbsample.ui.top.view import Context
 
@@ -40,9 +40,9 @@ class OperationsView(Chooser[OperationRow]):
         for key, ns in figures.all_times.items():
             if key.operation is not None:
                 times[key.operation][key.activity] += ns
-        durations: defaultdict[str, Counter[int]] = defaultdict(Counter)
-        for (name, ns), count in figures.durations.items():
-            durations[name][ns] = count
+        durations: defaultdict[str, Counter[Ended]] = defaultdict(Counter)
+        for ended, count in figures.durations.items():
+            durations[ended.name][ended] = count
         if not times:
             return []
         self._columns = activity_columns(whole := _sum(times.values()))
@@ -67,16 +67,15 @@ class OperationsView(Chooser[OperationRow]):
             yield OperationRow(seen.run.thread, f"{'now':>6}{length:>9}", name, "yellow", changes)
 
     def _summed(
-        self, name: str, times: Counter[Activity], durations: Counter[int], where: object
+        self, name: str, times: Counter[Activity], durations: Counter[Ended], where: object
     ) -> OperationRow:
         """`durations` are of the instances that have ended."""
-        ordered, seen = sorted(durations), durations.total()
-        passed = list(accumulate(durations[ns] for ns in ordered))
-        middles = (ordered[bisect_right(passed, rank)] for rank in ((seen - 1) // 2, seen // 2))
-        median = duration(sum(middles) // 2) if seen else "-"
-        figures = _FIGURES.format(
-            seen, duration(times.total()), median, duration(ordered[-1]) if seen else "-"
-        )
+        ordered, seen = sorted(durations, key=lambda each: each.duration_ns), durations.total()
+        passed = list(accumulate(durations[each] for each in ordered))
+        ranks = ((seen - 1) // 2, seen // 2) if seen else ()
+        median = _mean_length([ordered[bisect_right(passed, rank)] for rank in ranks])
+        figures = _FIGURES.format(seen, duration(times.total()), median, _mean_length(ordered[-1:]))
+        name += cut_off_count(sum(durations[each] for each in ordered if each.cut_off))
         shares = activity_shares(times, self._columns)
         return OperationRow(where, figures + shares, name, "", {"where": where})
 
@@ -86,6 +85,13 @@ class OperationsView(Chooser[OperationRow]):
 
     def lines(self, items: Sequence[OperationRow], context: Context, width: int) -> list[Line]:
         return [[(row.figures, row.style), (f"  {row.name}", row.style or "bold")] for row in items]
+
+
+def _mean_length(instances: Sequence[Ended]) -> str:
+    if not instances:
+        return "-"
+    mean_ns = sum(each.duration_ns for each in instances) // len(instances)
+    return "> " * any(each.cut_off for each in instances) + duration(mean_ns)
 
 
 def _start(seen: LastSeen) -> int:

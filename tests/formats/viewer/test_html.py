@@ -28,6 +28,7 @@ from tests.support.profiles import (
     TOTAL,
     add,
     hostile,
+    killed,
     new_profile,
     operation,
     render,
@@ -431,6 +432,14 @@ def test_an_instance_that_was_seen_in_part_says_so(report_of):
     assert report.rows("#instances")[0][:3] == ["#1 GET /stuck", "0.00 s", "> 500 ms"]
     assert report.rows("#operations")[0][0] == "(unnamed request)"
     assert "still under way" in report.text("#operation-detail")
+
+
+def test_an_instance_that_was_cut_off_says_so(report_of):
+    report = report_of(tagged(killed()), address="tab=operations&instance=1")
+    assert report.rows("#instances")[0][:3] == ["#1 GET /export (cut off)", "0.00 s", "> 500 ms"]
+    name, _, _, median, longest = report.rows("#operations")[0][:5]
+    assert (name, median, longest) == ("orders#export (1 cut off)", "> 500 ms", "> 500 ms")
+    assert "its process died" in report.text("#operation-detail")
 
 
 # The file as a whole

@@ -87,6 +87,7 @@ def record_in_batches(path, log, first, last, rename_at=None):
             if number == rename_at:
                 log.rename(1, "orders#index")
             batch = as_batch(add(new_profile(), [INDEX])) if number == first else Batch()
+            batch.header = batch.header and batch.header._replace(start_unix_ns=10**18 + first * step)
             batch.end_ns = (number - first + 1) * step
             batch.runs = Runs([Run(batch.end_ns - step, step, 10, 0, 1, BUSY, 0)])
             log.add_allocations(1, 7)

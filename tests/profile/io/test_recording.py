@@ -175,7 +175,7 @@ def test_control_characters_are_escaped_in_all_text(raw):
 def test_a_real_recording_of_version_1():
     profile = load([FIXTURES / "version1.raw"], Selection(where=(("job", "billing"),)))
     assert (sum(profile.runs.samples), profile.notes) == (79, [])
-    assert profile.header == (1_798_201_810_928_477_286, 10_101_010)
+    assert profile.header == (1_798_201_810_928_477_286, 10_101_010, "", 0)
     assert profile.processes[2] == Process(31260, 31256, "ruby --disable-gems", "3.4.8", 0, 0)
     assert {profile.threads[thread].name for thread in profile.runs.threads} == {"billing"}
     assert ("Order#größe", "/srv/shop/app/models/order.rb", 3) in [f[:3] for f in profile.stacks.frames]

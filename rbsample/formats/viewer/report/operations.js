@@ -16,16 +16,15 @@ class OperationsPane {
   // `selectInstance` makes the whole report show one instance.
   constructor(profile, address, selectInstance) {
     Object.assign(this, { profile, address });
-    const seconds = (field) => (row) => secondsOf(profile, row[field]);
     const split = { title: "Spent in", className: "split-column", value: (row) => row.times[0] / row.total, cell: (row) => this.splitCell(row) };
     const pickName = (id, gesture) => address.set({ name: id, instance: "" }, gesture);
     this.names = new SortableTable(byId("operations"), [
-      textColumn("Operation", "name", (row) => row.operation.name, (row) => row.operation.colour),
+      textColumn("Operation", "name", (row) => row.operation.name + (row.cutOff ? ` (${formatCount(row.cutOff)} cut off)` : ""), (row) => row.operation.colour),
       numberColumn("Seen", (row) => row.instances.length, (row) => formatCount(row.instances.length),
         "Operations shorter than a tick are sampled, not counted", "number short"),
-      numberColumn("Total", (row) => row.total, seconds("total")),
-      numberColumn("Median", (row) => row.median, seconds("median")),
-      numberColumn("Longest", (row) => row.longest, seconds("longest")),
+      numberColumn("Total", (row) => row.total, (row) => secondsOf(profile, row.total)),
+      numberColumn("Median", (row) => row.median.duration, (row) => durationOf(profile, row.median)),
+      numberColumn("Longest", (row) => row.longest.duration, (row) => durationOf(profile, row.longest)),
       split,
     ], { pick: pickName, visit: (id) => pickName(id, "rows"), sortBy: 2 });
 
@@ -33,7 +32,7 @@ class OperationsPane {
     const allocations = numberColumn("Objects", ({ instance }) => instance.allocated ?? -1,
       ({ instance }) => (instance.allocated === null ? "" : `~${formatRoughly(instance.allocated)}`), "An estimate of the objects allocated");
     this.instances = new SortableTable(byId("instances"), [
-      textColumn("Instance", "name", ({ instance }) => `#${instance.key} ${instance.detail}`),
+      textColumn("Instance", "name", ({ instance }) => `#${instance.key} ${instance.detail}${instance.cutOff ? " (cut off)" : ""}`),
       numberColumn("Start", ({ instance }) => instance.start, ({ instance }) => `${(instance.start * profile.secondsPerUnit).toFixed(2)} s`),
       numberColumn("Duration", ({ instance }) => instance.duration, ({ instance }) => durationOf(profile, instance), "", "number wide"),
       ...(hasAllocations ? [allocations] : []),
@@ -83,14 +82,15 @@ class OperationsPane {
 
   byName(rows) {
     return Array.from(Map.groupBy(rows, ({ instance }) => instance.operation), ([operation, instances]) => {
-      const durations = Uint32Array.from(instances, ({ instance }) => instance.duration).sort();
-      const middle = (durations.length - 1) / 2;
+      const ordered = instances.map(({ instance }) => instance).sort((a, b) => a.duration - b.duration);
+      const [below, above] = [Math.floor, Math.ceil].map((round) => ordered[round((ordered.length - 1) / 2)]);
       return {
         id: operation.id, operation, instances,
         total: totalOf(instances),
         times: this.profile.activities.map((_, activity) => instances.reduce((sum, row) => sum + row.times[activity], 0)),
-        median: (durations[Math.floor(middle)] + durations[Math.ceil(middle)]) / 2,
-        longest: durations.at(-1),
+        median: { duration: (below.duration + above.duration) / 2, cutOff: below.cutOff || above.cutOff },
+        longest: ordered.at(-1),
+        cutOff: ordered.filter(({ cutOff }) => cutOff).length,
       };
     });
   }
@@ -185,12 +185,13 @@ class OperationsPane {
 
 // What is told of an instance under its name.
 function linesOfInstance(profile, instance) {
-  const { key, detail, start, thread, allocated, beganEarlier, unfinished } = instance;
+  const { key, detail, start, thread, allocated, beganEarlier, unfinished, cutOff } = instance;
   return [
     `#${key} ${detail}`,
     `${durationOf(profile, instance)} from ${(start * profile.secondsPerUnit).toFixed(2)} s, on ${profile.threads[thread].name}`,
     beganEarlier && "It was already under way when first seen.",
     unfinished && "It was still under way when last seen.",
+    cutOff && "It was cut off: its process died before it could finish.",
     allocated !== null && `Allocated about ${formatRoughly(allocated)} objects.`,
   ].filter(Boolean);
 }

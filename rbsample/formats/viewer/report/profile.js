@@ -75,6 +75,7 @@ function indexOperations(profile) {
     duration: columns.duration[index],
     beganEarlier: Boolean(columns.beganEarlier[index]),
     unfinished: Boolean(columns.unfinished[index]),
+    cutOff: Boolean(columns.cutOff[index]),
     allocated: columns.allocated[index] === NOT_MEASURED ? null : columns.allocated[index],
     thread: NONE,
   }));
@@ -113,8 +114,8 @@ function statesIn(profile) {
 const secondsOf = (profile, time) => formatSeconds(time * profile.secondsPerUnit);
 
 // An instance that the recording holds only a part of took longer than that part.
-function durationOf(profile, { duration, beganEarlier, unfinished }) {
-  return `${beganEarlier || unfinished ? "> " : ""}${secondsOf(profile, duration)}`;
+function durationOf(profile, { duration, beganEarlier, unfinished, cutOff }) {
+  return `${beganEarlier || unfinished || cutOff ? "> " : ""}${secondsOf(profile, duration)}`;
 }
 
 // Keeps both ends, since a query's tables and conditions come after its list of columns.

@@ -29,12 +29,21 @@ class OperationTotals:
 
     name: str
     kind: str
-    durations_ns: list[int] = field(default_factory=list)
+    operations: list[Operation] = field(default_factory=list)  # the slowest first
     times: Counter[Activity] = field(default_factory=Counter)
 
     @property
     def seen(self) -> int:
-        return len(self.durations_ns)
+        return len(self.operations)
+
+    @property
+    def cut_off(self) -> int:
+        return sum(each.cut_off for each in self.operations)
+
+    @property
+    def middle(self) -> list[Operation]:
+        """The one or two that make the median."""
+        return self.operations[(self.seen - 1) // 2 : self.seen // 2 + 1]
 
     @property
     def total_ns(self) -> int:
@@ -43,11 +52,11 @@ class OperationTotals:
 
     @property
     def median_ns(self) -> int:
-        return round(median(self.durations_ns))
+        return round(median(each.duration_ns for each in self.middle))
 
     @property
     def longest_ns(self) -> int:
-        return max(self.durations_ns)
+        return self.operations[0].duration_ns
 
 
 @dataclass
@@ -87,7 +96,7 @@ class OperationAnalysis:
         for name, instances in groups.items():
             found.append(totals := OperationTotals(name, instances[0].operation.kind))
             for instance in instances:
-                totals.durations_ns.append(instance.operation.duration_ns)
+                totals.operations.append(instance.operation)
                 totals.times.update(instance.times)
         return sorted(found, key=lambda totals: (-totals.total_ns, totals.name))
 
