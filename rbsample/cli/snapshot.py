@@ -74,7 +74,7 @@ def run(args: argparse.Namespace) -> int:
         text = snapshot_json(snapshots if args.subprocesses else snapshots[0], view)
     else:
         text = "\n".join(snapshot_text(snapshot, view) for snapshot in snapshots)
-    with replacing("-") as out:
+    with replacing("-", private=args.show_secrets) as out:
         out.write(text.encode())
     return 0
 

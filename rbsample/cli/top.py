@@ -81,7 +81,7 @@ def _browse(paths: list[str], selection: Selection) -> int:
     span = replace(span, operation=selection.operation)
     profile = load_with_progress(paths, span, keep_times=True)
     require_samples(profile, paths, span)
-    saver = _Saver()
+    saver = _Saver(is_private=False)
     top = Top(RecordedHistory(profile), selection, saver.save, ", ".join(map(os.path.basename, paths)))
     top.message = profile.notes[-1] if profile.notes else ""
     run_top(top)
@@ -100,7 +100,7 @@ def _watch(args: argparse.Namespace, selection: Selection) -> int:
         CommandOutput() if args.command else nullcontext() as output,
         start_session(args, PERIOD_SECONDS, output.file if output else None, is_live_view=True) as session,
     ):
-        saver = _Saver()
+        saver = _Saver(args.show_secrets)
         top = Top(LiveHistory(selection), selection, saver.save, output=output)
         try:
             run_top(top, lambda: _poll(session, top))
@@ -138,7 +138,8 @@ def _ending(session: Session) -> str:
 class _Saver:
     """Writes flamegraphs, and names them again once the screen is gone."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_private: bool) -> None:
+        self._is_private = is_private
         self._paths: list[Path] = []
 
     def save(self, profile: Profile, options: FormatOptions) -> str:
@@ -147,7 +148,7 @@ class _Saver:
 
         format = FORMATS["flamegraph"]
         path = writable_folder([Path()]) / (time.strftime(default_pattern()) + format.extension)
-        with replacing(path) as file:
+        with replacing(path, private=self._is_private) as file:
             format.write(profile, file, options)
         self._paths.append(path)
         return str(path)

@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from rbsample.operations.finder import Finder
+from rbsample.operations.vocabulary import Vocabulary
 from rbsample.operations.waiting import Waiting, holders
 from rbsample.profile.samples import State
 from rbsample.profile.snapshot import CurrentOperation, FrameValues, ThreadSnapshot
@@ -34,7 +35,7 @@ def add_details(
     vm: Vm, threads: Sequence[ThreadSnapshot], stacks: Sequence[Sequence[ControlFrame]], details: Details
 ) -> None:
     """`stacks` has the control frames of each thread, outermost first."""
-    finder = Finder(vm)
+    finder = Finder(vm, Vocabulary(), details.show_secrets)
     pairs = list(zip(threads, stacks, strict=True))
     pairs.sort(key=lambda pair: pair[0].state is State.BLOCKED)  # the frames of the others will not last
     for thread, frames in pairs:
@@ -48,6 +49,8 @@ def add_details(
 
 
 def _add_operation(finder: Finder, thread: ThreadSnapshot, frames: Sequence[ControlFrame]) -> None:
+    for frame in frames:
+        finder.watches(frame.frame, frame.iseq)  # by which it learns the program's files
     try:
         thread.query = finder.query(frames)
     except BadMemory:

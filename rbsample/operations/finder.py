@@ -4,17 +4,18 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from rbsample.operations.frameworks import RECOGNISERS
+from rbsample.operations.frameworks import recognisers
+from rbsample.operations.queries import QUERY_METHODS, query_of
 from rbsample.operations.recogniser import Call, Description, Recogniser
-from rbsample.operations.sql import QUERY_METHODS, query_of
+from rbsample.operations.vocabulary import Vocabulary
 from rbsample.operations.waiting import POOL_METHODS
 from rbsample.profile.frames import Frame
+from rbsample.profile.operations import REQUEST
 from rbsample.ruby.locals import ControlFrame, Locals, Scope
 from rbsample.ruby.objects.values import Values
 from rbsample.ruby.vm import Vm
 from rbsample.target.memory import BadMemory
 
-_NAMED_METHODS = QUERY_METHODS.union(POOL_METHODS, *(each.naming_methods for each in RECOGNISERS))
 _MAX_WATCHED = 4096
 _MAX_CANDIDATES = 8  # of one stack, that turn out to be no operation
 
@@ -33,7 +34,12 @@ class _Code(NamedTuple):
 
 
 class Finder:
-    def __init__(self, vm: Vm) -> None:
+    def __init__(self, vm: Vm, vocabulary: Vocabulary, show_secrets: bool = False) -> None:
+        self._target = vm.target
+        self._vocabulary = vocabulary
+        self._recognisers = recognisers(vocabulary.knows, show_secrets)
+        naming_methods = (each.naming_methods for each in self._recognisers)
+        self._named_methods = QUERY_METHODS.union(POOL_METHODS, *naming_methods)
         self.values = Values(vm)
         self.locals = Locals(vm.objects, vm.ids)
         self._watched: dict[tuple[int, str], _Code] = {}
@@ -41,12 +47,16 @@ class Finder:
     def watches(self, frame: Frame, iseq: int) -> bool:
         """Whether any answer depends on calls of this code. The other methods need only such frames."""
         self._watched.pop((iseq, frame.name), None)  # the address may have held other code
-        return self._code(frame, iseq) is not None
+        code = self._code(frame, iseq)
+        handles_requests = bool(code and code.recogniser and code.recogniser.kind == REQUEST)
+        self._vocabulary.add_code(self._target, frame.path, handles_requests)
+        return code is not None
 
     def is_middleware(self, frame: Frame, iseq: int) -> bool:
         """Then a call tells nothing new if its first argument is that of the middleware around it."""
         code = self._code(frame, iseq)
-        return bool(code and code.recogniser and code.recogniser.is_middleware)
+        is_middleware = bool(code and code.recogniser and code.recogniser.is_middleware)
+        return is_middleware and frame.name not in self._named_methods
 
     def candidates(self, frames: Sequence[ControlFrame]) -> Iterator[Candidate]:
         """Best first: the outermost, so that a request made by a test is part of that test."""
@@ -91,8 +101,8 @@ class Finder:
             return code
         scope = partial(self.locals.scope, iseq)
         try:
-            recogniser = next((each for each in RECOGNISERS if each.watches(frame, scope)), None)
-            if recogniser is None and frame.name not in _NAMED_METHODS:
+            recogniser = next((each for each in self._recognisers if each.watches(frame, scope)), None)
+            if recogniser is None and frame.name not in self._named_methods:
                 return None
             code = _Code(recogniser, scope())
         except BadMemory:

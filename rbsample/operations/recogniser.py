@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import NamedTuple
 
+from rbsample.operations.requests import Request
 from rbsample.profile.frames import Frame
 from rbsample.ruby.locals import ControlFrame, Locals, Scope
 from rbsample.ruby.objects.values import Values
@@ -37,7 +38,8 @@ class Description(NamedTuple):
     name: str  # shared by all instances of the same work; empty where it is not known
     detail: str = ""  # tells this instance from others. It is recorded, so it must hold no secret
     stamp: int = 0  # differs between instances whose subjects have the same address
-    is_final: bool = True  # False if the name may be improved by `final_name`
+    is_final: bool = True  # False if the name may be improved by `describe_ended`
+    request: Request | None = None  # what it was made from, while it is not final
 
 
 class Recogniser(ABC):
@@ -60,6 +62,6 @@ class Recogniser(ABC):
     def describe(self, values: Values, subject: int, naming: Call | None) -> Description | None:
         """None if the call is no operation after all. `naming` is a call of one of `naming_methods`."""
 
-    def final_name(self, values: Values, subject: int, description: Description) -> str:
+    def describe_ended(self, values: Values, subject: int, earlier: Description) -> Description:
         """Asked once the instance has ended, when its subject may have been collected."""
-        return description.name
+        return earlier

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from rbsample.operations.finder import Candidate, Finder
 from rbsample.operations.recogniser import Call, Description, Recogniser
+from rbsample.operations.vocabulary import Vocabulary
 from rbsample.operations.waiting import Waiting
 from rbsample.profile.frames import Frame
 from rbsample.profile.model import Labels
@@ -54,9 +55,9 @@ class _Work:
 
 
 class Tracker:
-    def __init__(self, vm: Vm, log: OperationLog) -> None:
+    def __init__(self, vm: Vm, log: OperationLog, vocabulary: Vocabulary, show_secrets: bool) -> None:
         self._log = log
-        self._finder = Finder(vm)
+        self._finder = Finder(vm, vocabulary, show_secrets)
         self._waits = Waits(vm.target.pid, vm.memory, is_sampling=True)
         self._waiting = Waiting(vm, self._waits)
         self._work: dict[int, _Work] = {}
@@ -147,9 +148,9 @@ class Tracker:
                 key = self._log.begin(thread, at_ns, name, recogniser.kind, description.detail, is_first_tick)
                 return _Instance(key, recogniser, call, subject, description, namer)
             known.namer = namer
-            if description.is_final and not known.description.is_final:
+            if not known.description.is_final:
                 known.description = description
-                self._log.rename(known.key, description.name)
+                self._log.rename(known.key, self._bounded(description), description.detail)
         if not is_current:
             del work.set_aside[subject]
             self._log.switch(thread, known.key, at_ns)
@@ -190,7 +191,6 @@ class Tracker:
         description = instance.description
         if not description.is_final:
             with suppress(BadMemory):
-                name = instance.recogniser.final_name(self._finder.values, instance.subject, description)
-                if name != description.name:
-                    self._log.rename(instance.key, name)
+                ended = instance.recogniser.describe_ended(self._finder.values, instance.subject, description)
+                self._log.rename(instance.key, self._bounded(ended), ended.detail)
         self._log.end(instance.key, at_ns)

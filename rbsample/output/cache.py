@@ -16,9 +16,10 @@ from rbsample.output.files import check_writable, make_folder, unlink_if_same
 from rbsample.sudo import calling_user
 
 MAX_BYTES = 1 << 30
-# Release 0.1.0 promised to delete nothing, and its recordings end in plain `.raw`.
+# An earlier release promised to delete nothing, and its recordings end in plain `.raw`.
 RAW_EXTENSION = ".auto.raw"
 
+_PRIVATE_FOLDER = 0o700
 _AUTOMATIC_NAME = re.compile(
     rf"rbsample-\d{{8}}-\d{{6}}-[0-9a-f]+(_\d+)?{re.escape(RAW_EXTENSION)}", re.ASCII
 )
@@ -26,9 +27,10 @@ _AUTOMATIC_NAME = re.compile(
 
 def writable_folder(preferred: Iterable[Path] = ()) -> Path:
     """The first of `preferred`, the user's cache and the temporary folder that can be written to."""
-    for folder in (*preferred, *_cache_folder()):
+    own = _cache_folder()
+    for folder in (*preferred, *own):
         with suppress(OutputError):
-            make_folder(folder)
+            (_make_private_folder if folder in own else make_folder)(folder)
             check_writable(folder / "rbsample.tmp")
             return folder
     try:
@@ -55,6 +57,17 @@ def prune(folder: Path) -> int:
             excess -= status.st_size
             deleted += 1
     return deleted
+
+
+def _make_private_folder(folder: Path) -> None:
+    """An earlier release may have made it, for all to read. A link is not followed, as we may be root."""
+    make_folder(folder, _PRIVATE_FOLDER)
+    with suppress(OSError):
+        descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+        try:
+            os.fchmod(descriptor, os.fstat(descriptor).st_mode & _PRIVATE_FOLDER)
+        finally:
+            os.close(descriptor)
 
 
 def _automatic_recordings(folder: Path) -> list[tuple[str, os.stat_result]]:

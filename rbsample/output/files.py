@@ -14,6 +14,7 @@ import stat
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -26,6 +27,7 @@ PathName = str | os.PathLike[str]
 # Called again and again while nothing reads a stream, with its name and the seconds so far. It may raise.
 OnStall = Callable[[str, float], None]
 
+_PRIVATE = 0o600
 _MAX_LINKS = 40
 _STALL_POLL_SECONDS = 0.05
 _DESCRIPTOR = re.compile("[0-9]{1,9}")
@@ -61,36 +63,39 @@ def check_writable(path: PathName) -> None:
 
 
 @contextmanager
-def replacing(path: PathName, on_stall: OnStall | None = None) -> Iterator[BinaryIO]:
-    """A file that takes the name `path` once the block has ended without an error."""
+def replacing(path: PathName, on_stall: OnStall | None = None, private: bool = False) -> Iterator[BinaryIO]:
+    """A file that takes the name `path` once the block has ended without an error.
+
+    `private`: only its owner may read it, even if it replaces a file or is where a descriptor leads.
+    """
     with _explaining(path):
         place = _follow_links(path)
         if isinstance(place, str) and _is_replaceable(place):
-            with _draft(place) as (file, draft):
+            with _draft(place, private) as (file, draft):
                 yield file
                 file.flush()
                 os.fsync(file.fileno())
                 os.replace(draft, place)
         else:
-            with _Stream(place, display_name(path), on_stall) as stream:
+            with _Stream(place, display_name(path), on_stall, private) as stream:
                 buffered = io.BufferedWriter(stream)  # not closed by itself: after an error, that would flush
                 yield buffered
                 buffered.flush()
 
 
 @contextmanager
-def growing(path: PathName, on_stall: OnStall | None = None) -> Iterator[io.RawIOBase]:
+def growing(path: PathName, on_stall: OnStall | None = None, private: bool = False) -> Iterator[io.RawIOBase]:
     """A new, unbuffered file that has the name `path` from the start, so that it can be read as it grows."""
     with _explaining(path):
         place = _follow_links(path)
         if isinstance(place, str) and _is_replaceable(place):
-            with _draft(place) as (file, draft):
+            with _draft(place, private) as (file, draft):
                 with suppress(OSError):  # tells whoever prunes the cache that it is in use
                     fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 os.replace(draft, place)
                 yield file.raw
         else:
-            with _Stream(place, display_name(path), on_stall) as stream:
+            with _Stream(place, display_name(path), on_stall, private) as stream:
                 yield stream
 
 
@@ -126,10 +131,10 @@ def unlink_if_same(path: PathName, expected: os.stat_result) -> bool:
     return False
 
 
-def make_folder(folder: Path) -> None:
+def make_folder(folder: Path, mode: int = 0o777) -> None:
     with _explaining(folder):
         for missing in reversed([each for each in (folder, *folder.parents) if not os.path.lexists(each)]):
-            missing.mkdir(exist_ok=True)
+            missing.mkdir(mode, exist_ok=True)
             _hand_over(missing)
 
 
@@ -187,11 +192,14 @@ def _is_replaceable(place: str) -> bool:
 class _Stream(io.RawIOBase):
     """A descriptor, device or FIFO. It never blocks in the kernel, so that `on_stall` can give it up."""
 
-    def __init__(self, place: str | int, name: str, on_stall: OnStall | None) -> None:
+    def __init__(self, place: str | int, name: str, on_stall: OnStall | None, private: bool) -> None:
         self._name, self._on_stall = name, on_stall
         self._progress_at = time.monotonic()
         self._descriptor = -1
         self._descriptor = os.dup(place) if isinstance(place, int) else self._open(place)
+        if private and stat.S_ISREG(os.fstat(self._descriptor).st_mode):  # as after `> file`
+            with suppress(PermissionError):  # its owner opened it for us, and has chosen its mode
+                os.fchmod(self._descriptor, _PRIVATE)
         self._poll = select.poll()
         self._poll.register(self._descriptor, select.POLLOUT)
         self._is_full = False
@@ -231,13 +239,14 @@ class _Stream(io.RawIOBase):
 
 
 @contextmanager
-def _draft(place: str) -> Iterator[tuple[io.BufferedRandom, str]]:
+def _draft(place: str, private: bool = False) -> Iterator[tuple[io.BufferedRandom, str]]:
     """A new hidden file beside `place`, and its name. It is removed unless it has been renamed."""
     draft = os.path.join(os.path.dirname(place), f".rbsample-{os.urandom(6).hex()}.tmp")
     try:
-        with open(draft, "x+b") as file:
-            with suppress(FileNotFoundError):
-                os.fchmod(file.fileno(), os.stat(place).st_mode & 0o777)
+        with open(draft, "x+b", opener=partial(os.open, mode=_PRIVATE if private else 0o666)) as file:
+            if not private:
+                with suppress(FileNotFoundError):
+                    os.fchmod(file.fileno(), os.stat(place).st_mode & 0o777)
             _hand_over(file.fileno())
             yield file, draft
     finally:

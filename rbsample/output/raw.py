@@ -9,6 +9,7 @@ from contextlib import ExitStack, suppress
 from typing import BinaryIO, cast
 
 from rbsample.errors import OutputError
+from rbsample.output.cache import is_automatic
 from rbsample.output.files import OnStall, growing, is_stream, real_path, unlink_if_same, write_error
 from rbsample.profile.io.recording import RecordingWriter
 from rbsample.profile.model import Batch
@@ -23,8 +24,13 @@ class RawFile:
     """
 
     def __init__(
-        self, path: str, make_folders: Callable[[str], None] | None = None, on_stall: OnStall | None = None
+        self,
+        path: str,
+        make_folders: Callable[[str], None] | None = None,
+        on_stall: OnStall | None = None,
+        private: bool = False,
     ) -> None:
+        """One that the user did not name is always `private`."""
         self.path = path
         self.error: OutputError | None = None
         self.is_kept = False  # whether `path` is a file with at least one batch in it
@@ -38,7 +44,7 @@ class RawFile:
                 make_folders(path)
             if is_stream(path):
                 self._copy = self._files.enter_context(_unnamed_file())
-            self._file = self._files.enter_context(growing(path, on_stall))
+            self._file = self._files.enter_context(growing(path, on_stall, private or is_automatic(path)))
             if self._copy is None:
                 self._created = real_path(path), os.fstat(self._file.fileno())
         except OutputError as error:

@@ -32,6 +32,7 @@ class Rendering:
     options: FormatOptions
     selection: Selection
     tags: tuple[str, ...] = ()  # that the user asked for
+    shows_secrets: bool = False  # then its files are for their owner only
 
     def write(
         self, raw: int, path: str, files: LiveFiles | None = None, on_stall: OnStall | None = None
@@ -40,7 +41,7 @@ class Rendering:
         profile = _load(raw, self.format.selection(self.selection), self.format.needs_times)
         if self.format.needs_sources:
             add_sources(profile, files or LiveFiles())
-        with replacing(path, on_stall) as out:
+        with replacing(path, on_stall, private=self.shows_secrets) as out:
             self.format.write(profile, out, self.options)
         mode = self.selection.mode
         shows_every_thread = mode is Mode.ACTIVE and self.format.needs_whole_stacks

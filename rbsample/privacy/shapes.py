@@ -1,6 +1,7 @@
 """What text looks like: a word of a program, the id of a request, or a secret."""
 
 import re
+from functools import lru_cache
 
 FOLDED = "…"
 
@@ -24,6 +25,7 @@ def is_secret_name(name: str) -> bool:
     return bool(_SECRET_NAME.search(name))
 
 
+@lru_cache(maxsize=4096)
 def is_word(text: str) -> bool:
     """Whether it is spelled as programmers spell names, such as `sign_in` or `oauth2`, and no token is."""
     return len(text) <= _MAX_WORD and bool(_WORD.fullmatch(text)) and not _SHOUTED_AND_NUMBERED.search(text)

@@ -21,7 +21,7 @@ class Operation(NamedTuple):
 
     name: str  # shared by all instances of the same work, such as `articles#show`; empty where unknown
     kind: str
-    detail: str  # tells this instance from others, such as `GET /articles/7` or a job's id
+    detail: str  # tells this instance from others, such as `GET /articles/:id ID` or a job's id
     thread: int  # key of Profile.threads: where it was first seen
     start_ns: int  # since the start of the profile
     end_ns: int  # as far as it has been seen
@@ -94,9 +94,10 @@ class OperationLog:
         self.switch(thread, key, at_ns)
         return key
 
-    def rename(self, key: int, name: str) -> None:
+    def rename(self, key: int, name: str, detail: str | None = None) -> None:
         """Give an instance that is under way a better name, which its earlier samples get too."""
-        self._entries[key].name = name
+        entry = self._entries[key]
+        entry.name, entry.detail = name, entry.detail if detail is None else detail
 
     def add_allocations(self, key: int, objects: int) -> None:
         entry = self._entries[key]

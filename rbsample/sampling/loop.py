@@ -81,7 +81,7 @@ class Loop:
             self._emit = self._resources.enter_context(closing(self._pipeline)).emit
         settings = Settings(period_ns, self._start_ns, options.avoid_target_cpus, has_own_thread=True)
         self.reader = self._resources.enter_context(
-            closing(Reader(settings, options.tags, self._operations, native))
+            closing(Reader(settings, options.tags, self._operations, native, options.show_secrets))
         )
         self.tree = ProcessTree(root, options, self._note, self._add_process, self._remove_process)
         self._resources.callback(self.tree.close)

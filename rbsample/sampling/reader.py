@@ -10,6 +10,7 @@ from itertools import count, islice
 from typing import TYPE_CHECKING, NamedTuple
 
 from rbsample.operations.tracker import Tracker, WatchedThread
+from rbsample.operations.vocabulary import Vocabulary
 from rbsample.operations.waiting import wait_in_ruby
 from rbsample.profile.frames import NO_FRAMES, UNREADABLE, WAITING_FOR_CPU, Frame
 from rbsample.profile.model import Labels, Thread
@@ -156,6 +157,7 @@ class Reader:
         tags: Sequence[str] = (),
         operations: OperationLog | None = None,
         native: "NativeSampler | None" = None,
+        show_secrets: bool = False,
     ) -> None:
         self.core = open_core(
             settings._replace(
@@ -174,6 +176,7 @@ class Reader:
         self._settings = settings
         self._tag_keys = tags
         self._operations = operations
+        self._vocabulary, self._show_secrets = Vocabulary(), show_secrets
         self._processes: dict[int, _Process] = {}
         self._families: dict[int, tuple[object, int]] = {}
         self._family_numbers = count(1)
@@ -186,7 +189,8 @@ class Reader:
         self._codes_per_period = 0  # in the first one since the caches were emptied
 
     def add_process(self, key: int, vm: Vm) -> None:
-        tracker = Tracker(vm, self._operations) if self._operations is not None else None
+        log = self._operations
+        tracker = None if log is None else Tracker(vm, log, self._vocabulary, self._show_secrets)
         process = self._processes[key] = _Process(self, key, vm, tracker)
         # A fork has its parent's findings, the very same object.
         _, family = self._families.setdefault(id(vm.findings), (vm.findings, next(self._family_numbers)))

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import TypeVar
 
 from rbsample.target.elf.binary import Binary
+from rbsample.target.files import TargetFiles
 from rbsample.target.memory import Memory, Span
 from rbsample.target.proc.maps import Mapping
 
@@ -30,6 +31,11 @@ class Target(ABC):
     @abstractmethod
     def executable_path(self) -> str:
         """The main program, or "" if that is not known."""
+
+    @property
+    @abstractmethod
+    def files(self) -> TargetFiles:
+        """Where the paths that it names are opened."""
 
     @property
     def is_stopped(self) -> bool:

@@ -1,5 +1,6 @@
 """Debian's servers, each on a loopback port of its own and with a folder of its own."""
 
+import getpass
 import os
 import shutil
 import signal
@@ -95,6 +96,19 @@ def postgres():
             ready = [debian("pg_isready"), "-q", "-h", folder, "-p", str(port)]
             wait_for(lambda: subprocess.run(ready).returncode == 0)
             yield server
+
+
+@pytest.fixture
+def mariadb():
+    """Its URL. It needs no system tables, since it checks no passwords on its private socket."""
+    with tempfile.TemporaryDirectory(prefix="rbsample-maria-") as folder:
+        path = Path(folder, "socket")
+        Path(folder, "shop").mkdir()
+        flags = [f"--datadir={folder}", f"--socket={path}", "--skip-networking", "--skip-grant-tables"]
+        flags += ["--skip-innodb", "--default-storage-engine=MyISAM", f"--user={getpass.getuser()}"]
+        with running(folder, [debian("mariadbd"), "--no-defaults", *flags]):
+            wait_for(path.exists)
+            yield f"mysql2:///shop?socket={path}&encoding=utf8mb4"
 
 
 @pytest.fixture

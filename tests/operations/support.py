@@ -13,6 +13,7 @@ APPS = Path(__file__).parent / "apps"
 
 # Every secret in the apps and in their requests begins with this.
 PLANTED = "planted"
+REQUEST_ID = "0f8fad5b-d9cb-469f-a165-70867728950e"
 HEADERS = {"Cookie": "sid=planted-cookie", "Authorization": "Bearer planted-bearer"}
 
 
@@ -21,11 +22,11 @@ class Server(NamedTuple):
     port: int
     folder: Path
 
-    def send(self, path, method="GET"):
+    def send(self, path, method="GET", headers=()):
         """The connection, from which the response has yet to be read."""
         connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=60)
         body = "password=planted-form" if method == "POST" else None
-        connection.request(method, f"{path}?access_token=planted-query", body, HEADERS)
+        connection.request(method, f"{path}?access_token=planted-query", body, HEADERS | dict(headers))
         return connection
 
     def get(self, path):
@@ -33,7 +34,7 @@ class Server(NamedTuple):
 
 
 def debian(name):
-    found = sorted(Path("/usr").glob(f"bin/{name}")) or sorted(
+    found = sorted(Path("/usr").glob(f"*bin/{name}")) or sorted(
         Path("/usr").glob(f"lib/postgresql/*/bin/{name}")
     )
     return found[-1] if found else missing(f"Debian's {name}")

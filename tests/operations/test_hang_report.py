@@ -4,6 +4,7 @@ import json
 import os
 import re
 import signal
+from unittest.mock import ANY
 
 from tests.operations.support import APPS, PLANTED, debian, free_port, snapshot, threads_once, wait_for
 from tests.support.scripts import script
@@ -59,7 +60,7 @@ def test_rails_stuck_on_postgres_its_pool_and_a_peer(rails, postgres, peer, star
     assert locker.line() == "locked"
     server = rails(f"postgresql://test@127.0.0.1:{postgres.port}/postgres?pool=2&checkout_timeout=100")
     clients = [server.send("/report") for _ in range(3)]
-    clients.append(server.send("/pay/planted0123456789abcdefgh", "POST"))
+    clients.append(server.send("/pay/planted", "POST", {"X-Request-Id": "planted-id"}))
     peer.accept()
     query = "SELECT pg_advisory_xact_lock_shared(?), ?"
     threads = threads_once(
@@ -70,7 +71,8 @@ def test_rails_stuck_on_postgres_its_pool_and_a_peer(rails, postgres, peer, star
     assert [thread["query"] for thread in in_database] == [query] * 2
     (queued,) = waiting_on(threads, "connection pool")
     assert queued["holders"] == [thread["number"] for thread in in_database]
-    assert queued["operation"] == {"kind": "request", "name": "orders#report", "detail": "GET /report"}
+    assert queued["operation"] == {"kind": "request", "name": "orders#report", "detail": ANY}
+    assert re.fullmatch(r"GET /report [-0-9a-f]{36}", queued["operation"]["detail"])
 
     text = snapshot(server.pid, "--app-only", "-d", 0.3)
     assert f"waiting on tcp 127.0.0.1:{peer.port}, did not move in 0.3 s\n" in text

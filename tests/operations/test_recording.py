@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import time
+import uuid
 from collections import Counter
 from contextlib import contextmanager
 
@@ -13,7 +14,16 @@ import pytest
 import rbsample as api
 from rbsample.formats.registry import FORMATS
 from rbsample.profile.io.loading import load
-from tests.operations.support import APPS, PLANTED, debian, finish, free_port, threads_once, wait_for
+from tests.operations.support import (
+    APPS,
+    PLANTED,
+    REQUEST_ID,
+    debian,
+    finish,
+    free_port,
+    threads_once,
+    wait_for,
+)
 from tests.support.sampling import share, stack_times
 from tests.support.scripts import on_rubies, script
 from tests.support.tools import RBSAMPLE, rbsample
@@ -76,21 +86,24 @@ def test_rails_on_puma_with_postgres(rails, postgres, peer, tmp_path):
         for path in ("/orders/7", "/copied/8", "/quick/before", "/quick/after", "/report"):
             assert server.get(path) == 200
         server.get("/fail")
-        client = server.send("/pay/planted0123456789abcdefgh", "POST")
+        client = server.send("/pay/planted", "POST", {"X-Request-Id": REQUEST_ID})
         peer.accept()
         threads_once(server.pid, lambda it: any(each["operation"] for each in it))
         peer.answer()
         finish(client)
     profile = load([raw])
-    assert [(it.name, it.detail) for it in slow_ones(profile) if it.detail != "GET /fail"] == [
-        ("orders#show", "GET /orders/7"),  # and not the route whose constraint was tried first
-        ("admin/order_items#show", "GET /copied/8"),
-        ("orders#quick", "GET /quick/before"),
-        ("orders#quick", "GET /quick/after"),
+    seen = [(it.name, *it.detail.rsplit(" ", 1)) for it in slow_ones(profile)]
+    assert seen[-1][2] == REQUEST_ID
+    assert len({uuid.UUID(request_id) for *_, request_id in seen}) == len(seen)
+    assert [(name, path) for name, path, _ in seen if path != "GET /fail"] == [
+        ("orders#show", "GET /orders/:id"),  # and not the route whose constraint was tried first
+        ("admin/order_items#show", "GET /copied/:id"),
+        ("orders#quick", "GET /quick/:when"),
+        ("orders#quick", "GET /quick/:when"),
         ("orders#report", "GET /report"),
         ("orders#pay", "POST /pay/:token"),
     ]
-    (failed,) = (it.name for it in slow_ones(profile) if it.detail == "GET /fail")
+    (failed,) = (name for name, path, _ in seen if path == "GET /fail")
     assert failed in ("orders#fail", "GET /fail")  # and not the error page
     times = seconds_by(profile, "operation", "query", "waits_on")
     assert times["orders#show", None, "sleep"] > NAP  # in the router, and then in the view
@@ -126,7 +139,9 @@ def test_rails_with_sqlite_and_one_request_after_another(rails, tmp_path):
             connection.request("GET", path)
         finish(connection)
     profile = load([raw])
-    assert [it.detail for it in slow_ones(profile)] == ["GET /count", *(f"GET {path}" for path in paths)]
+    details = [it.detail.split() for it in slow_ones(profile)]
+    assert [path for _, path, _ in details] == ["/count", *["/copied/:id"] * len(paths)]
+    assert len({request_id for *_, request_id in details}) == len(details)
     counting = {query: seconds for (query,), seconds in seconds_by(profile, "query").items() if query}
     assert max(counting, key=counting.get) == (
         "WITH RECURSIVE numbers(n) AS (SELECT ? UNION ALL SELECT n + ? FROM numbers WHERE n < ?) "
@@ -135,18 +150,28 @@ def test_rails_with_sqlite_and_one_request_after_another(rails, tmp_path):
     assert_holds_no_secret(raw)
 
 
-def test_sinatra_and_bare_rack_on_unicorn(serve, tmp_path):
+def test_sinatra_grape_and_bare_rack_on_unicorn(serve, tmp_path):
     port, raw = free_port(), tmp_path / "unicorn.raw"
     server = serve("unicorn", "-E", "production", "-l", f"127.0.0.1:{port}", APPS / "sinatra.ru", port=port)
+    names = {
+        "/bare/9": "GET /bare/:id",
+        "/api/users/7/posts": "GET /api/users/:login/posts",
+        "/api/users/bare/posts": "GET /api/users/:login/posts",  # a word of the program, but as a parameter
+        "/api/files/planted/a.txt": "GET /api/files/*",
+        "/api/hook/planted0Token4": "GET /api/hook/:id",
+        "/api/late/planted": "GET /api/late/:name",
+        "/shop/v1/carts/planted.json": "GET /shop/:version/carts/:code",
+        "/bare/checkout/planted": "GET /bare/checkout/:id",
+    }
     server.get("/bare")
+    server.get("/shop/v1/carts/1")
     with recording(server.pid, raw, "-s"):
-        for path in ("/api/users/7/posts", "/api/users/8/posts", "/bare/9"):
+        for path in names:
             assert server.get(path) == 200
     assert [(it.kind, it.name, it.detail) for it in slow_ones(load([raw]))] == [
-        ("request", "GET /api/users/:id/posts", "GET /api/users/7/posts"),
-        ("request", "GET /api/users/:id/posts", "GET /api/users/8/posts"),
-        ("request", "GET /bare/:id", "GET /bare/9"),
+        ("request", name, name) for name in names.values()
     ]
+    assert_holds_no_secret(raw)
 
 
 def test_sidekiq(sidekiq, tmp_path):

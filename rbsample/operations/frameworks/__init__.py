@@ -6,5 +6,9 @@ from rbsample.operations.frameworks.rack import Rack
 from rbsample.operations.frameworks.rake import Rake
 from rbsample.operations.frameworks.rspec import RSpec
 from rbsample.operations.frameworks.sidekiq import Sidekiq
+from rbsample.operations.recogniser import Recogniser
+from rbsample.privacy.paths import Knows
 
-RECOGNISERS = (Rack(), Sidekiq(), ActiveJob(), RSpec(), Minitest(), Rake())
+
+def recognisers(knows: Knows, show_secrets: bool) -> tuple[Recogniser, ...]:
+    return Rack(knows, show_secrets), Sidekiq(), ActiveJob(), RSpec(), Minitest(), Rake()

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from rbsample.operations.recogniser import Call, Description, Recogniser
+from rbsample.privacy.shapes import well_formed_id
 from rbsample.profile.frames import Frame
 from rbsample.profile.operations import JOB
 from rbsample.ruby.locals import Scope
@@ -19,4 +20,4 @@ class ActiveJob(Recogniser):
 
     def describe(self, values: Values, subject: int, naming: Call | None) -> Description | None:
         job_id = values.text(values.variable(subject, "@job_id"))
-        return None if job_id is None else Description(values.class_name(subject), job_id)
+        return None if job_id is None else Description(values.class_name(subject), well_formed_id(job_id))

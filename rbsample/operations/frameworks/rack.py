@@ -1,10 +1,11 @@
 """Requests to any Rack app under any server, from the env of the outermost `call(env)`."""
 
-import re
 from collections.abc import Callable
 
-from rbsample.operations.frameworks import rails
+from rbsample.operations.frameworks import grape, hanami, rails, sinatra
 from rbsample.operations.recogniser import Call, Description, Recogniser
+from rbsample.operations.requests import Request, Route, names_of
+from rbsample.privacy.paths import Knows
 from rbsample.profile.frames import Frame
 from rbsample.profile.operations import REQUEST
 from rbsample.ruby.locals import Scope
@@ -12,34 +13,32 @@ from rbsample.ruby.objects.values import Values
 
 _ENV_NAMES = ("env", "_env", "rack_env", "environment")
 # Middleware rewrites the method and PATH_INFO as it goes, so what the server saw comes first.
-_OVERRIDDEN, _BEFORE_ERROR = "rack.methodoverride.original_method", "action_dispatch.original_request_method"
-_KEYS = rails.KEYS | {
-    _OVERRIDDEN,
-    _BEFORE_ERROR,
+_METHODS = (
+    "rack.methodoverride.original_method",
+    "action_dispatch.original_request_method",
     "REQUEST_METHOD",
-    "REQUEST_PATH",
-    "SCRIPT_NAME",
-    "PATH_INFO",
+)
+_IDS = ("action_dispatch.request_id", "HTTP_X_REQUEST_ID")
+_KEYS = frozenset(
+    {*_METHODS, *_IDS, "REQUEST_PATH", "SCRIPT_NAME", "PATH_INFO", *rails.KEYS, sinatra.KEY, grape.KEY}
+)
+# By the method at which a router has chosen: the env that it was given, which may be a copy of the server's.
+_ENVS = {
+    rails.DISPATCH: rails.env_of,
+    sinatra.DISPATCH: sinatra.env_of,
+    grape.DISPATCH: grape.env_of,
+    hanami.DISPATCH: hanami.env_of,
 }
-_MAX_METHOD = 20
-_MAX_PATH = 200
-_MIN_TOKEN = 20
-
-_UUID = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
-# A segment with a long run of letters and digits, or long and in mixed case: a reset link or a signed id.
-_TOKEN = re.compile(
-    r"(?<=/)(?=[^/]*\d)(?:(?=[^/]*[A-Za-z0-9]{20})|(?=[\w=%-]{20})(?=[^/]*[a-z])(?=[^/]*[A-Z]))[^/]+"
-)
-_ID = re.compile(
-    rf"(?<=/)(?::token|{_UUID}|(?=[a-f]*\d)[0-9a-f]{{7,}}|\d+(?:-[\w%-]+)?|[^/]+(?:@|%40)[^/]+)(?=\.\w+$|/|$)",
-    re.IGNORECASE,
-)
 
 
 class Rack(Recogniser):
     kind = REQUEST
     is_middleware = True
-    naming_methods = frozenset({rails.DISPATCH})
+    naming_methods = frozenset(_ENVS)
+
+    def __init__(self, knows: Knows, show_secrets: bool) -> None:
+        self._knows = knows
+        self._show_secrets = show_secrets
 
     def watches(self, frame: Frame, scope: Callable[[], Scope]) -> bool:
         if rails.is_inner_middleware(frame.name):
@@ -54,37 +53,40 @@ class Rack(Recogniser):
 
     def describe(self, values: Values, subject: int, naming: Call | None) -> Description | None:
         env = values.fetch_by_hash(subject, _KEYS)
-        method = values.text(env.get(_OVERRIDDEN) or env.get(_BEFORE_ERROR) or env.get("REQUEST_METHOD", 0))
-        if method is None or not ("PATH_INFO" in env or "SCRIPT_NAME" in env):
+        if not ("REQUEST_METHOD" in env and ("PATH_INFO" in env or "SCRIPT_NAME" in env)):
             return None  # such as Faraday's middleware, which has a call(env) too
-        if "REQUEST_PATH" in env:
-            path = shown_path(values.text(env["REQUEST_PATH"]) or "")
-        else:
-            path = shown_path(
-                "".join(values.text(env.get(it, 0)) or "" for it in ("SCRIPT_NAME", "PATH_INFO"))
-            )
-        if not (method.isalpha() and method.isupper() and len(method) <= _MAX_METHOD):
-            method = "OTHER"
-        action = ""
+        routed, route = env, None
         if naming:
-            action = rails.action_in(values, env) or rails.action_in(values, rails.env_of(values, naming))
-        name = action or f"{method} {folded_path(path)}"
-        return Description(name, f"{method} {path}", env.get("REQUEST_PATH", 0), bool(action))
+            if (copy := _ENVS[naming.frame.frame.name](values, naming)) != subject:
+                routed = values.fetch_by_hash(copy, _KEYS)
+            is_hanami = naming.frame.frame.name == hanami.DISPATCH
+            route = hanami.route_of(values, naming) if is_hanami else _route_in(values, routed)
+        return self._described(_request(values, env, routed, route), env.get("REQUEST_PATH", 0))
 
-    def final_name(self, values: Values, subject: int, description: Description) -> str:
-        """A request may have been seen only before or after its controller ran."""
+    def describe_ended(self, values: Values, subject: int, earlier: Description) -> Description:
+        """It may have been seen only before or after it was routed, and more words may be known now."""
+        request = earlier.request
+        assert request is not None
         env = values.fetch_by_hash(subject, _KEYS)
-        is_the_same = env.get("REQUEST_PATH", 0) == description.stamp != 0
-        return (is_the_same and rails.action_in(values, env)) or description.name
+        if env.get("REQUEST_PATH", 0) == earlier.stamp != 0:
+            request = _request(values, env, env, _route_in(values, env) or request.route)
+        return self._described(request, earlier.stamp)
+
+    def _described(self, request: Request, stamp: int) -> Description:
+        name, detail, is_final = names_of(request, self._knows, self._show_secrets)
+        return Description(name, detail, stamp, is_final, None if is_final else request)
 
 
-def shown_path(path: str) -> str:
-    """Without a query string, and without segments that look like secrets."""
-    path = path.partition("?")[0].partition(";")[0].partition("#")[0][: 2 * _MAX_PATH]
-    if max(map(len, path.split("/"))) >= _MIN_TOKEN:  # which spares most requests the slow pattern
-        path = _TOKEN.sub(":token", path)
-    return path[:_MAX_PATH] or "/"
+def _route_in(values: Values, env: dict[str, int]) -> Route | None:
+    return rails.route_in(values, env) or grape.route_in(values, env) or sinatra.route_in(values, env)
 
 
-def folded_path(path: str) -> str:
-    return _ID.sub(":id", path)
+def _request(values: Values, env: dict[str, int], routed: dict[str, int], route: Route | None) -> Request:
+    """`env` is the server's, and `routed` the router's."""
+
+    def first(mapping: dict[str, int], *keys: str) -> str:
+        return next((values.text(mapping[key]) or "" for key in keys if key in mapping), "")
+
+    mount, path_info = first(routed, "SCRIPT_NAME"), first(routed, "PATH_INFO")
+    path = first(env, "REQUEST_PATH") or mount + path_info
+    return Request(first(env, *_METHODS), path, mount, path_info, first(routed, *_IDS), route)

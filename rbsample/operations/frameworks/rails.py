@@ -1,6 +1,7 @@
-"""The controller and action of a Rack request that Rails has routed."""
+"""The controller, action and parameters of a Rack request that Rails has routed."""
 
 from rbsample.operations.recogniser import Call
+from rbsample.operations.requests import Route
 from rbsample.ruby.objects.values import Values
 
 # While the router still tries routes, the env may name one whose constraints then fail. Here it has chosen.
@@ -17,14 +18,16 @@ def is_inner_middleware(name: str) -> bool:
     return name.startswith(_INNER) and "RouteSet" not in name
 
 
-def env_of(values: Values, dispatch: Call) -> dict[str, int]:
-    """A middleware may have handed Rails a copy of the server's env."""
-    return values.fetch_by_hash(values.variable(dispatch.local("request"), "@env"), KEYS)
+def env_of(values: Values, dispatch: Call) -> int:
+    return values.variable(dispatch.local("request"), "@env")
 
 
-def action_in(values: Values, env: dict[str, int]) -> str:
-    """`articles#show`, or nothing. `env` holds those of KEYS that are set."""
-    if _ORIGINAL_PATH in env:  # after an exception, the request is routed again to an error page
-        return ""
-    route = values.fetch_text(env.get(_PARAMETERS, 0), ("controller", "action"))
-    return "{controller}#{action}".format_map(route) if len(route) == 2 else ""
+def route_in(values: Values, env: dict[str, int]) -> Route | None:
+    """`env` holds those of KEYS that are set."""
+    if _PARAMETERS not in env or _ORIGINAL_PATH in env:  # after an exception it is routed to an error page
+        return None
+    parameters = values.text_pairs(env[_PARAMETERS])
+    controller, action = parameters.pop("controller", ""), parameters.pop("action", "")
+    if not (controller and action):
+        return None
+    return Route(parameters=tuple(parameters.items()), action=f"{controller}#{action}")

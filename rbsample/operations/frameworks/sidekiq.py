@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from rbsample.operations.recogniser import Call, Description, Recogniser
+from rbsample.privacy.shapes import well_formed_id
 from rbsample.profile.frames import Frame
 from rbsample.profile.operations import JOB
 from rbsample.ruby.locals import Scope
@@ -20,4 +21,4 @@ class Sidekiq(Recogniser):
 
     def describe(self, values: Values, subject: int, naming: Call | None) -> Description | None:
         job = values.fetch_text(subject, ("class", "wrapped", "jid"))  # ActiveJob's class is "wrapped"
-        return Description(job.get("wrapped") or job.get("class", ""), job.get("jid", ""))
+        return Description(job.get("wrapped") or job.get("class", ""), well_formed_id(job.get("jid", "")))

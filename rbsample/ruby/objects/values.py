@@ -18,6 +18,7 @@ _MAX_KNOWN_KEYS = 4096
 _MAX_ARRANGEMENTS = 256
 _MAX_INTEGER_BYTES = 85
 _MAX_MEMBERS = 1000
+_MAX_TEXT_PAIRS = 32
 _DELETED_HASH = (1 << 64) - 1
 
 
@@ -94,6 +95,11 @@ class Values:
     def fetch_text(self, mapping: int, keys: Collection[str]) -> dict[str, str]:
         found = self.fetch(mapping, keys)
         return {key: text for key, value in found.items() if (text := self.text(value)) is not None}
+
+    def text_pairs(self, mapping: int) -> dict[str, str]:
+        """The first pairs of a Hash. A value that is no text is empty."""
+        pairs = self.tables.hash_pairs(mapping, _MAX_TEXT_PAIRS)
+        return {self.text(key) or "": self.text(value) or "" for key, value in pairs}
 
     def _places(self, entries: "array[int]", keys: Collection[str]) -> list[tuple[str, int]]:
         """Equal keys have equal hashes, so of the hundred keys of a Rack env only new ones need be read."""

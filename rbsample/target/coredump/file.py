@@ -66,6 +66,10 @@ class CoreFile(Target):
     def binaries(self) -> list[Binary]:
         return list(self._binaries)
 
+    @property
+    def files(self) -> TargetFiles:
+        return self._files
+
     def command_line(self) -> list[str]:
         """Only its first 80 bytes are in a core."""
         return self._contents.command_line
