@@ -9,6 +9,7 @@ from rbsample.target.memory import WORD
 MAX_FRAME_SIZE = 2 << 20
 _MAX_FUNCTION_SIZE = 64 << 10
 _SEARCH_SIZE = 64 << 10
+_MAX_PUSHES = 5  # rbx and r12 to r15
 
 
 def step(context: UnwindContext, site: Site, registers: Registers, is_innermost: bool) -> bool:
@@ -43,17 +44,55 @@ def return_through(context: UnwindContext, registers: Registers, slot: int) -> b
 
 
 def recover(context: UnwindContext, site: Site, registers: Registers) -> bool:
-    """Sets the frame pointer, by finding the return address that lies above the saved one."""
-    start = (registers[RSP] or 0) + instructions.reserved_by(_prologue(context, site)) + WORD
-    for slot, _, target in context.search(start, start + _SEARCH_SIZE):
+    """Sets the frame pointer, by finding the return address that lies above it.
+
+    A frame that `alloca` has grown holds those of earlier calls too. So a call through a pointer, which may
+    have gone anywhere, counts only in a frame of fixed size, at the place that the prologue gives.
+    """
+    distance = _return_address_offset(site)
+    if distance is None:
+        return False
+    start = (registers[RSP] or 0) + instructions.reserved_by(_prologue(context, site)) + distance
+    # Between the variables and rbp lie the other registers that it has saved. A rule lists them.
+    first = start + (len(site.rule.saved) - 2) * WORD if site.rule else start
+    last = first if site.rule else start + _MAX_PUSHES * WORD
+    for slot, _, target in context.search(first, first + _SEARCH_SIZE):
         if not _may_reach(context, target, site):
             continue
         caller = registers.copy()
-        caller[RBP] = slot - WORD
-        if follow(context, caller) and context.leads_on(caller):
-            registers[RBP] = slot - WORD
+        caller[RBP] = slot - distance
+        has_stepped = site.rule.apply(caller, context.stack) if site.rule else follow(context, caller)
+        if has_stepped and context.leads_on(caller):
+            if target == instructions.INDIRECT and (slot > last or _may_have_grown(context, site)):
+                return False
+            registers[RBP] = slot - distance
             return True
     return False
+
+
+def _return_address_offset(site: Site) -> int | None:
+    """From the frame pointer. Compilers make it one word, but assembly such as libffi's has its own ways."""
+    if (rule := site.rule) is None:
+        return WORD
+    offset = dict(rule.saved).get(RIP)
+    if rule.cfa_register != RBP or rule.cfa_expression or offset is None:
+        return None
+    return rule.cfa_offset + offset
+
+
+def _may_have_grown(context: UnwindContext, site: Site) -> bool:
+    return instructions.may_grow_its_frame(_function_at(context, site.address)[1])
+
+
+def _function_at(context: UnwindContext, address: int) -> tuple[int, bytes]:
+    """Its start and its code, which is empty if its bounds are not known."""
+    site = context.regions.site(address)
+    extent = site and site.library and site.library.extent(address)
+    if not extent:
+        return address, b""
+    return extent.start, context.memory.read(
+        extent.start, min(extent.stop - extent.start, _MAX_FUNCTION_SIZE)
+    )
 
 
 def _has_frame(context: UnwindContext, site: Site, is_innermost: bool) -> bool:
@@ -83,12 +122,8 @@ def _may_reach(context: UnwindContext, target: int, site: Site) -> bool:
     target = instructions.through_plt(context.memory, target)
     if target == site.function:
         return True
-    callee = context.regions.site(target)
-    extent = callee and callee.library and callee.library.extent(target)
-    if not extent:
-        return False
-    code = context.memory.read(extent.start, min(extent.stop - extent.start, _MAX_FUNCTION_SIZE))
+    start, code = _function_at(context, target)
     return any(
         instructions.through_plt(context.memory, destination) == site.function
-        for destination in instructions.exits(code, extent.start)
+        for destination in instructions.exits(code, start)
     )

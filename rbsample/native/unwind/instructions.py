@@ -22,6 +22,8 @@ _INDIRECT_CALL = re.compile(
 )
 _PLT_STUB = re.compile(rb"(?:\xf3\x0f\x1e\xfa)?\xf2?\xff\x25(.{4})", re.DOTALL)  # [endbr64; bnd] jmp *slot
 _RESERVE = re.compile(rb"\x48(?:\x83\xec([\x00-\x7f])|\x81\xec(...\x00))", re.DOTALL)  # sub $n, %rsp
+# As alloca does: sub %reg, %rsp, or mov %reg, %rsp from any but rbp.
+_GROW = re.compile(rb"(?!\x48\x89\xec)[\x48\x4c][\x29\x89][\xc4\xcc\xd4\xdc\xec\xf4\xfc\xe4]")
 _OFFSET = struct.Struct("<i")
 
 
@@ -63,6 +65,10 @@ def reserved_by(prologue: bytes) -> int:
     """The bytes of stack that a function reserves for its variables."""
     found = _RESERVE.search(prologue)
     return _signed(found[1] or found[2]) if found else 0
+
+
+def may_grow_its_frame(code: bytes) -> bool:
+    return _GROW.search(code) is not None
 
 
 def _signed(data: bytes) -> int:

@@ -28,9 +28,34 @@ def test_blocked_threads_equal_gdbs_backtraces(name, extension, start, tmp_path)
     assert len(expected) >= 9
     for tid, pcs in expected.items():
         stack = resting.stack(tid)
-        *callers, innermost = (site.address for site in stack.sites)
-        assert [*(address + 1 for address in callers), innermost] == pcs, names(stack)
+        assert pcs_of(stack) == pcs, names(stack)
         assert stack.is_whole, names(stack)
+
+
+def pcs_of(stack):
+    *callers, innermost = (site.address for site in stack.sites)
+    return [*(address + 1 for address in callers), innermost]
+
+
+def test_libffi_is_crossed_though_its_frame_pointer_is_not_where_compilers_put_it(start, tmp_path):
+    script = """
+    lock = Fiddle::Function.new(Fiddle.dlopen(nil)["pthread_mutex_lock"], [Fiddle::TYPE_VOIDP], 0)
+    lock.call(mutex = "\\0" * 64)
+    puts :ready; $stdout.flush
+    lock.call(mutex)
+    """
+    program = start(find_ruby(DEBIAN).path, "-rfiddle", "-e", script)
+    resting = Resting(program)
+    expected = gdb_backtraces(program.pid, tmp_path)[program.pid]
+    stack = resting.stack()
+    assert "ffi_call" in names(stack)
+    assert pcs_of(stack) == expected, names(stack)
+
+
+def test_a_stack_is_cut_where_its_caller_would_be_a_guess(ruby, extension, start):
+    resting = Resting(start(*extension(ruby), "-e", "Ext.littered(1000)"))
+    stack = resting.stack()
+    assert (names(stack), stack.is_whole) == (["ext_littered", "read"], False)
 
 
 def test_every_ruby_unwinds_to_the_root_of_a_fiber_in_a_thread(every_ruby, extension, start):
