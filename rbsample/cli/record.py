@@ -132,7 +132,11 @@ def _plan(args: argparse.Namespace) -> Plan:
         if key not in (*args.tag, OPERATION_TAG, QUERY_TAG, WAITS_ON_TAG):
             raise UsageError(f"the tag {key!r} would not be recorded", f"Add --tag {key}.")
     rendering = Rendering(
-        _format(args), format_options_from(args, selection.mode), selection, tuple(args.tag)
+        _format(args),
+        format_options_from(args, selection.mode),
+        selection,
+        tuple(args.tag),
+        args.show_secrets,
     )
     _refuse_bytes_on_a_terminal(args, rendering.format)
     server = _server(args)

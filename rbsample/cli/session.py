@@ -23,7 +23,7 @@ from rbsample.cli.options import check_target
 from rbsample.cli.relay import ECHO_SECONDS, JOB_CONTROL, ORDERS, Relay
 from rbsample.errors import AttachError, NoRubySeen
 from rbsample.formats.wording import duration, percent
-from rbsample.profile.text import escape_control_chars
+from rbsample.privacy.command_line import shown_command
 from rbsample.sampling.processes.command import SIGNAL_STATUS, Command, CommandError
 from rbsample.sampling.sampler import Sampler, SamplerOptions
 from rbsample.ui.signals import take_default_action
@@ -273,6 +273,7 @@ def _options(args: argparse.Namespace, rotate: float | None, is_live_view: bool)
         await_ruby=bool(args.command),
         follow_daemons=args.follow_daemons,
         operations=not args.no_operations,
+        show_secrets=args.show_secrets,
         avoid_target_cpus=args.avoid_target_cpus,
         # Idle threads' tags and missing C stacks are read again once a batch.
         long_batches=not (is_live_view or args.tag or args.native or args.native_all),
@@ -307,6 +308,6 @@ def _is_running(process: psutil.Process) -> bool:
 
 def _describe(process: psutil.Process) -> str:
     with suppress(psutil.Error):
-        if title := " ".join(process.cmdline()).strip()[:_MAX_TITLE_LENGTH]:
-            return f"pid {process.pid} ({escape_control_chars(title)})"
+        if title := shown_command(process.cmdline()).strip()[:_MAX_TITLE_LENGTH]:
+            return f"pid {process.pid} ({title})"
     return f"pid {process.pid}"

@@ -104,7 +104,8 @@ class Recorder:
 
     def _begin(self, start: float) -> _Period:
         outputs = self._plan.outputs
-        raw = RawFile(self._plan.raws.reserve(start), self._plan.raws.make_folders, self._on_stall)
+        raws, is_private = self._plan.raws, self._plan.rendering.shows_secrets
+        raw = RawFile(raws.reserve(start), raws.make_folders, self._on_stall, private=is_private)
         self.unwritten_raw = raw
         return _Period(raw, outputs.reserve(start) if outputs else None)
 

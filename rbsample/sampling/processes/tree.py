@@ -8,8 +8,8 @@ from contextlib import suppress
 from itertools import count
 
 from rbsample.errors import AttachError
+from rbsample.privacy.command_line import shown_command
 from rbsample.profile.model import Process
-from rbsample.profile.text import escape_control_chars
 from rbsample.ruby.attach.discovery import has_ruby, is_fork_of
 from rbsample.ruby.vm import Vm
 from rbsample.sampling.options import SamplerOptions
@@ -51,10 +51,11 @@ def _name_of(pid: int) -> bytes:
 class TrackedProcess:
     """One process through its life: not yet Ruby, Ruby, another program, gone."""
 
-    def __init__(self, process: LiveProcess, attacher: Attacher, found_ns: int) -> None:
+    def __init__(self, process: LiveProcess, attacher: Attacher, found_ns: int, show_secrets: bool) -> None:
         self.process = process
         self.attacher = attacher
         self.found_ns = found_ns
+        self._show_secrets = show_secrets
         self.vm: Vm | None = None
         self.key = 0  # of Profile.processes; each Ruby that it runs has its own
         self.attached_ns = 0
@@ -63,7 +64,7 @@ class TrackedProcess:
     def description(self) -> Process:
         """Servers change their title and their user as they go."""
         process, version = self.process, self.vm.findings.version if self.vm else ""
-        command = escape_control_chars(" ".join(process.command_line())[:_MAX_COMMAND_LENGTH])
+        command = shown_command(process.command_line(), self._show_secrets)[:_MAX_COMMAND_LENGTH]
         return Process(process.pid, process.parent_pid, command, version, process.uid, process.gid)
 
 
@@ -170,7 +171,7 @@ class ProcessTree:
         return Attacher(process, self._options.force_version, self._note, relative)
 
     def _track(self, process: LiveProcess, relative: Vm | None, now_ns: int) -> TrackedProcess:
-        return TrackedProcess(process, self._attacher(process, relative), now_ns)
+        return TrackedProcess(process, self._attacher(process, relative), now_ns, self._options.show_secrets)
 
     def _try_attach(self, member: TrackedProcess, now_ns: int) -> None:
         attacher, age_ns, is_fork = member.attacher, now_ns - member.found_ns, False
