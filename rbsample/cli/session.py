@@ -308,6 +308,6 @@ def _is_running(process: psutil.Process) -> bool:
 
 def _describe(process: psutil.Process) -> str:
     with suppress(psutil.Error):
-        if title := shown_command(process.cmdline()).strip()[:_MAX_TITLE_LENGTH]:
+        if title := shown_command([word for word in process.cmdline() if word]).strip()[:_MAX_TITLE_LENGTH]:
             return f"pid {process.pid} ({title})"
     return f"pid {process.pid}"
