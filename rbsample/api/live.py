@@ -22,6 +22,7 @@ class Sampler:
 
     def __init__(self, _pid: int, _options: sampler.SamplerOptions) -> None:
         self._sampler = sampler.Sampler(_pid, _options)
+        self._shows_secrets = _options.show_secrets
         self._running = ExitStack()
         self._has_started = False
         self._profile = Profile()
@@ -50,7 +51,7 @@ class Sampler:
         """Wait until sampling ends, and give all that `samples` has not taken."""
         for batch in tag_operations(self._batches(), self._tagger):
             self._profile.add(batch)
-        return Recording(self._profile, self._files)
+        return Recording(self._profile, self._files, self._shows_secrets)
 
     def stop(self) -> None:
         """End sampling, from any thread or a signal handler. What was sampled can still be read."""
@@ -78,6 +79,7 @@ def attach(
     force_version: str | None = None,
     operations: bool = True,
     avoid_target_cpus: bool = False,
+    show_secrets: bool = False,
 ) -> Sampler:
     """Find the Ruby in process `pid`. The options are those of `rbsample record`.
 
@@ -96,12 +98,16 @@ def attach(
         native=native,
         operations=operations,
         avoid_target_cpus=avoid_target_cpus,
+        show_secrets=show_secrets,
     )
     return Sampler(pid, options)
 
 
-def snapshot(pid: int, *, force_version: str | None = None, operations: bool = True) -> list[Thread]:
+def snapshot(
+    pid: int, *, force_version: str | None = None, operations: bool = True, show_secrets: bool = False
+) -> list[Thread]:
     """What each thread of process `pid` is doing now. The main thread is first."""
+    details = Details(operations, show_secrets=show_secrets)
     return [
         Thread(
             pid=pid,
@@ -113,5 +119,5 @@ def snapshot(pid: int, *, force_version: str | None = None, operations: bool = T
             query=thread.query,
             waits_on=thread.waits_on,
         )
-        for thread in snapshot_process(pid, force_version, details=Details(operations)).threads
+        for thread in snapshot_process(pid, force_version, details=details).threads
     ]

@@ -21,7 +21,8 @@ from rbsample.profile.samples import Runs, state_of
 class Recording:
     """A profile in memory, with every thread at every tick. It comes from `load` or `Sampler.record`."""
 
-    def __init__(self, _profile: Profile, _files_of: FilesOf) -> None:
+    def __init__(self, _profile: Profile, _files_of: FilesOf, _shows_secrets: bool = False) -> None:
+        self._shows_secrets = _shows_secrets
         self._profile = _profile
         self._files_of = _files_of
 
@@ -49,14 +50,21 @@ class Recording:
         """Those that count in `mode`: "active", "wall", "cpu" or "gvl". Each thread's are in time order."""
         return samples_of(self._profile, self._profile.runs, mode_named(mode))
 
-    def write(self, path: str | os.PathLike[str], format: str | None = None, mode: str = "active") -> None:
+    def write(
+        self,
+        path: str | os.PathLike[str],
+        format: str | None = None,
+        mode: str = "active",
+        *,
+        source: bool = True,
+    ) -> None:
         """Write it as `rbsample report` would: in the format that is named, or that `path` suggests."""
         chosen = format_named(format) if format else format_of_path(os.fspath(path)) or DEFAULT_FORMAT
         selection = Selection(allocations=True) if mode == ALLOCATIONS else Selection(mode=mode_named(mode))
         profile = replace(select(self._profile, chosen.selection(selection)), sources={})
-        if chosen.needs_sources:
+        if chosen.needs_sources and source:
             add_sources(profile, self._files_of)
-        with replacing(path) as out:
+        with replacing(path, private=self._shows_secrets) as out:
             chosen.write(profile, out, FormatOptions(mode=selection.mode, filters=selection.description))
 
 

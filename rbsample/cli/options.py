@@ -202,6 +202,7 @@ def add_format_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("tables").add_argument
     add("--rows", type=values.count, metavar="N", help="list at most so many in a summary, or of operations")
     add("--sort", choices=("self", "total"), default="self", help="the order of a summary (default: self)")
+    add("--no-source", action="store_true", help="leave lines of source code out of HTML and Markdown")
 
 
 def add_min_width_option(add: AddArgument) -> None:
@@ -223,4 +224,5 @@ def format_options_from(args: argparse.Namespace, mode: Mode) -> FormatOptions:
         min_width=args.flame_min_width,
         rows=args.rows,
         by_total=args.sort == "total",
+        source=not args.no_source,
     )

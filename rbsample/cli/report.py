@@ -83,7 +83,7 @@ def run(args: argparse.Namespace) -> int:
     require_samples(profile, args.input, shown)
     for line in advice_on(profile, shown.mode):
         warn(line)
-    if format.needs_sources:
+    if format.needs_sources and options.source:
         from rbsample.output.sources import RecordedFiles, add_sources
 
         add_sources(profile, RecordedFiles())

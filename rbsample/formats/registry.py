@@ -19,6 +19,7 @@ class FormatOptions(NamedTuple):
     min_width: float = 0.1  # percent of the whole below which a flamegraph leaves a box out
     rows: int | None = None  # the most that a table lists; None for the format's own choice
     by_total: bool = False  # a summary is sorted by total time, not self time
+    source: bool = True  # lines of source are shown, in the formats that can
 
 
 class Format(NamedTuple):

@@ -11,7 +11,7 @@ from rbsample.formats.wording import counted
 from rbsample.profile.analysis.names import display_name, name_and_place, place
 from rbsample.profile.analysis.origins import Origin, origin_of, source_of
 from rbsample.profile.frames import Frame, Kind
-from rbsample.profile.operations import REQUEST
+from rbsample.profile.operations import REQUEST, UNKNOWN_WAIT
 from rbsample.profile.snapshot import CurrentOperation, FrameValues, Snapshot, ThreadSnapshot
 
 _STATES = {
@@ -228,6 +228,8 @@ def _waiting(thread: ThreadSnapshot, threads: dict[int, ThreadSnapshot]) -> str:
     what, holders = thread.waits_on, [threads[number] for number in thread.holders]
     if what in ("", "sleep"):  # which the innermost frame says
         return ""
+    if what == UNKNOWN_WAIT:
+        return f"its wait is {what.strip('()')}"
     if what == "thread":
         return f"waiting for thread {_names(holders)} to end" if holders else "waiting for a thread to end"
     text = f"waiting on {'a ' * (what in _WITH_ARTICLE)}{what}"

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from rbsample.operations.finder import Finder
 from rbsample.operations.vocabulary import Vocabulary
 from rbsample.operations.waiting import Waiting, holders
+from rbsample.privacy.paths import Knows
 from rbsample.profile.samples import State
 from rbsample.profile.snapshot import CurrentOperation, FrameValues, ThreadSnapshot
 from rbsample.ruby.gc import may_have_reused
@@ -35,7 +36,8 @@ def add_details(
     vm: Vm, threads: Sequence[ThreadSnapshot], stacks: Sequence[Sequence[ControlFrame]], details: Details
 ) -> None:
     """`stacks` has the control frames of each thread, outermost first."""
-    finder = Finder(vm, Vocabulary(), details.show_secrets)
+    vocabulary = Vocabulary()
+    finder = Finder(vm, vocabulary, details.show_secrets)
     pairs = list(zip(threads, stacks, strict=True))
     pairs.sort(key=lambda pair: pair[0].state is State.BLOCKED)  # the frames of the others will not last
     for thread, frames in pairs:
@@ -45,7 +47,7 @@ def add_details(
     if details.locals:
         _add_values(vm, finder, pairs, details.show_secrets)
     if details.operations:
-        _add_waits(vm, finder, pairs)
+        _add_waits(vm, finder, pairs, None if details.show_secrets else vocabulary.knows)
 
 
 def _add_operation(finder: Finder, thread: ThreadSnapshot, frames: Sequence[ControlFrame]) -> None:
@@ -62,9 +64,11 @@ def _add_operation(finder: Finder, thread: ThreadSnapshot, frames: Sequence[Cont
     thread.position = thread.position, thread.query, thread.operation and found
 
 
-def _add_waits(vm: Vm, finder: Finder, pairs: list[tuple[ThreadSnapshot, Sequence[ControlFrame]]]) -> None:
+def _add_waits(
+    vm: Vm, finder: Finder, pairs: list[tuple[ThreadSnapshot, Sequence[ControlFrame]]], knows: Knows | None
+) -> None:
     is_live = isinstance(vm.target, LiveProcess)
-    waiting = Waiting(vm, Waits(vm.target.pid, vm.memory) if is_live else None)
+    waiting = Waiting(vm, Waits(vm.target.pid, vm.memory, knows) if is_live else None)
     numbers = {thread.address: thread.number for thread, _ in pairs}
     for thread, frames in pairs:
         if thread.state is State.BLOCKED:

@@ -58,7 +58,9 @@ class Tracker:
     def __init__(self, vm: Vm, log: OperationLog, vocabulary: Vocabulary, show_secrets: bool) -> None:
         self._log = log
         self._finder = Finder(vm, vocabulary, show_secrets)
-        self._waits = Waits(vm.target.pid, vm.memory, is_sampling=True)
+        self._waits = Waits(
+            vm.target.pid, vm.memory, None if show_secrets else vocabulary.knows, is_sampling=True
+        )
         self._waiting = Waiting(vm, self._waits)
         self._work: dict[int, _Work] = {}
         self._provisional_names: set[str] = set()

@@ -11,7 +11,11 @@ from rbsample.target.files import MAX_SOURCE_SIZE, MAX_SOURCES_SIZE, TargetFiles
 
 # Routes are declared in files that have run before we come. They are found in the working directory.
 _ROUTE_FILES = ("config/routes.rb", "config.ru")
-_USUAL_WORDS = ("assets", "edit", "favicon", "index", "new", "robots", "well-known")
+_USUAL_WORDS = (
+    b"assets edit favicon index new robots well-known "  # in URLs
+    b"app cache current data db dev development etc home lib log mnt opt production public run shared srv "
+    b"staging storage test tmp usr var www"
+)
 _WORD_OR_COMMENT = re.compile(rb"(?:^|[ \t])#(?!\{).*|([\w-]+)", re.MULTILINE)
 _FILES_PER_QUESTION = 16  # so that no question holds up the sampler for long
 _MAX_FILES = 20_000
@@ -25,7 +29,7 @@ class Vocabulary:
     """
 
     def __init__(self) -> None:
-        self._words = {word.encode() for word in _USUAL_WORDS}
+        self._words = set(_USUAL_WORDS.split())
         self._paths: set[str] = set()
         self._unread: deque[tuple[TargetFiles, str]] = deque()
         self._room = MAX_SOURCES_SIZE
@@ -46,6 +50,7 @@ class Vocabulary:
                 self._unread.appendleft((target.files, each))
         elif path and source_of(path).origin is Origin.APP:
             self._paths.add(path)
+            self._learn(path.encode(errors="replace"))
             self._unread.append((target.files, path))
 
     def knows(self, word: str) -> bool:

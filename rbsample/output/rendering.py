@@ -39,7 +39,7 @@ class Rendering:
     ) -> Outcome:
         """Write the recording that is open as descriptor `raw` to `path`."""
         profile = _load(raw, self.format.selection(self.selection), self.format.needs_times)
-        if self.format.needs_sources:
+        if self.format.needs_sources and self.options.source:
             add_sources(profile, files or LiveFiles())
         with replacing(path, on_stall, private=self.shows_secrets) as out:
             self.format.write(profile, out, self.options)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from contextlib import closing, suppress
 
 from rbsample.errors import AttachError
+from rbsample.privacy.source import masked_lines
 from rbsample.profile.model import Process, Profile
 from rbsample.target.files import TargetFiles, read_sources
 from rbsample.target.process import LiveProcess
@@ -29,7 +30,9 @@ def add_sources(profile: Profile, files_of: FilesOf) -> None:
     for files, stacks in weights.items():
         paths = _paths(profile, (stack for stack, _ in stacks.most_common()))
         found = read_sources((path for path in paths if path not in profile.sources), files)
-        profile.sources.update((path, lines) for path, lines in found.items() if _is_source(path, lines))
+        for path, lines in found.items():
+            if _is_source(path, lines):
+                profile.sources[path] = list(masked_lines(lines))
 
 
 def _is_source(path: str, lines: list[str]) -> bool:

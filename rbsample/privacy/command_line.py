@@ -5,7 +5,8 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 
-from rbsample.privacy.shapes import FOLDED, is_secret_name, is_word
+from rbsample.privacy.secrets import is_secret_name
+from rbsample.privacy.shapes import FOLDED, is_word
 from rbsample.profile.text import MAX_TEXT_LENGTH, escape_control_chars
 
 _VERSION = r"\d[\d.]*(?:\.(?:beta|pre|rc)\d*)?"
@@ -86,7 +87,7 @@ def _arguments(words: Iterable[str], takes_tasks: bool) -> Iterator[str]:
     previous, has_flags = "", True
     for word in words:
         task, bracket, _ = word.partition("[")
-        if not has_flags or (previous.startswith("-") and "=" not in previous and is_secret_name(previous)):
+        if not has_flags or (previous.startswith("--") and "=" not in previous and is_secret_name(previous)):
             yield FOLDED
         elif word.startswith("-"):
             has_flags = word != "--"

@@ -1,4 +1,4 @@
-"""The path of a request, reduced to its route or to the words of the program."""
+"""The path of a request or a file, reduced to its route or to the words of the program."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -16,8 +16,8 @@ _MAX_PATH = 400
 _MAX_SHOWN = 200
 _END_OF_PATH = re.compile("[?;#]")
 _EXTENSIONS = frozenset(
-    "atom avif css csv gif htm html ico ics jpeg jpg js json map md mjs mp3 mp4 pdf php png rss svg "  # noqa: SIM905
-    "ttf txt webp woff woff2 xlsx xml yaml zip".split()
+    "atom avif css csv db gif htm html ico ics jpeg jpg js json lock log map md mjs mp3 mp4 pdf php "  # noqa: SIM905
+    "png rb rss sqlite3 svg ttf txt webp woff woff2 xlsx xml yaml yml zip".split()
 )
 _NAME_IN_PATTERN = re.compile(r"[\w-]{3,}")
 _VARYING_PATTERN = re.compile(r"[*?(\\{|]")

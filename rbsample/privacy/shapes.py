@@ -1,4 +1,4 @@
-"""What text looks like: a word of a program, the id of a request, or a secret."""
+"""What text looks like: a word of a program, or the id of a request."""
 
 import re
 from functools import lru_cache
@@ -13,16 +13,6 @@ _ID = re.compile(
     r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|[0-9a-f]{24}|[0-9a-f]{32}|[0-7][0-9a-hjkmnp-tv-z]{25}",
     re.IGNORECASE,
 )
-
-SECRET_WORD = (
-    r"passw|passphrase|pwd|(?<![a-z])pass(?![a-z])|token|key|secret|cookie|authoriz|(?<![a-z])auth(?![a-z])"
-    r"|credential|session|signature|salt|digest|csrf|(?<![a-z])(?:otp|jwt|cvv|ssn)(?![a-z])"
-)
-_SECRET_NAME = re.compile(SECRET_WORD, re.IGNORECASE)
-
-
-def is_secret_name(name: str) -> bool:
-    return bool(_SECRET_NAME.search(name))
 
 
 @lru_cache(maxsize=4096)

@@ -11,6 +11,7 @@ from typing import NamedTuple
 OPERATION_TAG = "operation"
 QUERY_TAG = "query"
 WAITS_ON_TAG = "waits_on"
+UNKNOWN_WAIT = "(unknown without CAP_DAC_READ_SEARCH)"
 
 # Kinds. Readers accept any other word too.
 REQUEST, JOB, TEST, TASK = "request", "job", "test", "task"

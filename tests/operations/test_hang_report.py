@@ -82,8 +82,7 @@ def test_rails_stuck_on_postgres_its_pool_and_a_peer(rails, postgres, peer, star
     without = snapshot(server.pid, "--no-operations")
     assert not re.search(r"^  >|waiting on", without, re.MULTILINE)
 
-    shown = set(re.findall(r"planted-\w+", snapshot(server.pid, "--locals")))
-    assert shown <= {"planted-literal", "planted-comment"}  # in a variable named sql
+    assert not re.findall(r".{0,60}planted-(?!id)\w+", snapshot(server.pid, "--locals"))
     for client in clients:
         client.close()
 

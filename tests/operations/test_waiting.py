@@ -1,8 +1,16 @@
 """What a blocked thread waits on."""
 
+import json
+import os
+import subprocess
+
+from rbsample.operations.details import Details
+from rbsample.profile.operations import UNKNOWN_WAIT
 from rbsample.sampling.snapshots.process import snapshot_process
-from tests.operations.support import wait_for
+from tests.operations.support import debian, threads_once, wait_for
 from tests.support.scripts import on_rubies, script, since
+from tests.support.situations import unprivileged
+from tests.support.tools import RBSAMPLE, missing, tool
 
 WAITS = """
 require "socket"
@@ -64,7 +72,12 @@ def check(program, folder):
     found = {}
 
     def agrees():
-        found.update({it.name: it.waits_on for it in snapshot_process(program.pid).threads})
+        found.update(
+            {
+                it.name: it.waits_on
+                for it in snapshot_process(program.pid, details=Details(show_secrets=True)).threads
+            }
+        )
         return found == expected
 
     try:
@@ -81,3 +94,29 @@ def test_each_kind_of_wait(start, every_ruby, tmp_path):
 def test_under_m_n_scheduling(start, every_ruby, tmp_path, monkeypatch):
     monkeypatch.setenv("RUBY_MN_THREADS", "1")
     check(script(start, every_ruby, WAITS.replace("ARGV[0]", f"'{tmp_path}'")), tmp_path)
+
+
+def test_the_name_of_a_file_may_be_a_users(start, ruby, tmp_path):
+    (tmp_path / "log").mkdir()
+    for name in ("production.log", "jo-passport.pdf"):
+        os.mkfifo(tmp_path / "log" / name)
+    source = 'asleep(*Dir["log/*"].sort.map { |path| named("") { File.open(path, "r+").read } }); ready'
+    program = script(start, ruby, source, cwd=tmp_path)
+    threads = threads_once(program.pid, lambda it: all(each["waits_on"] for each in it))
+    assert [it["waits_on"].partition("/log/")[2] for it in threads[1:]] == [":id.pdf", "production.log"]
+
+
+def test_with_only_the_right_to_read_memory_it_names_the_missing_one(start):
+    if os.geteuid():
+        missing("root")
+    program = start(*unprivileged(), debian("ruby"), "-e", "$stdout.sync = true; puts 1; gets", cwd="/")
+    program.line()
+    threads_once(program.pid, lambda it: it[0]["waits_on"] == "pipe")
+
+    def waits_on(rights):
+        command = [tool("setpriv"), f"--bounding-set=-all,{rights}", *RBSAMPLE, "snapshot", "--json"]
+        done = subprocess.run([*command, "-p", str(program.pid)], stdout=subprocess.PIPE, check=True)
+        return json.loads(done.stdout)["threads"][0]["waits_on"]
+
+    assert waits_on("+sys_ptrace") == UNKNOWN_WAIT
+    assert waits_on("+sys_ptrace,+dac_read_search") == "pipe"

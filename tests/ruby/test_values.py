@@ -114,6 +114,30 @@ def test_secrets_are_masked_by_name_and_within_text(start, ruby):
     assert shown(start, ruby, cases, Details(locals=True)) == cases
 
 
+def test_secrets_are_masked_by_shape(start, ruby):
+    cases = {
+        "{ card_number: 1, pin: 2, discard: 3, spin: 4 }": (
+            "{card_number: (masked), pin: (masked), discard: 3, spin: 4}"
+        ),
+        '"mysqldump --password s1 shop"': '"mysqldump --password (masked)"',
+        '["4111 1111 1111 1111", 4111111111111111, 4111111111111112]': (
+            '["(masked)", (masked), 4111111111111112]'
+        ),
+        '"to jo@example.com, now"': '"to (masked), now"',
+        '"/reset/550e8400-e29b-41d4-a716-446655440000/edit"': '"/reset/(masked)/edit"',
+        "[:bYwTfHnRmLpDcA, /sk_live_abcdefgh/]": '[:"(masked)", /(masked)/]',
+        '" " * 110 + "Xk3fP9aQz7Lm2Bv8Rt"': f'"{" " * 110}(masked)…" (128 bytes)',
+        """%q(SELECT a FROM t WHERE b = 's2')""": '"SELECT a FROM t WHERE b = ?"',
+        '{ jid: "4f2c0c1d9a7e5b3a8d6e1f20" }': '{jid: "4f2c0c1d9a7e5b3a8d6e1f20"}',
+        '"ActiveRecord::ConnectionAdapters::PostgreSQLAdapter 2024-01-01T00:00:00Z app/models/a_b.rb"': (
+            '"ActiveRecord::ConnectionAdapters::PostgreSQLAdapter 2024-01-01T00:00:00Z app/models/a_b.rb"'
+        ),
+        '{ primary_key: $id = "id".freeze, key: $id }': '{primary_key: "id", key: (masked)}',
+        "{ $id => 7 }": '{"id" => 7}',
+    }
+    assert shown(start, ruby, cases, Details(locals=True)) == cases
+
+
 def test_a_block_that_has_not_become_a_proc(start, every_ruby):
     source = """
     def take(first, &block) other = 1; sleep end

@@ -6,6 +6,10 @@ import time
 from collections.abc import Callable, Iterable
 from datetime import datetime, timedelta
 
+from rbsample.privacy.secrets import MASKED, is_secret_name, masked_shapes, masked_text
+from rbsample.privacy.shapes import well_formed_id
+from rbsample.privacy.sql import without_literals
+from rbsample.privacy.sql_tokens import Dialect
 from rbsample.profile.text import escape_control_chars
 from rbsample.ruby.locals import GIVEN_BLOCK
 from rbsample.ruby.objects.basic import read_fields
@@ -13,7 +17,6 @@ from rbsample.ruby.objects.values import Values
 from rbsample.target.memory import BadMemory
 
 UNREADABLE = "(unreadable)"
-MASKED = "(masked)"
 
 _MORE = "…"
 _MAX_DEPTH = 3
@@ -22,28 +25,17 @@ _MAX_STRING_BYTES = 120
 _MAX_INTEGER_BYTES = 64
 _WIDTH = 300  # no further item is begun once a value's text is this long
 _SECONDS = 20.0  # for all the values of one Inspector
+_LOOKAHEAD_BYTES = 120  # so that a secret is recognised where only its start would be shown
 
-_SECRET_WORD = (
-    r"passw|passphrase|pwd|(?<![a-z])pass(?![a-z])|token|key|secret|cookie|authoriz|(?<![a-z])auth(?![a-z])"
-    r"|credential|session|signature|salt|digest|csrf|(?<![a-z])(?:otp|jwt|cvv|ssn)(?![a-z])"
-)
-_SECRET_NAME = re.compile(_SECRET_WORD, re.IGNORECASE)
-# In a query string, JSON, SQL or a header. Where the secret ends can't be told, so the rest goes with it.
-_SECRET_IN_TEXT = re.compile(
-    rf"""((?:{_SECRET_WORD})[\w\-\]%]*["'`\\]*\s*(?:=>|[=:])\s*|\b(?:Bearer|Basic)\ |://[^/\s:@]*:(?!\d+(?:/|$)))
-    .+""",
-    re.IGNORECASE | re.DOTALL | re.VERBOSE,
-)
+_SQL = re.compile(r"\s*(?:SELECT|INSERT|UPDATE|DELETE|WITH)\s")
+_ID_NAME = re.compile(r"(?:\b|_)j?id\b")
+_COLUMN_NAME = re.compile("[a-z_]*")
 _PLAIN_SYMBOL = re.compile(
     r"(?:@@?|\$)?[^\W\d]\w*[?!=]?|\[\]=?|[-+]@?|\*\*?|[/%&|^~`]|<=>|<<|>>|[<>]=?|===?|[=!]~|!=?"
 )
 _LABEL = re.compile(r"[^\W\d]\w*[?!]?")
 _FLONUM_ZERO = 0x8000000000000002
 _NANOSECONDS = 10**9
-
-
-def looks_secret(name: str) -> bool:
-    return bool(_SECRET_NAME.search(name))
 
 
 class Inspector:
@@ -61,7 +53,7 @@ class Inspector:
         self._specials = {0: "false", constants["RUBY_Qtrue"]: "true", constants["RUBY_Qnil"]: "nil"}
         writers: dict[str, Callable[[int], str]] = {
             "STRING": self._string,
-            "BIGNUM": self._integer,
+            "BIGNUM": self._number,
             "FLOAT": self._float,
             "RATIONAL": self._rational,
             "COMPLEX": self._complex,
@@ -88,18 +80,25 @@ class Inspector:
     def _named(self, name: str | None, value: int) -> str:
         room = self._room
         try:
-            text = MASKED if self._is_secret(name, value) else self._write(value)
+            text = MASKED if self._is_secret(name, value) else self._id(name, value) or self._write(value)
         except BadMemory:
             text = UNREADABLE
         self._room = room
         return self._spend(text)
 
     def _is_secret(self, name: str | None, value: int) -> bool:
-        if not (self._masks and name and looks_secret(name)) or value in self._specials:
+        if not (self._masks and name and is_secret_name(name)) or value in self._specials:
             return value in self.secrets
         if self._objects.is_a(value, "RUBY_T_STRING"):
-            self.secrets.add(value)
+            text = self._objects.raw_string(value, _MAX_STRING_BYTES)[0]
+            if not ("key" in name and _COLUMN_NAME.fullmatch(text)):  # one frozen "id" is in every record
+                self.secrets.add(value)
         return True
+
+    def _id(self, name: str | None, value: int) -> str:
+        """The id of a job or a record, which under another name would pass for a token."""
+        text = self._objects.string_if_any(value) if name and _ID_NAME.search(name) else None
+        return f'"{text}"' if text and well_formed_id(text) else ""
 
     def _spend(self, text: str) -> str:
         self._room -= len(text) + len(", ")
@@ -111,13 +110,18 @@ class Inspector:
         if value in self._specials:
             return self._specials[value]
         if value & 1:
-            return self._integer(value)
+            return self._number(value)
         if value & 3 == 2:
             return _float_text(_flonum(value))
         if (symbol := self._values.ids.symbol_name(value)) is not None:
+            symbol = masked_shapes(symbol) if self._masks else symbol
             return f":{symbol}" if _PLAIN_SYMBOL.fullmatch(symbol) else f':"{symbol[:_MAX_STRING_BYTES]}"'
         writer = self._writers.get(self._objects.type_of(value))
         return writer(value) if writer else UNREADABLE
+
+    def _number(self, value: int) -> str:
+        text = self._integer(value)
+        return masked_shapes(text) if self._masks else text
 
     def _integer(self, value: int) -> str:
         return str(self._objects.integer(value, _MAX_INTEGER_BYTES))
@@ -138,15 +142,22 @@ class Inspector:
 
     def _regexp(self, value: int) -> str:
         source = self._objects.memory.word(value + self._objects.layout.offset("regexp.source"))
-        text, size = self._objects.raw_string(source, _MAX_STRING_BYTES)
+        text, size = self._start_of(source)
         return f"/{text}{_MORE * (size > _MAX_STRING_BYTES)}/"
 
     def _string(self, value: int) -> str:
-        text, size = self._objects.raw_string(value, _MAX_STRING_BYTES)
-        if self._masks:
-            text = _SECRET_IN_TEXT.sub(rf"\1{MASKED}", text)
+        text, size = self._start_of(value)
         text = text.replace("\\", "\\\\").replace('"', '\\"')
         return f'"{text}{_MORE}" ({size} bytes)' if size > _MAX_STRING_BYTES else f'"{text}"'
+
+    def _start_of(self, string: int) -> tuple[str, int]:
+        """As much of a String as is shown, and its size in bytes."""
+        if self._masks:
+            text, size = self._objects.raw_string(string, _MAX_STRING_BYTES + _LOOKAHEAD_BYTES)
+            shown = masked_text(without_literals(text, Dialect.UNKNOWN) if _SQL.match(text) else text)
+            if shown != text:
+                return shown[:_MAX_STRING_BYTES] if size > _MAX_STRING_BYTES else shown, size
+        return self._objects.raw_string(string, _MAX_STRING_BYTES)
 
     def _array(self, value: int) -> str:
         items = self._objects.array_items(value, _MAX_ITEMS)
@@ -198,7 +209,7 @@ class Inspector:
             variables = {"message": variables["mesg"]} | variables
         shown = {name: item for name, item in variables.items() if name[0] == "@" or name == "message"}
         # ActiveModel::Attribute and its like hold the name of a column or a header beside its value.
-        if looks_secret(self._name_in(shown.get("@name", 0)) or ""):
+        if is_secret_name(self._name_in(shown.get("@name", 0)) or ""):
             return f"#<{title} @name={self._named(None, shown['@name'])}, {MASKED}>"
         return self._with_fields(value, title, shown)
 

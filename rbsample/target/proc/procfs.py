@@ -14,6 +14,15 @@ def read(path: str) -> bytes:
         return b""
 
 
+def is_forbidden(path: str) -> bool:
+    """Some files of a process go by their mode, so that the right to read its memory does not open them."""
+    try:
+        os.close(os.open(path, os.O_RDONLY))
+    except OSError as error:
+        return isinstance(error, PermissionError)
+    return False
+
+
 def read_link(path: str) -> str:
     try:
         return os.readlink(path)

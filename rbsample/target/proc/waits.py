@@ -7,6 +7,8 @@ import time
 from contextlib import suppress
 from ipaddress import IPv6Address, ip_address
 
+from rbsample.privacy.paths import Knows, folded
+from rbsample.profile.operations import UNKNOWN_WAIT
 from rbsample.profile.text import escape_control_chars
 from rbsample.target.memory import BadMemory, Memory
 from rbsample.target.proc import procfs
@@ -54,8 +56,14 @@ _SHOW_NAME_AND_PEER, _DIAG_NAME, _DIAG_PEER = 5, 0, 2
 class Waits:
     """Reads /proc and the arguments of the call. It never opens or duplicates a descriptor of the target."""
 
-    def __init__(self, pid: int, memory: Memory, is_sampling: bool = False) -> None:
-        """`is_sampling`: limit the time that is spent, and leave out what differs at every wait."""
+    def __init__(
+        self, pid: int, memory: Memory, knows: Knows | None = None, is_sampling: bool = False
+    ) -> None:
+        """`knows` the words that may stay in a file's path. With None, paths and clients are shown whole.
+
+        `is_sampling`: limit the time that is spent, and leave out what differs at every wait.
+        """
+        self._knows = knows
         self.was_vague = False  # the last answer lacks a peer for want of time, so ask again later
         self._folder = f"/proc/{pid}"
         self._memory = memory
@@ -67,7 +75,10 @@ class Waits:
     def of_thread(self, tid: int) -> str:
         """Such as `tcp 10.0.0.5:5432`. Empty if the thread is in no such call, as in a futex or a sleep."""
         self.was_vague = False
-        fields = procfs.read(f"{self._folder}/task/{tid}/syscall").split()
+        path = f"{self._folder}/task/{tid}/syscall"
+        fields = procfs.read(path).split()
+        if not fields and procfs.is_forbidden(path):
+            return UNKNOWN_WAIT
         kind = _CALLS.get(int(fields[0])) if len(fields) > 6 else None
         if kind is None:
             return ""
@@ -89,6 +100,8 @@ class Waits:
     def of_descriptor(self, descriptor: int) -> str:
         path = f"{self._folder}/fd/{descriptor}"
         link = procfs.read_link(path)
+        if not link:
+            return UNKNOWN_WAIT if procfs.is_forbidden(f"{self._folder}/fd") else ""
         if link.startswith("socket:"):
             return self._sockets.get(link) or self._socket(path, link)
         if link.startswith("pipe:"):
@@ -96,7 +109,7 @@ class Waits:
         if link.startswith("anon_inode:"):
             name = link.removeprefix("anon_inode:").strip("[]")
             return "" if name == "eventfd" else name  # Ruby adds its own, by which signals wake the thread
-        return link and f"file {escape_control_chars(link)}"
+        return f"file {folded(link, self._knows) if self._knows else escape_control_chars(link)}"
 
     def _descriptors(self, kind: str, first: int, others: list[int]) -> list[int]:
         if kind == "poll":
@@ -149,8 +162,12 @@ class Waits:
         if state == _LISTENING or remote.endswith(b":0000"):
             return f"listening on {_endpoint(local)}"
         listener = b"%s %s:0000 %s" % (local[-5:], b"0" * (len(local) - 5), _LISTENING)
-        if state != _CONNECTING and self._is_sampling and listener in self._tables[table]:
-            return f"client {_endpoint(remote).rpartition(':')[0]}"  # whose port is new each time
+        if state != _CONNECTING and listener in self._tables[table]:
+            host = _endpoint(remote).rpartition(":")[0]
+            if self._knows and ip_address(host.strip("[]")).is_global:  # a user's, and not a proxy's
+                return "client"
+            if self._is_sampling:
+                return f"client {host}"  # whose port is new each time
         return _endpoint(remote)
 
     def _unix_path(self, inode: int) -> str:
