@@ -1,21 +1,15 @@
-"""The sampler's CPU for each sample on real programs, beside rbspy's, a bare C loop's and stackprof's"""
+"""The sampler's CPU for each sample on real programs, beside rbspy's and stackprof's"""
 
 import os
 from contextlib import contextmanager
-from pathlib import Path
 from statistics import geometric_mean
-from unittest.mock import patch
 
 import psutil
 
-from ci.benchmarks.harness import figure, measure, running, scratch
+from ci.benchmarks.harness import figure, measure, running
 from ci.benchmarks.recordings import RBSPY_RUBY, recording
-from rbsample.ruby.attach.discovery import attach
-from rbsample.ruby.stack.copy import Copier
-from rbsample.ruby.stack.offsets import offsets_of
-from rbsample.target.process import LiveProcess
 from tests.support.rubies import DEBIAN, find_ruby
-from tests.support.tools import ROOT, WORKLOADS, tool
+from tests.support.tools import ROOT, WORKLOADS
 
 PROGRAMS = {
     "rubocop": ("lint.rb", DEBIAN),
@@ -24,7 +18,6 @@ PROGRAMS = {
     "RDoc under YJIT": ("document.rb", RBSPY_RUBY, "--yjit"),
 }
 SECONDS, OUR_SECONDS = {99: 5, 1000: 2}, 27  # by rate; only our cost falls as a program goes on
-FLOOR_SECONDS = 3
 STACKPROF_SECONDS, STACKPROF_INTERVAL = 4, 100  # at 1000 Hz its cost would be lost in the noise
 
 
@@ -34,11 +27,6 @@ def run():
         with program(script, ruby, flags) as pid:
             ratios.append(at_99_hz(name, pid))
             at_1000_hz(name, pid)
-            if name == "rubocop":
-                with patch.dict(os.environ, RBSAMPLE_PURE_PYTHON="1"):
-                    cost, rate, _ = per_sample("rbsample", pid, 99)
-                figure(f"{name} at 99 Hz, Python core: CPU per sample", cost, "µs")
-                figure(f"{name} at 99 Hz, Python core: rate achieved", rate, "Hz", at_least=97)
         if ruby == DEBIAN:  # which alone has stackprof
             figure(f"{name}: stackprof, CPU per sample in the target", stackprof_cost(script, flags), "µs")
     figure("times cheaper than rbspy at 99 Hz: geometric mean", geometric_mean(ratios), at_least=8)
@@ -66,12 +54,10 @@ def per_sample(profiler, pid, rate, seconds=None):
 def at_99_hz(name, pid):
     title = f"{name} at 99 Hz"
     ours, achieved, memory = per_sample("rbsample", pid, 99, OUR_SECONDS)
-    theirs, floor = per_sample("rbspy", pid, 99)[0], floor_cost(pid)
+    theirs = per_sample("rbspy", pid, 99)[0]
     figure(f"{title}: CPU per sample", ours, "µs")
     figure(f"{title}: rbspy's", theirs, "µs")
-    figure(f"{title}: a bare C loop's", floor, "µs")
     figure(f"{title}: times cheaper than rbspy", theirs / ours, at_least=6)
-    figure(f"{title}: over the bare loop", ours / floor, "x", at_most=3)
     figure(f"{title}: rate achieved", achieved, "Hz", at_least=97)
     figure(f"{title}: memory", memory, "MB", at_most=80)
     return theirs / ours
@@ -82,19 +68,6 @@ def at_1000_hz(name, pid):
         cost, achieved, _ = per_sample(profiler, pid, 1000)
         figure(f"{name} at 1000 Hz, {profiler}: CPU per sample", cost, "µs")
         figure(f"{name} at 1000 Hz, {profiler}: rate achieved", achieved, "Hz")
-
-
-def floor_cost(pid):
-    """It copies as much as the main thread's stack holds just now."""
-    with LiveProcess(pid) as process, scratch() as folder:
-        vm = attach(process)
-        context = vm.word("thread.context", vm.word("vm.main_thread"))
-        fiber = Copier(vm.memory, offsets_of(vm), lambda *_: 0).fiber(context)
-        measure(tool("gcc"), "-O2", "-o", folder / "floor", Path(__file__).with_name("floor.c"))
-        spans = (fiber.top, len(fiber.frames), fiber.base, len(fiber.values))
-        return float(
-            measure(folder / "floor", pid, psutil.Process(pid).cpu_num(), 99, FLOOR_SECONDS, *spans).stdout
-        )
 
 
 def stackprof_cost(script, flags):

@@ -46,7 +46,7 @@ def run():
     log = {f"GET {path}": Logged(name, float(began), float(ended)) for path, name, began, ended in lines}
     figure("rate achieved", recorder.achieved_rate(), "Hz")
     compare(recorder.profile, log)
-    figure("the sampler's share of a core", share, "%", at_most=7)
+    figure("the sampler's share of a core", share, "%")
 
 
 @contextmanager

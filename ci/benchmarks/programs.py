@@ -1,9 +1,10 @@
-"""Real programs that run until they are ended, and the two profilers' command lines."""
+"""Real programs that run until they are ended, and the profilers' command lines."""
 
 from collections import Counter
 from contextlib import contextmanager
 
 from ci.benchmarks.harness import running
+from ci.benchmarks.releases import released_command
 from tests.support.rubies import DEBIAN, find_ruby
 from tests.support.tools import RBSAMPLE, ROOT, WORKLOADS, tool
 
@@ -17,10 +18,10 @@ def debian_program(name, *arguments):
 
 
 def record_command(profiler, pid, folder, *options):
-    """Either profiler takes the same flags. The stacks go to `folder`/out, collapsed."""
-    program = RBSAMPLE if profiler == "rbsample" else [tool("rbspy")]
+    """Each of "rbsample", "release" and "rbspy" takes the same flags. The stacks go to `folder`/out."""
+    program = {"rbsample": lambda: RBSAMPLE, "release": released_command, "rbspy": lambda: [tool("rbspy")]}
     outputs = ["--format", "collapsed", "--file", folder / "out", "--raw-file", folder / "raw"]
-    return [*program, "record", "--pid", pid, "--silent", *outputs, *options]
+    return [*program[profiler](), "record", "--pid", pid, "--silent", *outputs, *options]
 
 
 def collapsed_counts(folder):

@@ -1,8 +1,9 @@
-"""Either profiler's `record` command, run for a set time or beside a block of code."""
+"""A profiler's `record` command, run for a set time or beside a block of code."""
 
 import signal
 import subprocess
 import time
+from collections import Counter
 from contextlib import contextmanager
 
 import psutil
@@ -72,7 +73,14 @@ class Recorder:
             return self.rbspy_rate
         since_ns = self._began_ns - self.profile.header.start_unix_ns
         runs = [run for run in self.profile.runs if run.start_ns >= since_ns]
-        return 1e9 * sum(run.samples for run in runs) / sum(run.duration_ns for run in runs)
+        ticks = Counter()
+        for run in runs:
+            ticks[run.thread] += run.samples
+        first_ns, last_ns = (
+            min(run.start_ns for run in runs),
+            max(run.start_ns + run.duration_ns for run in runs),
+        )
+        return 1e9 * max(ticks.values()) / (last_ns - first_ns)
 
 
 @contextmanager
@@ -81,7 +89,7 @@ def recording(pid, *options, profiler="rbsample"):
         scratch() as folder,
         running(*record_command(profiler, pid, folder, *options), stderr=subprocess.PIPE) as program,
     ):
-        if profiler == "rbsample":
+        if profiler != "rbspy":
             _await_first_batch(program.process, folder / "raw")
         else:
             time.sleep(_START_UP_SECONDS)
@@ -92,7 +100,7 @@ def recording(pid, *options, profiler="rbsample"):
         _, messages = program.process.communicate(timeout=60)
         if program.process.returncode:
             raise RuntimeError(f"{profiler} failed:\n{messages.decode()}")
-        if profiler == "rbsample":
+        if profiler != "rbspy":
             recorder.profile = load([folder / "raw"])
         else:
             recorder.rbspy_rate = collapsed_counts(folder).total() / seconds

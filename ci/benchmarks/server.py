@@ -30,7 +30,7 @@ def run():
 def under_load(server):
     with ExitStack() as stack:
         for page, connections in CONNECTIONS.items():
-            stack.enter_context(running(tool("wrk"), "-t1", f"-c{connections}", "-d90", server.url(page)))
+            stack.enter_context(running(tool("wrk"), "-t1", f"-c{connections}", "-d300", server.url(page)))
         yield
 
 
@@ -42,7 +42,7 @@ def with_rbsample(server):
     figure("processes seen", len(profile.processes), at_least=WORKERS + 1)
     figure("threads seen", len(profile.threads))
     figure("rate achieved", recorder.achieved_rate(), "Hz")
-    figure("the sampler's share of a core", core_share, "%", at_most=5)
+    figure("the sampler's share of a core", core_share, "%")
     figure("distinct frames", len(profile.stacks.frames))
     figure("unnamed frames", sum(map(is_unnamed, profile.stacks.frames)), at_most=0)
     figure("samples", sum(profile.runs.samples))

@@ -6,7 +6,6 @@ import subprocess
 import time
 from functools import partial
 from statistics import median
-from unittest.mock import patch
 
 import psutil
 
@@ -95,24 +94,16 @@ def first_tick():
 def highest_rate(cpu):
     """The target's own clock is the judge of the budget, since much of a hold is the kernel's work."""
     command = [*on([cpu]), find_ruby(LATEST).path, WORKLOADS / "gaps.rb"]
-    ways = {
-        "": ([], {}),
-        ", --native": (["--native"], {}),
-        ", Python core": ([], {"RBSAMPLE_PURE_PYTHON": "1"}),
-    }
     with running(*command) as program:
         program.line()
-        for way, (flags, environment) in ways.items():
+        for flags in FLAGS:
             unprofiled = lost_time(program)
-            with (
-                patch.dict(os.environ, environment),
-                recording(program.pid, "--rate", 10_000, *flags) as recorder,
-            ):
+            with recording(program.pid, "--rate", 10_000, *flags) as recorder:
                 recorder.settle()
                 profiled = lost_time(program)
             lost = profiled - (unprofiled + lost_time(program)) / 2
             held = 100 * recorder.profile.counters[HELD_NS] / recorder.profile.duration_ns
-            title = f"asked for 10,000 Hz{way}"
+            title = ", ".join(["asked for 10,000 Hz", *flags])
             figure(f"{title}: rate achieved", recorder.achieved_rate(), "Hz")
             figure(f"{title}: held, by our count", held, "%", at_most=5)
             figure(f"{title}: lost, by the target's clock", lost, "%", at_most=5)

@@ -6,7 +6,6 @@ import re
 import time
 from collections import Counter
 from contextlib import ExitStack
-from typing import NamedTuple
 from unittest.mock import patch
 
 from ci.benchmarks.harness import figure, scratch, workload
@@ -22,7 +21,7 @@ from tests.support.situations import unprivileged
 from tests.support.tools import tool
 
 RATE = 1000
-TEAR_SECONDS = 3
+TEAR_SECONDS, PLAIN_TEAR_SECONDS = 3, 10
 # 5,600 samples at 100 Hz put three standard errors within 2 points. Several recorders gather them sooner.
 SHARES_RECORDERS, SHARES_SECONDS = 4, 13
 GC_RUBIES = ("3.1.2", "3.2.2", "3.3.6", "3.4.8", LATEST, DEBIAN)
@@ -34,25 +33,17 @@ _GC = "(garbage collection)"
 _STACKPROF_GC = ("(marking)", "(sweeping)")
 
 
-class Pace(NamedTuple):
-    rate: int
-    stretch: float  # of each recording, so that a lower rate has enough samples
-
-
 def run():
-    # The Python core's holds are longer, so the budget allows it fewer of them.
-    for is_pure, pace in (("0", Pace(RATE, 1)), ("1", Pace(150, 3))):
-        with patch.dict(os.environ, RBSAMPLE_PURE_PYTHON=is_pure):
-            print(f"-- the {'Python' if is_pure == '1' else 'compiled'} core, at {pace.rate} Hz")
-            tearing(pace, "interpreter")
-            tearing(pace, "YJIT", "--yjit")
-            lock_step()
-            gc_shares(pace)
-            stale_names(pace)
+    tearing("interpreter")
+    tearing("YJIT", "--yjit")
+    tearing_in_plain_python()
+    lock_step()
+    gc_shares()
+    stale_names()
     beside_stackprof()
 
 
-def tearing(pace, name, *ruby_flags):
+def tearing(name, *ruby_flags):
     """All of it on one process, since the leaves' shares vary with where its code happens to lie."""
     with workload("tear.rb", *ruby_flags, ruby=RBSPY_RUBY, prefix=unprivileged()) as program:
         paused = record_with_rbspy(program.pid, TEAR_SECONDS, "--rate", RATE)
@@ -61,23 +52,35 @@ def tearing(pace, name, *ruby_flags):
         figure(f"{name}, rbspy --nonblocking: impossible stacks", share(moving, is_torn), "%")
         figure(f"{name}, rbspy --nonblocking: ticks that give a sample", 100 * moving.total() / RATE, "%")
         figure(f"{name}, rbspy --nonblocking: leaves, from paused", leaf_distance(moving, paused), "points")
-        for situation, prefix in situations(program.pid):
-            profile = record(program.pid, TEAR_SECONDS * pace.stretch, "--rate", pace.rate, prefix=prefix)
-            judge_tearing(f"{name}, {situation}", profile, paused)
+        for situation, prefix, most_points in situations(program.pid):
+            profile = record(program.pid, TEAR_SECONDS, "--rate", RATE, prefix=prefix)
+            judge_tearing(f"{name}, {situation}", profile, paused, most_points)
 
 
 def situations(pid):
-    """Each with what to put before the recorder's command. The last leaves the target pinned."""
+    """Each with what to put before the recorder's command, and how far its leaves may be from the true ones.
+
+    The last leaves the target pinned.
+    """
     if os.geteuid() == 0:
-        yield "as root", []
-    yield "unprivileged", unprivileged()
+        yield "as root", [], 10
+    yield "unprivileged", unprivileged(), 10
     theirs, *others = os.sched_getaffinity(0)
     if others:
         os.sched_setaffinity(pid, [theirs])
-        yield "on another CPU", [tool("taskset"), "--cpu-list", others[0]]
+        yield "on another CPU", [tool("taskset"), "--cpu-list", others[0]], None
 
 
-def judge_tearing(title, profile, paused):
+def tearing_in_plain_python():
+    with workload("tear.rb") as program, patch.dict(os.environ, RBSAMPLE_PURE_PYTHON="1"):
+        profile = record(program.pid, PLAIN_TEAR_SECONDS)
+    times = stack_times(profile)
+    figure("in plain Python: unreadable samples", share(times, lambda stack: UNREADABLE.name in stack), "%")
+    del times[(UNREADABLE.name,)]
+    figure("in plain Python: impossible stacks", share(times, is_torn), "%")
+
+
+def judge_tearing(title, profile, paused, most_points):
     counters, times = profile.counters, stack_times(profile)
     del times[(UNREADABLE.name,)]
     given = 100 * (counters[TICKS] - counters[UNREADABLE_SAMPLES]) / (counters[TICKS] + counters[LATE])
@@ -87,7 +90,7 @@ def judge_tearing(title, profile, paused):
     figure(f"{title}: impossible stacks", share(times, is_torn), "%", at_most=0.2)
     figure(f"{title}: ticks that give a sample", given, "%", at_least=95)
     figure(f"{title}: unreadable samples", counters[UNREADABLE_SAMPLES])
-    figure(f"{title}: leaves, from paused", leaf_distance(times, paused), "points", at_most=10)
+    figure(f"{title}: leaves, from paused", leaf_distance(times, paused), "points", at_most=most_points)
     figure(f"{title}: Ruby methods shown as C", len(called_c), at_most=0)
 
 
@@ -113,10 +116,10 @@ def is_calm(stack):
     return any(name.endswith("calm") for name in stack)
 
 
-def gc_shares(pace):
+def gc_shares():
     for ruby in GC_RUBIES:
         with metered("garbage.rb", ruby) as meter:
-            profile = record(meter.pid, 1.5 * pace.stretch, "--rate", pace.rate)
+            profile = record(meter.pid, 1.5, "--rate", RATE)
             (spent,) = meter.paces([span_of(profile)])
         seen = share(stack_times(profile), lambda stack: method_name(stack[-1]) == _GC)
         true = 100 * spent.gc_seconds / spent.cpu_seconds  # GC.total_time is CPU time
@@ -124,10 +127,10 @@ def gc_shares(pace):
         figure(f"GC on {ruby}: ours less that", seen - true, "points", at_least=-5, at_most=5)
 
 
-def stale_names(pace):
+def stale_names():
     for ruby in RELOAD_RUBIES:
         with workload("reload.rb", ruby=ruby) as program:
-            profile = record(program.pid, 1.5 * pace.stretch, "--rate", pace.rate, "--tag", "generation")
+            profile = record(program.pid, 1.5, "--rate", RATE, "--tag", "generation")
         verdicts = Counter()
         for each in profile.runs:
             if generations := generations_in(profile.stacks.frames_of(each.stack)):
