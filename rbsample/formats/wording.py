@@ -16,6 +16,7 @@ from rbsample.profile.model import (
     UNLISTED,
     UNORDERED,
     UNTIMED,
+    WEIGHTED,
     Process,
     Profile,
 )
@@ -46,6 +47,11 @@ def subject_of(profile: Profile, options: FormatOptions) -> str:
 def has_times(profile: Profile) -> bool:
     """False if samples came from collapsed text, whose times are made up."""
     return not profile.counters[UNTIMED]
+
+
+def is_weighted(profile: Profile) -> bool:
+    """Whether samples stand for unequal times, so that a format which has only one measure must give time."""
+    return has_times(profile) and bool(profile.counters[WEIGHTED])
 
 
 def has_timeline(profile: Profile) -> bool:

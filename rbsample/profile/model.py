@@ -20,6 +20,7 @@ LATE = "late"  # ticks that were due but not taken in time
 UNREADABLE_SAMPLES = "unreadable"  # samples whose stack is the UNREADABLE frame
 UNTIMED = "untimed"  # samples that came with no time, and were given one
 UNORDERED = "unordered"  # samples that came with their time, but summed, so not with when they were taken
+WEIGHTED = "weighted"  # not recorded: samples that stand for a time of their own, and not for a period each
 NATIVE_PARTIAL = "samples with native frames missing"
 NATIVE_LOST = "native captures lost"
 UNLISTED = "ticks with an unreadable list of threads"

@@ -5,7 +5,7 @@ from typing import BinaryIO
 
 from rbsample import __version__
 from rbsample.formats.registry import FormatOptions
-from rbsample.formats.wording import title_of
+from rbsample.formats.wording import is_weighted, title_of
 from rbsample.profile.analysis.names import display_name, file_of
 from rbsample.profile.analysis.tables import Grouping, activations
 from rbsample.profile.analysis.weights import Weights
@@ -40,14 +40,18 @@ def write(profile: Profile, out: BinaryIO, options: FormatOptions) -> None:
     }
     costs = _costs(weights, numbers, len(functions) - 1)
 
+    def events(samples: object, ns: object) -> str:
+        """Readers show the first."""
+        return f"{ns} {samples}" if is_weighted(profile) else f"{samples} {ns}"
+
     lines = [
         "# callgrind format",
         "version: 1",
         f"creator: rbsample {__version__}",
         f"cmd: {title_of(profile, options)}",
         "positions: line",
-        "events: Samples Nanoseconds",
-        f"summary: {weights.total_samples[0]} {weights.total_ns[0]}",
+        f"events: {events('Samples', 'Nanoseconds')}",
+        f"summary: {events(weights.total_samples[0], weights.total_ns[0])}",
     ]
     files, names = _Names(), _Names()
     for number in sorted(costs, key=lambda number: functions[number][:2]):
@@ -58,7 +62,7 @@ def write(profile: Profile, out: BinaryIO, options: FormatOptions) -> None:
                 name, path = functions[callee][:2]
                 lines += [f"cfi={files(path)}", f"cfn={names(name, path)}"]
                 lines.append(f"calls={calls} {max(0, first_lines[callee])}")
-            lines.append(f"{line} {samples} {ns}")
+            lines.append(f"{line} {events(samples, ns)}")
     out.writelines(f"{line}\n".encode() for line in lines)
 
 

@@ -1,8 +1,9 @@
-"""Collapsed stacks: a line for each stack, root first, with its number of samples."""
+"""Collapsed stacks: a line for each stack, root first, with its number of samples, or else its time."""
 
 from typing import BinaryIO
 
 from rbsample.formats.registry import FormatOptions
+from rbsample.formats.wording import is_weighted
 from rbsample.profile.analysis.calltree import CallTree
 from rbsample.profile.analysis.names import UNKNOWN_PATH, display_name, place
 from rbsample.profile.analysis.weights import Weights
@@ -12,13 +13,20 @@ from rbsample.profile.model import Profile
 
 def write(profile: Profile, out: BinaryIO, options: FormatOptions) -> None:
     weights = Weights(profile.stacks, profile.runs)
-    self_samples = weights.self_samples.__getitem__
+    own, unit = (weights.self_ns, _unit_ns(weights)) if is_weighted(profile) else (weights.self_samples, 1)
     path: list[str] = []
     # Frames that read the same must share a line, so the tree is keyed on their text.
     for depth, frame, stacks in CallTree(weights, lambda frame: Frame(frame_text(frame))).walk():
         path[depth:] = (frame.name,)
-        if samples := sum(map(self_samples, stacks)):
-            out.write(f"{';'.join(path)} {samples}\n".encode())
+        if weight := sum(map(own.__getitem__, stacks)):
+            out.write(f"{';'.join(path)} {max(1, (weight + unit // 2) // unit)}\n".encode())
+
+
+def _unit_ns(weights: Weights) -> int:
+    """Milliseconds, microseconds or nanoseconds: the coarsest that rounding takes next to nothing from."""
+    times = [ns for ns in weights.self_ns if ns]
+    fits = (unit for unit in (10**6, 10**3) if all(ns % unit == 0 or ns >= 1000 * unit for ns in times))
+    return next(fits, 1)
 
 
 def frame_text(frame: Frame) -> str:

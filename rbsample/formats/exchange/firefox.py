@@ -9,7 +9,7 @@ from typing import BinaryIO, NamedTuple
 from rbsample.formats.exchange.json_stream import write_json
 from rbsample.formats.registry import FormatOptions
 from rbsample.formats.viewer.palette import LABELS
-from rbsample.formats.wording import title_of
+from rbsample.formats.wording import is_weighted, title_of
 from rbsample.profile.analysis.memory import RESIDENT, Series, gc_series
 from rbsample.profile.analysis.names import display_name, file_of
 from rbsample.profile.analysis.origins import Origin, origin_of
@@ -19,7 +19,7 @@ from rbsample.profile.frames import Frame, Kind
 from rbsample.profile.model import Profile
 from rbsample.profile.modes import Mode
 from rbsample.profile.operations import OPERATION_TAG, Span
-from rbsample.profile.samples import Runs, State, state_of
+from rbsample.profile.samples import State, state_of
 from rbsample.profile.stacks import EMPTY_STACK, Stacks
 
 # The first version in which threads share their stacks. The profiler upgrades old versions as it loads them.
@@ -224,13 +224,14 @@ def _tracks(
             "registerTime": 0,
             "unregisterTime": None,
             "pausedRanges": [],
-            "samples": _samples(profile.runs, indexes, mode, profile.header.period_ns),
+            "samples": _samples(profile, indexes, mode),
             "markers": _marker_table(markers, tables),
         }
 
 
-def _samples(runs: Runs, indexes: Sequence[int], mode: Mode, period_ns: int) -> dict[str, object]:
-    stacks, times, weights = array("I"), array("q"), array("I")
+def _samples(profile: Profile, indexes: Sequence[int], mode: Mode) -> dict[str, object]:
+    runs, period_ns, weighs_time = profile.runs, profile.header.period_ns, is_weighted(profile)
+    stacks, times, weights = array("I"), array("q"), array("q")
 
     def add(stack: int, ns: int, weight: int) -> None:
         stacks.append(stack)
@@ -246,16 +247,16 @@ def _samples(runs: Runs, indexes: Sequence[int], mode: Mode, period_ns: int) -> 
         if times and start_ns - end_ns > period_ns // 2:
             add(EMPTY_STACK, end_ns, 0)
             add(EMPTY_STACK, start_ns - period_ns, 0)
-        points = min(samples, _MOST_POINTS)
+        points, whole = min(samples, _MOST_POINTS), length if weighs_time else samples
         for point in range(points):
-            weight = samples * (point + 1) // points - samples * point // points
+            weight = whole * (point + 1) // points - whole * point // points
             add(runs.stacks[index], start_ns + length * point // points, weight)
         end_ns = start_ns + length
     return {
         "stack": iter(stacks),
         "time": map(_milliseconds, times),
-        "weight": iter(weights),
-        "weightType": "samples",
+        "weight": map(_milliseconds, weights) if weighs_time else iter(weights),
+        "weightType": "tracing-ms" if weighs_time else "samples",
         "length": len(stacks),
     }
 

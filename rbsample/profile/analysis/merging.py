@@ -6,7 +6,7 @@ from itertools import count
 from typing import TypeVar
 
 from rbsample.profile.analysis.runs import renumber
-from rbsample.profile.model import Batch, Process, Profile
+from rbsample.profile.model import WEIGHTED, Batch, Process, Profile
 from rbsample.profile.operations import Span, continued
 from rbsample.profile.samples import Runs
 from rbsample.profile.stacks import EMPTY_STACK, Stacks
@@ -123,6 +123,8 @@ def append_profile(
     offset_ns, earlier = whole.duration_ns, dict(whole.processes)
     mapper = IdMapper(part, whole, lambda process: process._replace(start_ns=0, end_ns=None))
     starts = [start for start in (whole.header.start_unix_ns, part.header.start_unix_ns) if start]
+    if whole.header.period_ns != part.header.period_ns:
+        whole.counters[WEIGHTED] += sum(part.runs.samples)
     period = min(whole.header.period_ns, part.header.period_ns)
     whole.header = whole.header._replace(start_unix_ns=min(starts, default=0), period_ns=period)
     whole.duration_ns += part.duration_ns

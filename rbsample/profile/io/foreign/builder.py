@@ -16,6 +16,7 @@ from rbsample.profile.model import (
     NO_LABELS,
     UNREADABLE_SAMPLES,
     UNTIMED,
+    WEIGHTED,
     Batch,
     Header,
     Labels,
@@ -101,6 +102,8 @@ class Builder:
         end_ns = self._ends[run.thread] = start_ns + run.duration_ns
         limits.TIME.check(end_ns)
         limits.SAMPLES.check(run.samples)
+        if run.duration_ns != run.samples * self.header.period_ns:
+            self.batch.counters[WEIGHTED] += run.samples
         self.batch.end_ns = max(self.batch.end_ns, end_ns)
         stack = run.stack or self.push(EMPTY_STACK, self.frame(NO_FRAMES))
         self.batch.runs.append(Run(start_ns, *run[1:4], stack, *run[5:]))
