@@ -47,10 +47,12 @@ class Worker:
             self._process = subprocess.Popen(
                 [sys.executable, *arguments],
                 stdin=theirs.fileno(),
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
                 pass_fds=descriptors,
             )
+            assert self._process.stdout
+            self._process.stdout.close()  # its output goes nowhere, even in a chroot that has no /dev/null
         except OSError:
             self.connection.close()
             raise
@@ -78,7 +80,8 @@ def call_in_worker(function: Callable[[], Result], descriptors: Sequence[int] = 
     except (EOFError, ConnectionError, pickle.UnpicklingError):
         raise RbsampleError("a worker process ended unexpectedly", "It may have run out of memory.") from None
     except OSError as error:
-        raise RbsampleError(f"can't start a worker process: {error.strerror}") from None
+        cause = f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+        raise RbsampleError(f"can't start a worker process: {cause}") from None
     if isinstance(result, RbsampleError):
         raise result
     return result

@@ -253,7 +253,7 @@ class _Recording:
     def _new_recorder(self, pid: int | None) -> Recorder:
         from rbsample.output.recorder import Recorder
 
-        return Recorder(self._plan, pid, self._say_unless_silent, warn, self._on_stall)
+        return Recorder(self._plan, pid, say, self._say_unless_silent, warn, self._on_stall)
 
     def _record(self, session: Session, recorder: Recorder) -> None:
         from rbsample.formats.wording import duration

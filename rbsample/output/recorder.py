@@ -41,6 +41,7 @@ class Recorder:
         plan: Plan,
         pid: int | None,
         say: Callable[[str], None],
+        say_progress: Callable[[str], None],
         warn: Callable[[str], None],
         on_stall: OnStall,
     ) -> None:
@@ -52,7 +53,7 @@ class Recorder:
         self.unwritten_raw: RawFile | None = None  # the latest, if no output has been made of it
         self._failed = False
         self._plan = plan
-        self._say, self._warn, self._on_stall = say, warn, on_stall
+        self._say, self._say_progress, self._warn, self._on_stall = say, say_progress, warn, on_stall
         self._period: _Period | None = None
         self._files = LiveFiles()
         if pid:
@@ -142,7 +143,7 @@ class Recorder:
         except RbsampleError as error:
             self._warn(str(error))
         else:
-            self._say(f"Wrote the profile so far to {output}")
+            self._say_progress(f"Wrote the profile so far to {output}")
         finally:
             os.close(raw)
 
@@ -157,7 +158,7 @@ class Recorder:
                 self._make_folders(period.output)
             if period.output and while_sampling:
                 call_in_worker(partial(rendering.write, raw, period.output), [raw])
-                self._say(f"Wrote {display_name(period.output)}")
+                self._say_progress(f"Wrote {display_name(period.output)}")
             elif period.output:
                 self.outcome = rendering.write(raw, period.output, self._files, self._on_stall)
         except RbsampleError as error:

@@ -38,6 +38,7 @@ class LiveProcess(Target):
     """Stays valid across exec. Once the process has exited, its lists are empty."""
 
     def __init__(self, pid: int) -> None:
+        require_procfs()
         self.pid = pid
         self.memory = LiveMemory(pid)
         self._folder = f"/proc/{pid}"
@@ -258,6 +259,14 @@ class LiveProcess(Target):
 def _within(root: str, path: str) -> str:
     """The kernel gives us the paths of a process in a chroot with that root in front."""
     return path[len(root) :] or "/" if root not in ("", "/") and f"{path}/".startswith(f"{root}/") else path
+
+
+def require_procfs() -> None:
+    if not os.path.exists("/proc/self/stat"):
+        raise AttachError(
+            "/proc is not mounted, or is that of another pid namespace. rbsample finds processes there.",
+            "Mount it with `mount -t proc proc /proc`, or run rbsample outside this chroot or sandbox.",
+        )
 
 
 def _not_found(pid: int) -> AttachError:

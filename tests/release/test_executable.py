@@ -109,6 +109,22 @@ def test_it_rotates_until_sigterm(image, target, start):
     assert samples_in(min(image.folder.glob("out/period-*")))
 
 
+def test_as_pid_1_it_passes_signals_on_to_its_command(image, start):
+    script = f'trap(:HUP) {{ $stdout.syswrite "HUP\\n" }}; trap(:TERM) {{ exit! 3 }}; {SPINNER}'
+    files = ("-f", "/out/first.collapsed", "--raw-file", "/out/first.raw")
+    command = image.command("/rbsample", "record", *files, "--", *RUBY, "-e", script)
+    container = start(tool("unshare"), "--pid", "--fork", "--kill-child", "--mount-proc", *command)
+    assert container.line() == "ready"
+    until(lambda: samples_in(image.folder / "out/first.raw"))
+    (bootloader,) = psutil.Process(container.pid).children()
+    bootloader.send_signal(signal.SIGHUP)
+    assert container.line() == "HUP"
+    bootloader.terminate()
+    assert container.process.wait(60) == 3
+    assert container.process.stdout.read() == b""
+    assert samples_in(image.folder / "out/first.collapsed")
+
+
 def test_kill_9_leaves_nothing_behind(image, target, start):
     command = image.command("/rbsample", "record", "-p", target.pid)
     recorder = start(*command, stderr=subprocess.STDOUT)

@@ -14,8 +14,8 @@ NATURAL = range(1 << 63)
 def parsed(data: bytes) -> Any:
     try:
         return json.loads(data.decode("utf-8", "surrogateescape"))
-    except (ValueError, RecursionError):
-        raise ValueError("it is not JSON") from None
+    except (ValueError, RecursionError) as error:
+        raise ValueError("it is not JSON") from error
 
 
 def typed(value: object, kind: type[_Value], what: str) -> _Value:

@@ -1,5 +1,6 @@
 """Telling what kind of profile a file holds."""
 
+import json
 import re
 from collections.abc import Iterable, Iterator
 
@@ -52,7 +53,7 @@ def read_batches(chunks: Iterable[bytes]) -> Iterator[Batch]:
         try:
             return iter([_read_document(_whole(stream))])
         except ValueError as error:
-            raise damaged(str(error)) from None
+            raise (_bad_json(error) if _JSON.match(start) else damaged(str(error))) from None
     return _advising(read_collapsed(stream))
 
 
@@ -85,6 +86,15 @@ def _read_document(data: bytes) -> Batch:
         if isinstance(document, dict) and recognises(document):
             return read(document)
     raise _other_kind(kind)
+
+
+def _bad_json(error: ValueError) -> RecordingError:
+    """Text survives any way of copying, so it has been edited or cut short."""
+    reason = str(error)
+    if isinstance(syntax := error.__cause__, json.JSONDecodeError):
+        reason = f"its JSON breaks off at line {syntax.lineno}, column {syntax.colno}"
+    advice = "If it was edited, correct that. Otherwise have its profiler write it again."
+    return RecordingError(f"it is damaged: {reason}", advice)
 
 
 def _other_kind(kind: str) -> RecordingError:

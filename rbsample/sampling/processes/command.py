@@ -20,7 +20,7 @@ from rbsample.errors import AttachError, RbsampleError
 from rbsample.ruby.attach.candidates import has_ruby
 from rbsample.sudo import User, calling_user
 from rbsample.target.memory import TargetGone
-from rbsample.target.process import LiveProcess
+from rbsample.target.process import LiveProcess, require_procfs
 
 SIGNAL_STATUS = 128  # plus the number of the signal, as in a shell
 
@@ -52,6 +52,7 @@ class Command:
         on_end: Callable[[], None] = lambda: None,
     ) -> None:
         """`on_end` is called on another thread."""
+        require_procfs()
         options: dict[str, Any] = {"env": _original_environment(), "close_fds": False}
         if output is not None:
             options.update(stdin=subprocess.DEVNULL if os.isatty(0) else None, stdout=output, stderr=output)

@@ -29,7 +29,7 @@ class Witness:
             ["/bin/sh", "-c", script, NAME],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
+            stderr=subprocess.PIPE,  # a chroot may have no /dev/null
             bufsize=0,
             cwd="/",
             env={},

@@ -99,7 +99,7 @@ def test_the_cache_loses_its_oldest_automatic_recordings_and_nothing_else(start,
         sparse(cache / name, MAX_BYTES, 9) for name in ("rbsample-20200101-120000-ab12.raw", "mine.raw")
     ]
     with being_read.open():
-        done = rbsample("record", "-p", target.pid, "-d", 0.1)
+        done = rbsample("record", "-p", target.pid, "-d", 0.1, "--silent")
     assert f"Deleted 2 old recordings from {cache}, to keep it within 1 GiB." in done.stderr
     latest = Path(re.search("raw recording to (.*)", done.stderr)[1])
     assert set(cache.glob("*.raw")) == {being_written, being_read, *newer, *others, latest}

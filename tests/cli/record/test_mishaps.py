@@ -138,3 +138,22 @@ def test_messages_that_cannot_be_printed_cost_nothing(start, target, tmp_path):
     recording = Recording(start, tmp_path, "-p", target.pid, "-d", 0.3, prefix=after("exec 2>/dev/full"))
     assert recording.wait() == 0
     assert samples_in(recording.output)
+
+
+def without(folder):
+    require_root()
+    return [tool("unshare"), "--mount", *after(f"mount -t tmpfs none {folder}")]
+
+
+@pytest.mark.parametrize("is_command", [False, True])
+def test_a_missing_proc_is_named(start, target, tmp_path, is_command):
+    source = ("--", "true") if is_command else ("-p", target.pid)
+    recording = Recording(start, tmp_path, *source, prefix=without("/proc"))
+    assert recording.wait() == 1
+    assert "/proc is not mounted" in recording.messages
+
+
+def test_periods_are_written_without_dev(start, target, tmp_path):
+    recording = Recording(start, tmp_path, "-p", target.pid, "--rotate", 1, "-d", 1.3, prefix=without("/dev"))
+    assert recording.wait() == 0, recording.messages
+    assert "Wrote 2 periods" in recording.messages

@@ -56,3 +56,26 @@ def test_weights_with_no_unit_are_counts(tmp_path):
 def test_events_that_make_no_sense_are_refused(tmp_path, events):
     with pytest.raises(RecordingError, match="damaged"):
         loaded(tmp_path, evented(*events))
+
+
+def test_uneven_weights_are_written_as_times(tmp_path):
+    sampled = {"type": "sampled", "unit": "milliseconds", "samples": [[0], [1]] * 2 + [[1]]}
+    profile = loaded(tmp_path, {**sampled, "weights": [10, 240, 20, 240, 490]})
+    assert render(profile, "collapsed") == b"a - a.rb:1 30\nb 970\n"
+    (tmp_path / "firefox.json").write_bytes(render(profile, "firefox"))
+    with readers.firefox_profiler(tmp_path / "firefox.json") as ask:
+        assert readers.firefox_counts(ask, 1)[0] == {"a": 30, "b": 970}
+
+
+@pytest.mark.parametrize(
+    ("text", "fault"),
+    [
+        ('{"shared": {"frames": []},\n "profiles": [],}', "line 2, column"),
+        ('{"shared": {"frames": []}, "profiles": [7]}', "a profile is missing or of the wrong type"),
+    ],
+)
+def test_a_slip_in_editing_is_pointed_out(tmp_path, text, fault):
+    (tmp_path / "a.json").write_text(text)
+    with pytest.raises(RecordingError, match=fault) as refusal:
+        load([tmp_path / "a.json"])
+    assert "edited" in refusal.value.advice
