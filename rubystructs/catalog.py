@@ -5,8 +5,10 @@ from pathlib import Path
 
 from rubystructs.layout import Layout
 from rubystructs.macros import Series
+from rubystructs.structs import Declarations
 
 FOLDER = Path(__file__).with_name("layouts")
+DECLARATIONS_FOLDER = FOLDER / "declarations"
 
 # Generated from a development snapshot, so a release may differ in ways that no check at attach would notice.
 PROVISIONAL: set[Series] = {(4, 1)}
@@ -29,6 +31,12 @@ def nearest_layout(series: Series) -> Layout:
     return Layout.from_json((FOLDER / f"{major}.{minor}.json").read_text())
 
 
+def nearest_declarations(series: Series) -> Declarations | None:
+    """Those that the nearest layout was made from. They are kept only for the last series."""
+    path = DECLARATIONS_FOLDER / f"{nearest_layout(series).name}.json"
+    return Declarations.from_json(path.read_text()) if path.exists() else None
+
+
 def missing_fields(derived: Layout) -> list[str]:
-    """Those of the nearest built-in layout that `derived` lacks, most likely because Ruby renamed them."""
+    """Those of the nearest built-in layout that `derived` lacks, as Ruby has removed or renamed them."""
     return [name for name in nearest_layout(derived.series).fields if not derived.has(name)]

@@ -1,85 +1,59 @@
-"""Derives a layout from the DWARF in an ELF file."""
+"""Reads the declarations of Ruby's structs from the DWARF in an ELF file."""
 
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import islice
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO
 
 from elftools.elf.elffile import ELFFile
 
 from rubystructs import heap, wanted
-from rubystructs.layout import Field, Layout
-from rubystructs.macros import Series, macros_for
+from rubystructs.derive import NoLayout
+from rubystructs.layout import Field
+from rubystructs.structs import Declarations, Member, Struct
 
 _AGGREGATES = ("DW_TAG_structure_type", "DW_TAG_union_type")
-_ALIASES = ("DW_TAG_typedef", "DW_TAG_const_type", "DW_TAG_volatile_type", "DW_TAG_atomic_type")
+_QUALIFIERS = ("DW_TAG_const_type", "DW_TAG_volatile_type", "DW_TAG_atomic_type")
+_ALIASES = ("DW_TAG_typedef", *_QUALIFIERS)
+_OPAQUE = ("ccan_list_", "list_", "rb_nativethread_", "pthread_", "timespec")  # whose members don't matter
 _MAX_UNITS = 5000
 _MAX_SIZE = 1 << 30
 _MAX_SECONDS = 120
 _MAX_NESTING = 16
+_MAX_MEMBERS = 1000
 _POINTER_SIZE = 8
 
 Die = Any
 
 
-class Contents(NamedTuple):
-    """What to take from the DWARF."""
-
-    structs: Mapping[str, wanted.WantedStruct]
-    constants: Sequence[str]
-    source_files: Sequence[str]
-    essential: Sequence[str]  # structs without which there is no layout
-
-
-MAIN = Contents(
-    wanted.STRUCTS,
-    wanted.CONSTANTS,
-    wanted.SOURCE_FILES,
-    ("vm", "thread", "context", "frame", "iseq", "body", "method", "string", "array"),
-)
-HEAP = Contents(heap.STRUCTS, heap.CONSTANTS, heap.SOURCE_FILES, ("objspace", "page"))
-
-
-class NoLayout(Exception):
-    """The file's DWARF does not describe a Ruby."""
-
-
-def derive_layout(file: BinaryIO, series: Series, contents: Contents = MAIN) -> Layout:
+def read_declarations(file: BinaryIO) -> Declarations:
+    """Of the structs and enumerators that a main or a heap layout wants."""
     try:
-        return _derive(file, series, contents)
+        return _read(file)
     except NoLayout:
         raise
     except Exception as error:  # pyelftools fails in many ways on a damaged file
         raise NoLayout(f"its DWARF can't be read ({type(error).__name__})") from error
 
 
-def _derive(file: BinaryIO, series: Series, contents: Contents) -> Layout:
+def _read(file: BinaryIO) -> Declarations:
     definitions: dict[str, Die] = {}
     enumerators: dict[str, int] = {}
-    for die in _top_level(_units(file, contents.source_files)):
+    for die in _top_level(_units(file, wanted.SOURCE_FILES + heap.SOURCE_FILES)):
         if die.tag == "DW_TAG_structure_type" and "DW_AT_byte_size" in die.attributes:
             definitions.setdefault(_name(die), die)
         elif die.tag == "DW_TAG_enumeration_type":
             enumerators.update(_enumerators(die))
+    if body := definitions.get("rb_iseq_constant_body"):
+        for member in body.iter_children():
+            if _name(member) == "type":  # its enum is declared inside the struct before 3.2
+                enumerators.update(_enumerators(_type(member)))
 
-    fields, sizes = {}, {}
-    for name, sought in contents.structs.items():
-        struct = next((definitions[tag] for tag in sought.tags.split() if tag in definitions), None)
-        if struct is None:
-            continue
-        sizes[name] = struct.attributes["DW_AT_byte_size"].value
-        for field_name, paths in sought.fields.items():
-            if series < wanted.SINCE.get(f"{name}.{field_name}", series):
-                continue
-            if field := next(filter(None, (_field(struct, path) for path in paths.split())), None):
-                fields[f"{name}.{field_name}"] = field
-    if lacking := [name for name in contents.essential if name not in sizes]:
-        raise NoLayout(f"its DWARF does not define {contents.structs[lacking[0]].tags.split()[0]}")
-
-    # This enum is declared inside a struct before 3.2.
-    enumerators.update(_enumerators(_type(_member(definitions["rb_iseq_constant_body"], "type"))))
-    constants = {name: enumerators[name] for name in contents.constants if name in enumerators}
-    return Layout(series, fields, sizes, macros_for(series) | constants)
+    tags = (tag for each in (*wanted.STRUCTS.values(), *heap.STRUCTS.values()) for tag in each.tags.split())
+    return Declarations(
+        {tag: _struct(definitions[tag]) for tag in dict.fromkeys(tags) if tag in definitions},
+        {name: enumerators[name] for name in wanted.CONSTANTS + heap.CONSTANTS if name in enumerators},
+    )
 
 
 def _units(file: BinaryIO, source_files: Sequence[str]) -> list[Die]:
@@ -127,25 +101,47 @@ def _type(die: Die) -> Die:
     raise NoLayout("its DWARF has a type that is defined as itself")
 
 
-def _member(struct: Die, name: str) -> Die | None:
-    members = struct.iter_children() if struct.tag in _AGGREGATES else ()
-    return next((die for die in members if die.tag == "DW_TAG_member" and _name(die) == name), None)
+def _type_name(die: Die, depth: int = 0) -> str:
+    """Of the type of `die`, without qualifiers."""
+    if "DW_AT_type" not in die.attributes or depth > _MAX_NESTING:
+        return "void"
+    die = die.get_DIE_from_attribute("DW_AT_type")
+    if die.tag in _QUALIFIERS:
+        return _type_name(die, depth + 1)
+    if die.tag == "DW_TAG_pointer_type":
+        return _type_name(die, depth + 1) + "*"
+    if die.tag == "DW_TAG_array_type":
+        bounds = {key: each.value for key, each in next(die.iter_children()).attributes.items()}
+        length = bounds.get("DW_AT_count", bounds.get("DW_AT_upper_bound", -1) + 1)  # clang's, or gcc's
+        return f"{_type_name(die, depth + 1)}[{length}]"
+    return _name(die) or str(die.tag).removeprefix("DW_TAG_").removesuffix("_type")
 
 
-def _field(struct: Die, path: str) -> Field | None:
-    offset = 0
-    for name in path.split("."):
-        member = _member(struct, name)
-        if member is None:
-            return None
-        values = {key: attribute.value for key, attribute in member.attributes.items()}
-        offset += values.get("DW_AT_data_member_location", 0)
-        struct = _type(member)
-    size = struct.attributes["DW_AT_byte_size"].value if "DW_AT_byte_size" in struct.attributes else 0
+def _struct(die: Die) -> Struct:
+    return Struct(die.attributes["DW_AT_byte_size"].value, list(islice(_members(die), _MAX_MEMBERS)))
+
+
+def _members(struct: Die, prefix: str = "", start: int = 0, depth: int = 0) -> Iterator[Member]:
+    for die in struct.iter_children():
+        if die.tag != "DW_TAG_member":
+            continue
+        name, kind, type_name = _name(die), _type(die), _type_name(die)
+        field = _field(die, kind, start)
+        if kind.tag not in _AGGREGATES or type_name.startswith(_OPAQUE) or depth > _MAX_NESTING:
+            yield Member(prefix + name, type_name, field)
+        else:  # as in C, the members of one that has no name count as its parent's
+            yield Member(prefix + name, "{}", field)
+            yield from _members(kind, f"{prefix}{name}." if name else prefix, field.offset, depth + 1)
+
+
+def _field(member: Die, kind: Die, start: int) -> Field:
+    values = {key: attribute.value for key, attribute in member.attributes.items()}
+    offset = start + values.get("DW_AT_data_member_location", 0)
+    size = kind.attributes["DW_AT_byte_size"].value if "DW_AT_byte_size" in kind.attributes else 0
     if bits := values.get("DW_AT_bit_size"):
         # DWARF 4 and older may count from the other end of the word.
         from_top = values.get("DW_AT_bit_offset")
         first = values["DW_AT_data_bit_offset"] if from_top is None else 8 * size - from_top - bits
         return Field(offset + first // 8, 1 if first % 8 + bits <= 8 else size, first % 8, bits)
     # Of an array or a struct only the place is wanted.
-    return Field(offset, size if size in (1, 2, 4) and struct.tag not in _AGGREGATES else _POINTER_SIZE)
+    return Field(offset, size if size in (1, 2, 4) and kind.tag not in _AGGREGATES else _POINTER_SIZE)

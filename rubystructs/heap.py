@@ -4,6 +4,9 @@ These structs are declared in the collector's own C file and in no header, so th
 into layouts/heap/. Their fields add to those of the series' main layout.
 """
 
+import re
+from dataclasses import replace
+
 from rubystructs.catalog import FOLDER
 from rubystructs.layout import Layout
 from rubystructs.macros import Series
@@ -17,8 +20,10 @@ STRUCTS = {
         "rb_objspace",
         {
             "mode": "flags.mode",
+            "during_gc": "flags.during_gc",
             "during_compacting": "flags.during_compacting",
             "during_minor_gc": "flags.during_minor_gc",
+            "measure_gc": "flags.measure_gc",
             "size_pools": "size_pools",
             "heaps": "heaps",
             "sorted_pages": "heap_pages.sorted",
@@ -34,6 +39,7 @@ STRUCTS = {
             "heap_empty_pages": "empty_pages_count",
             "heap_allocatable_pages": "heap_pages.allocatable_pages",
             "heap_allocatable_slots": "heap_pages.allocatable_slots",
+            "heap_allocatable_bytes": "heap_pages.allocatable_bytes",
             "heap_final_slots": "heap_pages.final_slots",
             "heap_marked_slots": "marked_slots",
             "heap_eden_pages": "eden_heap.total_pages",
@@ -55,6 +61,27 @@ STRUCTS = {
             "old_objects_limit": "rgengc.old_objects_limit",
             "oldmalloc_increase_bytes": "rgengc.oldmalloc_increase malloc_counters.oldmalloc_increase",
             "oldmalloc_increase_bytes_limit": "rgengc.oldmalloc_increase_limit",
+            # From 4.1 the two increases are computed from these.
+            "total_malloc_bytes": "malloc_counters.counters.malloc",
+            "total_free_bytes": "malloc_counters.counters.free",
+            "malloc_base": "malloc_counters.counters.malloc_at_last_gc",
+            "free_base": "malloc_counters.counters.free_at_last_gc",
+            "total_oldmalloc_bytes": "malloc_counters.oldcounters.malloc",
+            "total_oldfree_bytes": "malloc_counters.oldcounters.free",
+            "oldmalloc_base": "malloc_counters.oldcounters.malloc_at_last_gc",
+            "oldfree_base": "malloc_counters.oldcounters.free_at_last_gc",
+        },
+    ),
+    # From 4.1 each Ractor has an objspace, and this is what they share.
+    "global_objspace": WantedStruct(
+        "rb_global_objspace",
+        {
+            "main": "main_objspace",
+            "pages": "page_index.pages",
+            "page_count": "page_index.n_pages",
+            "page_pool_arenas": "page_pool.arena_count",
+            "page_pool_arenas_freed": "page_pool.arenas_unmapped",
+            "page_pool_discarded_pages": "page_pool.advised_count",
         },
     ),
     # One for each size of slot, from 3.1 to 3.3.
@@ -90,6 +117,7 @@ STRUCTS = {
             "slots": "total_slots",
             "before_sweep": "flags.before_sweep",
             "start": "start",
+            "objspace": "objspace",
             "unprotected_bits": "wb_unprotected_bits",
             "mark_bits": "mark_bits",
             "uncollectible_bits": "uncollectible_bits",
@@ -122,11 +150,18 @@ CONSTANTS = """
 
 SOURCE_FILES = ("gc.c",)
 
+# Arrays whose length is a macro.
+LENGTHS = {"objspace.heaps": "HEAP_COUNT"}
+
 # Name -> the series from which each value holds, as in macros.py.
 _MACROS: dict[str, dict[Series, int]] = {
     # gc.c, later gc/default/default.c
     "HEAP_PAGE_ALIGN_LOG": {(2, 7): 14, (3, 2): 16},
     "HEAP_COUNT": {(2, 7): 1, (3, 2): 5},
+    "SMALLEST_SLOT": {(2, 7): 40, (4, 1): 32},
+    "PAGE_POOL_ARENA_BODIES": {(2, 7): 0, (4, 1): 32},
+    # Otherwise a page's bitmaps have a bit for each 40 bytes, whatever the size of its slots.
+    "BIT_FOR_EACH_SLOT": {(2, 7): False, (4, 1): True},
     # darray.h: heap_pages.sorted begins with its size and capacity
     "SORTED_PAGES_HEADER": {(2, 7): 0, (3, 4): 16},
     # string.c and array.c
@@ -143,19 +178,31 @@ def heap_series() -> list[str]:
     return sorted(path.stem for path in HEAP_FOLDER.glob("*.json"))
 
 
-def with_heap(layout: Layout) -> Layout | None:
-    """`layout` with its series' heap layout added, or None if the series has none."""
+def heap_layout(layout: Layout, version: str) -> Layout | None:
+    """The built-in one of `layout`'s series, as it is in release `version`. None if the series has none."""
     path = HEAP_FOLDER / f"{layout.name}.json"
     if not path.exists():
         return None
     heap = Layout.from_json(path.read_text())
+    if re.match(r"3\.0\.[0-3](?!\d)", version):
+        # during_compacting had a second bit, for GC.compact, which pushed the later flags along.
+        compacting, minor = heap.field("objspace.during_compacting"), heap.field("objspace.during_minor_gc")
+        flags = {
+            "objspace.during_compacting": compacting._replace(bits=2),
+            "objspace.during_minor_gc": minor._replace(shift=minor.shift + 1),
+        }
+        return replace(heap, fields={**heap.fields, **flags})
+    return heap
+
+
+def with_heap(layout: Layout, heap: Layout) -> Layout:
     macros = {
         name: values[max(since for since in values if since <= layout.series)]
         for name, values in _MACROS.items()
     }
-    return Layout(
-        layout.series,
-        {**heap.fields, **layout.fields},
-        {**heap.sizes, **layout.sizes},
-        {**macros, **heap.constants, **layout.constants},
+    return replace(
+        layout,
+        fields={**heap.fields, **layout.fields},
+        sizes={**heap.sizes, **layout.sizes},
+        constants={**macros, **heap.constants, **layout.constants},
     )

@@ -39,6 +39,9 @@ class Layout:
     fields: Mapping[str, Field]  # by "struct.field", as named in wanted.py
     sizes: Mapping[str, int]
     constants: Mapping[str, int]
+    # Only in a layout from DWARF: the members that fields were found to have become, and the fields left out.
+    followed: tuple[tuple[str, str], ...] = ()
+    lost: frozenset[str] = frozenset()
 
     @property
     def name(self) -> str:
@@ -47,8 +50,11 @@ class Layout:
     def has(self, field: str) -> bool:
         return field in self.fields
 
+    def field(self, name: str) -> Field:
+        return self.fields[name]
+
     def offset(self, field: str) -> int:
-        return self.fields[field].offset
+        return self.field(field).offset
 
     def moved(self, offsets: Mapping[str, int | None]) -> "Layout":
         """This layout with some fields at other offsets, or gone where the offset is None."""

@@ -2,7 +2,7 @@
 
 A field lists the paths that it has had, and takes the first that the DWARF has. One that a Ruby lacks is
 left out of its layout, and readers ask the layout whether it is there. So that a renamed field does not pass
-for an absent one, a new layout must have every field of the nearest one: see `catalog.missing_fields`.
+for an absent one, a new layout is compared with the nearest one: see `catalog.missing_fields` and `features`.
 """
 
 from typing import NamedTuple
@@ -20,12 +20,12 @@ STRUCTS = {
             "self": "self",
             "main_thread": "ractor.main_thread main_thread",
             "main_ractor": "ractor.main_ractor",
-            "ractors": "ractor.set.n.next",
-            "threads": "living_threads.n.next",
+            "ractors": "ractor.set",
+            "threads": "living_threads",
             "gvl_owner": "gvl.owner running_thread",
             "gvl_acquired": "gvl.acquired",
             "gvl_waiting": "gvl.waiting",
-            "gvl_queue": "gvl.waitq.n.next",
+            "gvl_queue": "gvl.waitq",
             "last_ran": "running_thread",
             "shapes": "shape_list",
         },
@@ -34,18 +34,19 @@ STRUCTS = {
         "rb_ractor_struct",
         {
             "id": "pub.id",
-            "threads": "threads.set.n.next",
+            "threads": "threads.set",
             "gvl_owner": "threads.sched.running threads.gvl.owner",
             "gvl_lock": "threads.sched.lock_",
-            "gvl_queue": "threads.sched.readyq.n.next threads.gvl.waitq.n.next",
+            "gvl_queue": "threads.sched.readyq threads.gvl.waitq",
             "last_ran": "threads.running_ec",
-            "link": "vmlr_node.next",
+            "link": "vmlr_node",
+            "objspace": "objspace",
         },
     ),
     "thread": WantedStruct(
         "rb_thread_struct",
         {
-            "link": "lt_node.next vmlt_node.next",
+            "link": "lt_node vmlt_node",
             "self": "self",
             "vm": "vm",
             "context": "ec",
@@ -53,7 +54,7 @@ STRUCTS = {
             "pthread": "thread_id",
             "native": "nt",
             "status": "status",
-            "gvl_link": "sched.node.readyq.next native_thread_data.node.gvl.next",
+            "gvl_link": "sched.node.readyq native_thread_data.node.gvl",
             "wait_flags": "sched.waiting_reason.flags",
             "wait_fd": "sched.waiting_reason.data.fd",
             "blocking_region": "blocking_region_buffer",
@@ -93,6 +94,7 @@ STRUCTS = {
     ),
     # zjit.h: where ZJIT keeps what it no longer writes to a control frame.
     "jit_frame": WantedStruct("zjit_jit_frame", {"pc": "pc", "iseq": "iseq"}),
+    "id_directory": WantedStruct("id_entry_dir", {"capacity": "capa", "pages": "entries"}),
     "id_entry": WantedStruct("sym_id_entry", {"name": "str"}),
     "iseq": WantedStruct("rb_iseq_struct", {"flags": "flags", "body": "body"}),
     "body": WantedStruct(
@@ -107,7 +109,8 @@ STRUCTS = {
             "first_line": "location.first_lineno",
             "lines": "insns_info.body insns_info line_info_table",
             "line_count": "insns_info.size insns_info_size line_info_size",
-            "line_index": "insns_info.succ_index_table",
+            "line_index": "insns_info.succ_index_table"
+            " insns_info.positions_or_succ_index_table.succ_index_table",
             "parent_iseq": "parent_iseq",
             "local_table": "local_table",
             "local_count": "local_table_size",
@@ -128,7 +131,13 @@ STRUCTS = {
     ),
     "definition": WantedStruct(
         "rb_method_definition_struct",
-        {"type": "type", "code": "body.cfunc.func", "id": "original_id", "serial": "method_serial"},
+        {
+            "type": "type",
+            "code": "body.cfunc.func",
+            "id": "original_id",
+            "serial": "method_serial",
+            "owner": "original_module",
+        },
     ),
     "svar": WantedStruct("vm_svar", {"flags": "flags", "method": "cref_or_me"}),
     "class": WantedStruct("RClass", {"flags": "basic.flags", "extension": "ptr", "super": "super"}),

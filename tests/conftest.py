@@ -27,7 +27,7 @@ def every_ruby(request):
 @pytest.fixture
 def ruby():
     """One Ruby, for tests in which the version does not matter: the latest at hand."""
-    at_hand = [name for name in rubies.CONDA if (rubies.CACHE / "rubies" / name).exists()]
+    at_hand = [name for name in rubies.CONDA if rubies.prefix_of(name).exists()]
     return rubies.find_ruby(at_hand[-1] if at_hand else rubies.DEBIAN)
 
 

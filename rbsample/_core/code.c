@@ -50,6 +50,13 @@ bool method_entry(Core *core, Process *process, u64 word, u64 *method) {
     return true;
 }
 
+static u64 shown_owner(const Offsets *at, const uint8_t *method, const uint8_t *definition, size_t size) {
+    u64 original = word_at(definition, size, at->definition_owner);
+    bool is_alias =
+        word_at(method, SLOT_SIZE, at->method_called_id) != word_at(definition, size, at->definition_id);
+    return original && is_alias ? original : word_at(method, SLOT_SIZE, at->method_owner);
+}
+
 // Reads the structs that `known` has addresses for. Once those are all known, that takes one call.
 static bool read_identity(Core *core, Process *process, const Identity *known, Identity *found,
                           Structs *read) {
@@ -85,7 +92,7 @@ static bool read_identity(Core *core, Process *process, const Identity *known, I
         .words = (uint32_t)word_at(body, spans[1].size, at->body_code_words),
         .calls = word_at(body, spans[1].size, at->body_calls),
         .calls_size = calls * at->call_size,
-        .owner = known->method ? word_at(method, SLOT_SIZE, at->method_owner) : known->owner,
+        .owner = known->method ? shown_owner(at, method, definition, spans[3].size) : known->owner,
         .owner_class = word_at(owner, spans[4].size, WORD),
         .method = known->method,
         .definition = word_at(method, spans[2].size, at->method_definition),
@@ -181,7 +188,7 @@ static bool is_same_method(const Offsets *at, const Identity *it, u64 iseq, cons
            : (flags & at->flag_old) != at->flag_old    ? YOUNG_METHOD
                                                        : OLD;
     return (flags & at->imemo_mask) == at->imemo_method &&
-           word_at(method, SLOT_SIZE, at->method_owner) == it->owner &&
+           shown_owner(at, method, definition, size) == it->owner &&
            word_at(method, SLOT_SIZE, at->method_definition) == it->definition &&
            word_at(method, SLOT_SIZE, at->method_called_id) == it->called_id &&
            (word_at(definition, size, 0) & at->definition_type_mask) == it->type &&
@@ -381,6 +388,12 @@ static bool add_code(Core *core, Process *process, u64 iseq, u64 method, i64 *id
     if (!read_identity(core, process, &(Identity){.iseq = iseq, .method = method}, &addresses, &read) ||
         !read_identity(core, process, &addresses, &code.identity, &read)) {
         return false;
+    }
+    if (process->at.definition_owner != ABSENT && identity->owner != addresses.owner) { // of an alias
+        addresses.owner = identity->owner;
+        if (!read_identity(core, process, &addresses, &code.identity, &read)) {
+            return false;
+        }
     }
     if ((iseq && !identity->body) || (method && !identity->definition) || identity->body != addresses.body ||
         identity->definition != addresses.definition || identity->owner != addresses.owner) {

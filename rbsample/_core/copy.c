@@ -11,7 +11,7 @@
 #define THREAD_ATTEMPTS 4
 #define CHAIN_ATTEMPTS 8
 #define DOUBTS 3 // copies that must find no resumer for a fiber that had one, before that is believed
-#define MAX_EXTRA_SPANS 5
+#define MAX_EXTRA_SPANS 6
 
 // The parts of a VM stack that are read: values from its base up, and control frames from its end down.
 typedef struct {
@@ -207,7 +207,8 @@ bool copy_thread(Core *core, Process *process, Thread *thread, Copy *copy) {
         {thread->home + at->gvl_owner, WORD},
         {thread->home + at->gvl_acquired, has_flag ? WORD : 0},
         {at->gc_flags, gc_size ? WORD : 0},
-        {at->gc_counters, gc_size ? gc_size - WORD : 0},
+        {at->gc_counters, gc_size ? gc_size - 2 * WORD : 0},
+        {at->gc_runs, gc_size ? WORD : 0},
     };
     u64 tags_hash = hash_bytes(0, thread->tags.data.data, thread->tags.data.size);
     for (int attempt = 0; attempt < THREAD_ATTEMPTS; attempt++) {

@@ -33,10 +33,10 @@ typedef int64_t i64;
 // The fields of rbsample.ruby.stack.offsets.Offsets, which explains them.
 // clang-format off
 #define OFFSETS(X) \
-    X(vm) X(vm_variable) X(ractors) X(gc_flags) X(gc_counters) X(gc_during) X(gc_mode_mask) X(gc_marking) \
-    X(gc_sweeping) X(gc_compacting) X(gc_minor) \
+    X(vm) X(vm_variable) X(ractors) X(gc_flags) X(gc_counters) X(gc_runs) X(gc_during) X(gc_mode_mask) \
+    X(gc_marking) X(gc_sweeping) X(gc_compacting) X(gc_minor) \
     X(home_start) X(home_size) X(home_threads) X(gvl_owner) X(gvl_queue) X(gvl_acquired) X(gvl_waiting) \
-    X(gvl_end) X(ractor_link) \
+    X(gvl_end) X(ractor_link) X(ractor_objspace) X(objspace_flags) \
     X(thread_size) X(thread_link) X(thread_gvl_link) X(thread_identity) X(thread_identity_mask) \
     X(thread_context) X(thread_pthread) X(thread_native) X(native_pthread) X(pthread_tid) X(thread_status) \
     X(thread_status_mask) X(thread_runnable) X(thread_killed) X(thread_blocking_region) \
@@ -56,7 +56,7 @@ typedef int64_t i64;
     X(line_size) X(eval_has_parents_label) \
     X(svar_method) X(method_definition) X(method_called_id) X(method_owner) X(definition_size) \
     X(definition_type_mask) X(definition_type_iseq) X(definition_sharing_mask) X(definition_code) \
-    X(definition_id) X(definition_serial) \
+    X(definition_id) X(definition_serial) X(definition_owner) \
     X(call_size) X(call_method_id) X(callinfo_embedded_shift) X(callinfo_method_id)
 // clang-format on
 #define ABSENT UINT64_MAX // an offset that this Ruby lacks
@@ -252,6 +252,7 @@ typedef struct {
     i64 key, pid, family, defer_ns, sampled_ns, prompt_until_ns;
     void *delegate;
     bool reads_by_callback, is_gone, is_stale;
+    bool has_other_collectors; // a Ractor with its own has been seen, whose collections are not counted
     Offsets at;
     u64 ractors[2], listing, fiber_context, fiber_resumer, cpu_ns;
     i64 unaccounted_ns; // the time that we have slept, less its CPU time
@@ -428,6 +429,7 @@ u64 context_word(const Process *process, const Copy *copy, const Fiber *fiber, u
 #define NO_MAJORS UINT64_MAX
 
 bool read_gc(Core *core, Process *process, GcState *state);
+u64 own_gc_flags(Core *core, Process *process, const Thread *thread);
 u64 gc_progress(const Offsets *at, const GcState *state);
 u64 reusable_from(const Offsets *at, const GcState *state);
 bool is_major_marking(const Offsets *at, const GcState *state);

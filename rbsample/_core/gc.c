@@ -5,9 +5,27 @@
 #define MAX_COLLECTIONS ((u64)1 << 40) // so that a damaged count can't overflow
 
 bool read_gc(Core *core, Process *process, GcState *state) {
-    Span spans[] = {{process->at.gc_flags, WORD}, {process->at.gc_counters, sizeof state->counters}};
+    const Offsets *at = &process->at;
+    Span spans[] = {
+        {at->gc_flags, WORD}, {at->gc_counters, sizeof state->counters - WORD}, {at->gc_runs, WORD}};
     *state = (GcState){0};
-    return !process->at.gc_flags || read_spans(core, process, spans, 2, state);
+    return !at->gc_flags || read_spans(core, process, spans, 3, state);
+}
+
+static bool has_several_collectors(const Process *process) {
+    return process->at.gc_flags && process->at.ractor_objspace != ABSENT && COUNT(process->homes, Home) > 1;
+}
+
+// Of the collector that works for a thread that has just been copied.
+u64 own_gc_flags(Core *core, Process *process, const Thread *thread) {
+    if (!has_several_collectors(process)) {
+        return core->copy->gc.flags;
+    }
+    u64 objspace = 0;
+    u64 flags = 0;
+    bool is_read = read_bytes(core, process, thread->home + process->at.ractor_objspace, WORD, &objspace) &&
+                   read_bytes(core, process, objspace + process->at.objspace_flags, WORD, &flags);
+    return is_read ? flags : 0;
 }
 
 u64 gc_progress(const Offsets *at, const GcState *state) {
@@ -54,7 +72,9 @@ void note_gc(Core *core, Process *process, const GcState *state) {
     bool is_only_marking = progress % 3 == 0 && progress == process->gc_progress + 1; // which frees nothing
     bool has_unnamed_owners = core->owners_taken < COUNT(core->owners, Owner);
     core->is_urgent |= has_unnamed_owners && is_major_marking(&process->at, state); // the last chance
-    if (process->at.gc_flags && (progress <= process->gc_progress || is_only_marking)) {
+    process->has_other_collectors |= has_several_collectors(process);
+    if (process->at.gc_flags && !process->has_other_collectors &&
+        (progress <= process->gc_progress || is_only_marking)) {
         return;
     }
     u64 collections_before = (MAX(process->gc_progress, 2) - 2) / 3; // that were past their marking
@@ -64,7 +84,7 @@ void note_gc(Core *core, Process *process, const GcState *state) {
     process->gc_progress = progress;
     process->epoch++;
     process->memo_epoch++;
-    u64 majors = swept_majors(&process->at, state);
+    u64 majors = process->has_other_collectors ? NO_MAJORS : swept_majors(&process->at, state);
     if (majors == NO_MAJORS || majors != process->settled_majors) {
         if (process->settled_majors != NO_MAJORS) {
             process->collections_before_major = collections_before;

@@ -248,15 +248,15 @@ static bool capture(Core *core, Process *process, Thread *thread, bool is_first,
     return true;
 }
 
-static int status_of(Core *core, const Process *process, const Thread *thread) {
+static int status_of(Core *core, Process *process, const Thread *thread) {
     const Offsets *at = &process->at;
     const Copy *copy = core->copy;
     int cpu = core->reading.cpu == NOWHERE ? 0 : core->reading.waits_for_cpu ? CPU_WAIT : ON_CPU;
     if (copy->holds_gvl && has_kernel_thread(process, copy)) {
         // One ractor collects while the others wait for it.
-        bool collects = copy->gc.flags & at->gc_during && (cpu || COUNT(process->homes, Home) == 1);
-        return RUNNING | cpu |
-               (collects ? IN_GC | (int)(copy->gc.flags & at->gc_mode_mask & 3) << GC_MODE_SHIFT : 0);
+        u64 flags = own_gc_flags(core, process, thread);
+        bool collects = flags & at->gc_during && (cpu || COUNT(process->homes, Home) == 1);
+        return RUNNING | cpu | (collects ? IN_GC | (int)(flags & at->gc_mode_mask & 3) << GC_MODE_SHIFT : 0);
     }
     if (cpu) {
         return NATIVE | cpu;

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from rbsample.ruby.attach.calibration import Check
 from rbsample.ruby.attach.data_scan import DataScan
-from rbsample.ruby.gc import GcProbe
+from rbsample.ruby.gc import GcBits, GcProbe
 from rbsample.ruby.objects.basic import Objects
 from rbsample.ruby.objects.cache import NameCache
 from rbsample.ruby.objects.classes import Classes
@@ -39,6 +39,7 @@ class Findings:
     id_variable: int
     id_source: str
     gc: GcProbe | None
+    heap: Layout | None  # to be added to `layout`
     tid_offset: int | None = None
     checks: list[Check] = field(default_factory=list)
 
@@ -50,12 +51,13 @@ class Vm:
         self.address = findings.vm
         self.memory = memory = target.memory
         self.layout = layout = findings.layout
+        self.gc_bits = findings.gc.bits if findings.gc else GcBits()
         codec_of = Encodings(memory, lambda: DataScan(target, findings.data_spans)).codec_of
         self.objects = Objects(memory, layout, codec_of)
         self.ids = Ids(self.objects, findings.id_variable)
         self.names = NameCache(TracingMemory(memory))
         self._traced = Objects(self.names.traced, layout, codec_of)
-        shapes = self.word("vm.shapes") if layout.has("vm.shapes") else 0
+        shapes = self.word("vm.shapes") if "vm.shapes" in layout.fields else 0
         self.classes = Classes(self._traced, self.ids, self.names, shapes)
         self.iseqs = Iseqs(self.objects)
         self._traced_values = Values(self, self._traced)
@@ -81,7 +83,8 @@ class Vm:
         return Tags(self._traced_values, self.names, keys)
 
     def thread_name(self, thread: int) -> str:
-        if self.objects.is_a(name := self.word("thread.name", thread), "RUBY_T_STRING"):
+        name = self.word("thread.name", thread) if self.layout.has("thread.name") else 0
+        if self.objects.is_a(name, "RUBY_T_STRING"):
             return self.objects.string(name)
         return "main" if thread == self.word("vm.main_thread") else ""
 

@@ -458,7 +458,7 @@ class Reader:
         is_lost = any(value == UNREADABLE_VALUE for _, value in labels)
         if not is_lost and thread.tags.data != notice.tags:
             with suppress(BadMemory):
-                is_lost = may_have_reused(notice.gc, vm.gc_state())
+                is_lost = may_have_reused(notice.gc, vm.gc_state(), vm.gc_bits)
         if is_lost:
             labels, thread.tags = tuple((key, UNREADABLE_VALUE) for key in self._tag_keys), NO_FINGERPRINT
         self.core.set_tags(

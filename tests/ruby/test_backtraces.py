@@ -10,12 +10,14 @@ import pytest
 from rbsample.profile.frames import Kind
 from rbsample.sampling.snapshots.process import snapshot_process
 from tests.support.rubies import ALL, Program, find_ruby
+from tests.support.scripts import since
 
 PROGRAM = Path(__file__).with_name("programs") / "every_frame.rb"
 WITH_YJIT = ["3.1.2", "3.3.6", "3.4.8", "4.0.2", "4.0.6", "debian"]
 VARIANTS = [
     *((name, ()) for name in ALL),
-    *((name, ("--yjit", "--yjit-call-threshold=1")) for name in WITH_YJIT),
+    *((name, ("--yjit", "--yjit-call-threshold=1")) for name in WITH_YJIT + since(4, 1)),
+    *((name, ("--zjit", "--zjit-call-threshold=1")) for name in since(4, 1)),
 ]
 OWNER = re.compile(r"[^\W\d]\w*(::\w+)*[#.](?=\S+$)")
 
@@ -49,7 +51,7 @@ def test_names_paths_and_lines_equal_the_backtrace(name, flags):
     assert {case: as_ruby_prints(ours[case], qualifies) for case in oracle} == oracle
 
 
-@pytest.mark.parametrize("name", ALL)
+@pytest.mark.parametrize("name", [name for name in ALL if name not in since(4, 1)])  # which renames aliases
 def test_names_are_qualified_as_ruby_3_4_prints_them(name):
     modern, _ = observe("3.4.8")
     _, ours = observe(name)

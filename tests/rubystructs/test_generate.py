@@ -8,7 +8,8 @@ import pytest
 from elftools.elf.elffile import ELFFile
 
 from rubystructs.catalog import FOLDER, known_series, nearest_layout, series_of
-from rubystructs.dwarf import NoLayout, derive_layout
+from rubystructs.derive import NoLayout, derive_layout
+from rubystructs.dwarf import read_declarations
 from rubystructs.layout import Layout
 from tests.support.rubies import find_ruby
 from tests.support.situations import library_of, run
@@ -62,7 +63,7 @@ def test_damaged_dwarf_is_only_no_layout(tmp_path):
         for section in chance.choices(sections, k=3):
             data[section["sh_offset"] + chance.randrange(section["sh_size"])] = chance.randrange(256)
         with pytest.raises(NoLayout) as refusal:
-            derive_layout(io.BytesIO(data), (3, 4))
+            derive_layout(read_declarations(io.BytesIO(data)), (3, 4))
         reasons.add(str(refusal.value).split()[2])
     assert reasons == {"does", "can't"}
 

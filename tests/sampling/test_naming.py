@@ -194,7 +194,7 @@ def test_an_old_class_outlives_a_tick_between_two_increments_of_the_counters(sta
         closing(Reader(Settings(period_ns=1, start_ns=0))) as reader,
     ):
         vm, memory = attach(process), process.memory
-        _, (first, size) = vm.findings.gc.spans
+        _, (first, size), _ = vm.findings.gc.spans
         runs, majors = vm.findings.gc.runs, major_collections(vm.gc_state())
         minors = (memory.word(runs) - majors).to_bytes(WORD, "little")
         minors_at = first + memory.read(first, size).index(minors + majors.to_bytes(WORD, "little"))

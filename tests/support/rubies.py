@@ -1,5 +1,6 @@
 """The test Rubies, and programs running on them."""
 
+import os
 import select
 import subprocess
 from dataclasses import dataclass
@@ -8,7 +9,9 @@ from pathlib import Path
 
 from tests.support.tools import CACHE, ROOT, missing
 
-CONDA = (ROOT / "ci" / "rubies.txt").read_text().split()
+# A build of a series later than any that can be installed, as VERSION=PREFIX.
+OWN_VERSION, _, OWN_PREFIX = os.environ.get("RBSAMPLE_TEST_RUBY", "").partition("=")
+CONDA = (ROOT / "ci" / "rubies.txt").read_text().split() + OWN_VERSION.split()
 DEBIAN = "debian"  # /usr/bin/ruby, which is stripped
 ALL = [*CONDA, DEBIAN]
 LATEST = CONDA[-1]
@@ -34,8 +37,12 @@ def _prints(*command):
     return subprocess.run(command, capture_output=True, text=True, timeout=60).stdout
 
 
+def prefix_of(name):
+    return Path({DEBIAN: "/usr", OWN_VERSION: OWN_PREFIX}.get(name) or CACHE / "rubies" / name)
+
+
 def find_ruby(name):
-    path = Path("/usr/bin/ruby") if name == DEBIAN else CACHE / "rubies" / name / "bin" / "ruby"
+    path = prefix_of(name) / "bin" / "ruby"
     if not path.exists():
         missing(f"Ruby {name}")
     return Ruby(name, path, _prints(path, "--disable-gems", "-e", "print RUBY_VERSION"))

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from rbsample.ruby.objects.basic import Objects, is_pointer, read_words
 from rbsample.ruby.threads.lists import list_nodes
 from rbsample.target.memory import WORD, BadMemory
+from rubystructs.features import LANDMARKS
 from rubystructs.layout import Layout
 
 _REACH = 512  # bytes to either side of the expected offset
@@ -51,7 +52,7 @@ class Calibration:
             self._find_ractor_fields(self._word(vm, "vm.main_ractor"))
         else:
             self._find_vm_fields()
-        if self.layout.has("vm.shapes"):
+        if "vm.shapes" in self.layout.fields:
             self._find("vm.shapes", "the root shape, twice", self._is_shape_list, vm)
         self._place_late_thread_fields()
 
@@ -68,6 +69,8 @@ class Calibration:
 
     def _find(self, field: str, what: str, test: Callable[[int], bool], struct: int) -> int:
         """Moves `field` to where `test` passes, and gives how far that was."""
+        if field in LANDMARKS and not self.layout.has(field):
+            return 0
         expected = self.layout.offset(field)
         for offset in _outward(expected):
             if _passes(test, struct + offset):
@@ -83,19 +86,22 @@ class Calibration:
 
     def _find_vm_fields(self) -> None:
         self._find("vm.threads", "a list with the main thread", self._is_thread_list, self.vm)
-        self.layout = self.layout.moved({"vm.last_ran": self.layout.offset("vm.main_thread") + WORD})
+        last_ran = self.layout.offset("vm.main_thread") + WORD
+        if self.layout.has("vm.last_ran"):
+            self.layout = self.layout.moved({"vm.last_ran": last_ran})
         if self.layout.has("vm.gvl_queue"):
             self._find("vm.gvl_queue", "a list", self._is_list, self.vm)
         else:
-            self.layout = self.layout.moved({"vm.gvl_owner": self.layout.offset("vm.last_ran")})
+            self.layout = self.layout.moved({"vm.gvl_owner": last_ran})
             self._shift("vm.gvl_waiting", self._mutex_growth)
         self._require_owner(self.vm, "vm")
 
     def _find_ractor_fields(self, ractor: int) -> None:
         ractors = self.vm + self.layout.offset("vm.ractors")
-        self._find(
+        distance = self._find(
             "ractor.link", "first in the VM's list", lambda at: self._memory.word(ractors) == at, ractor
         )
+        self._shift("ractor.objspace", distance)
         distance = self._find("ractor.threads", "a list with the main thread", self._is_thread_list, ractor)
         self._shift("ractor.gvl_owner", distance + self._mutex_growth * self.layout.has("ractor.gvl_lock"))
         self._shift("ractor.gvl_queue", distance + self._mutex_growth)
@@ -134,6 +140,8 @@ class Calibration:
         self._shift("thread.root_fiber", distance)
         nil = self._objects.constants["RUBY_Qnil"]
         for field, empty, kind in (("thread.awaited_mutex", 0, "DATA"), ("thread.name", nil, "STRING")):
+            if not self.layout.has(field):
+                continue
             self._shift(field, distance)
             value = self._word(self.main_thread, field)
             is_valid = value == empty or _passes(self._objects.is_a, value, f"RUBY_T_{kind}")

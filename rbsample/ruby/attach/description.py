@@ -34,8 +34,11 @@ def describe_findings(findings: Findings) -> str:
         ("layout", f"{findings.layout.name} ({findings.layout_source})"),
         ("VM pointer", f"{findings.vm_variable:#x}, by {findings.vm_source}"),
         ("VM", f"{findings.vm:#x}"),
-        ("ID table", f"{findings.id_variable:#x}, by {findings.id_source}"),
-        ("GC state", f"{gc.flags:#x}, by the code of rb_during_gc" if gc else "not found"),
+        (
+            "ID table",
+            f"{findings.id_variable:#x}, by {findings.id_source}" if findings.id_variable else "not found",
+        ),
+        ("GC state", f"{gc.flags:#x}, by {gc.source}" if gc else "not found"),
     ]
     return f"{_table(rows)}\n\n{_checks(findings.checks)}"
 

@@ -8,9 +8,11 @@ from rbsample.errors import UsageError
 from rbsample.profile.text import escape_control_chars
 from rbsample.ruby.attach.calibration import Calibration, Check, CheckFailed
 from rbsample.ruby.attach.candidates import Candidate, find_candidates, has_ruby
+from rbsample.ruby.attach.collector import find_gc_probe
 from rbsample.ruby.attach.data_scan import DataScan
 from rbsample.ruby.attach.globals import id_variable, vm_variables
 from rbsample.ruby.attach.layouts import LayoutOption, Progress, layout_options
+from rbsample.ruby.attach.partial import without
 from rbsample.ruby.attach.refusals import (
     NO_VM,
     FailedAttempt,
@@ -20,8 +22,7 @@ from rbsample.ruby.attach.refusals import (
     explain_failure,
     is_torn_down,
 )
-from rbsample.ruby.attach.validation import validate
-from rbsample.ruby.gc import find_gc_probe
+from rbsample.ruby.attach.validation import lost_features, names_classes, validate
 from rbsample.ruby.objects.basic import Objects
 from rbsample.ruby.vm import Findings, Vm
 from rbsample.target.base import Target
@@ -60,10 +61,14 @@ def attach(
         scan = DataScan(target, candidate.data_spans)
         for option in layout_options(candidate, may_be_booting, progress):
             try:
-                return _try_layout(target, candidate, scan, option)
+                vm = _try_layout(target, candidate, scan, option)
             except CheckFailed as failure:
                 if candidate.is_ruby or len(failure.checks) > 1:
                     attempts.append(FailedAttempt(candidate, option, failure.checks))
+                continue
+            if lost := lost_features(vm.layout):
+                progress(f"This Ruby's structs have changed, so rbsample can't show {'; '.join(lost)}.")
+            return vm
     raise explain_failure(target, attempts, force_version)
 
 
@@ -75,7 +80,13 @@ def is_fork_of(target: Target, parent: Vm) -> bool:
 def attach_to_fork(target: Target, parent: Vm) -> Vm | None:
     """Reuses what is known of `parent`. None if the fork is not yet a Ruby of its own."""
     try:
-        vm = Vm(target, parent.findings)
+        findings = parent.findings
+        if findings.gc and findings.layout.has(
+            "ractor.objspace"
+        ):  # the Ractor that forked is now the main one
+            gc = find_gc_probe(None, target.memory, findings.vm, findings.layout, findings.heap, False)
+            findings = replace(findings, gc=gc)
+        vm = Vm(target, findings)
         # Until Ruby has cleaned up after the fork, and in a child of vfork, the threads are the parent's.
         has_ids = vm.os_threads.offset is not None
         if has_ids and not vm.os_threads.id_of(vm.pthread_of(vm.word("vm.main_thread"))):
@@ -101,12 +112,16 @@ def _try_layout(target: Target, candidate: Candidate, scan: DataScan, option: La
 
 
 def _checked_vm(target: Target, candidate: Candidate, scan: DataScan, option: LayoutOption) -> Vm:
+    """DWARF leaves no doubt about the stacks, so with it names that can't be read cost only those names."""
     objects = Objects(target.memory, option.layout, lambda _: "utf-8")
-    calibration, variable, source = _find_vm(target, candidate, scan, objects)
+    calibration, variable, source = _find_vm(target, candidate, scan, objects, option.is_derived)
     if option.is_a_guess:
         calibration.require_all()
     ids = id_variable(candidate.binary, objects, scan)
-    calibration.require("the ID table names +, - and *", lambda: ids)
+    if ids is None and option.is_derived:
+        calibration.layout, ids = without(calibration.layout, ["id_entry.name"]), (0, "")
+    else:
+        calibration.require("the ID table names +, - and *", lambda: ids)
     assert ids
     findings = Findings(
         version=candidate.version,
@@ -120,16 +135,27 @@ def _checked_vm(target: Target, candidate: Candidate, scan: DataScan, option: La
         vm_source=source,
         id_variable=ids[0],
         id_source=ids[1],
-        gc=find_gc_probe(candidate.binary, target.memory, calibration.vm) if candidate.binary else None,
+        gc=find_gc_probe(
+            candidate.binary,
+            target.memory,
+            calibration.vm,
+            calibration.layout,
+            option.heap,
+            option.is_a_guess,
+        ),
+        heap=option.heap,
     )
     vm = Vm(target, findings)
+    if option.is_derived and not names_classes(vm):
+        findings = replace(findings, layout=without(findings.layout, ["class_extension.path"]))
+        vm = Vm(target, findings)
     validate(vm, calibration)
     vm.findings = replace(findings, tid_offset=vm.os_threads.offset, checks=calibration.checks)
     return vm
 
 
 def _find_vm(
-    target: Target, candidate: Candidate, scan: DataScan, objects: Objects
+    target: Target, candidate: Candidate, scan: DataScan, objects: Objects, is_derived: bool
 ) -> tuple[Calibration, int, str]:
     """Also gives the variable that points to it, and how that was found."""
     closest = CheckFailed([NO_VM])
@@ -138,7 +164,7 @@ def _find_vm(
         if not address:  # Ruby has not started, or has ended
             break
         passed = []
-        for growth in _mutex_growths(target, candidate):
+        for growth in (0,) if is_derived else _mutex_growths(target, candidate):
             try:
                 passed.append(Calibration(objects, address, growth))
             except CheckFailed as failure:

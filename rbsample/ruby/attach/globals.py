@@ -28,11 +28,12 @@ def vm_variables(binary: Binary | None, objects: Objects, scan: DataScan) -> Ite
 def id_variable(binary: Binary | None, objects: Objects, scan: DataScan) -> tuple[int, str] | None:
     """The variable that points to the table of IDs, verified by reading names from it."""
     constants = objects.constants
+    kind = constants["RUBY_T_DATA" if objects.layout.has("id_directory.pages") else "RUBY_T_ARRAY"]
 
     def candidates() -> Iterator[tuple[int, str]]:
         yield from _by_symbol(binary, "ruby_global_symbols", "global_symbols")
         for variable, _, pointee in scan.pointers:
-            if pointee[0] & constants["RUBY_T_MASK"] == constants["RUBY_T_ARRAY"]:
+            if pointee[0] & constants["RUBY_T_MASK"] == kind:
                 yield variable, _SCAN
 
     return next((found for found in candidates() if Ids(objects, found[0]).is_valid()), None)

@@ -5,18 +5,16 @@ from rbsample.ruby.stack.names import FiberReader
 from rbsample.ruby.stack.offsets import offsets_of
 from rbsample.ruby.vm import Vm
 from rbsample.target.memory import WORD, BadMemory
+from rubystructs.features import feature_of
+from rubystructs.layout import Layout
 
 _WALKS = 50  # the main thread may be moving
 
 
 def validate(vm: Vm, calibration: Calibration) -> None:
     """Adds to the calibration's checks, and raises CheckFailed if one that matters fails."""
-    vm_class = vm.memory.word(vm.word("vm.self") + WORD)
-    calibration.require("the VM's class is named RubyVM", lambda: vm.classes.prefix(vm_class) == "RubyVM#")
-    calibration.require(
-        "that class has a singleton class",
-        lambda: vm.classes.prefix(vm.memory.word(vm_class + WORD)) == "RubyVM.",
-    )
+    if vm.classes.have_names:
+        calibration.require("the VM's class is named RubyVM, as is its singleton", lambda: names_classes(vm))
     calibration.require("the main thread's stack can be walked", lambda: _walks(vm, calibration.main_thread))
     vm.os_threads.calibrate(vm.pthread_of(calibration.main_thread))
     has_ids, has_gc = vm.os_threads.offset is not None, vm.findings.gc is not None
@@ -26,8 +24,28 @@ def validate(vm: Vm, calibration: Calibration) -> None:
             has_ids,
             f"at {vm.os_threads.offset}" if has_ids else "not used",
         ),
-        Check("rb_during_gc shows where the GC's state is", has_gc, "" if has_gc else "GC time is not shown"),
+        Check("the GC's state was found", has_gc, "" if has_gc else "GC time is not shown"),
     ]
+    for layout in filter(None, (vm.layout, vm.findings.heap)):
+        calibration.checks += [Check(f"{field} is now {path}", True) for field, path in layout.followed]
+    calibration.checks += [
+        Check(f"the layout serves for {feature}", False, "not shown") for feature in lost_features(vm.layout)
+    ]
+
+
+def names_classes(vm: Vm) -> bool:
+    try:
+        vm_class = vm.memory.word(vm.word("vm.self") + WORD)
+        return (
+            vm.classes.prefix(vm_class) == "RubyVM#"
+            and vm.classes.prefix(vm.memory.word(vm_class + WORD)) == "RubyVM."
+        )
+    except BadMemory:
+        return False
+
+
+def lost_features(layout: Layout) -> list[str]:
+    return sorted(set(filter(None, map(feature_of, layout.lost))))
 
 
 def _walks(vm: Vm, main_thread: int) -> bool:

@@ -86,6 +86,11 @@ class Batch(NamedTuple):
     types: Words  # RUBY_T_OBJECT and so on
     present: frozenset[int]  # the types that may occur
     is_old: Mask
+    dead: Slots | None = None  # garbage that awaits its sweep or its finalizer, and still has its C memory
+
+    def where(self, mask: Mask) -> "Batch":
+        slots = Slots(self.slots.copy, self.slots.at[mask], self.slots.flags[mask])
+        return self._replace(slots=slots, types=self.types[mask], is_old=self.is_old[mask])
 
 
 class Compacted(Exception):
@@ -138,13 +143,15 @@ class Walk:
 
     @property
     def most_objects(self) -> int:
-        return len(self._pages) * (self._objspace.page_size // SLOT_SIZE)
+        return len(self._pages) * (self._objspace.page_size // self._objspace.smallest_slot)
 
     @property
     def has_collected(self) -> bool:
         """Whether any object may have been freed during the walk."""
         before, after = self.began.stat, self._latest.stat
-        return any(before[key] != after[key] for key in ("count", "total_freed_objects"))
+        return self.began.has_other_ractors or any(
+            before[key] != after[key] for key in ("count", "total_freed_objects")
+        )
 
     @property
     def page_use(self) -> PageUse:
@@ -194,7 +201,7 @@ class Walk:
         latest = None
         for _ in range(_LISTINGS):
             state = objspace.state()
-            count = state.stat["heap_allocated_pages"]
+            count = state.page_count
             pages = np.zeros(count if 0 < count <= MAX_PAGES else 0, np.int64)
             if 0 < self._reader.read_into(state.page_list, pages.data.cast("B")) == pages.nbytes:
                 if latest and np.array_equal(latest[1], pages):
@@ -226,6 +233,7 @@ class Walk:
                 is_sound.all()
                 and before.stat["count"] == self._latest.stat["count"]
                 and not before.is_sweeping
+                and not before.has_other_ractors
             ):
                 due = due[:0]
                 break
@@ -238,6 +246,7 @@ class Walk:
         headers.slots[due] = -1
         if len(lost := pages[headers.slots < 0]):
             is_unchanged = self._latest.stat["total_freed_pages"] == self.began.stat["total_freed_pages"]
+            is_unchanged &= not self.began.has_other_ractors
             self._unread += len(lost) if is_unchanged else int(np.isin(lost, self._list_pages()[1]).sum())
         return headers
 
@@ -255,7 +264,9 @@ class Walk:
 
         starts, slots = words[:, layout.offset("page.start") // WORD].copy(), field("slots")
         slot_sizes = field("slot_size") if layout.has("page.slot_size") else np.full(len(pages), SLOT_SIZE)
-        is_sound = (slot_sizes > 0) & (slot_sizes % SLOT_SIZE == 0) & (starts > 0) & (starts % WORD == 0)
+        step = WORD if layout.constants["BIT_FOR_EACH_SLOT"] else SLOT_SIZE
+        is_sound = (slot_sizes >= self._objspace.smallest_slot) & (slot_sizes % step == 0)
+        is_sound &= (starts > 0) & (starts % WORD == 0)
         is_sound &= starts % size + slots * slot_sizes <= size
         is_empty = (slots == 0) & (starts == 0) & words.any(axis=1)
         slots[~is_sound & ~is_empty] = -1
@@ -281,29 +292,35 @@ class Walk:
         )
         if headers.before_sweep.any():
             doomed = ~self._bitmap(headers, "mark_bits") * headers.before_sweep[:, None]
-            is_live &= ~self._bits(doomed, at, shift)
+            is_live &= ~self._bits(doomed, headers, at, shift)
+        dead = None
         if not is_live.all():
+            is_dead = ~is_live & (types != constants["RUBY_T_NONE"])
+            dead = Slots(copy, at[is_dead], flags[is_dead])
             at, flags, types = at[is_live], flags[is_live], types[is_live]
 
         is_old = flags & constants["FL_PROMOTED"] == constants["FL_PROMOTED"]
         # An object without write barriers is never promoted. It is remembered if an old one holds it.
         remembered = self._bitmap(headers, "unprotected_bits") & self._bitmap(headers, "uncollectible_bits")
         if remembered.any():
-            is_old |= self._bits(remembered, at, shift)
+            is_old |= self._bits(remembered, headers, at, shift)
 
         live = np.diff(np.searchsorted(at, np.arange(len(counts) + 1) << shift))
         self._live_bytes += int((live * headers.slot_sizes).sum())
         fullness = -(-live * _FULLNESS_STEPS // np.maximum(counts, 1))
         self._fullness += np.bincount(fullness[headers.slots >= 0], minlength=len(self._fullness))
         kinds = frozenset(np.flatnonzero(present & self._is_object).tolist())
-        return Batch(Slots(copy, at, flags), types, kinds, is_old)
+        return Batch(Slots(copy, at, flags), types, kinds, is_old, dead)
 
     def _bitmap(self, headers: _Headers, name: str) -> Words:
         first = self._layout.offset(f"page.{name}") // WORD
         return headers.words[:, first : first + self._bitmap_words]
 
-    def _bits(self, bitmaps: Words, at: Words, shift: int) -> Mask:
-        """A bitmap has a bit for each 40 bytes of its page, whatever the size of the slots."""
+    def _bits(self, bitmaps: Words, headers: _Headers, at: Words, shift: int) -> Mask:
         bits = np.unpackbits(np.ascontiguousarray(bitmaps).view(np.uint8), bitorder="little").view(bool)
-        within = (at & (1 << shift) - 1) // (SLOT_SIZE // WORD)
-        return bits.take((at >> shift) * (self._bitmap_words * 64) + within)
+        pages, offsets = at >> shift, (at & (1 << shift) - 1) * WORD
+        if self._layout.constants["BIT_FOR_EACH_SLOT"]:
+            within = (offsets - headers.starts[pages] % self._objspace.page_size) // headers.slot_sizes[pages]
+        else:
+            within = offsets // SLOT_SIZE
+        return bits.take(pages * (self._bitmap_words * 64) + within)

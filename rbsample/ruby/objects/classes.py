@@ -6,6 +6,7 @@ from rbsample.ruby.objects.ids import Ids
 from rbsample.ruby.objects.tables import Tables
 from rbsample.target.fingerprint import Fingerprint
 from rbsample.target.memory import WORD, BadMemory
+from rubystructs.features import CLASS_NAMES, TABLES, VARIABLES, feature_of
 
 _MAX_VARIABLES = 4096
 
@@ -20,6 +21,9 @@ class Classes:
         self._tables = Tables(objects)
         self._shapes = shapes
         self._has_name_fields = self._layout.has("class_extension.path")
+        # Before 3.3 a class has its name among its variables.
+        needs = (CLASS_NAMES,) if self._has_name_fields else (CLASS_NAMES, VARIABLES, TABLES)
+        self.have_names = not any(feature_of(field) in needs for field in self._layout.lost)
         if shapes:
             self._shape = self._layout.unpacker("shape", "name count parent")
 
@@ -31,6 +35,8 @@ class Classes:
         return self._names.entry("class", owner, self._prefix)
 
     def _prefix(self, owner: int) -> str:
+        if not self.have_names:
+            return ""
         constants, separator = self._objects.constants, "#"
         flags = self._module_flags(owner)
         if flags & constants["RUBY_FL_SINGLETON"]:
@@ -56,7 +62,7 @@ class Classes:
 
     def _name(self, module: int) -> str:
         if self._has_name_fields:
-            flag = self._layout.fields["class_extension.permanent"]
+            flag = self._layout.field("class_extension.permanent")
             is_permanent = flag.extract(self._memory.read(self._extension(module) + flag.offset, 1)[0])
             return self._objects.string(self._extension_word(module, "path")) if is_permanent else ""
         variables = self._variables(module)

@@ -1,16 +1,17 @@
 """The names of IDs, from the VM's global symbol table (symbol.c)."""
 
-from rbsample.ruby.objects.basic import Objects, is_pointer
-from rbsample.target.memory import BadMemory
+from rbsample.ruby.objects.basic import Objects, is_pointer, read_fields
+from rbsample.target.memory import WORD, BadMemory
 
 _ENTRY_WORDS = 2  # the String, then the Symbol
 _STATIC_SYMBOL_TAG = 0x0C
 _MAX_NAMES = 100_000
+_UNNAMED = "(unreadable name)"
 
 
 class Ids:
     def __init__(self, objects: Objects, variable: int) -> None:
-        """`variable` points to the table's Array of pages, which compaction may move."""
+        """`variable` points to the table's list of pages, which compaction may move. 0 if it is unknown."""
         self.variable = variable
         self._objects = objects
         self._names: dict[int, str] = {}  # a serial number is never given out twice
@@ -23,15 +24,25 @@ class Ids:
         )
 
     def name_of_serial(self, serial: int) -> str:
-        name = self._names.get(serial)
+        name = self._names.get(serial) if self.variable else _UNNAMED
         if name is None:
             objects = self._objects
             page_number, index = divmod(serial, objects.constants["ID_ENTRY_UNIT"])
-            page = objects.array_item(objects.memory.word(self.variable), page_number)
-            name = objects.string(self._string_in(page, index))
+            name = objects.string(self._string_in(self._page(page_number), index))
             if len(self._names) < _MAX_NAMES:
                 self._names[serial] = name
         return name
+
+    def _page(self, number: int) -> int:
+        """The list is an Array, and from 4.1 an object that wraps a struct id_entry_dir."""
+        objects, pages = self._objects, self._objects.memory.word(self.variable)
+        if not objects.layout.has("id_directory.pages"):
+            return objects.array_item(pages, number)
+        fields = objects.layout.unpacker("id_directory", "capacity pages")
+        capacity, first = read_fields(objects.memory, fields, objects.typed_data(pages)[1])
+        if number >= capacity:
+            raise BadMemory("an ID past the end of the table")
+        return objects.memory.word(first + number * WORD)
 
     def _string_in(self, page: int, index: int) -> int:
         """A page is an Array, and from 4.1 an object that wraps a darray of struct sym_id_entry."""
@@ -46,7 +57,7 @@ class Ids:
     def name_if_any(self, identifier: int) -> str:
         """The VM keeps some things under IDs that have no name."""
         try:
-            return self.name(identifier)
+            return self.name(identifier) if self.variable else ""
         except BadMemory:
             return ""
 

@@ -55,7 +55,8 @@ class Iseqs:
         layout, constants = objects.layout, objects.constants
         self._body = layout.unpacker("body", "type code first_line line_count builtin_attrs")
         self._line_entry = LineEntry.of(layout)
-        self._first_line_shift = int(layout.fields["body.first_line"].size == WORD)  # then it is a Fixnum
+        first_line = layout.fields.get("body.first_line")
+        self._first_line_shift = int(bool(first_line and first_line.size == WORD))  # then it is a Fixnum
         self._method_type = constants["ISEQ_TYPE_METHOD"]
         self._handler_types = constants["ISEQ_TYPE_RESCUE"], constants["ISEQ_TYPE_ENSURE"]
         self._c_attribute = constants.get("BUILTIN_ATTR_C_TRACE", 0)

@@ -26,6 +26,8 @@ class LineEntry(NamedTuple):
 
     @classmethod
     def of(cls, layout: Layout) -> "LineEntry":
+        if not layout.has("line.line"):  # then no entries are copied
+            return cls(1, 0, None)
         position = layout.offset("line.position") // _INT if layout.has("line.position") else None
         return cls(layout.sizes["line"] // _INT, layout.offset("line.line") // _INT, position)
 

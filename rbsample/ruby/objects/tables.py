@@ -37,7 +37,7 @@ class Tables:
             return array("Q")
         entries, start, end, count = read_fields(self._memory, self._header, table)
         if self._layout.has("table.packed"):
-            if not self._layout.fields["table.packed"].extract(count):  # they share a word
+            if not self._layout.field("table.packed").extract(count):  # they share a word
                 return self._linked_entries(table + self._layout.offset("table.list"), limit)
             count = end
         return self._entries(entries, start, end, count, limit, _ENTRY_WORDS)
@@ -67,7 +67,7 @@ class Tables:
         table, small = self.hash_table(value)
         if not table:
             return len(small)
-        return self._layout.fields["table.count"].extract(read_fields(self._memory, self._header, table)[-1])
+        return self._layout.field("table.count").extract(read_fields(self._memory, self._header, table)[-1])
 
     def hash_table(self, value: int) -> tuple[int, Pairs]:
         """The st_table of a Hash; or, if it is small enough to have none, 0 and its pairs."""

@@ -169,7 +169,7 @@ class Variables:
         """From 3.3 a global variable points to the list of shapes, or to a struct that begins with it."""
         if self._layout.has("vm.shapes"):
             return self._memory.word(self._vm + self._layout.offset("vm.shapes"))
-        parent = self._layout.fields["shape.parent"]
+        parent = self._layout.field("shape.parent")
         for _, value, pointee in self._scan().pointers:
             if pointee[0] == pointee[1] and is_pointer(pointee[0]) and self._is_shape_list(pointee[0]):
                 return pointee[0]

@@ -16,9 +16,9 @@ from typing import NamedTuple
 from rbsample.ruby import gc
 from rbsample.ruby.objects.basic import SLOT_SIZE, is_pointer
 from rbsample.ruby.objects.iseqs import IseqCopy
-from rbsample.ruby.stack.copy import GC_COUNTER_BYTES, remember
+from rbsample.ruby.stack.copy import GC_COUNTER_BYTES, gc_spans, remember
 from rbsample.ruby.stack.iseq_copy import copy_iseq
-from rbsample.ruby.stack.offsets import Offsets, word_at
+from rbsample.ruby.stack.offsets import ABSENT, Offsets, word_at
 from rbsample.target.fingerprint import NO_FINGERPRINT, Fingerprint
 from rbsample.target.memory import WORD, BadMemory, Memory, pack_spans
 
@@ -159,7 +159,7 @@ class CodeCache:
         self._prompt_until_ns = 0
 
     def read_gc(self) -> bytes:
-        spans = [(self._at.gc_flags, WORD), (self._at.gc_counters, GC_COUNTER_BYTES)]
+        spans = gc_spans(self._at)
         return (
             self._memory.read_packed(pack_spans(spans), WORD + GC_COUNTER_BYTES) if self._at.gc_flags else b""
         )
@@ -167,13 +167,13 @@ class CodeCache:
     def note_gc(self, state: bytes) -> None:
         """Takes the GC's state at the copy that is to be unwound. With none, any collection may have run."""
         self._gc_state = state
-        progress = gc.gc_progress(state)
+        progress = gc.gc_progress(state, self._at.gc_bits)
         is_only_marking = progress % 3 == 0 and progress == self._gc_progress + 1  # which frees nothing
-        if self.codes.new_owners and gc.is_major_marking(state, self._at.gc_minor):
+        if self.codes.new_owners and gc.is_major_marking(state, self._at.gc_bits):
             self.codes.naming_due_ns = 0  # the last chance
         if state and (progress <= self._gc_progress or is_only_marking):
             return
-        has_begun_compacting = gc.is_compacting(state) and progress <= self._gc_progress + 2
+        has_begun_compacting = gc.is_compacting(state, self._at.gc_bits) and progress <= self._gc_progress + 2
         self._major_epoch_before_compaction = self._major_epoch if has_begun_compacting else 0
         collections_before = max(self._gc_progress - 2, 0) // 3  # that were past their marking
         self._gc_progress = progress
@@ -230,7 +230,9 @@ class CodeCache:
                 # An epoch also ends if the counters were caught between two increments.
                 or self._swept_majors(now) == self._swept_majors(owner.gc_state)
             )
-            is_doubted = now and not is_untouched and gc.may_have_reused(owner.gc_state, now)
+            is_doubted = (
+                now and not is_untouched and gc.may_have_reused(owner.gc_state, now, self._at.gc_bits)
+            )
             if is_doubted and not self._has_outlived_collections(owner, now):
                 self._prompt_until_ns = time.monotonic_ns() + _PROMPT_NAMING_NS
                 return False
@@ -240,14 +242,17 @@ class CodeCache:
         return True
 
     def _swept_majors(self, state: bytes) -> int | None:
-        return gc.swept_majors(state, self._at.gc_minor)
+        return gc.swept_majors(state, self._at.gc_bits)
 
     def _has_outlived_collections(self, owner: OwnerRecord, now: bytes) -> bool:
         """Whatever took its address after a collection is young until the next one."""
-        majors, collections = self._swept_majors(owner.gc_state), gc.gc_progress(owner.gc_state) // 3
+        majors, collections = (
+            self._swept_majors(owner.gc_state),
+            gc.gc_progress(owner.gc_state, self._at.gc_bits) // 3,
+        )
         if owner.can_wait and majors is not None and self._swept_majors(now) == majors + 1:
             collections = self._collections_before_major + 1
-        if gc.gc_progress(now) // 3 > collections:
+        if gc.gc_progress(now, self._at.gc_bits) // 3 > collections:
             return False
         found, _, is_old = self._identify(Identity(owner=owner.identity.owner))
         is_same = is_old and found.owner_class == owner.identity.owner_class
@@ -275,7 +280,7 @@ class CodeCache:
             return known
         # A young owner may be freed at once. An old one can't be before a major collection, and so can wait.
         can_wait = is_old and self._settled_majors is not None
-        is_last_chance = gc.is_major_marking(self._gc_state, self._at.gc_minor)
+        is_last_chance = gc.is_major_marking(self._gc_state, self._at.gc_bits)
         if not can_wait or is_last_chance or time.monotonic_ns() < self._prompt_until_ns:
             codes.naming_due_ns = 0
         owner = codes.shared_owners[key] = len(codes.owners) + 1
@@ -347,6 +352,9 @@ class CodeCache:
         codes.counters["cache_misses"] += 1
         addresses = self._identify(Identity(iseq, method=method)).identity
         it, age, has_old_owner = self._identify(addresses)
+        if self._at.definition_owner != ABSENT and it.owner != addresses.owner:  # of an alias
+            addresses = addresses._replace(owner=it.owner)
+            it, age, has_old_owner = self._identify(addresses)
         has_moved = (it.body, it.definition, it.owner) != (
             addresses.body,
             addresses.definition,
@@ -406,6 +414,8 @@ class CodeCache:
             word_at(body, at.body_keyword_call_count) & _INT
         )
         body_type = word_at(body, at.body_type) & _INT if body else None
+        is_alias = word_at(method, at.method_called_id) != word_at(definition, at.definition_id)
+        original = word_at(definition, at.definition_owner) if is_alias else 0
         found = Identity(
             iseq=known.iseq,
             body=word_at(iseq, at.iseq_body),
@@ -415,7 +425,7 @@ class CodeCache:
             words=word_at(body, at.body_code_words) & _INT,
             calls=word_at(body, at.body_calls),
             calls_size=calls * at.call_size,
-            owner=word_at(method, at.method_owner) if method else known.owner,
+            owner=(original or word_at(method, at.method_owner)) if method else known.owner,
             owner_class=word_at(owner, WORD),
             method=known.method,
             definition=word_at(method, at.method_definition),

@@ -59,6 +59,11 @@ class _Window(NamedTuple):
     value_bytes: int = 0
 
 
+def gc_spans(at: Offsets) -> list[Span]:
+    spans = [(at.gc_flags, WORD), (at.gc_counters, GC_COUNTER_BYTES - WORD), (at.gc_runs, WORD)]
+    return spans if at.gc_flags else []
+
+
 class Copier:
     def __init__(self, memory: Memory, at: Offsets, fiber_offsets: Callable[[int, int], int]) -> None:
         """`fiber_offsets` is as `Delegate.fiber_offsets`."""
@@ -66,7 +71,7 @@ class Copier:
         self._at = at
         self._ask_fiber_offsets = fiber_offsets
         self._fiber_context = self._fiber_resumer = 0
-        self._gc_spans = [(at.gc_flags, WORD), (at.gc_counters, GC_COUNTER_BYTES)] if at.gc_flags else []
+        self._gc_spans = gc_spans(at)
         # The word of a thread that changes when another fiber runs.
         self._running = at.context_fiber if at.thread_context == ABSENT else at.thread_context
         self._windows: dict[int, _Window] = {}  # by context

@@ -2,12 +2,10 @@
 
 from typing import NamedTuple
 
-from rbsample.ruby.gc import DURING_COMPACTING, DURING_GC, MARKING, MODE_MASK, SWEEPING
+from rbsample.ruby.gc import MARKING, MODE_MASK, SWEEPING, GcBits
 from rbsample.ruby.objects.basic import ENCODING_MASK
 from rbsample.ruby.vm import Vm
 from rbsample.target.memory import WORD
-from rubystructs.heap import with_heap
-from rubystructs.layout import Layout
 
 ABSENT = -1  # a field that this Ruby lacks
 ADDRESS_MASK = (1 << 64) - 1
@@ -37,6 +35,7 @@ class Offsets(NamedTuple):
     ractors: int  # the head of their list
     gc_flags: int
     gc_counters: int
+    gc_runs: int
     gc_during: int  # bits of the GC's flags
     gc_mode_mask: int
     gc_marking: int
@@ -53,6 +52,8 @@ class Offsets(NamedTuple):
     gvl_waiting: int
     gvl_end: int  # and waiters wait on a word below this offset
     ractor_link: int
+    ractor_objspace: int  # from 4.1, when each has its own collector
+    objspace_flags: int
     thread_size: int
     thread_link: int
     thread_gvl_link: int
@@ -146,22 +147,20 @@ class Offsets(NamedTuple):
     definition_code: int
     definition_id: int
     definition_serial: int  # absent before 2.7
+    definition_owner: int  # from 4.1, whose backtraces name an alias by the module that defined it
     call_size: int
     call_method_id: int  # absent from 3.0, when a call's data points to a callinfo
     callinfo_embedded_shift: int
     callinfo_method_id: int
 
+    @property
+    def gc_bits(self) -> GcBits:
+        return GcBits(self.gc_during, self.gc_compacting, self.gc_minor)
+
 
 def word_at(data: bytes, offset: int) -> int:
     """0 for a field that is absent, or lies outside `data`."""
     return int.from_bytes(data[offset : offset + WORD], "little") if 0 <= offset <= len(data) - WORD else 0
-
-
-def _minor_gc_flag(layout: Layout) -> int:
-    if (heap := with_heap(layout)) is None:
-        return 0
-    flag = heap.fields["objspace.during_minor_gc"]
-    return 1 << 8 * (flag.offset - heap.offset("objspace.mode")) + flag.shift
 
 
 def offsets_of(vm: Vm) -> Offsets:
@@ -193,7 +192,8 @@ def offsets_of(vm: Vm) -> Offsets:
         name: offset(name.replace("_", ".", 1))
         for name in Offsets._fields
         if name.startswith(_STRUCTS)
-        or name in ("definition_code", "definition_id", "definition_serial", "call_method_id")
+        or name
+        in ("definition_code", "definition_id", "definition_serial", "definition_owner", "call_method_id")
     }
     status_shift = layout.fields["thread.status"].shift
     has_length_in_flags = not layout.has("string.embedded_length")
@@ -201,14 +201,16 @@ def offsets_of(vm: Vm) -> Offsets:
         "vm": vm.address,
         "vm_variable": vm.findings.vm_variable,
         "ractors": vm.address + offset("vm.ractors") if home == "ractor" else 0,
-        "gc_flags": gc.spans[0][0] if gc else 0,
-        "gc_counters": gc.spans[1][0] if gc else 0,
-        "gc_during": DURING_GC,
+        "gc_flags": gc.flags if gc else 0,
+        "gc_counters": gc.counters if gc else 0,
+        "gc_runs": gc.runs if gc else 0,
+        "gc_during": vm.gc_bits.during,
         "gc_mode_mask": MODE_MASK,
         "gc_marking": MARKING,
         "gc_sweeping": SWEEPING,
-        "gc_compacting": DURING_COMPACTING,
-        "gc_minor": _minor_gc_flag(layout),
+        "gc_compacting": vm.gc_bits.compacting,
+        "gc_minor": vm.gc_bits.minor,
+        "objspace_flags": gc.flags - gc.objspace if gc else ABSENT,
         "home_start": min(in_home),
         "home_size": max(in_home) + _LIST_HEAD - min(in_home),
         "home_threads": offset(f"{home}.threads"),

@@ -83,7 +83,7 @@ class Unwinder:
         """
         records = self._cache.codes.records
         with suppress(BadMemory):
-            if not may_have_reused(gc_state, now := self._cache.read_gc()):
+            if not may_have_reused(gc_state, now := self._cache.read_gc(), self._at.gc_bits):
                 return
             self._cache.note_gc(now)
         for index in range(known, len(records)):

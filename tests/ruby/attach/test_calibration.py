@@ -25,7 +25,7 @@ def calibrated(pid, layout):
 @pytest.mark.parametrize("distance", [-24, 8, 64])
 def test_deep_offsets_that_have_moved_are_found(start, every_ruby, distance):
     pid = park(start, every_ruby.path).pid
-    truth = read_parked(pid).layout
+    truth = read_parked(pid, every_ruby.version).layout  # which is then never derived from DWARF
     owner = "ractor" if truth.has("vm.main_ractor") else "vm"
     deep = [f"{owner}.{name}" for name in ("threads", "last_ran")]
     if owner == "ractor":
