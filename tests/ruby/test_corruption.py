@@ -1,8 +1,6 @@
 """Damaged memory gives a bad sample or a clean refusal, in bounded time and memory."""
 
 import os
-import resource
-import time
 from contextlib import closing, suppress
 from itertools import count
 
@@ -18,6 +16,7 @@ from rbsample.sampling.interface import Settings
 from rbsample.sampling.reader import Reader
 from rbsample.sampling.snapshots.process import snapshot_vm
 from rbsample.target.memory import WORD
+from tests.support.bounds import within_bounds
 from tests.support.frozen import TAGS, captured
 from tests.support.scripts import on_rubies
 from tests.support.ticking import Ticker
@@ -27,13 +26,10 @@ INT32 = range(-(1 << 31), 1 << 31)
 
 
 def each_damage(image, words, rounds):
-    peak_kb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     for seed in range(rounds):
         image.corrupt(words, seed)
-        started = time.process_time()
-        yield seed
-        assert time.process_time() - started < 5, seed
-    assert resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - peak_kb < 300_000
+        with within_bounds(seed):
+            yield seed
 
 
 class Rereader:

@@ -3,8 +3,6 @@
 import os
 import random
 import struct
-import time
-import tracemalloc
 from contextlib import contextmanager, suppress
 
 import pytest
@@ -13,6 +11,7 @@ from rbsample.errors import AttachError
 from rbsample.ruby.attach.discovery import LayoutRefused, attach
 from rbsample.target.coredump.file import CoreFile
 from rbsample.target.elf.file import ElfFile, try_elf_file
+from tests.support.bounds import within_bounds
 from tests.support.rubies import find_ruby
 from tests.support.situations import Copy, gcore, library_of, park
 
@@ -40,16 +39,9 @@ def outcomes(path, regions, examine, rounds):
     """The set of what `examine` returns for each seeded damage."""
     seen = set()
     descriptors = len(os.listdir("/proc/self/fd"))
-    tracemalloc.start()
-    try:
-        for seed in range(rounds):
-            with damaged(path, regions, random.Random(seed)):
-                began = time.process_time()
-                seen.add(examine(path))
-                assert time.process_time() - began < 5, seed
-                assert tracemalloc.get_traced_memory()[1] < 200 << 20, seed
-    finally:
-        tracemalloc.stop()
+    for seed in range(rounds):
+        with damaged(path, regions, random.Random(seed)), within_bounds(seed):
+            seen.add(examine(path))
     assert len(os.listdir("/proc/self/fd")) <= descriptors
     return seen
 
