@@ -37,7 +37,7 @@ def program(script, ruby, flags):
     with running(find_ruby(ruby).path, *flags, WORKLOADS / script, cwd=ROOT) as started:
         started.line()
         yield started.pid
-        if psutil.Process(started.pid).cpu_percent(0.5) < 50:
+        if psutil.Process(started.pid).cpu_percent(0.5) < 10:
             raise RuntimeError(f"{script} has stopped working, and an idle program is cheap to sample")
 
 

@@ -21,7 +21,8 @@ from tests.support.rubies import DEBIAN
 from tests.support.tools import WORKLOADS
 
 TURNS = ("release", "rbsample", "rbsample", "release")
-SECONDS, RBSPY_SECONDS = 4, 2  # of each turn, once the profiler has settled
+# Of each turn, once the profiler has settled. With the default, one ratio takes under a minute.
+SECONDS = float(os.environ.get("RBSAMPLE_BENCH_SECONDS", "4"))
 WARMING_SECONDS = 2
 MANY_WORKERS, MANY_THREADS = 60, 2000
 
@@ -36,7 +37,7 @@ def compare(title, target, *options, at_most=None):
                 shares[profiler].append(recorder.core_share(SECONDS))
             rates[profiler].append(recorder.achieved_rate())
         with recording(pid, *options, profiler="rbspy") as rbspy:
-            rbspy_share = rbspy.core_share(RBSPY_SECONDS)
+            rbspy_share = rbspy.core_share(SECONDS / 2)
     for name in shares:
         figure(f"{title}, {name}: share of a core", mean(shares[name]), "%")
         figure(f"{title}, {name}: rate achieved", mean(rates[name]), "Hz")

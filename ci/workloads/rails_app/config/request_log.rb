@@ -1,22 +1,19 @@
-# For a benchmark: logs the path, action and times of each request whose path begins with /serial/NUMBER.
+# For a benchmark: logs the id, action and times of each request that comes with an id.
 class RequestLog
-  SERIAL = %r{\A/serial/\d+}
-
   def initialize(app)
     @app = app
     @lines = Queue.new
   end
 
   def call(env)
-    path = env["PATH_INFO"]
-    return @app.call(env) unless SERIAL.match?(path)
+    id = env["HTTP_X_REQUEST_ID"]
+    return @app.call(env) unless id
 
     began = Process.clock_gettime(Process::CLOCK_REALTIME)
-    env["PATH_INFO"] = path.sub(SERIAL, "")
     response = @app.call(env)
     controller = env["action_controller.instance"]
     ended = Process.clock_gettime(Process::CLOCK_REALTIME)
-    @lines << "#{path} #{controller.controller_path}##{controller.action_name} #{began} #{ended}\n"
+    @lines << "#{id} #{controller.controller_path}##{controller.action_name} #{began} #{ended}\n"
     @writer ||= Thread.new { write }
     response
   end
