@@ -3,7 +3,7 @@
 from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from itertools import count
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from rbsample.profile.analysis.runs import renumber
 from rbsample.profile.model import WEIGHTED, Batch, Process, Profile
@@ -46,13 +46,17 @@ class IdMapper:
     """
 
     def __init__(
-        self, source: Profile, target: Profile, process_identity: Callable[[Process], Hashable]
+        self,
+        source: Profile,
+        target: Profile,
+        process_identity: Callable[[Process], Hashable],
+        same_processes: Mapping[int, int] | None = None,
     ) -> None:
         self._source, self._target = source, target
         self._process_identity = process_identity
         self._stacks = StackMapper(source.stacks, target.stacks)
         self._labels = {labels: index for index, labels in enumerate(target.labels)}
-        self._processes: dict[int, int] = {}
+        self._processes = dict(same_processes or {})
         self._threads: dict[int, int] = {}
         self._unclaimed_processes = _keys((key, process_identity(p)) for key, p in target.processes.items())
         self._unclaimed_threads = _keys(target.threads.items())
@@ -112,16 +116,27 @@ def _store(table: dict[int, _Entry], entry: _Entry, unclaimed: "deque[int] | Non
     return key
 
 
-def append_profile(
-    whole: Profile, part: Profile, under_way: Mapping[int, int]
-) -> tuple[Runs, dict[int, int]]:
-    """Add `part` after the end of `whole`, all but its runs. Returns those with new ids, and old times.
+class Ongoing(NamedTuple):
+    """What may go on in the next period of a recording: by its key there, its key in the joined profile."""
 
-    `under_way` has the instances that may go on in `part`: by their key there, their key in `whole`. The like
-    is returned for the period after `part`.
-    """
+    processes: Mapping[int, int] = {}
+    operations: Mapping[int, int] = {}
+
+
+def ongoing_in(part: Profile, keys: Ongoing | None = None) -> Ongoing:
+    """`keys` are those of all that `part` has, if they changed when it was joined."""
+    processes = (key for key, each in part.processes.items() if each.end_ns is None)
+    operations = (key for key, each in part.operations.items() if each.unfinished)
+    return Ongoing(
+        {key: keys.processes[key] if keys else key for key in processes},
+        {key: keys.operations[key] if keys else key for key in operations},
+    )
+
+
+def append_profile(whole: Profile, part: Profile, ongoing: Ongoing) -> tuple[Runs, Ongoing]:
+    """Add `part` after the end of `whole`, all but its runs. Returns those with new ids, and old times."""
     offset_ns, earlier = whole.duration_ns, dict(whole.processes)
-    mapper = IdMapper(part, whole, lambda process: process._replace(start_ns=0, end_ns=None))
+    mapper = IdMapper(part, whole, lambda it: it._replace(start_ns=0, end_ns=None), ongoing.processes)
     starts = [start for start in (whole.header.start_unix_ns, part.header.start_unix_ns) if start]
     if whole.header.period_ns != part.header.period_ns:
         whole.counters[WEIGHTED] += sum(part.runs.samples)
@@ -142,7 +157,7 @@ def append_profile(
         reading._replace(time_ns=reading.time_ns + offset_ns, process=mapper.process(reading.process))
         for reading in part.gc
     )
-    keys = _instance_keys(whole, part, under_way)
+    keys = _instance_keys(whole, part, ongoing.operations)
     for key, each in part.operations.items():
         start_ns, end_ns = each.start_ns + offset_ns, each.end_ns + offset_ns
         moved = each._replace(thread=mapper.thread(each.thread), start_ns=start_ns, end_ns=end_ns)
@@ -151,8 +166,8 @@ def append_profile(
         Span(keys[key], mapper.thread(thread), start + offset_ns, end + offset_ns)
         for key, thread, start, end in part.spans
     )
-    unfinished = {key: keys[key] for key, each in part.operations.items() if each.unfinished}
-    return mapper.renumber(part.runs), unfinished
+    processes = {key: mapper.process(key) for key in part.processes}
+    return mapper.renumber(part.runs), ongoing_in(part, Ongoing(processes, keys))
 
 
 def _instance_keys(whole: Profile, part: Profile, under_way: Mapping[int, int]) -> dict[int, int]:

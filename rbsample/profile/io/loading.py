@@ -7,7 +7,7 @@ from contextlib import nullcontext
 from dataclasses import replace
 
 from rbsample.errors import RecordingError, UsageError
-from rbsample.profile.analysis.merging import append_profile
+from rbsample.profile.analysis.merging import Ongoing, append_profile, ongoing_in
 from rbsample.profile.analysis.operations.tagging import tag_operations
 from rbsample.profile.analysis.runs import RunTotals, between, kept, shift
 from rbsample.profile.analysis.selection import EVERYTHING, Selection, crop, select
@@ -111,7 +111,7 @@ class _Loader:
         self._part_runs = self._new_store()
         self._total_ns = self._text_size = self._unsettled = 0
         self._last_part = Header(), 0  # with its duration
-        self._under_way: dict[int, int] = {}  # at its end: by an instance's key there, its key in the whole
+        self._ongoing = Ongoing()  # at its end
 
     def add(self, batch: Batch) -> None:
         if batch.header is not None or self._part is None:
@@ -142,7 +142,7 @@ class _Loader:
         if is_sequel(last, duration_ns, header):  # a gap between them is kept, as it is within a recording
             self._whole.duration_ns += max(0, header.start_unix_ns - last.start_unix_ns - duration_ns)
         else:
-            self._under_way = {}
+            self._ongoing = Ongoing()
 
     def _settle(self, part: Profile) -> None:
         runs, part.runs, self._unsettled = part.runs, Runs(), 0
@@ -161,9 +161,9 @@ class _Loader:
         part.runs = _runs_of(self._part_runs)
         if self._is_empty:  # the first part keeps its ids
             self._whole, self._runs, self._is_empty = replace(part, runs=Runs()), self._part_runs, False
-            self._under_way = {key: key for key, each in part.operations.items() if each.unfinished}
+            self._ongoing = ongoing_in(part)
         else:
-            runs, self._under_way = append_profile(self._whole, part, self._under_way)
+            runs, self._ongoing = append_profile(self._whole, part, self._ongoing)
             self._runs.extend(runs)
         self._last_part = part.header, part.duration_ns
         self._part_runs = self._new_store()

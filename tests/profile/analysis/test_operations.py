@@ -171,7 +171,11 @@ def test_the_time_of_each_name_is_split_by_activity():
     assert ticks(job.times) == {Activity.RUBY: 10, Activity.IO: 90}
     assert ticks(index.times) == {Activity.RUBY: 40, Activity.DATABASE: 30, Activity.GC: 10}
     assert ticks(show.times) == {Activity.RUBY: 10, Activity.GVL: 10}
-    assert (index.seen, index.median_ns, index.longest_ns) == (2, 40 * PERIOD_NS, 60 * PERIOD_NS)
+    assert (index.seen, index.median_ns, index.operations[0].duration_ns) == (
+        2,
+        40 * PERIOD_NS,
+        60 * PERIOD_NS,
+    )
     costs = analysis.costs(analysis.instances[:2])
     assert ticks(costs.lines)["app/models/order.rb:16, in net/http"] == 90
     assert (ticks(costs.queries), ticks(costs.waits)) == ({QUERY: 30}, {"tcp 10.0.0.9:443": 90})

@@ -28,7 +28,7 @@ def periods(folder, recording="a", start_ns=START_NS, gap_ns=0):
             log.end(short, origin_ns + SECOND_NS // 10)
         else:
             log.end(long, origin_ns + SECOND_NS // 2, cut_off=True)
-            profile.processes[0] = profile.processes[0]._replace(end_ns=SECOND_NS // 2)
+            profile.processes[0] = profile.processes[0]._replace(command="retitled", end_ns=SECOND_NS // 2)
         profile.operations, profile.spans = log.take(origin_ns, origin_ns + SECOND_NS)
         paths.append(save(folder / f"{recording}{start_ns}-{number}.raw", profile))
     return paths

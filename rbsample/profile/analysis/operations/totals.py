@@ -54,10 +54,6 @@ class OperationTotals:
     def median_ns(self) -> int:
         return round(median(each.duration_ns for each in self.middle))
 
-    @property
-    def longest_ns(self) -> int:
-        return self.operations[0].duration_ns
-
 
 @dataclass
 class Costs:
