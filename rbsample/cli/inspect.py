@@ -7,6 +7,7 @@ from rbsample.cli.options import (
     add_command_argument,
     add_core_options,
     add_pid_option,
+    add_secrets_option,
     add_version_option,
     check_exe,
 )
@@ -32,6 +33,7 @@ def add_parser(subparsers: "argparse._SubParsersAction[argparse.ArgumentParser]"
     add_core_options(add, add)
     add_command_argument(add)
     add_version_option(add)
+    add_secrets_option(add)
     parser.set_defaults(run=run)
 
 

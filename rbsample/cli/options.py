@@ -34,6 +34,14 @@ def add_version_option(add: AddArgument) -> None:
     )
 
 
+def add_secrets_option(add: AddArgument) -> None:
+    add(
+        "--show-secrets",
+        action="store_true",
+        help="keep any paths, command lines and values whole; files are then written with mode 0600",
+    )
+
+
 def add_stack_options(add: AddArgument) -> None:
     add(
         "--tag",
@@ -43,11 +51,7 @@ def add_stack_options(add: AddArgument) -> None:
         help="label each stack with Thread.current[:KEY] or Fiber[:KEY]; may be repeated",
     )
     add("--no-operations", action="store_true", help="do not read requests, jobs, tests, queries and waits")
-    add(
-        "--show-secrets",
-        action="store_true",
-        help="keep paths, command lines and values whole; files are then written with mode 0600",
-    )
+    add_secrets_option(add)
     add("--native", action="store_true", help="also show frames of C extensions and libraries")
     add("--native-all", action="store_true", help="--native, with the interpreter's own frames")
     add_version_option(add)

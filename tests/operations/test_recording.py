@@ -303,6 +303,20 @@ def test_requests_fibers_and_unknown_shapes(start, every_ruby, tmp_path):
         assert NAP / 2 < times[fiber.name,] < 0.8 * fiber.duration_ns / 1e9
 
 
+def test_the_parameters_of_hanamis_router(start, ruby, tmp_path):
+    source = """
+    module Hanami
+      class Router
+        def call(env) params = { "login" => "plain" }; sleep 0.1 end
+      end
+    end
+    class App; def work(env) Hanami::Router.new.call(env) end end
+    get("/members/plain/#{%w[un known].join}")
+    """
+    (request,) = record_script(start, ruby, tmp_path, source).operations.values()
+    assert request.name == "GET /members/:login/:id"
+
+
 def test_operations_and_samples_agree_when_ticks_are_late(start, ruby, tmp_path):
     source = 'class App; def work(_) sleep 0.03 end end; loop { get("/busy"); Kernel.sleep 0.03 }'
     program, raw = script(start, ruby, APP + source), tmp_path / "late.raw"

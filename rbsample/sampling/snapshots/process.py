@@ -153,7 +153,8 @@ def _describe(
         frames = [each for frame in sample.mixed.frames() for each in expand(frame)]
     else:
         frames = reader.backtraces.stacks.frames_of(reader.stack_of(sample))
-    field = vm.memory.try_read(thread.address + vm.layout.offset("thread.awaited_mutex"), WORD)
+    has_mutex = vm.layout.has("thread.awaited_mutex")
+    field = has_mutex and vm.memory.try_read(thread.address + vm.layout.offset("thread.awaited_mutex"), WORD)
     mutex = int.from_bytes(field or b"", "little")
     return ThreadSnapshot(
         number=numbers[thread.address],
