@@ -1,9 +1,15 @@
 """Time in the collector."""
 
+import os
 import signal
+from collections import Counter
 
 import psutil
+import pytest
 
+from rbsample.ruby.attach.collector import gc_bits
+from rubystructs.catalog import nearest_layout
+from rubystructs.heap import heap_layout
 from tests.support.sampling import sample_until, share, stack_times
 from tests.support.scripts import on_rubies, script, since
 
@@ -56,3 +62,36 @@ def test_its_share_is_what_ruby_measures(start, every_ruby):
     measured = 100 * (gc_after - gc_before) / (cpu_after - cpu_before)
     assert 10 < measured < 90
     assert abs(share(times, is_gc) - measured) < 15
+
+
+def test_a_collection_counts_for_the_ractor_that_runs_it(start, ruby):
+    source = """
+    def litter() kept = Array.new(100_000) { |n| n.to_s }; loop { kept.map!(&:dup) } end
+    Ractor.new { spin }
+    Ractor.new { litter }
+    ready
+    """
+
+    def of(method, profile):
+        times = stack_times(profile)
+        return Counter({stack: time for stack, time in times.items() if f"Object#{method}" in stack})
+
+    def is_enough(profile):
+        return min(of("spin", profile).total(), of("litter", profile).total()) > 0.5e9
+
+    profile = sample_until(
+        script(start, ruby, source, env={**os.environ, "RUBY_MAX_CPU": "4"}).pid, is_enough
+    )
+    assert share(of("litter", profile), is_gc) > 10
+    if ruby.series >= (4, 1):  # until then the others stop for it
+        assert share(of("spin", profile), is_gc) < 2
+
+
+@pytest.mark.parametrize(
+    ("version", "compacting", "minor"),
+    [("3.0.0", 0xC0, 0x400), ("3.0.3", 0xC0, 0x400), ("3.0.4", 0x40, 0x200), ("3.0", 0x40, 0x200)],
+)
+def test_the_flags_of_each_release_of_3_0(version, compacting, minor):
+    """No 3.0 can be installed. These are the bits that gc.c declares in each."""
+    bits = gc_bits(heap_layout(nearest_layout((3, 0)), version))
+    assert (bits.compacting, bits.minor) == (compacting, minor)

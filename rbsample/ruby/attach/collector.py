@@ -80,8 +80,8 @@ def _by_code(binary: Binary, memory: Memory, vm: int, heap: Layout | None) -> Gc
     flags, runs = objspace + offsets[1], objspace + offsets[2]
     if memory.word(runs) >= MAX_COUNT:
         return None
-    # The code has shown where during_gc is.
-    bits = gc_bits(heap)._replace(during=GcBits().during) if heap and heap.has("objspace.mode") else GcBits()
+    bits = gc_bits(heap) if heap and heap.has("objspace.mode") else GcBits()
+    bits = bits._replace(during=GcBits().during)  # as the code has shown
     return GcProbe(objspace, flags, runs - COUNTERS * WORD, runs, bits, "the code of rb_during_gc")
 
 

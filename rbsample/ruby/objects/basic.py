@@ -8,12 +8,13 @@ from rbsample.target.coredump.memory import NotDumped
 from rbsample.target.memory import WORD, BadMemory, Memory
 from rubystructs.layout import Layout, Unpacker
 
-SLOT_SIZE = 40  # the smallest object
+SLOT_SIZE = 40  # the smallest object, but from 4.1 some have 32 bytes
 NOT_AN_OBJECT = 0
 MAX_STRING_BYTES = 4 * MAX_TEXT_LENGTH
 ENCODING_MASK = 0x7F
 NOT_IN_CORE = "(not in the core file)"
 
+_PAGE_SIZE = 1 << 16  # of the heap, where there are such objects
 _TYPED_FLAGS = 3
 _MAX_TYPE_NAME = 32
 # A Bignum's flags, in internal/bignum.h, above FL_USHIFT.
@@ -38,6 +39,11 @@ def read_fields(memory: Memory, unpacker: Unpacker, address: int) -> tuple[int, 
 
 def read_words(memory: Memory, address: int, count: int) -> "array[int]":
     return array("Q", memory.read(address, count * WORD) if count else b"")
+
+
+def read_slot(memory: Memory, value: int) -> bytes:
+    """No object reaches past its page, after which nothing need be mapped."""
+    return memory.read(value, min(SLOT_SIZE, _PAGE_SIZE - value % _PAGE_SIZE)).ljust(SLOT_SIZE, b"\0")
 
 
 class Objects:
@@ -76,7 +82,7 @@ class Objects:
         return text
 
     def string_if_any(self, value: int) -> str | None:
-        slot = self.memory.read(value, SLOT_SIZE) if is_pointer(value) else b"\0"
+        slot = read_slot(self.memory, value) if is_pointer(value) else b"\0"
         if slot[0] & self._type_mask != self._string_type:
             return None
         try:
@@ -178,7 +184,7 @@ class Objects:
 
     def _slot(self, value: int, type_name: str) -> bytes:
         if is_pointer(value):
-            slot = self.memory.read(value, SLOT_SIZE)
+            slot = read_slot(self.memory, value)
             if slot[0] & self._type_mask == self.constants[type_name]:
                 return slot
         raise BadMemory(f"{value:#x} is not a {type_name.removeprefix('RUBY_')}")
