@@ -105,7 +105,7 @@ def _frame_values(vm: Vm, finder: Finder, inspector: Inspector, frame: ControlFr
         dropped = set(variables).difference(afterwards)
         if not gc_before:
             break
-        if not may_have_reused(gc_before, _gc_state(vm)):
+        if not may_have_reused(gc_before, _gc_state(vm), vm.gc_bits):
             return values
     for name, value, is_argument in dropped:
         if is_pointer(value):

@@ -16,7 +16,7 @@ from rbsample.output.files import check_writable, make_folder, unlink_if_same
 from rbsample.sudo import calling_user
 
 MAX_BYTES = 1 << 30
-# An earlier release promised to delete nothing, and its recordings end in plain `.raw`.
+# Only files of this kind are ever pruned, so a recording that the user named is safe.
 RAW_EXTENSION = ".auto.raw"
 
 _PRIVATE_FOLDER = 0o700
@@ -60,7 +60,7 @@ def prune(folder: Path) -> int:
 
 
 def _make_private_folder(folder: Path) -> None:
-    """An earlier release may have made it, for all to read. A link is not followed, as we may be root."""
+    """It may exist already, and hold files that all can read. A link is not followed, as we may be root."""
     make_folder(folder, _PRIVATE_FOLDER)
     with suppress(OSError):
         descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
