@@ -41,7 +41,7 @@ def hold_the_unpacked_folder():
         fcntl.flock(os.open(sys._MEIPASS, os.O_RDONLY), fcntl.LOCK_SH | fcntl.LOCK_NB)
 
 
-def remove_the_unpacked_files(bootloader):
+def remove_the_unpacked_files(bootloader, ours):
     """The bootloader would, but not after `kill -9`, and while it does so a SIGUSR1 is fatal to it."""
     folder = Path(sys._MEIPASS)
     if not folder.name.startswith("_MEI"):
@@ -49,7 +49,8 @@ def remove_the_unpacked_files(bootloader):
     with suppress(OSError):
         for path in folder.iterdir():
             shutil.rmtree(path) if path.is_dir() else path.unlink()
-        if os.getppid() != bootloader:  # it complains if the folder itself is gone
+        # The bootloader complains if the folder itself is gone. As a wrapper, we may have forked.
+        if os.getppid() not in (bootloader, ours):
             folder.rmdir()
 
 
@@ -64,7 +65,7 @@ def run():
 
     end_with_the_bootloader()
     hold_the_unpacked_folder()
-    atexit.register(remove_the_unpacked_files, os.getppid())
+    atexit.register(remove_the_unpacked_files, os.getppid(), os.getpid())
     return main()
 
 

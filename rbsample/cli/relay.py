@@ -19,6 +19,8 @@ ORDERS = (
 _STOPS = (signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
 # Servers give these meanings of their own: Sidekiq goes quiet on SIGTSTP, and Puma adds a worker on SIGTTIN.
 JOB_CONTROL = (*_STOPS, signal.SIGCONT, signal.SIGWINCH)
+# To die of one of these is no failure to systemd, and a shell's loop ends only if we die of Ctrl-C too.
+CLEAN_ENDINGS = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
 _FROM_KEYBOARD_OR_WINDOW = (signal.SIGINT, signal.SIGQUIT, signal.SIGTSTP, signal.SIGWINCH)
 
 ECHO_SECONDS = 0.25  # sudo, timeout and the single executable's bootloader can deliver one signal twice
@@ -49,7 +51,7 @@ class Relay:
             self._command = start()
             for number in ignored:
                 signal.signal(number, self._handle)
-            self._work_off(is_early=True)
+            self._work_off()
             yield self._command
         finally:
             if self._witness:
@@ -58,30 +60,33 @@ class Relay:
                 signal.signal(number, handler)
 
     def _handle(self, number: int, _frame: object) -> None:
-        if all(number != waiting for waiting, _ in tuple(self._arrivals)):  # as the kernel merges them
+        if not self._has_come(number):  # as the kernel merges them
             self._arrivals.append((number, time.monotonic()))
             self._work_off()
 
-    def _work_off(self, is_early: bool = False) -> None:
+    def _has_come(self, number: int) -> bool:
+        return any(number == waiting for waiting, _ in tuple(self._arrivals))
+
+    def _work_off(self) -> None:
         """One handler can interrupt another, which then does the work of both, in order."""
         while self._command and self._arrivals and not self._is_busy:
             self._is_busy = True
             number, arrived_at = self._arrivals[0]
             try:
                 self._on_signal(number)
-                is_shared = not is_early and self._is_shared(self._command, number, arrived_at)
+                is_shared = self._is_shared(self._command, number, arrived_at)
             finally:
                 self._arrivals.popleft()
                 self._is_busy = False
             if not is_shared:
                 self._command.send(number)
-            elif number in _STOPS and _foreground_group() is not None:  # the shell waits for us to stop
-                take_default_action(number)
+            elif number in _STOPS and _foreground_group() is not None and not self._has_come(signal.SIGCONT):
+                take_default_action(number)  # the shell waits for us to stop
 
     def _is_shared(self, command: Command, number: int, arrived_at: float) -> bool:
         """Whether the command has had the signal too."""
         time.sleep(max(arrived_at + _SPREAD_SECONDS - time.monotonic(), 0))
-        if command.has_left_our_group():
+        if arrived_at < command.started_at or command.has_left_our_group():
             return False
         seen = self._witness.has_seen(number, arrived_at - ECHO_SECONDS) if self._witness else None
         if seen is None:

@@ -13,14 +13,15 @@ import sys
 import time
 import traceback
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from typing import IO
 
 import psutil
 
+from rbsample.cli import guardian
 from rbsample.cli.messages import explain, say, warn
 from rbsample.cli.options import check_target
-from rbsample.cli.relay import ECHO_SECONDS, JOB_CONTROL, ORDERS, Relay
+from rbsample.cli.relay import CLEAN_ENDINGS, ECHO_SECONDS, JOB_CONTROL, ORDERS, Relay
 from rbsample.errors import AttachError, NoRubySeen
 from rbsample.formats.wording import duration, percent
 from rbsample.privacy.command_line import shown_command
@@ -29,9 +30,7 @@ from rbsample.sampling.sampler import Sampler, SamplerOptions
 from rbsample.ui.signals import take_default_action
 from rbsample.workers import Worker
 
-# To die of one of these is no failure to systemd, and a shell's loop ends only if we die of Ctrl-C too.
-_CLEAN_ENDINGS = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
-_ENDING_SIGNALS = {*_CLEAN_ENDINGS, signal.SIGQUIT}
+_ENDING_SIGNALS = {*CLEAN_ENDINGS, signal.SIGQUIT}
 _TERMINATED_STATUS = SIGNAL_STATUS + signal.SIGTERM
 
 _MOMENT_SECONDS = 0.2
@@ -108,7 +107,7 @@ class Session:
         self._name_daemons(command)
         if self._args.terminate and signal.SIGTERM in self._relayed and status == _TERMINATED_STATUS:
             return 0
-        if (number := command.fatal_signal) and number in self._relayed & _CLEAN_ENDINGS:
+        if (number := command.fatal_signal) and number in self._relayed & CLEAN_ENDINGS:
             atexit.register(take_default_action, number)
         return status
 
@@ -162,7 +161,7 @@ class Session:
         if self.command:
             self._relayed.add(number)
             if self.command.is_running:
-                if self._is_live_view and number in _CLEAN_ENDINGS:
+                if self._is_live_view and number in CLEAN_ENDINGS:
                     self.stop_signal, self._stopped_at = number, time.monotonic()
                 return
         if number not in _ENDING_SIGNALS:
@@ -225,16 +224,23 @@ def start_session(
 
 @contextmanager
 def _running_command(session: Session, args: argparse.Namespace, output: IO[bytes] | None) -> Iterator[None]:
+    if not args.command:
+        yield
+        return
+    numbers = ORDERS if session._is_live_view else ORDERS + JOB_CONTROL  # a view has the terminal to itself
+    tell_guardian = None if session._is_live_view else guardian.fork_if_needed(numbers)
+
     def start() -> Command:
         try:
             session.command = Command(args.command, not args.no_drop_root, output, session._on_command_end)
         except CommandError as error:
             warn(error)
             raise SystemExit(error.status) from None
+        if tell_guardian:
+            tell_guardian(session.command.pid)
         return session.command
 
-    numbers = ORDERS if session._is_live_view else ORDERS + JOB_CONTROL  # a view has the terminal to itself
-    with Relay(numbers, session._on_signal).around(start) if args.command else nullcontext():
+    with Relay(numbers, session._on_signal).around(start):
         yield
 
 
@@ -282,7 +288,9 @@ def _options(args: argparse.Namespace, rotate: float | None, is_live_view: bool)
 
 @contextmanager
 def _handling_signals(session: Session) -> Iterator[None]:
-    numbers = _CLEAN_ENDINGS - {signal.SIGHUP} if session._ignores_hangup else _CLEAN_ENDINGS
+    numbers = CLEAN_ENDINGS - {signal.SIGHUP} if session._ignores_hangup else CLEAN_ENDINGS
+    if session._args.command:  # the relay has those
+        numbers = set()
     previous = {number: signal.signal(number, session._on_signal) for number in numbers}
     previous[signal.SIGALRM] = signal.signal(signal.SIGALRM, _drop_unread_messages)
     try:

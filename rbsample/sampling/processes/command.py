@@ -9,6 +9,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -59,10 +60,11 @@ class Command:
         if drop_root and (user := calling_user()):
             options.update(_as_user(user, options["env"]))
         self._earlier_children = set(psutil.Process().children())  # of a shell that ran us with `exec`
-        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
-        signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if it was ignored, the kernel would drop the status
+        adopt_orphans()
+        arguments = _taking_our_place(words, options["env"])
+        self.started_at = time.monotonic()
         try:
-            self._process = subprocess.Popen(_taking_our_place(words, options["env"]), **options)
+            self._process = subprocess.Popen(arguments, **options)
         except FileNotFoundError:
             advice = 'sudo resets PATH: give the full path, or use `sudo env PATH="$PATH" rbsample ...`.'
             message = f"can't run {words[0]}: no such command"
@@ -143,12 +145,19 @@ class Command:
                         os.waitpid(ended.si_pid, os.WNOHANG)
 
 
+def adopt_orphans() -> None:
+    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if it was ignored, the kernel would drop their statuses
+
+
 def _taking_our_place(words: Sequence[str], environment: dict[bytes, bytes]) -> Sequence[str]:
     """systemd names the pid that may use its sockets and its watchdog. A shell can put its own there."""
-    ours = {b"%d" % os.getpid(), b"%d" % os.getppid()}  # the latter is the single executable's bootloader
-    names = [name for name in ("LISTEN_PID", "WATCHDOG_PID") if environment.get(name.encode()) in ours]
-    script = "".join(f"{name}=$$; " for name in names) + 'exec "$@"'
-    return ["/bin/sh", "-c", script, "sh", *words] if names else words
+    if not (names := [name for name in ("LISTEN_PID", "WATCHDOG_PID") if name.encode() in environment]):
+        return words
+    us = psutil.Process()
+    ours = {b"%d" % each.pid for each in (us, *us.parents()[:2])}  # a guardian and a bootloader may be above
+    script = "".join(f"{name}=$$; " for name in names if environment[name.encode()] in ours)
+    return ["/bin/sh", "-c", f'{script}exec "$@"', "sh", *words] if script else words
 
 
 def _original_environment() -> dict[bytes, bytes]:

@@ -81,8 +81,9 @@ def test_each_signal_is_passed_on_and_the_shutdown_is_recorded(wrap, flags):
     assert samples_in(server.output, "Object#drain")
 
 
-def test_a_signal_that_it_has_had_too_is_not_repeated(wrap):
-    server = wrap()
+@pytest.mark.parametrize("setting", ["true", "export SYSTEMD_EXEC_PID=$$"])
+def test_a_signal_that_it_has_had_too_is_not_repeated(wrap, setting):
+    server = wrap(prefix=after(setting))
     os.killpg(server.process.pid, signal.SIGINT)
     server.assert_has_had("INT")
 
@@ -91,7 +92,7 @@ def test_a_signal_that_it_has_had_too_is_not_repeated(wrap):
     server.assert_has_had("QUIT")
 
     ours = psutil.Process(server.process.pid)
-    for process in [ours, *ours.children()]:  # as systemd does
+    for process in [ours, *ours.children(recursive=True)]:  # as systemd does
         server.send("HUP", process.pid)
     server.assert_has_had("HUP")
 
@@ -116,9 +117,10 @@ def test_signals_are_passed_on_after_the_profile_is_written_and_without_a_shell(
     assert server.shut_down() == 3
 
 
-def test_we_die_of_the_sigterm_that_it_dies_of(wrap):
+@pytest.mark.parametrize("setting", ["true", "export SYSTEMD_EXEC_PID=$$"])
+def test_we_die_of_the_sigterm_that_it_dies_of(wrap, setting):
     """systemd takes that for a clean stop, and status 143 for a failure."""
-    server = wrap(script="def nap() puts $$; $stdout.flush; sleep end; nap")
+    server = wrap(script="def nap() puts $$; $stdout.flush; sleep end; nap", prefix=after(setting))
     server.await_samples("Object#nap")
     assert server.stop(signal.SIGTERM) == -signal.SIGTERM
     assert samples_in(server.output, "Object#nap")
@@ -155,6 +157,26 @@ def test_as_pid_1_it_passes_signals_on_and_reaps_orphans(wrap):
     server.assert_has_had("USR2", through=first.pid)
     assert server.shut_down(first.pid) == 3
     assert samples_in(server.output, "Object#serve")
+
+
+@pytest.mark.parametrize("place", ["container", "unit"])
+def test_where_it_would_end_with_us_it_outlives_our_crash(wrap, place):
+    require_root()
+    prefix = {
+        "container": [tool("unshare"), "--pid", "--fork", "--mount-proc"],
+        "unit": after("export SYSTEMD_EXEC_PID=$$"),
+    }[place]
+    server = wrap(prefix=prefix)
+    main = psutil.Process(server.process.pid)
+    main = main.children()[0] if place == "container" else main
+    until(lambda: samples_in(server.raw, "Object#serve"))
+    (recorder,) = main.children()
+    recorder.kill()
+    until(lambda: "the recorder has died (Killed)" in server.messages)
+    server.send("USR1", main.pid)
+    server.send("HUP", main.pid)
+    server.assert_has_had("HUP", through=main.pid)
+    assert server.shut_down(main.pid) == 3
 
 
 def test_a_terminals_keys_reach_it_once(terminal, ruby, tmp_path):  # noqa: F811
