@@ -11,13 +11,12 @@ from statistics import mean
 from unittest.mock import patch
 
 from ci.benchmarks.cost import PROGRAMS, program
-from ci.benchmarks.harness import figure
+from ci.benchmarks.harness import figure, running
 from ci.benchmarks.rails import rails_server
-from ci.benchmarks.recordings import recording
+from ci.benchmarks.recordings import RBSPY_RUBY, recording
 from ci.benchmarks.releases import released_command
 from ci.benchmarks.server import THREADS, WORKERS, under_load
-from ci.benchmarks.threads import ruby
-from tests.support.rubies import DEBIAN
+from tests.support.rubies import DEBIAN, find_ruby
 from tests.support.tools import WORKLOADS
 
 TURNS = ("release", "rbsample", "rbsample", "release")
@@ -45,6 +44,8 @@ def compare(title, target, *options, at_most=None):
     spread = max((max(each) - min(each)) / mean(each) for each in shares.values())
     figure(f"{title}: between two turns of one profiler", 100 * spread, "%")
     figure(f"{title}: over rbspy", ours / rbspy_share, "x")
+    more_ticks = mean(rates["rbsample"]) / mean(rates["release"])
+    figure(f"{title}: over the release, for each tick taken", ours / released / more_ticks, "x")
     figure(f"{title}: over the release", ours / released, "x", at_most=at_most)
 
 
@@ -57,7 +58,8 @@ def loaded_rails(workers):
 
 @contextmanager
 def threads_in_shifts():
-    with ruby(WORKLOADS / "shifts.rb", "threads", MANY_THREADS) as started:
+    with running(find_ruby(RBSPY_RUBY).path, WORKLOADS / "shifts.rb", "threads", MANY_THREADS) as started:
+        started.line()
         yield started.pid
 
 
