@@ -58,7 +58,7 @@ def estimate_warning(profile: Profile) -> str:
 
 
 def cpu_wait_share(counters: Counter[str], period_ns: int) -> float:
-    """Of the whole recording, whatever part of it is shown. Several waiting threads can take it past 1."""
+    """Of all threads, whichever of them are shown. Several waiting threads can take it past 1."""
     return counters[CPU_WAIT_NS] / ((counters[TICKS] + counters[LATE]) * period_ns or 1)
 
 

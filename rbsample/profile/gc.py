@@ -1,6 +1,6 @@
 """A process's memory and collector figures at one time, and how they changed between two."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 UNKNOWN = -1  # a figure that this Ruby does not keep, or that could not be read
@@ -52,6 +52,27 @@ class GcInterval(NamedTuple):
         if UNKNOWN in (self.before.gc_time_ns, self.after.gc_time_ns):
             return None
         return min(1.0, (self.after.gc_time_ns - self.before.gc_time_ns) / self.duration_ns)
+
+    def at(self, time_ns: int) -> GcReading:
+        """The figures at a time within it, had they changed evenly. Its parts thus keep its rates."""
+        part = (time_ns - self.before.time_ns) / self.duration_ns
+        figures = (
+            UNKNOWN if UNKNOWN in (old, new) else old + round(part * (new - old))
+            for old, new in zip(self.before[2:], self.after[2:], strict=True)
+        )
+        return GcReading(time_ns, self.before.process, *figures)
+
+
+def readings_between(readings: Iterable[GcReading], from_ns: int, to_ns: int) -> Iterator[GcReading]:
+    """Those of a span of time, with one at each of its ends that lies between two readings."""
+    latest: dict[int, GcReading] = {}
+    for reading in readings:
+        before, latest[reading.process] = latest.get(reading.process), reading
+        if before and follows(before, reading):
+            ends = (end for end in (from_ns, to_ns) if before.time_ns < end < reading.time_ns)
+            yield from map(GcInterval(before, reading).at, ends)
+        if from_ns <= reading.time_ns <= to_ns:
+            yield reading
 
 
 def gc_intervals(readings: Iterable[GcReading]) -> dict[int, list[GcInterval]]:

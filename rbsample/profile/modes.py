@@ -3,6 +3,7 @@
 from enum import Enum
 
 from rbsample.profile import samples
+from rbsample.profile.frames import WAITING_FOR_CPU, Frame, Kind
 
 ALLOCATIONS = "allocations"  # --mode takes this too, though it chooses samples by their stacks
 
@@ -30,13 +31,16 @@ class Mode(Enum):
 
 _TABLES = {mode: bytes(map(mode.admits, range(256))) for mode in Mode}
 
-# What --state chooses from. A blocked thread is also `waiting` if it is in an operation, and else `idle`.
-STATE_NAMES = (*(state.value for state in samples.State), "waiting", "idle", "cpu-wait")
+# Each sample is in exactly one of these. A blocked thread is `waiting` in an operation, and else `idle`.
+SAMPLE_STATES = ("gc", "cpu-wait", "running", "native", "gvl-wait", "waiting", "idle")
+STATE_NAMES = (*SAMPLE_STATES, "blocked")  # what --state chooses from
 
 
-def state_names(status: int, waits_for_cpu: bool) -> tuple[str, ...]:
-    state = samples.state_of(status)
-    names = (state.value, "cpu-wait") if waits_for_cpu else (state.value,)
-    if state is samples.State.BLOCKED:
-        return *names, "idle" if samples.is_idle(status) else "waiting"
-    return names
+def sample_state(status: int, top: Frame) -> str:
+    if top == WAITING_FOR_CPU:
+        return "cpu-wait"
+    if top.kind is Kind.GC:
+        return "gc"
+    if (state := samples.state_of(status)) is not samples.State.BLOCKED:
+        return str(state.value)
+    return "idle" if samples.is_idle(status) else "waiting"

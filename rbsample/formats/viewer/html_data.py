@@ -10,6 +10,7 @@ from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from functools import cache
 from itertools import compress
 from typing import Any
 
@@ -25,7 +26,7 @@ from rbsample.profile.analysis.selection import EVERYTHING, Selector
 from rbsample.profile.frames import WAITING_FOR_CPU, Frame
 from rbsample.profile.gc import UNKNOWN, gc_intervals
 from rbsample.profile.model import LATE, TICKS, UNREADABLE_SAMPLES, Profile
-from rbsample.profile.modes import Mode, state_names
+from rbsample.profile.modes import SAMPLE_STATES, Mode, sample_state
 from rbsample.profile.samples import ACTIVE, IN_OPERATION, STATUS_LIMIT, Runs, is_idle
 from rbsample.profile.stacks import EMPTY_STACK
 
@@ -35,7 +36,6 @@ _IDLE_SHARE = 0.01  # of the busiest thread's work
 _FINEST_UNIT_NS = 1000
 _LARGEST = 0xFFFF_FFFF
 _NONE = -1
-_STATUSES = [(status, waits_for_cpu) for waits_for_cpu in (False, True) for status in range(STATUS_LIMIT)]
 
 Json = dict[str, Any]
 
@@ -60,7 +60,8 @@ def pack(profile: Profile, options: FormatOptions) -> bytes:
         ("runs", "duration"): array("I", (round(length / unit_ns) or 1 for length in runs.durations)),
         ("runs", "samples"): runs.samples,
         ("runs", "thread"): array("I", map(tracks.__getitem__, runs.threads)),
-        ("runs", "status"): _statuses(profile),
+        ("runs", "status"): array("I", iter(runs.statuses)),
+        ("runs", "state"): _states(profile),
         ("runs", "labels"): runs.labels,
         **operations.columns,
         ("stacks", "parent"): forest.parents,
@@ -80,8 +81,7 @@ def pack(profile: Profile, options: FormatOptions) -> bytes:
         "secondsPerUnit": unit_ns / 1e9,
         "span": (0, end_ns / unit_ns),
         "mode": options.mode.value,
-        "modes": {mode.value: [mode.admits(status) for status, _ in _STATUSES] for mode in Mode},
-        "statesOfStatus": [state_names(*status) for status in _STATUSES],
+        "modes": {mode.value: list(map(mode.admits, range(STATUS_LIMIT))) for mode in Mode},
         "legend": [entry._asdict() for entry in LEGEND],
         "activities": [activity.value for activity in Activity],
         "operations": operations.names,
@@ -111,10 +111,15 @@ def _waits_for_cpu(profile: Profile) -> Iterator[bool]:
     return (stack != EMPTY_STACK and stacks.leaves[stack] in markers for stack in profile.runs.stacks)
 
 
-def _statuses(profile: Profile) -> "array[int]":
-    """Each run's index into _STATUSES."""
-    pairs = zip(profile.runs.statuses, _waits_for_cpu(profile), strict=True)
-    return array("I", (status + STATUS_LIMIT * waits for status, waits in pairs))
+def _states(profile: Profile) -> "array[int]":
+    """Each run's index into SAMPLE_STATES, which STATES in profile.js follows."""
+    stacks = profile.stacks
+
+    @cache
+    def number(status: int, top: int) -> int:
+        return SAMPLE_STATES.index(sample_state(status, stacks.frames[top]))
+
+    return array("I", map(number, profile.runs.statuses, map(stacks.leaves.__getitem__, profile.runs.stacks)))
 
 
 class _Operations:

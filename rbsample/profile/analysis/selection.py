@@ -12,9 +12,10 @@ from rbsample.profile.analysis.operations.tagging import SpanIndex
 from rbsample.profile.analysis.rewriting.allocations import ESTIMATED_ALLOCATIONS, AllocationSites
 from rbsample.profile.analysis.rewriting.folding import BlamingRewriter, Rewriter, StackPattern
 from rbsample.profile.analysis.runs import between, kept, shift
-from rbsample.profile.frames import UNREADABLE, WAITING_FOR_CPU, Frame, Kind
+from rbsample.profile.frames import UNREADABLE, Frame, Kind
+from rbsample.profile.gc import readings_between
 from rbsample.profile.model import Labels, Profile
-from rbsample.profile.modes import ALLOCATIONS, Mode, state_names
+from rbsample.profile.modes import ALLOCATIONS, Mode, sample_state
 from rbsample.profile.operations import OPERATION_TAG, Operation
 from rbsample.profile.samples import Runs
 from rbsample.profile.text import escape_control_chars
@@ -133,8 +134,7 @@ def _crop_timelines(profile: Profile, from_ns: int, end_ns: int) -> None:
     }
     profile.gc = [
         each._replace(time_ns=each.time_ns - from_ns)
-        for each in profile.gc
-        if from_ns <= each.time_ns <= end_ns
+        for each in readings_between(profile.gc, from_ns, end_ns)
     ]
     profile.operations = {
         key: each._replace(
@@ -234,8 +234,8 @@ class Selector:
 
     def _wants_state(self, stack: int, status: int) -> bool:
         stacks = self._source.stacks
-        names = state_names(status, waits_for_cpu=stacks.frames[stacks.leaves[stack]] == WAITING_FOR_CPU)
-        return any(name in names for name in self._selection.state)
+        state, wanted = sample_state(status, stacks.frames[stacks.leaves[stack]]), self._selection.state
+        return state in wanted or (state in ("waiting", "idle") and "blocked" in wanted)
 
     def _unreadable_note(self, runs: Runs, matches: bytearray) -> list[str]:
         frames, leaves = self._source.stacks.frames, self._source.stacks.leaves

@@ -2,20 +2,32 @@
 
 import os
 import sys
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
+from math import ceil
 
 from rbsample.errors import RecordingError, UsageError
 from rbsample.profile.analysis.merging import Ongoing, append_profile, ongoing_in
 from rbsample.profile.analysis.operations.tagging import tag_operations
 from rbsample.profile.analysis.runs import RunTotals, between, kept, shift
 from rbsample.profile.analysis.selection import EVERYTHING, Selection, crop, select
+from rbsample.profile.frames import UNREADABLE, WAITING_FOR_CPU, Kind
 from rbsample.profile.io import limits
 from rbsample.profile.io.inputs import read_batches
 from rbsample.profile.io.periods import in_order, is_sequel
 from rbsample.profile.io.streams import CHUNK_SIZE, CutShort
-from rbsample.profile.model import MATCHED_NS, UNORDERED, UNTIMED, Batch, Header, Profile
+from rbsample.profile.model import (
+    CPU_WAIT_NS,
+    MATCHED_NS,
+    UNORDERED,
+    UNREADABLE_SAMPLES,
+    UNTIMED,
+    Batch,
+    Header,
+    Profile,
+)
 from rbsample.profile.modes import Mode
 from rbsample.profile.samples import Runs
 from rbsample.profile.text import escape_control_chars
@@ -102,6 +114,7 @@ class _Loader:
 
     def __init__(self, selection: Selection, keep_times: bool, keep_operations: bool) -> None:
         self._selection = selection
+        self._has_span = selection.span_ns != EVERYTHING.span_ns
         self._keeps_times, self._keeps_operations = keep_times, keep_times or keep_operations
         self._new_store: Callable[[], Runs | RunTotals] = Runs if keep_times else RunTotals
         self._whole = Profile()
@@ -118,11 +131,13 @@ class _Loader:
             self.end_part()
             self._follow(batch.header or Header())
             self._part = Profile()
-        if batch.counters.keys() & {UNTIMED, UNORDERED} and self._selection.span_ns != EVERYTHING.span_ns:
+        if batch.counters.keys() & {UNTIMED, UNORDERED} and self._has_span:
             raise RecordingError("its samples have no times for --from and --to to choose by")
         if UNTIMED in batch.counters and UNTIMED in self._whole.counters and batch.header:
             _check_same_scale(self._whole.header, batch.header)
         part = self._part
+        if self._has_span:
+            batch = replace(batch, counters=self._counters_in_span(batch, part))
         if not self._keeps_times:
             batch = replace(
                 batch, gc=[], spans=[], operations=batch.operations if self._keeps_operations else {}
@@ -137,6 +152,16 @@ class _Loader:
         if len(part.runs) >= _RUNS_AT_ONCE or self._unsettled >= _BATCHES_AT_ONCE:
             self._settle(part)
 
+    def _counters_in_span(self, batch: Batch, part: Profile) -> Counter[str]:
+        """A batch's counts have no times, so one that the span cuts gives its share of them."""
+        start_ns, end_ns = (self._whole.duration_ns + ns for ns in (part.duration_ns, batch.end_ns))
+        from_ns, to_ns = self._selection.span_ns
+        first_ns, last_ns = max(start_ns, from_ns), end_ns if to_ns is None else min(end_ns, to_ns)
+        share = (last_ns - first_ns) / (end_ns - start_ns) if end_ns > start_ns else first_ns == last_ns
+        counters = Counter({name: ceil(count * share) for name, count in batch.counters.items()})
+        del counters[CPU_WAIT_NS], counters[UNREADABLE_SAMPLES]  # the runs tell these exactly
+        return +counters
+
     def _follow(self, header: Header) -> None:
         last, duration_ns = self._last_part
         if is_sequel(last, duration_ns, header):  # a gap between them is kept, as it is within a recording
@@ -149,9 +174,11 @@ class _Loader:
         part.notes = list(dict.fromkeys(part.notes))[:_MAX_NOTES]
         self._total_ns += sum(runs.durations)
         self._check_limits(part)
-        runs = kept(runs, self._selection.mode.mask(runs))
         shift(runs, self._whole.duration_ns)
-        self._part_runs.extend(between(runs, *self._selection.span_ns))
+        runs = between(runs, *self._selection.span_ns)
+        if self._has_span:
+            _count_markers(part, runs)
+        self._part_runs.extend(kept(runs, self._selection.mode.mask(runs)))
 
     def end_part(self) -> None:
         part, self._part = self._part, None
@@ -184,6 +211,17 @@ class _Loader:
             for table in (profile.threads, profile.processes, profile.labels, profile.counters):
                 limits.THREADS.check(len(table))
             limits.OPERATIONS.check(len(profile.operations) + len(profile.spans) + len(profile.gc))
+
+
+def _count_markers(part: Profile, runs: Runs) -> None:
+    frames, parents, leaves = part.stacks.frames, part.stacks.parents, part.stacks.leaves
+    for stack, ns, samples in zip(runs.stacks, runs.durations, runs.samples, strict=True):
+        while stack and (frame := frames[leaves[stack]]).kind in (Kind.MARKER, Kind.GC):
+            if frame == UNREADABLE:
+                part.counters[UNREADABLE_SAMPLES] += samples
+            elif frame == WAITING_FOR_CPU:
+                part.counters[CPU_WAIT_NS] += ns
+            stack = parents[stack]
 
 
 def _check_same_scale(earlier: Header, later: Header) -> None:

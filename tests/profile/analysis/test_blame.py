@@ -74,3 +74,44 @@ def test_titles_tell_the_filters(name):
     assert "--where endpoint=export --to 0.9 --blame" in text
     assert "orders_controller.rb:5, in json" in text
     assert not FORMATS[name].needs_whole_stacks
+
+
+def gem(name, library):
+    return Frame(name, f"/gems/{library}-1.0/lib/{library}.rb", 3, first_line=1)
+
+
+def app(name, line=6):
+    return Frame(name, "/srv/shop/lib/own.rb", line, first_line=1)
+
+
+PUMA, ENGINE = gem("Puma::Request#handle_request", "puma"), gem("Rails::Engine#call", "railties")
+TENANT, LOCALE = app("Tenant#call"), gem("I18n.with_locale", "i18n")
+CALLBACKS = gem("Callbacks#run_callbacks", "activesupport")
+ACTION = CALLBACKS._replace(name="block in Callbacks#run_callbacks")
+CHAIN = gem("Sidekiq::Middleware::Chain#traverse", "sidekiq")
+CONTRACT = gem("Contract#call", "dry-validation")
+
+
+@pytest.mark.parametrize(
+    ("frames", "charged"),
+    [
+        ([PUMA, TENANT, ENGINE, FIND], "(gem activerecord)"),
+        ([RACK, TENANT, app("Audit#call"), gem("Warden::Manager#call", "warden")], "(gem warden)"),
+        ([RACK, TENANT, LOCALE, app("block in Tenant#call"), app("Tenant#pass"), ENGINE], "(gem railties)"),
+        ([CALLBACKS, app("Base#switch_locale"), LOCALE, ACTION], "(gem activesupport)"),
+        ([CHAIN, app("Audit#call"), CHAIN._replace(name=f"block in {CHAIN.name}")], "(gem sidekiq)"),
+        (
+            [INDEX, CALLBACKS, app("Order#around_save"), ACTION, FIND],
+            "app/controllers/orders_controller.rb:5, in ActiveSupport",
+        ),
+        # What middleware does itself is its own, and not every `call` or block passes anything on.
+        ([PUMA, TENANT], "lib/own.rb:6"),
+        ([PUMA, TENANT, FIND, CONTRACT], "lib/own.rb:6, in ActiveRecord"),
+        ([PUMA, TENANT, ENGINE, INDEX, app("Checkout#call", 9), CONTRACT], "lib/own.rb:9, in dry-validation"),
+        ([app("test_index"), gem("Rack::Test#get", "rack-test"), ENGINE], "lib/own.rb:6, in rack-test"),
+        ([TOTAL, gem("block in Named#scope", "activerecord")], "app/models/order.rb:12, in ActiveRecord"),
+    ],
+)
+def test_a_line_that_only_passes_control_on_is_not_charged(frames, charged):
+    (blamed,) = counts(select(add(new_profile(), frames), BLAME))
+    assert blamed.split(";")[-1] == charged

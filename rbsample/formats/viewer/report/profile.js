@@ -47,17 +47,11 @@ function indexStacks({ stacks, frames }) {
   }
 }
 
-// Gives each thread its runs, each run its index into STATES, and each set of labels its tags.
+// Gives each thread its runs, and each set of labels its tags.
 function indexRuns(profile) {
-  const { runs, threads, stacks, methods, statesOfStatus, tags } = profile;
-  const stateOf = statesOfStatus.map((names) => STATES.findIndex((state) => names.includes(state.name)));
-  runs.state = new Uint8Array(runs.thread.length);
+  const { runs, threads, tags } = profile;
   for (const thread of threads) thread.runs = [];
-  for (let run = 0; run < runs.thread.length; run++) {
-    threads[runs.thread[run]].runs.push(run);
-    const isGc = methods[stacks.method[runs.stack[run]]]?.kind === "gc";
-    runs.state[run] = isGc ? GC_STATE : stateOf[runs.status[run]];
-  }
+  for (let run = 0; run < runs.thread.length; run++) threads[runs.thread[run]].runs.push(run);
   profile.tagsOfLabels = [];
   for (const tag of tags) for (const labels of tag.labels) (profile.tagsOfLabels[labels] ??= []).push(tag);
 }
@@ -90,7 +84,7 @@ function indexOperations(profile) {
   });
 }
 
-// In the order in which a track piles them up. The names are those of --state, and of the colours in style.css.
+// As SAMPLE_STATES in modes.py. A track piles them up in this order, and style.css has a colour of each name.
 const STATES = [
   { name: "gc", label: "GC" },
   { name: "cpu-wait", label: "waiting for a CPU" },
@@ -100,7 +94,6 @@ const STATES = [
   { name: "waiting", label: "waiting in an operation" },
   { name: "idle", label: "idle" },
 ];
-const GC_STATE = 0;
 const SPAN_COLOURS = ["#a9cdf0", "#f7c99b", "#b9e0b0", "#e5bfe8", "#f3e29a", "#a8e0dc", "#f4b6bb", "#cfc8f2"];
 
 // Where no operation was recorded, nothing tells an idle thread from one that is stuck.

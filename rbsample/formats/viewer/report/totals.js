@@ -3,14 +3,12 @@
 // Calls `visit` with each run that `choice` leaves, and the part of its time that lies in the chosen range.
 function eachChosenRun(profile, { mode, state, tag, threads, range, operation, instance }, visit) {
   const { runs, instances } = profile;
-  // The collector is no state to a recording, which has it as the top frame of a running thread.
-  const isGc = state === STATES[GC_STATE].name;
-  const statusCounts = profile.statesOfStatus.map((names, status) =>
-    profile.modes[mode][status] && (!state || isGc || names.includes(state)));
+  const statusCounts = profile.modes[mode];
+  const wantedState = STATES.findIndex(({ name }) => name === state);
   const labelSets = tag && new Set(tag.labels);
   const [from, to] = range ?? [0, Infinity];
   for (let run = 0; run < runs.start.length; run++) {
-    if (!statusCounts[runs.status[run]] || (isGc && runs.state[run] !== GC_STATE)) continue;
+    if (!statusCounts[runs.status[run]] || (state && runs.state[run] !== wantedState)) continue;
     if (threads.size && !threads.has(runs.thread[run])) continue;
     if (labelSets && !labelSets.has(runs.labels[run])) continue;
     if (instance && runs.instance[run] !== instance.number) continue;

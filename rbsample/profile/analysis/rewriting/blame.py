@@ -1,4 +1,7 @@
-"""Charges each stack to the innermost line of the app's own code, and says what that line was in."""
+"""Charges each stack to the innermost line of the app's own code, and says what that line was in.
+
+A line that only passes control on, as middleware does, is not charged for what runs after that.
+"""
 
 import re
 from typing import NamedTuple
@@ -13,6 +16,11 @@ _EXECUTABLE = re.compile(r"(?:^|/)(?:s?bin|exe)/[^/]+$")
 _PACKAGED = ("/usr/bin/", "/usr/sbin/")  # the system's programs, such as Debian's puma and rspec
 _TOP_LEVELS = ("<main>", "<top (required)>")
 _LOADS = re.compile(r"(?:^|[#.])(?:load|require|load_and_activate_bin_path)$")
+_BLOCK = re.compile(r"^block (?:\(\d+ levels\) )?in ")
+_CALL = re.compile(r"(?:^|[#.])call$")
+_SERVERS = {"puma", "unicorn", "pitchfork", "thin", "phusion_passenger", "passenger", "rack", "rackup"}
+_RACK_STACKS = {"rack", "railties", "actionpack", "sinatra", "grape", "roda", "hanami-router"}
+_FARTHEST_YIELD = 100  # frames from a block down to its method
 
 
 class Charge(NamedTuple):
@@ -21,6 +29,7 @@ class Charge(NamedTuple):
     line: Frame | None = None  # the app's innermost; None if the stack has none
     spent_in: Frame | None = None  # the library or C method above it; None for the line's own code
     caller: "Charge | None" = None  # as things stood beneath `line`
+    is_middleware: bool = False  # `line` is in a `call` that a server or a library's `call` called
 
     @property
     def text(self) -> str:
@@ -59,17 +68,48 @@ class Charges:
             missing.append(stack)
             stack = stacks.parents[stack]
         for stack in reversed(missing):
-            charge = self._known[stack] = _with_frame(charge, stacks.frames[stacks.leaves[stack]])
+            charge = self._known[stack] = self._extended(charge, stack)
         return charge
+
+    def _extended(self, charge: Charge, stack: int) -> Charge:
+        """The charge of `stack`, from that of its parent."""
+        frame, parent = self._top(stack), self._stacks.parents[stack]
+        if _is_apps(frame):
+            is_middleware = bool(parent) and _calls_middleware(self._top(parent), frame)
+            return Charge(frame, None, charge, is_middleware)
+        if charge.line and (source := _library_of(frame)):
+            if _BLOCK.match(frame.name):
+                charge = self._before_yield(frame, parent, charge)
+            elif _CALL.search(frame.name):
+                charge = _before_middleware(charge, source)
+        return _with_frame(charge, frame)
+
+    def _before_yield(self, block: Frame, stack: int, charge: Charge) -> Charge:
+        """A library's block goes on with its method's work, whatever lines of the app lie between the two.
+
+        That is how an `around_action` or Sidekiq's middleware passes control on.
+        """
+        method = _BLOCK.sub("", block.name)
+        for _ in range(_FARTHEST_YIELD):
+            if stack == EMPTY_STACK:
+                break
+            if (frame := self._top(stack)).name == method and frame.path == block.path:
+                beneath = self._known[stack]
+                return charge if beneath.caller is charge.caller else beneath
+            stack = self._stacks.parents[stack]
+        return charge
+
+    def _top(self, stack: int) -> Frame:
+        return self._stacks.frames[self._stacks.leaves[stack]]
 
     def text_of(self, stack: int) -> str:
         """For a table of lines, in which waiting for a CPU is no line's fault."""
-        top = self._stacks.frames[self._stacks.leaves[stack]]
+        top = self._top(stack)
         return top.name if top == WAITING_FOR_CPU else self.of(stack).text
 
     def frames(self, stack: int) -> list[Frame]:
         """The stack as --blame shows it: the app's frames, and on top one that spells out the charge."""
-        charge, top = self.of(stack), self._stacks.frames[self._stacks.leaves[stack]]
+        charge, top = self.of(stack), self._top(stack)
         if charge.line is None:
             frames = [_library_or_self(charge.spent_in or top)]
             return [*frames, top] if top != frames[0] and top.kind in (Kind.GC, Kind.MARKER) else frames
@@ -84,9 +124,26 @@ class Charges:
         return [*frames, top] if top.kind is Kind.MARKER else frames
 
 
+def _calls_middleware(caller: Frame, callee: Frame) -> bool:
+    if not _CALL.search(callee.name) or _BLOCK.match(callee.name) or not (source := _library_of(caller)):
+        return False
+    return source.library in _SERVERS or bool(_CALL.search(caller.name))
+
+
+def _before_middleware(charge: Charge, callee: Source) -> Charge:
+    """As things stood beneath the app's middleware, if the `call` of `callee` is the next of its chain."""
+    is_next = charge.spent_in is None  # in a library not known to be Rack's, only straight from a `call`
+    link = charge
+    while link.line and link.caller:
+        is_next = is_next and bool(_CALL.search(link.line.name))
+        if link.is_middleware:
+            return link.caller if is_next or callee.library in _RACK_STACKS else charge
+        link = link.caller
+    return charge
+
+
 def _with_frame(charge: Charge, frame: Frame) -> Charge:
-    if _is_apps(frame):
-        return Charge(frame, None, charge)
+    """`frame` is not the app's."""
     if frame == WAITING_FOR_CPU or (frame.kind is Kind.MARKER and charge.line):
         return charge
     if charge.line is None:  # the innermost gem is the one at work
