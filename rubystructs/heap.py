@@ -133,6 +133,7 @@ STRUCTS = {
     "shape": WantedStruct("rb_shape", {"capacity": "capacity"}),
     "string": WantedStruct("RString", {"capacity": "as.heap.aux.capa"}),
     "array": WantedStruct("RArray", {"capacity": "as.heap.aux.capa"}),
+    "struct": WantedStruct("RStruct", {"variables": "fields_obj"}),
     "hash": WantedStruct("RHash", {"default": "ifnone"}),
     "table": WantedStruct("st_table", {"entry_power": "entry_power"}),
     "data_type": WantedStruct(
@@ -171,6 +172,7 @@ _MACROS: dict[str, dict[Series, int]] = {
     "RHASH_AR_TABLE_SIZE": {(2, 7): 128},
     # thread_sync.c
     "QUEUE_ARRAY_OFFSET": {(2, 7): 24},
+    "QUEUE_IS_A_RING": {(2, 7): False, (4, 1): True},  # whose capacity, length, start and buffer are there
 }
 
 
