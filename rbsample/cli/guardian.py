@@ -9,7 +9,6 @@ import signal
 import sys
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from typing import NoReturn
 
 from rbsample.cli.messages import warn
 from rbsample.cli.relay import CLEAN_ENDINGS
@@ -26,12 +25,15 @@ def fork_if_needed(numbers: Iterable[int]) -> Callable[[int], object] | None:
     adopt_orphans()
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
     if recorder := os.fork():
-        _guard(recorder, reader, awaited)
+        status = _guard(recorder, reader, awaited)
+        if -status in CLEAN_ENDINGS and known_as != 1:  # pid 1 can't, and the bootloader would exit with 1
+            _die_of(-status)
+        os._exit(status if status >= 0 else SIGNAL_STATUS - status)
     signal.pthread_sigmask(signal.SIG_SETMASK, mask)
     return lambda pid: os.write(writer, b"%d" % pid)
 
 
-def _guard(recorder: int, command_pid_pipe: int, awaited: set[int]) -> NoReturn:
+def _guard(recorder: int, command_pid_pipe: int, awaited: set[int]) -> int:
     status = _wait_for(recorder, awaited)
     with suppress(BlockingIOError, ChildProcessError):  # the command never started, or has been waited for
         command = int(os.read(command_pid_pipe, 16))
@@ -39,11 +41,13 @@ def _guard(recorder: int, command_pid_pipe: int, awaited: set[int]) -> NoReturn:
         cause = signal.strsignal(-status) if status < 0 else f"status {status}"
         warn(f"the recorder has died ({cause}). The command runs on, and is no longer recorded.")
         status = _wait_for(command, awaited - {signal.SIGUSR1}) or 1
-    if -status in CLEAN_ENDINGS:
-        signal.signal(-status, signal.SIG_DFL)
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, [-status])
-        signal.raise_signal(-status)
-    os._exit(status if status >= 0 else SIGNAL_STATUS - status)
+    return status
+
+
+def _die_of(number: int) -> None:
+    signal.signal(number, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [number])
+    signal.raise_signal(number)
 
 
 def _wait_for(child: int, awaited: set[int]) -> int:

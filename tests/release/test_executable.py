@@ -110,7 +110,7 @@ def test_it_rotates_until_sigterm(image, target, start):
 
 
 def test_as_pid_1_it_passes_signals_on_to_its_command(image, start):
-    script = f'trap(:HUP) {{ $stdout.syswrite "HUP\\n" }}; trap(:TERM) {{ exit! 3 }}; {SPINNER}'
+    script = f'trap(:HUP) {{ $stdout.syswrite "HUP\\n" }}; {SPINNER}'
     files = ("-f", "/out/first.collapsed", "--raw-file", "/out/first.raw")
     command = image.command("/rbsample", "record", *files, "--", *RUBY, "-e", script)
     container = start(tool("unshare"), "--pid", "--fork", "--kill-child", "--mount-proc", *command)
@@ -120,7 +120,7 @@ def test_as_pid_1_it_passes_signals_on_to_its_command(image, start):
     bootloader.send_signal(signal.SIGHUP)
     assert container.line() == "HUP"
     bootloader.terminate()
-    assert container.process.wait(60) == 3
+    assert container.process.wait(60) == 128 + signal.SIGTERM
     assert container.process.stdout.read() == b""
     assert samples_in(image.folder / "out/first.collapsed")
 
