@@ -11,10 +11,22 @@ from rbsample.errors import RbsampleError
 if TYPE_CHECKING:
     from rbsample.api.live import Sampler, attach, snapshot
     from rbsample.api.recording import Recording, load
-    from rbsample.api.values import Frame, Sample, Thread
+    from rbsample.api.values import Frame, Operation, Process, Sample, Thread
 
 __version__ = "0.1.0"
-__all__ = ["Frame", "RbsampleError", "Recording", "Sample", "Sampler", "Thread", "attach", "load", "snapshot"]
+__all__ = [
+    "Frame",
+    "Operation",
+    "Process",
+    "RbsampleError",
+    "Recording",
+    "Sample",
+    "Sampler",
+    "Thread",
+    "attach",
+    "load",
+    "snapshot",
+]
 
 if not TYPE_CHECKING:
     # The command line imports this package too, and its --help must not wait for the profiler to load.

@@ -5,7 +5,16 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache, lru_cache
 
-from rbsample.api.values import Frame, Sample, Thread, public_frame
+from rbsample.api.values import (
+    Frame,
+    Operation,
+    Process,
+    Sample,
+    Thread,
+    public_frame,
+    public_operation,
+    public_process,
+)
 from rbsample.errors import UsageError
 from rbsample.formats.registry import DEFAULT_FORMAT, FormatOptions, format_named, format_of_path
 from rbsample.output.files import replacing
@@ -49,6 +58,14 @@ class Recording:
     def samples(self, mode: str = "active") -> Iterator[Sample]:
         """Those that count in `mode`: "active", "wall", "cpu" or "gvl". Each thread's are in time order."""
         return samples_of(self._profile, self._profile.runs, mode_named(mode))
+
+    def operations(self) -> list[Operation]:
+        """Each request, job, test and task that was seen, in the order in which they began."""
+        operations = (public_operation(self._profile, key) for key in self._profile.operations)
+        return sorted(operations, key=lambda operation: operation.start)
+
+    def processes(self) -> list[Process]:
+        return list(map(public_process, self._profile.processes.values()))
 
     def write(
         self,

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from rbsample.profile import frames
+from rbsample.profile import frames, model
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -39,6 +39,61 @@ class Sample:
     duration: float  # the seconds that it stands for; use this for shares
     count: int  # of ticks
     tags: Mapping[str, str]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Operation:
+    """One request, job, test or task."""
+
+    id: int  # as `--operation` takes it
+    name: str  # shared by all instances of the same work
+    kind: str  # "request", "job", "test" or "task"
+    detail: str
+    pid: int
+    start: float  # seconds since sampling began
+    duration: float  # only a part of its time, if one of the following is true
+    began_earlier: bool  # it was already under way when first seen
+    unfinished: bool  # it was still under way when the recording ended
+    cut_off: bool  # its process died before it could finish
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Process:
+    """A Ruby process that was sampled."""
+
+    pid: int
+    parent_pid: int
+    command: str
+    ruby_version: str
+    start: float  # seconds since sampling began, at which it was first sampled
+    end: float | None  # at which it was gone; None if it outlived the recording
+
+
+def public_operation(profile: model.Profile, key: int) -> Operation:
+    operation = profile.operations[key]
+    return Operation(
+        id=key,
+        name=operation.label,
+        kind=operation.kind,
+        detail=operation.detail,
+        pid=profile.processes[profile.threads[operation.thread].process].pid,
+        start=operation.start_ns / 1e9,
+        duration=operation.duration_ns / 1e9,
+        began_earlier=operation.began_earlier,
+        unfinished=operation.unfinished,
+        cut_off=operation.cut_off,
+    )
+
+
+def public_process(process: model.Process) -> Process:
+    return Process(
+        pid=process.pid,
+        parent_pid=process.parent_pid,
+        command=process.command,
+        ruby_version=process.ruby_version,
+        start=process.start_ns / 1e9,
+        end=None if process.end_ns is None else process.end_ns / 1e9,
+    )
 
 
 def public_frame(frame: frames.Frame) -> Frame:

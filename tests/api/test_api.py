@@ -70,6 +70,13 @@ def test_loading_joins_files_and_modes_filter(tmp_path):
     assert "Order#total" in "".join(ElementTree.parse(tmp_path / "shop.svg").getroot().itertext())
 
 
+def test_a_recording_tells_of_a_process_that_died_and_of_its_request(tmp_path):
+    recording = rbsample.load(profiles.save(tmp_path / "killed.raw", profiles.killed()))
+    (request,), (process,) = recording.operations(), recording.processes()
+    assert (request.name, request.pid, request.duration, request.cut_off) == ("orders#export", 100, 0.5, True)
+    assert (process.pid, process.start, process.end) == (100, 0, 0.5)
+
+
 def test_mistakes_raise_our_error(parked, start, tmp_path):
     recording = rbsample.load(profiles.save(tmp_path / "shop.raw", profiles.shop()))
     mistakes = {
