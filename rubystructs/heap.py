@@ -134,6 +134,10 @@ STRUCTS = {
     "string": WantedStruct("RString", {"capacity": "as.heap.aux.capa"}),
     "array": WantedStruct("RArray", {"capacity": "as.heap.aux.capa"}),
     "struct": WantedStruct("RStruct", {"variables": "fields_obj"}),
+    "block": WantedStruct(
+        "rb_block",
+        {"type": "type", "self": "as.captured.self", "ep": "as.captured.ep", "code": "as.captured.code"},
+    ),
     "hash": WantedStruct("RHash", {"default": "ifnone"}),
     "table": WantedStruct("st_table", {"entry_power": "entry_power"}),
     "data_type": WantedStruct(

@@ -31,6 +31,8 @@ _CONSTANTS: dict[str, dict[Series, int]] = {
     "AR_TABLE_ENTRY_WORDS": {(2, 6): 3, (2, 7): 2},  # in 2.6 each pair follows its hash
     "RHASH_TABLE_IS_EMBEDDED": {(2, 3): False, (3, 3): True},
     "RHASH_TABLE_OFFSET": {(2, 3): 16, (3, 3): 24},
+    # id_table.c: all the values and then all the keys, instead of pairs
+    "ID_TABLE_IS_SPLIT": {(2, 3): False, (4, 1): True},
     # vm_callinfo.h, where a call's method id is packed into a word or kept in an object
     "CALL_DATA_SIZE": {(3, 0): 16},
     "CI_EMBED_ID_SHIFT": {(3, 0): 32},

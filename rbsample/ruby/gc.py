@@ -65,7 +65,7 @@ def is_compacting(state: bytes, bits: GcBits) -> bool:
     return gc_progress(state, bits) % 3 == 1 and bool(_flags(state) & bits.compacting)
 
 
-def may_have_reused(before: bytes, after: bytes, bits: GcBits = GcBits()) -> bool:  # noqa: B008
+def may_have_reused(before: bytes, after: bytes, bits: GcBits) -> bool:
     """Whether another object can by now be where one was that lay on a stack in the state `before`."""
     progress = gc_progress(before, bits)
     is_marking_bit_by_bit = progress % 3 == 0 and not _flags(before) & bits.during

@@ -13,7 +13,8 @@ _DELETED_HASH = (1 << 64) - 1
 _ENTRY_WORDS = 3  # hash, key and value, in st.c
 _SET_ENTRY_WORDS = 2  # hash and key
 _LINK_INDEX = 4  # of the list node in an entry of Ruby 2.3
-_ID_TABLE = struct.Struct("<I12xQ")  # capacity and items, in id_table.c
+_ID_TABLE = struct.Struct("<II8xQ")  # capacity, count and items, in id_table.c
+_KEY_SIZE = 4
 _ID_ITEM = struct.Struct("<I4xQ")
 
 
@@ -46,9 +47,20 @@ class Tables:
         """Keyed by the IDs' serial numbers."""
         if not table:
             return []
-        capacity, items = _ID_TABLE.unpack(self._memory.read(table, _ID_TABLE.size))
+        capacity, count, items = _ID_TABLE.unpack(self._memory.read(table, _ID_TABLE.size))
+        if self._objects.constants["ID_TABLE_IS_SPLIT"]:
+            return self._split_id_pairs(items, _bounded(capacity), count)
         data = self._memory.read(items, _bounded(capacity) * _ID_ITEM.size)
         return [(serial, value) for serial, value in _ID_ITEM.iter_unpack(data) if serial]
+
+    def _split_id_pairs(self, items: int, capacity: int, count: int) -> Pairs:
+        data = self._memory.read(items, capacity * (WORD + _KEY_SIZE)) if capacity else b""
+        values, serials = array("Q", data[: capacity * WORD]), array("I", data[capacity * WORD :])
+        pairs = [(serial, value) for serial, value in zip(serials, values, strict=True) if serial]
+        # DWARF can't tell this format. One entry may be on its way in or out.
+        if abs(len(pairs) - count) > 1:
+            raise BadMemory("an ID table whose keys are not where they should be")
+        return pairs
 
     def set_items(self, table: int, limit: int) -> tuple[list[int], int]:
         """The first members of a set_table, which Set has had since 4.0, and how many it holds."""
