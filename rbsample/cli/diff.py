@@ -19,9 +19,9 @@ REGRESSION_STATUS = 3
 
 _EXAMPLES = """\
 examples:
-  rbsample diff before.raw after.raw                 the methods whose share changed most
+  rbsample diff before.raw after.raw                 the operations, lines and methods that changed
   rbsample diff before.raw after.raw --seconds       time, for two runs of a script or a suite
-  rbsample diff before.raw after.raw --per-operation     time for each request or job, for a server
+  rbsample diff before.raw after.raw --shares        shares of the time, whatever was served
   rbsample diff before.raw after.raw --fail-over 10 -f markdown     for CI
   rbsample diff before.raw after.raw -o diff.svg     and a red and blue flamegraph
   rbsample diff before.raw after.raw --app-only      with gems folded
@@ -46,8 +46,13 @@ def add_parser(subparsers: "argparse._SubParsersAction[argparse.ArgumentParser]"
     )
     add("-f", "--format", choices=("text", "markdown"), default="text", help="of the report (default: text)")
     measures = parser.add_mutually_exclusive_group().add_argument
-    measures("--seconds", action="store_true", help="compare time, not shares of it")
-    measures("--per-operation", action="store_true", help="compare the time for each request, job or test")
+    measures(
+        "--per-operation",
+        action="store_true",
+        help="compare the time for each request, job or test (default if both served requests or jobs)",
+    )
+    measures("--seconds", action="store_true", help="compare time (default if both ran tests)")
+    measures("--shares", action="store_true", help="compare shares of the time (default otherwise)")
     add(
         "--fail-over",
         type=number("a percentage", 0, 1e9),
@@ -67,25 +72,30 @@ def run(args: argparse.Namespace) -> int:
     from rbsample.formats.text.diff import DiffReport
     from rbsample.formats.viewer import diff_flamegraph
     from rbsample.output.files import STANDARD_OUTPUT, replacing
-    from rbsample.profile.analysis.diff.comparison import Comparison
+    from rbsample.profile.analysis.diff.comparison import Comparison, Measure
+    from rbsample.profile.analysis.runs import kept
     from rbsample.profile.io.loading import STANDARD_INPUT, input_name
 
     paths = args.before, args.after
     selection = selection_from(args)
-    if args.per_operation and not args.mode and selection.mode is Mode.ACTIVE:
-        selection = replace(selection, mode=Mode.BUSY)  # a request's time includes all of its waits
+    # A request's time includes all of its waits, and only the files tell whether they hold requests.
+    may_count_waits = not (args.seconds or args.shares or args.mode) and selection.mode is Mode.ACTIVE
+    loaded = replace(selection, mode=Mode.WALL) if may_count_waits else selection
     if paths == (STANDARD_INPUT, STANDARD_INPUT):
         raise UsageError("only one of BEFORE and AFTER can be standard input")
     markdown_file, svg_file = _outputs(args)
     if args.output:
         check_output(args.output, paths)
 
-    profiles = []
-    for path in paths:
-        profiles.append(load_with_progress([path], selection, keep_times=False, keep_operations=True))
-        require_samples(profiles[-1], [path], selection)
+    profiles = [load_with_progress([path], loaded, keep_times=False, keep_operations=True) for path in paths]
     names = input_name(args.before), input_name(args.after)
-    comparison = Comparison(profiles[0], profiles[1], _measure(args, profiles, names))
+    measure = _measure(args, profiles, names)
+    if may_count_waits and measure is Measure.PER_OPERATION:
+        selection = replace(selection, mode=Mode.BUSY)
+    for path, profile in zip(paths, profiles, strict=True):
+        profile.runs = kept(profile.runs, selection.mode.mask(profile.runs))
+        require_samples(profile, [path], selection)
+    comparison = Comparison(profiles[0], profiles[1], measure)
     report = DiffReport(comparison, names, args.rows, selection.description, args.fail_over)
     if svg_file:
         with replacing(svg_file) as out:
@@ -119,14 +129,23 @@ def _outputs(args: argparse.Namespace) -> tuple[str | None, str | None]:
 def _measure(args: argparse.Namespace, profiles: "list[Profile]", names: tuple[str, str]) -> "Measure":
     from rbsample.formats.wording import has_times
     from rbsample.profile.analysis.diff.comparison import Measure
+    from rbsample.profile.analysis.diff.mix import common_mix
+    from rbsample.profile.operations import JOB, REQUEST, TEST
 
     for profile, name in zip(profiles, names, strict=True):
         if args.per_operation and not profile.operations:
             raise RecordingError(f"{name} has no requests, jobs or tests", "Try --seconds.")
         if args.seconds and not has_times(profile):
             raise RecordingError(f"{name} has counts but no times", "Leave out --seconds to compare shares.")
-    if args.per_operation:
+    if args.per_operation and not common_mix(*profiles):
+        raise RecordingError(f"no request or job is in both {names[0]} and {names[1]}", "Try --shares.")
+    if args.shares:
+        return Measure.SHARE
+    old, new = ({(each.kind, each.label) for each in profile.operations.values()} for profile in profiles)
+    ran_tests = all(any(kind == TEST for kind, _ in side) for side in (old, new))
+    served = any(kind in (REQUEST, JOB) for kind, _ in old & new)
+    if args.per_operation or (served and not ran_tests and not args.seconds):
         return Measure.PER_OPERATION
     # When one method gets faster, the shares of all others grow, and that must not fail a build.
-    wants_time = args.seconds or args.fail_over is not None
+    wants_time = args.seconds or ran_tests or args.fail_over is not None
     return Measure.SECONDS if wants_time and all(map(has_times, profiles)) else Measure.SHARE

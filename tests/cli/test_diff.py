@@ -1,9 +1,12 @@
+import re
 from xml.etree import ElementTree
 
 import pytest
 
+from rbsample.formats.viewer.diff_flamegraph import GREY
 from rbsample.profile.frames import Frame
-from tests.support.profiles import MAIN, SLEEP, add, new_profile, operation, render, save
+from rbsample.profile.operations import TEST
+from tests.support.profiles import EACH, MAIN, RACK, SLEEP, add, new_profile, operation, render, save
 from tests.support.readers import SVG
 from tests.support.tools import rbsample
 
@@ -31,14 +34,18 @@ def test_the_table():
         "after:  after.raw, 2,000 samples in 20 s",
         "The second is 10 s longer, so a share can change though its time did not. --seconds compares time.",
         "",
+        "------- % ------------",
+        "before   after  change  verdict  the app's line",
+        " 80.00   51.00  -29.00  less     app/models/user.rb:20",
+        " 20.00   49.00  +29.00  more     app/models/user.rb:20, in Kernel#sleep",
+        "",
         "------- % self -------  ------- % total ------",
         "before   after  change  before   after  change  verdict  name",
         " 30.00    0.00  -30.00   30.00    0.00  -30.00  less     gone - app/models/user.rb:10",
         " 20.00   49.00  +29.00   20.00   49.00  +29.00  more     Kernel#sleep [c function]",
         "  0.00    0.00   +0.00   20.00   49.00  +29.00  more     wait - app/models/user.rb:20",
-        " 50.00   51.00   +1.00~  50.00   51.00   +1.00~ noise    steady - app/models/user.rb:20",
         "",
-        "~ is within sampling noise.",
+        "Changes within sampling noise are left out, or marked ~.",
     ]
 
 
@@ -53,7 +60,7 @@ def test_the_flamegraph_is_red_blue_and_grey(folder):
 
 def test_a_recording_equals_its_own_collapsed_text_on_standard_input():
     collapsed = render(deployed(2, 20, {"wait": 980, "steady": 1020}), "collapsed").decode()
-    assert "No method's share changed." in rbsample("diff", "after.raw", "-", input=collapsed).stdout
+    assert "No method's share changed beyond" in rbsample("diff", "after.raw", "-", input=collapsed).stdout
 
 
 def test_filters_apply_to_both_and_rows_are_limited():
@@ -124,7 +131,7 @@ def test_a_server_is_compared_by_operation(folder):
     done = rbsample("diff", "before.raw", "after.raw", *flags, "-o", "diff.md")
     assert done.returncode == 3
     for row in (
-        "per op: 50 ms → 100 ms (+100.0%)",
+        "per op: 50 ms → 100 ms (+100.0%) at the same mix of operations",
         "30 15 50 ms 150 ms +100 ms more a#slow",
         "25.00 75.00 +50.00 25.00 75.00 +50.00 more a#slow - app/lib/a.rb",
     ):
@@ -132,4 +139,53 @@ def test_a_server_is_compared_by_operation(folder):
     markdown = (folder / "diff.md").read_text()
     assert "| `a#slow` | 30 → 15 | 50 ms | 150 ms | +100 ms | more |" in markdown
     assert rbsample("diff", "before.raw", "after.raw", *flags, "-f", "markdown").stdout == markdown
-    assert "--per-operation compares" in rbsample("diff", "before.raw", "after.raw").stdout
+    assert "--per-operation compares" in rbsample("diff", "before.raw", "after.raw", "--shares").stdout
+
+
+def traffic(**endpoints):
+    """Each endpoint is its number of requests, and the samples of one."""
+    profile, middleware = new_profile(), Frame("Tenant#call", "/app/lib/tenant.rb", 3, first_line=2)
+    for name, (requests, samples) in endpoints.items():
+        action = Frame(name, f"/srv/lib/{name}.rb", 5, first_line=4)
+        for number in range(requests):
+            with operation(profile, name):
+                add(profile, [RACK, middleware, RACK, action], samples + number % 3 - 1)
+    return profile
+
+
+def test_a_change_of_traffic_is_not_taken_for_one_of_speed(folder):
+    save("before.raw", traffic(slower=(90, 10), steady=(12, 10), dropped=(3, 10)))
+    save("after.raw", traffic(slower=(12, 30), steady=(150, 10)))
+    lines = rows(rbsample("diff", "before.raw", "after.raw", "-o", "diff.svg").stdout)
+    assert [line for line in lines if re.search(r"\d.* (more|less|noise|gone) ", line)] == [
+        "90 12 100 ms 300 ms +200 ms more slower",
+        "3 0 100 ms - - gone dropped",
+        "50.00 150.00 +100.00 more lib/slower.rb:5",
+        "50.00 150.00 +100.00 50.00 150.00 +100.00 more slower - lib/slower.rb:4",
+    ]
+    boxes = {box[0].text.split("\n")[0]: box for box in ElementTree.parse("diff.svg").find(f"{SVG}svg")}
+    red, _, blue = bytes.fromhex(boxes["slower"][1].get("fill")[1:])
+    assert red > blue + 50 and boxes["steady"][1].get("fill") == GREY
+    assert "mean duration 100 ms → 300 ms" in boxes["operation=slower"][0].text
+    save("after.raw", traffic(slower=(12, 10), steady=(150, 10)))
+    assert rbsample("diff", "before.raw", "after.raw", "--fail-over", "5").returncode == 0
+
+
+def test_a_suite_leads_with_the_test_that_became_too_short_to_see():
+    def suite(**tests):
+        profile = new_profile()
+        for name, samples in tests.items():
+            with operation(profile, name, kind=TEST):
+                add(
+                    profile,
+                    [MAIN, EACH, Frame(name, f"/app/test/{name}.rb", 3, first_line=2), SLEEP],
+                    samples,
+                )
+        return profile
+
+    save("before.raw", suite(fixed=94, steady=30, brief=1))
+    save("after.raw", suite(steady=31))
+    text = rbsample("diff", "before.raw", "after.raw").stdout
+    assert rows(text)[6] == "1 0 940 ms - -940 ms less fixed"
+    assert rows(text)[10] == "0.94 0.00 -0.94 less test/fixed.rb:3, in Kernel#sleep"
+    assert not re.search("<main>|Array#each|steady|brief", text)

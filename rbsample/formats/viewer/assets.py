@@ -19,7 +19,16 @@ def read(path: str) -> str:
     return files("rbsample.formats.viewer").joinpath(path).read_text("utf-8")
 
 
-_VIEWER = ("flame/dom", "flame/address", "flame/search", "flame/layout", "flame/viewer")
+_VIEWER = (
+    "flame/dom",
+    "flame/address",
+    "flame/pattern",
+    "flame/query",
+    "flame/search",
+    "flame/layout",
+    "flame/listing",
+    "flame/viewer",
+)
 _PAGE = ("profile", "totals", "trees", "table", "panes", "operations", "tracks", "timeline", "main")
 
 SVG = Bundle((*_VIEWER, "flame/standalone"), ("flame/viewer", "flame/standalone"))

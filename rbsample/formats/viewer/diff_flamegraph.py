@@ -7,7 +7,7 @@ from rbsample.formats.viewer.palette import blend, is_prominent
 from rbsample.formats.viewer.svg import Heading, Look, draw
 from rbsample.formats.wording import amount, counted, duration, has_times, signed_amount
 from rbsample.profile.analysis.calltree import Node
-from rbsample.profile.analysis.diff.comparison import Change, Comparison, Measure
+from rbsample.profile.analysis.diff.comparison import Change, Comparison, Measure, operation_of
 from rbsample.profile.analysis.weights import Weights
 from rbsample.profile.samples import Runs
 
@@ -22,6 +22,8 @@ def write(
     measure = comparison.measure
     sides = [Weights(comparison.stacks, runs) for runs in (comparison.before, comparison.after)]
 
+    operations = {each.name: each for each in comparison.operations() if each.is_comparable}
+
     def look(node: Node) -> Look:
         old, new = (Node(node.frame, node.stacks, side) for side in sides)
         total = comparison.change((old.total_ns, new.total_ns), (old.total_samples, new.total_samples))
@@ -29,6 +31,11 @@ def write(
         details = [_describe("total", total, measure)]
         if node.self_samples:
             details.append(_describe("self", own, measure))
+        if operation := operations.get(operation_of(node.frame)):
+            details.append(_describe("mean duration", operation.mean, Measure.SECONDS))
+            if operation.mean.is_real and operation.mean.size * total.size > 0:  # a keener test than samples
+                total = total._replace(is_real=True)
+                details[0] = _describe("total", total, measure)
         return Look(_colour(total), details, is_prominent(node.frame), (total.before, total.after))
 
     # Widths are the mean of both, so that code which is gone has a box too.
@@ -36,19 +43,19 @@ def write(
     for runs, scale in zip((comparison.before, comparison.after), comparison.scales, strict=True):
         mean.add(_scaled(runs, _WHOLE / (scale * both or 1)))
     before, after = (
-        counted(side.total_samples[0], "sample")
+        counted(sum(profile.runs.samples), "sample")
         + (f" in {duration(profile.duration_ns)}" if has_times(profile) else "")
-        for side, profile in zip(sides, comparison.profiles, strict=True)
+        for profile in comparison.profiles
     )
     heading = Heading(
         f"{names[0]} → {names[1]}",
         [f"{before} before", f"{after} after", "a box is as wide as the mean of the two"],
-        f"{measure.value}:",
+        f"{measure.value}{', at the same mix' * (measure is Measure.PER_OPERATION)}:",
         [(RED, "grew"), (BLUE, "shrank"), (GREY, "within sampling noise")],
         filters=filters,
         unit_of_sides="share" if measure is Measure.SHARE else "seconds",
     )
-    draw(out, mean, look, heading, min_width)
+    draw(out, mean, look, heading, min_width, sides=sides)
 
 
 def _scaled(runs: Runs, factor: float) -> Runs:

@@ -1,5 +1,6 @@
 """A call tree as an SVG document. It is complete as a still picture; its script puts the viewer over that."""
 
+import json
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -16,6 +17,7 @@ from rbsample.profile.analysis.weights import Weights
 from rbsample.profile.frames import Frame, Kind
 
 MAX_BOXES = 200_000  # a browser crawls beyond this
+MAX_UNDRAWN = 50_000  # boxes that are too narrow for the still picture, and are held for the viewer
 
 _WIDTH = 1200
 _MARGIN = 12
@@ -48,7 +50,7 @@ class _Box(NamedTuple):
     node: Node
     start_ns: int
     depth: int
-    left_out: int = 0  # if it stands for callees that are too narrow to draw: how many
+    left_out: Sequence[Node] = ()  # the callees that it stands for, if they are too narrow to draw
 
 
 def draw(
@@ -58,9 +60,12 @@ def draw(
     heading: Heading,
     min_width: float,
     identity: Identity = method_of,
+    sides: Sequence[Weights] = (),
 ) -> None:
+    """`sides` are the two profiles of a comparison, of which `weights` is the mean."""
+    tree, sides = CallTree(weights, identity), sides or [weights]
     whole_ns = weights.total_ns[0]
-    boxes = _lay_out(weights, identity, whole_ns * min_width / 100) if whole_ns else []
+    boxes = _lay_out(tree, weights, whole_ns * min_width / 100) if whole_ns else []
     top = _HEADER + _ROW * (bool(heading.filters) + bool(heading.warning))
     height = top + _ROW * (max((box.depth for box in boxes), default=0) + 2)
     title = f"{heading.title} [{heading.filters}]" if heading.filters else heading.title
@@ -74,17 +79,17 @@ def draw(
         *_header(heading),
         f'<svg id="boxes" x="{_MARGIN}" y="{top}" width="{_WIDTH - 2 * _MARGIN}" '
         f'data-unit="{heading.unit_of_sides}">',
-        *(_box(box, weights, look(box.node)) for box in boxes),
+        *(_box(box, whole_ns, look(box.node), sides) for box in boxes),
         "</svg>" if boxes else '<text y="14">No samples.</text></svg>',
+        f'<metadata id="undrawn">{escape(_undrawn(tree, boxes, look, sides), quote=False)}</metadata>',
         f'<script><![CDATA[\n"use strict";\n{{\n{assets.SVG.script()}}}\n]]></script>',
         "</svg>",
     ]
     out.writelines(f"{part}\n".encode() for part in parts)
 
 
-def _lay_out(weights: Weights, identity: Identity, least_ns: float) -> list[_Box]:
+def _lay_out(tree: CallTree, weights: Weights, least_ns: float) -> list[_Box]:
     """The boxes, each after its parent."""
-    tree = CallTree(weights, identity)
     boxes, stand_ins = [_Box(tree.root(), 0, 0)], []
     for node, start_ns, depth, _ in boxes:  # level by level, as the list grows
         children = [child for child in tree.children(node) if child.total_ns]
@@ -94,17 +99,44 @@ def _lay_out(weights: Weights, identity: Identity, least_ns: float) -> list[_Box
                 rest = children[index:]
                 frame = Frame(counted(len(rest), "narrow box", "narrow boxes"), kind=Kind.GROUP)
                 stacks = [stack for each in rest for stack in each.stacks]
-                stand_ins.append(_Box(Node(frame, stacks, weights), start_ns, depth + 1, len(rest)))
+                stand_ins.append(_Box(Node(frame, stacks, weights), start_ns, depth + 1, rest))
                 break
             boxes.append(_Box(child, start_ns, depth + 1))
             start_ns += child.total_ns
     return sorted(boxes + stand_ins, key=lambda box: (box.start_ns, box.depth))
 
 
-def _box(box: _Box, weights: Weights, look: Look) -> str:
+def _undrawn(
+    tree: CallTree, boxes: list[_Box], look: Callable[[Node], Look], sides: Sequence[Weights]
+) -> str:
+    """What the widest stand-ins stand for, as JSON that `PictureTree` in standalone.js reads.
+
+    A row is a box's depth under the stand-in, and the numbers of its texts, since narrow boxes share most.
+    """
+    texts: dict[str, int] = {}
+    groups, room = {}, MAX_UNDRAWN
+    for index, box in sorted(enumerate(boxes), key=lambda each: -each[1].node.total_ns):
+        rows, pending = [], [(0, node) for node in reversed(box.left_out)]
+        while pending and room:
+            depth, node = pending.pop()
+            shown, room = look(node), room - 1
+            parts = (
+                f"{display_name(node.frame)}\n{place(node.frame)}",
+                "\n".join(shown.details),
+                f"{node.total_ns / boxes[0].node.total_ns:.8g}",
+                shown.colour,
+                json.dumps(_for_viewer(node, shown, sides)),
+            )
+            rows.append([depth, *(texts.setdefault(part, len(texts)) for part in parts)])
+            pending += ((depth + 1, child) for child in reversed(tree.children(node)) if child.total_ns)
+        if rows and not pending:
+            groups[index] = rows
+    return json.dumps({"texts": list(texts), "groups": groups}, separators=(",", ":"))
+
+
+def _box(box: _Box, whole_ns: int, look: Look, sides: Sequence[Weights]) -> str:
     if box.left_out:
         look = Look(_LEFT_OUT_COLOUR, look.details[:1], False, look.sides)
-    whole_ns = weights.total_ns[0]
     start, share, y = box.start_ns / whole_ns, box.node.total_ns / whole_ns, box.depth * _ROW
     name, where = display_name(box.node.frame), place(box.node.frame)
     tooltip = "\n".join([name, where, *look.details])
@@ -115,24 +147,36 @@ def _box(box: _Box, weights: Weights, look: Look) -> str:
     x = f'x="{100 * start:.8g}%"'
     text = f'<text {x} dx="{_PADDING}" y="{y + _ROW - 5}">{label}</text>' if label else ""
     rect = f'<rect {x} y="{y}" width="{100 * share:.8g}%" height="{_ROW}" fill="{look.colour}"/>'
-    for_viewer = {
-        "left-out": box.left_out,
-        "prominent": int(look.is_prominent),
-        "sides": " ".join(f"{amount:.6g}" for amount in look.sides),
-        "lines": _lines(box.node, weights) if box.node.frame.path else "",
-    }
-    data = "".join(f' data-{key}="{value}"' for key, value in for_viewer.items() if value)
+    for_viewer = _for_viewer(box.node, look, sides) | (
+        {"left-out": str(len(box.left_out))} if box.left_out else {}
+    )
+    data = "".join(f' data-{key}="{value}"' for key, value in for_viewer.items())
     return f"<g{data}><title>{escape(tooltip, quote=False)}</title>{rect}{text}</g>"
 
 
-def _lines(node: Node, weights: Weights) -> str:
-    """Each of a method's sampled lines with its part of the box, so that a search finds `file:line`."""
-    frames, leaves = weights.stacks.frames, weights.stacks.leaves
-    times: Counter[int] = Counter()
+def _for_viewer(node: Node, look: Look, sides: Sequence[Weights]) -> dict[str, str]:
+    data = {
+        "prominent": "1" * look.is_prominent,
+        "sides": " ".join(f"{amount:.6g}" for amount in look.sides),
+        "lines": _lines(node, sides) if node.frame.path else "",
+    }
+    return {key: value for key, value in data.items() if value}
+
+
+def _lines(node: Node, sides: Sequence[Weights]) -> str:
+    """Each of a method's sampled lines with its part of the box on each side, for a search of `file:line`."""
+    frames, leaves = sides[0].stacks.frames, sides[0].stacks.leaves
+    times: list[Counter[int]] = [Counter() for _ in sides]
     for stack in node.stacks:
-        times[frames[leaves[stack]].line] += weights.total_ns[stack]
-    others = sorted(times.keys() - {0, node.frame.line})
-    return " ".join(f"{line}:{times[line] / node.total_ns:.4g}" for line in others)
+        for side, by_line in zip(sides, times, strict=True):
+            by_line[frames[leaves[stack]].line] += side.total_ns[stack]
+    wholes = [by_line.total() or 1 for by_line in times]
+    return " ".join(
+        ":".join(
+            [str(line), *(f"{each[line] / whole:.4g}" for each, whole in zip(times, wholes, strict=True))]
+        )
+        for line in sorted(times[0].keys() - {0, node.frame.line})
+    )
 
 
 def _columns(text: str) -> int:

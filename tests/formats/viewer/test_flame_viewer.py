@@ -5,13 +5,14 @@ from itertools import groupby
 
 import pytest
 
-from rbsample.formats.viewer import diff_flamegraph, size_flamegraph
+from rbsample.formats.viewer import diff_flamegraph, size_flamegraph, svg
 from rbsample.formats.viewer.size_flamegraph import PathSize
 from rbsample.profile.analysis.diff.comparison import Comparison, Measure
 from rbsample.profile.analysis.selection import Selection
 from rbsample.profile.frames import Frame
 from tests.formats.viewer.pages import View
 from tests.support.profiles import (
+    EACH,
     GC,
     GENERATE,
     HOSTILE_NAMES,
@@ -123,6 +124,10 @@ def test_what_a_search_matches(view_of):
         "app/models/order.rb:14": "Matched 20.0%",  # as Hot lines has it
         " /srv/shop/app/models/order.rb:14 ": "Matched 20.0%",
         "Order#total - app/models/order.rb:14": "Matched 20.0%",
+        "\tfrom /srv/shop/app/models/order.rb:14:in 'Order#total'": "Matched 20.0%",
+        "# ./app/models/order.rb:14:in `total'": "Matched 20.0%",
+        "rack (3.1.8) lib/rack/runtime.rb:24:in `call'": "Matched 98.0%",
+        "/usr/local/lib/ruby/3.4.0/json/common.rb": "Matched 25.0%",
         "app/models/order.rb:1": "No match",
         "ORDER": "No match",
         "order(": "Not a valid pattern, and no name has this text",
@@ -227,11 +232,87 @@ def test_the_heading_of_an_svg(svg_of):
     assert view.text(".legend").startswith("Self time:app 50.0%")
 
 
-def test_an_svg_admits_that_a_search_can_not_see_boxes_left_out(svg_of):
+def test_an_svg_searches_the_boxes_that_its_still_picture_leaves_out(svg_of, monkeypatch):
+    view = svg_of(shop(), min_width=15)
+    assert (view.search("each"), view.search("memcpy")) == ("Matched 33.0%", "Matched 13.0%")
+    assert view.share("memcpy") == 0.13
+    monkeypatch.setattr(svg, "MAX_UNDRAWN", 2)
     view = svg_of(shop(), min_width=15)
     assert view.search("each") == "Matched at least 20.0%"
-    assert view.search("memcpy") == "No match"
+    assert view.search("memcpy").startswith("No match, unless")
     assert "--flame-min-width" in view.tooltip("1 narrow box")[-1]
+
+
+def diff_of(page, path, before, after):
+    with open(path, "wb") as out:
+        diff_flamegraph.write(Comparison(before, after, Measure.SECONDS), ("a", "b"), out, 0.1)
+    return View(page, path)
+
+
+def test_a_line_in_a_diff_has_its_own_time_on_each_side(page, tmp_path):
+    before = add(add(new_profile(), [TOTAL], 300), [TOTAL._replace(line=14)], 100)
+    moved = TOTAL._replace(line=22, first_line=20)
+    after = add(add(new_profile(), [moved], 50), [moved._replace(line=24)], 400)
+    view = diff_of(page, tmp_path / "diff.svg", before, after)
+    assert view.search("order.rb:22") == "Matched 3.00 s → 500 ms"
+    assert view.search("order.rb:24") == "Matched 1.00 s → 4.00 s"
+
+
+def test_a_fold_in_a_diff_has_its_colour_and_both_amounts(page, tmp_path):
+    before, after = (add(new_profile(), [*MIDDLEWARE, INDEX], samples) for samples in (100, 400))
+    view = diff_of(page, tmp_path / "diff.svg", before, after)
+    assert view.cell("⋯ 59")["colour"] == view.cell("OrdersC")["colour"] != "rgb(228, 230, 233)"
+    assert view.tooltip("⋯ 59")[1] == "total 1 s → 4 s (+3 s)"
+
+
+def test_text_that_is_a_name_matches_that_name(view_of):
+    profile = new_profile()
+    for name, samples in (("Array#|", 1), ("String#+", 2), ("String#+@", 3), ("String#split", 94)):
+        add(profile, [MAIN, EACH._replace(name=name)], samples)
+    view = view_of(add(profile, [Frame("a_long_name_of_a_method_" * 4)], 100))
+    expected = {
+        "Array#|": "Matched 0.5%",
+        "String#+": "Matched 1.0%",
+        "String#*": "No match",
+        "split|": "Matched 47.0%",
+        r"^(?:arr|str)\w{2,3}#(?!s)": "Matched 3.0%",
+        r"(?<=#)[a-z]+ \[": "Matched 47.0%",
+        r"(\w+_?)+#x": "No match",
+        "((.*){9999}){9999}#x": "Too complex a pattern, and no name has this text",
+        r"(a)\1": "Not a valid pattern, and no name has this text",
+    }
+    assert {text: view.search(text) for text in expected} == expected
+
+
+def test_narrow_boxes_open_as_a_list(view_of):
+    profile = add(new_profile(), [MAIN, TOTAL], 3000)
+    for n in range(547):
+        add(profile, [MAIN, Frame(f"rare{n:03}")])
+    view = view_of(profile)
+    view.open("547 narrow boxes")
+    assert view.page.locator(".listing button").count() == 547
+    view.press("ArrowDown", "Escape")
+    assert view.page.is_hidden(".listing >> nth=0")
+    view.press("ArrowDown", "ArrowDown", "ArrowDown", "ArrowRight", "Enter", "End", "Enter")
+    assert (view.share("rare546"), view.tooltip()[0]) == (1, "rare546")
+
+
+def test_backspace_after_back_goes_on_outwards(view_of):
+    view = view_of(shop())
+    for label in ("OrdersC", "Order#total", "(garbage"):
+        view.open(label)
+    view.back()
+    view.back()
+    view.press("Backspace")
+    assert view.share("Order#total") == 0.6
+
+
+def test_the_zoomed_box_stays_in_view_when_folds_open(view_of):
+    view = view_of(behind_middleware())
+    view.open("Order#total")
+    for _ in range(2):
+        view.press("f")
+        assert view.share("Order#total") == 1
 
 
 def test_a_search_in_a_diff_gives_both_shares_and_keeps_the_colours(page, tmp_path):

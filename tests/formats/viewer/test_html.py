@@ -13,14 +13,16 @@ from rbsample.profile.analysis.operations.totals import OperationAnalysis
 from rbsample.profile.analysis.selection import Selection
 from rbsample.profile.analysis.tables import Table
 from rbsample.profile.frames import WAITING_FOR_CPU, Frame
-from rbsample.profile.gc import UNKNOWN
-from rbsample.profile.model import NATIVE_LOST, Thread
+from rbsample.profile.gc import UNKNOWN, GcReading
+from rbsample.profile.model import NATIVE_LOST, Process, Thread
 from rbsample.profile.modes import Mode
 from rbsample.profile.samples import ACTIVE, RUNNING
 from tests.formats.viewer.pages import Report
 from tests.support.profiles import (
     EACH,
+    GC,
     HOSTILE_NAMES,
+    INDEX,
     MAIN,
     QUERY,
     RACK,
@@ -237,7 +239,7 @@ def test_the_address_holds_every_choice(report_of, page):
         lambda: page.mouse.click(*report.track(-0.1, WORKER_1)),
         lambda: report.drag(0.2, 0.7),
         lambda: report.click("#app-only"),
-        lambda: report.open("(garbage"),
+        lambda: report.open("Array#each"),
         lambda: report.tab("methods"),
         lambda: report.search("order"),
         lambda: report.click("#methods >> text=OrdersController"),
@@ -440,6 +442,120 @@ def test_an_instance_that_was_cut_off_says_so(report_of):
     name, _, _, median, longest = report.rows("#operations")[0][:5]
     assert (name, median, longest) == ("orders#export (1 cut off)", "> 500 ms", "> 500 ms")
     assert "its process died" in report.text("#operation-detail")
+
+
+def test_a_search_finds_queries_and_instances(report_of):
+    report = report_of(tagged(server()), address="mode=busy")
+    expected = {
+        QUERY: 15,
+        "select * from orders\twhere id = 42;": 15,
+        "#4": 50,
+        "4": 50,
+        "b4a577": 50,
+        "orders#show": 10,
+    }
+    assert {text: report.search(text) for text in expected} == {
+        text: f"Matched {share}.0%" for text, share in expected.items()
+    }
+    report.search(QUERY)
+    assert report.labels("match") == ["ActiveRecord::Core.find"]
+    report.tab("operations")
+    assert [row[0] for row in report.rows("#instances")] == ["#1 GET /orders"]
+
+
+def test_an_instance_is_shown_whole_and_clearing_it_restores_the_view(report_of, page):
+    report = report_of(tagged(server()), address="tab=operations&mode=cpu&state=native&range=0.1-0.4")
+    page.select_option("#tag", f"query={QUERY}")
+    before = report.text("#status"), report.text("#range")
+    assert [row[1:] for row in report.rows("#activities")] == [["100 ms", "Ruby"], ["200 ms", "database"]]
+    report.click("#instances tbody tr")
+    report.search("ExportJob")
+    assert (report.samples, report.rows("#queries")) == (60, [["50.0%", "300 ms", QUERY]])
+    page.select_option("#state", "gc")
+    assert report.samples == 10
+    report.search("")
+    report.click("#operation-clear")
+    assert (report.text("#status"), report.text("#range")) == before
+    assert [page.input_value(menu) for menu in ("#mode", "#state")] == ["cpu", "native"]
+    report.click("#instances tbody tr")
+    report.click("#range-clear")
+    assert page.is_hidden("#operation-clear")
+
+
+def test_the_states_add_up_to_the_whole(report_of, page):
+    report, parts = report_of(tagged(add(server(), [TOTAL, GC, WAITING_FOR_CPU], 7)), address="mode=wall"), []
+    whole = report.samples
+    for index in range(1, page.locator("#state option").count()):
+        page.select_option("#state", index=index)
+        parts.append(report.samples)
+    assert len(parts) == 7 and sum(parts) == whole
+
+
+def test_another_names_instances_begin_with_the_slowest(report_of, page):
+    profile = new_profile()
+    for number in range(120):
+        with operation(profile, "ab"[number % 2]):
+            add(profile, [TOTAL], 1 + number)
+    report = report_of(tagged(profile), address="tab=operations")
+    page.eval_on_selector("#instances", "list => list.scrollTo(0, 600)")
+    report.click("#operations tbody tr >> nth=1")
+    assert report.is_in_view("#instances tbody tr")
+
+
+@pytest.mark.parametrize("size", [(900, 700), (1280, 800)])
+def test_the_cause_of_a_slow_request_is_in_view_and_leads_to_its_source(report_of, size):
+    profile = tagged(server())
+    profile.notes, profile.sources[TOTAL.path] = ["A note.", "Another."], ["code"] * 30
+    report = report_of(profile, address="tab=operations&instance=1", filters="--from 1")
+    report.resize(*size)
+    assert [row[2] for row in report.rows("#costliest")] == ["app/models/order.rb:12, in ActiveRecord", QUERY]
+    assert report.is_in_view("#costliest tr:last-child")
+    report.click("#costliest button")
+    assert report.rows("#line-detail", ".current") == [["50.0%", "100.0%", "12", "code"]]
+    assert report.focus[0] == "lines"
+
+
+def test_a_request_that_had_no_cpu_blames_no_line_for_that(report_of):
+    profile = new_profile()
+    with operation(profile, "starved"):
+        add(add(profile, [TOTAL], 10), [TOTAL, WAITING_FOR_CPU], 30)
+    rows = report_of(tagged(profile), address="tab=operations").rows("#costliest")
+    assert rows == [["75.0%", "300 ms", "CPU wait"], ["25.0%", "100 ms", "app/models/order.rb:12"]]
+
+
+def test_the_gc_tooltip_lists_the_busiest_processes(report_of):
+    profile = new_profile(*(Thread(n, 100 + n) for n in range(12)))
+    for n in range(12):
+        profile.processes[n] = Process(100 + n)
+        add(profile, [TOTAL], 100, n)
+        profile.gc += (GcReading(at * 10**9, n, 1, 1, 1, 1, at, at, 0, at * n * 10**7) for at in (0, 1))
+    report = report_of(profile)
+    lines = report.tooltip(report.track(0.5, IN_GC))
+    assert (lines[1][:16], lines[-1]) == ("process 111: 11%", "and 4 more")
+
+
+def test_the_focus_is_never_dropped(report_of, page):
+    report = report_of(shop(), address="threads=0")
+    report.open("Order#total")
+    page.focus(".shown .zoom-source")
+    report.press("Enter")
+    assert report.focus[0] == "methods" and "Order#total" in report.focus[1]
+    report.back()
+    assert report.focus[0] == "flame-pane"
+    page.focus("#threads-clear")
+    report.press("Enter")
+    assert report.focus[0] == "flame-pane"
+
+
+def test_the_focus_stays_in_view_after_a_caller(report_of, page):
+    profile = new_profile()
+    for line in range(10, 60):
+        add(profile, [MAIN, RACK, INDEX._replace(line=line), TOTAL])
+    report = report_of(profile, address="tab=methods")
+    report.resize(900, 700)
+    page.focus("#callers tbody tr")
+    report.press("Enter")
+    assert report.focus[0] == "callers" and report.is_in_view(":focus")
 
 
 # The file as a whole

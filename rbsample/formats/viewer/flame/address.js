@@ -3,12 +3,30 @@
 class Address {
   constructor(onChange) {
     this.onChange = onChange;
-    this.values = new URLSearchParams(location.hash.slice(1));
+    this.read();
     addEventListener("hashchange", () => {
-      this.values = new URLSearchParams(location.hash.slice(1));
-      this.gesture = null;
+      this.read();
       onChange();
     });
+  }
+
+  read() {
+    this.values = new URLSearchParams(location.hash.slice(1));
+    this.trails = history.state ?? {};
+    this.gesture = null;
+  }
+
+  // As `set`, and remembers the value for `stepBack`. A trail belongs to its step of the browser's history, so
+  // Back rewinds it too.
+  stepTo(name, value) {
+    if (value !== this.get(name)) this.trails = { ...this.trails, [name]: [...(this.trails[name] ?? []), this.get(name)] };
+    this.set({ [name]: value });
+  }
+
+  stepBack(name) {
+    const trail = this.trails[name] ?? [];
+    this.trails = { ...this.trails, [name]: trail.slice(0, -1) };
+    this.set({ [name]: trail.at(-1) ?? "" });
   }
 
   get(name) {
@@ -27,7 +45,7 @@ class Address {
     if (after === before) return;
     const address = location.href.split("#")[0] + (after && `#${after.replaceAll("%2C", ",")}`);
     try {
-      history[gesture && gesture === this.gesture ? "replaceState" : "pushState"](null, "", address);
+      history[gesture && gesture === this.gesture ? "replaceState" : "pushState"](this.trails, "", address);
     } catch {
       // A sandboxed frame has no address to change, and browsers limit how often it may. The view still follows.
     }

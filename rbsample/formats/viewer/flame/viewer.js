@@ -1,7 +1,7 @@
 // The flamegraph viewer of the SVG files and of the HTML report: drawing, zoom, matches and keys.
 //
-// It shows a tree {root, details(node), describe(total)}, whose nodes layout.js describes, and the matches of a
-// search in it: {query, has(node), hasBelow(node), shareIn(node), keepColours}.
+// It shows a tree {root, details(node), describe(nodes), isComparison}, whose nodes layout.js describes, and the
+// matches of a search in it: {query, has(node), hasBelow(node), shareIn(node)}.
 
 const ROW_HEIGHT = 18;
 const ROWS_ABOVE_ZOOM = 3;
@@ -11,7 +11,7 @@ const NOTICEABLY_WIDER = 1.1;
 
 const FLAME_KEYS = [
   ["arrows", "move between boxes"],
-  ["Enter, click", "zoom to a box, or open a fold"],
+  ["Enter, click", "zoom to a box, open a fold, or list narrow boxes"],
   ["-", "zoom out one step"],
   ["Backspace", "return to the zoom before"],
   ["f", "fold or unfold all long chains"],
@@ -27,7 +27,6 @@ class FlameViewer {
   // `prefix` sets this viewer's names in the address apart from another's.
   constructor(holder, address, { hint, prefix = "" }) {
     Object.assign(this, { address, hint, prefix });
-    this.earlierZooms = [];
     this.drawnRows = new Map();
     this.cellOfElement = new WeakMap();
 
@@ -42,6 +41,10 @@ class FlameViewer {
     this.sheet = element("div", { className: "sheet" }, this.cursorMark);
     this.scroller = element("div", { className: "flame", tabIndex: 0, role: "application", ariaLabel: "Flamegraph" }, this.sheet);
     holder.append(this.bar, this.scroller);
+    this.listing = new Listing(this.scroller, (node) => {
+      this.zoomTo(node);
+      this.goTo(this.layout.cellFor(node));
+    });
 
     const cellAt = (event) => this.cellOfElement.get(event.target.closest(".cell")) ?? null;
     this.sheet.addEventListener("pointermove", (event) => this.point(cellAt(event), event));
@@ -58,16 +61,24 @@ class FlameViewer {
 
   show(tree, matches) {
     const zoom = this.address.get(`${this.prefix}zoom`);
-    const view = [zoom, this.address.get("fold"), this.address.get(`${this.prefix}open`)].join();
+    const [fold, open, match] = ["fold", `${this.prefix}open`, `${this.prefix}match`].map((name) => this.address.get(name));
+    const view = [zoom, fold, open, match].join(" ");
     if (tree === this.tree && matches === this.matches && view === this.view) return;
     const [hasZoomed, isNewSearch] = [zoom !== this.zoom, matches?.query !== this.matches?.query];
-    Object.assign(this, { tree, matches, zoom, view });
+    const rowBefore = open === this.opened || fold !== this.fold ? this.zoomedRow : null; // an opened fold stays in view
+    Object.assign(this, { tree, matches, zoom, view, fold, opened: open });
+    this.listing.close();
     this.zoomed = this.nodeAt(zoom);
     if (!this.isSteppingThroughMatches) this.listMatches();
+    this.pinned = matches && match && matches.has(this.nodeAt(match)) ? this.nodeAt(match) : this.widestMatch;
     this.arrange();
-    if (hasZoomed) this.scroller.scrollTop = (this.layout.cellOf.get(this.zoomed).row - ROWS_ABOVE_ZOOM) * ROW_HEIGHT;
+    if (hasZoomed || (rowBefore && rowBefore !== this.zoomedRow)) this.scroller.scrollTop = (this.zoomedRow - ROWS_ABOVE_ZOOM) * ROW_HEIGHT;
     if (isNewSearch && this.pinned) this.reveal(this.layout.cellFor(this.pinned));
     this.drawRows();
+  }
+
+  get zoomedRow() {
+    return this.layout?.cellOf.get(this.layout.zoomed).row;
   }
 
   // What the search field should say: how much matches, and of what.
@@ -96,8 +107,7 @@ class FlameViewer {
   }
 
   zoomTo(node) {
-    if (node !== this.zoomed) this.earlierZooms.push(this.zoom);
-    this.address.set({ [`${this.prefix}zoom`]: this.addressOf(node) });
+    this.address.stepTo(`${this.prefix}zoom`, this.addressOf(node));
   }
 
   zoomOut() {
@@ -107,7 +117,7 @@ class FlameViewer {
   }
 
   zoomBack() {
-    this.address.set({ [`${this.prefix}zoom`]: this.earlierZooms.pop() ?? "" });
+    this.address.stepBack(`${this.prefix}zoom`);
   }
 
   resetZoom() {
@@ -121,8 +131,9 @@ class FlameViewer {
   open(cell) {
     if (cell?.kind === "box") return this.zoomTo(cell.nodes[0]);
     if (cell?.kind === "narrow") {
-      const [widest] = cell.nodes;
-      return this.zoomTo(widest.parent === this.zoomed && !widest.leftOut ? widest : widest.parent);
+      const held = cell.nodes.filter(({ leftOut }) => !leftOut);
+      if (held.length > 1) return this.listing.open(held, (node) => this.tree.describe([node]));
+      return this.zoomTo(held[0] ?? cell.nodes[0].parent);
     }
     if (!cell) return;
     const name = `${this.prefix}open`;
@@ -146,14 +157,14 @@ class FlameViewer {
     this.layout = new Layout({ root: tree.root, zoomed, pinned, unfolded, width: this.width });
     this.sheet.style.height = `${this.layout.rows.length * ROW_HEIGHT}px`;
     this.sheet.classList.toggle("searching", Boolean(this.matches));
-    this.sheet.classList.toggle("keep-colours", Boolean(this.matches?.keepColours));
+    this.sheet.classList.toggle("comparing", Boolean(tree.isComparison));
     for (const row of this.drawnRows.values()) row.remove();
     this.drawnRows.clear();
 
     const isZoomed = zoomed !== tree.root;
     for (const control of [this.outButton, this.resetButton]) setEnabled(control, isZoomed);
     this.foldSwitch.checked = Boolean(unfolded);
-    this.caption.textContent = isZoomed ? `${tree.describe(zoomed.total)} in ${zoomed.name}` : this.hint;
+    this.caption.textContent = isZoomed ? `${tree.describe([zoomed])} in ${zoomed.name}` : this.hint;
     this.point(null);
   }
 
@@ -186,7 +197,7 @@ class FlameViewer {
     const made = element("div", { className: `cell ${kind}${cell.isCaller ? " caller" : ""}` });
     made.style.left = `${x}px`;
     made.style.width = `${width - Math.min(1, width / 4)}px`;
-    if (kind === "box") made.style.setProperty("--colour", nodes[0].colour);
+    made.style.setProperty("--colour", nodes[0].colour);
     if (this.matches && this.holdsMatch(cell)) made.classList.add("match");
     if (width >= NARROWEST_LABEL) made.append(...this.label(cell, Math.floor((width - 6) / this.letterWidth)));
     this.cellOfElement.set(made, cell);
@@ -210,9 +221,10 @@ class FlameViewer {
   describe(cell) {
     const { kind, nodes } = cell;
     if (kind === "box") return [nodes[0].name, nodes[0].place, ...this.tree.details(nodes[0])];
-    const lines = [nameOfCell(cell), this.tree.describe(cell.total)];
+    const amount = kind === "fold" ? this.tree.details(nodes[0])[0] : this.tree.describe(nodes);
+    const lines = [nameOfCell(cell), amount];
     if (kind === "aside") return [...lines, "Made by the folded frames above. Click to unfold them."];
-    if (kind === "narrow") return [...lines, nodes.at(-1).leftOut && "A smaller --flame-min-width would draw more of them."];
+    if (kind === "narrow") return [...lines, nodes.at(-1).leftOut ? "A smaller --flame-min-width would hold more of them." : "Click to open."];
     const names = nodes.map(({ name }) => name);
     if (names.length > FRAMES_IN_TOOLTIP) names.splice(FRAMES_IN_TOOLTIP / 2, names.length - FRAMES_IN_TOOLTIP, "⋯");
     return [...lines, ...names, "Each passes nearly all of its time to the next. Click to unfold."];
@@ -254,7 +266,7 @@ class FlameViewer {
     this.matchList = [];
     this.matchIndex = null;
     this.zoomOfSearch = isInZoom ? zoomed : tree.root;
-    this.pinned = isInZoom ? this.matchNumber(0) : null;
+    this.widestMatch = isInZoom ? this.matchNumber(0) : null;
   }
 
   matchNumber(index) {
@@ -271,16 +283,15 @@ class FlameViewer {
     let index = this.matchIndex === null ? Math.min(0, step) : this.matchIndex + step;
     if (!this.matchNumber(index < 0 ? Infinity : index)) index = index < 0 ? this.matchList.length - 1 : 0;
     this.matchIndex = index;
-    const match = (this.pinned = this.matchList[index]);
+    const match = this.matchList[index];
 
     // Zoom in no further than it takes to give the match a label.
     const path = [this.tree.root, ...pathTo(match)];
     const isLegibleIn = (node) => (match.total / node.total) * this.width >= NARROWEST_LABEL;
     const zoom = this.addressOf(path.slice(path.indexOf(this.zoomOfSearch)).find(isLegibleIn) ?? match);
     this.isSteppingThroughMatches = true;
-    this.address.set({ [`${this.prefix}zoom`]: zoom }, "matches");
+    this.address.set({ [`${this.prefix}zoom`]: zoom, [`${this.prefix}match`]: this.addressOf(match) }, "matches");
     this.isSteppingThroughMatches = false;
-    this.arrange();
     this.goTo(this.layout.cellFor(match));
   }
 
@@ -293,7 +304,7 @@ class FlameViewer {
     const beside = (step) => move(() => rows[cursor.row][rows[cursor.row].indexOf(cursor) + step]);
     const keepingPlace = (action) => () => {
       action();
-      if (cursor) this.goTo(this.layout.cellFor(cursor.nodes[0]));
+      if (cursor && !this.listing.isOpen) this.goTo(this.layout.cellFor(cursor.nodes[0]));
     };
     handleKey(event, {
       ArrowUp: move(() => cursor.parent),

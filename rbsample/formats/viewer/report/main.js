@@ -1,6 +1,10 @@
 // Keeps every part of the page in step with the address, which holds all that the reader has chosen.
 
-const CHOICES = ["mode", "state", "tag", "threads", "range", "frames", "operation", "instance"];
+// An instance is shown whole. The other choices wait in the address until it is cleared, and it has menus of its own.
+const MENUS = ["mode", "state", "tag"];
+const INSTANCE_MENUS = MENUS.map((name) => `instance-${name}`);
+const CHOICES = [...MENUS, ...INSTANCE_MENUS, "threads", "range", "frames", "operation", "instance"];
+const ROW_PICKS = ["method", "line", "match", "inverted-match"];
 const PAGE_KEYS = [["1 to 5", "go to a tab"], ["a, b", "switch App only or Blame"], ["t", "go to the timeline"], ...SEARCH_KEYS];
 
 class Report {
@@ -8,7 +12,7 @@ class Report {
     this.profile = profile;
     const address = (this.address = new Address(() => this.show()));
     const selectInstance = (instance) => this.selectInstance(instance);
-    this.search = new SearchField(address, (step) => this.pane?.goToMatch(step));
+    this.search = new SearchField(address, (step) => this.pane?.goToMatch(step), () => textsOf(profile), ROW_PICKS);
     this.timeline = profile.hasTimeline ? new Timeline(profile, address, selectInstance) : null;
     this.panes = {
       flame: new FlamePane(profile, byId("flame-pane"), address, CallBox, { hint: "Callers above. Click a box to zoom." }),
@@ -55,18 +59,20 @@ class Report {
     const { address } = this;
     const onChange = (id, action) => byId(id).addEventListener("change", ({ target }) => action(target.value));
     const onClick = (id, action) => byId(id).addEventListener("click", action);
-    onChange("mode", (mode) => address.set({ mode }));
-    onChange("state", (state) => address.set({ state, ...(state && this.modeWithWaits) }));
-    onChange("tag", (tag) => address.set({ tag }));
+    const nameOf = (menu) => (this.choice.instance ? `instance-${menu}` : menu);
+    onChange("mode", (mode) => address.set({ [nameOf("mode")]: mode }));
+    // A state is chosen to see its waits, which most modes leave out.
+    const withWaits = () => address.get(nameOf("mode")) !== "wall" && { [nameOf("mode")]: "" };
+    onChange("state", (state) => address.set({ [nameOf("state")]: state, ...(state && withWaits()) }));
+    onChange("tag", (tag) => address.set({ [nameOf("tag")]: tag }));
     onChange("app-only", () => this.switchFrames("app"));
     onChange("blame", () => this.switchFrames("blame"));
     onClick("threads-clear", () => address.set({ threads: "" }));
     onClick("operation-clear", () => address.set({ [this.choice.instance ? "instance" : "operation"]: "" }));
     onClick("keys", toggleHelp);
     onClick("theme", () => {
-      const { style } = document.documentElement;
-      style.colorScheme = (style.colorScheme ? style.colorScheme === "dark" : PREFERS_DARK.matches) ? "light" : "dark";
-      this.timeline?.draw();
+      const isDark = this.theme ? this.theme === "dark" : PREFERS_DARK.matches;
+      address.set({ theme: isDark ? "light" : "dark" });
     });
     PREFERS_DARK.addEventListener("change", () => this.timeline?.draw());
 
@@ -84,7 +90,10 @@ class Report {
       ...Object.fromEntries(tabs.map((tab, index) => [index + 1, goToTab(tab)])),
       a: () => this.switchFrames("app"),
       b: () => this.switchFrames("blame"),
-      t: () => byId("tracks").focus(),
+      t: () => {
+        address.set({ timeline: "" });
+        byId("tracks").focus();
+      },
     };
     addEventListener("keydown", (event) => {
       if (!pressCommonKey(event, this.search)) return;
@@ -97,20 +106,12 @@ class Report {
     this.address.set({ frames: this.choice.frames === frames ? "" : frames });
   }
 
-  // A state or an operation is chosen to see its waits, which most modes leave out.
-  get modeWithWaits() {
-    return this.address.get("mode") === "wall" ? {} : { mode: "" };
-  }
-
   selectInstance(instance) {
     if (!instance) return this.address.set({ instance: "" });
-    const { threads, operation } = this.choice;
     const [from, to] = decodeRange(this.profile, this.address.get("window")) ?? this.profile.span;
-    // Choices that would hide the instance, or a part of it, give way.
     this.address.set({
-      instance: instance.key, name: instance.operation.id, range: "", ...this.modeWithWaits,
-      ...(operation !== instance.operation && { operation: "" }),
-      ...(!threads.has(instance.thread) && { threads: "" }),
+      instance: instance.key, name: instance.operation.id,
+      ...Object.fromEntries(INSTANCE_MENUS.map((name) => [name, ""])),
       ...((instance.start >= to || instance.start + instance.duration <= from) && { window: "" }),
     });
   }
@@ -123,21 +124,46 @@ class Report {
       if (thread >= profile.threads.length) break;
       threads.add(thread);
     }
-    const state = STATES.find(({ name }) => name === address.get("state"))?.name ?? "";
     const operation = profile.operations[parseInt(address.get("operation"))] ?? null;
     const key = parseInt(address.get("instance"));
     const instance = profile.instances.find((each) => each.key === key) ?? null;
-    const mode = Object.keys(profile.modes).find((name) => name === address.get("mode"));
+    const frames = ["app", "blame"].find((name) => name === address.get("frames"));
+    const range = decodeRange(profile, address.get("range"));
+    const general = { ...this.readMenus(MENUS, operation), threads, operation, range, frames, instance: null };
+    if (!instance) return { ...general, general };
+    return { ...this.readMenus(INSTANCE_MENUS, true), threads: new Set(), operation: null, range: null, frames, instance, general };
+  }
+
+  readMenus(names, wantsWaits) {
+    const { profile, address } = this;
+    const [modeName, stateName, tagName] = names.map((name) => address.get(name));
+    const state = STATES.find(({ name }) => name === stateName)?.name ?? "";
     return {
-      threads, state, operation, instance,
-      mode: mode ?? (state || operation || instance ? "wall" : profile.mode),
-      tag: profile.tags.find((tag) => nameOfTag(tag) === address.get("tag")) ?? null,
-      range: decodeRange(profile, address.get("range")),
-      frames: ["app", "blame"].find((name) => name === address.get("frames")),
+      state,
+      mode: Object.hasOwn(profile.modes, modeName) ? modeName : state || wantsWaits ? "wall" : profile.mode,
+      tag: profile.tags.find((tag) => nameOfTag(tag) === tagName) ?? null,
     };
   }
 
+  showTheme() {
+    const theme = ["light", "dark"].find((name) => name === this.address.get("theme")) ?? "";
+    if (theme === this.theme) return;
+    this.theme = document.documentElement.style.colorScheme = theme;
+    this.timeline?.draw();
+  }
+
+  // A step may hide or remove what has the focus, and the browser would then drop it.
   show() {
+    const focused = document.activeElement;
+    this.showTheme();
+    this.showView();
+    const isLost = (each) => each === document.body || !each.checkVisibility({ checkVisibilityCSS: true });
+    if (focused === document.body || !isLost(document.activeElement)) return;
+    this.pane?.focus();
+    if (isLost(document.activeElement)) document.querySelector("#tabs [aria-selected=true]").focus();
+  }
+
+  showView() {
     const { profile, address, panes } = this;
     const chosen = CHOICES.map((name) => address.get(name)).join("\n");
     if (chosen !== this.chosen) {

@@ -12,6 +12,8 @@ const ACTIVITY_COLOURS = {
   "CPU wait": "var(--cpu-wait)",
 };
 
+const HOLD_UPS = ["GVL wait", "GC", "CPU wait"]; // causes that no line or query tells of
+
 class OperationsPane {
   // `selectInstance` makes the whole report show one instance.
   constructor(profile, address, selectInstance) {
@@ -26,7 +28,7 @@ class OperationsPane {
       numberColumn("Median", (row) => row.median.duration, (row) => durationOf(profile, row.median)),
       numberColumn("Longest", (row) => row.longest.duration, (row) => durationOf(profile, row.longest)),
       split,
-    ], { pick: pickName, visit: (id) => pickName(id, "rows"), sortBy: 2 });
+    ], address, { pick: pickName, visit: (id) => pickName(id, "rows"), sortBy: 2 });
 
     const hasAllocations = profile.instances.some(({ allocated }) => allocated !== null);
     const allocations = numberColumn("Objects", ({ instance }) => instance.allocated ?? -1,
@@ -37,40 +39,55 @@ class OperationsPane {
       numberColumn("Duration", ({ instance }) => instance.duration, ({ instance }) => durationOf(profile, instance), "", "number wide"),
       ...(hasAllocations ? [allocations] : []),
       split,
-    ], { pick: (id) => selectInstance(profile.instances[id - 1]), sortBy: 2 });
+    ], address, { pick: (id) => selectInstance(profile.instances[id - 1]), sortBy: 2 });
   }
 
-  // An operation's time is that of all its states, so the mode and the state don't apply here.
-  show(choice, query) {
-    const { tag, threads, range } = choice;
+  // An operation's time is that of all its states and tags. So the mode and the state don't apply here, and a
+  // tag or a search chooses whole instances.
+  show({ general: { tag, threads, range }, instance }, query) {
     const filters = ["tag", "threads", "range"].map((name) => this.address.get(name)).join("\n");
     const isStale = filters !== this.filters || query !== this.query;
     if (filters !== this.filters) {
-      this.choice = { mode: "wall", tag, threads, range };
-      this.rows = this.tally();
+      this.choice = { mode: "wall", threads, range };
+      this.rows = this.tally(this.choice);
     }
     Object.assign(this, { filters, query });
     if (isStale) {
-      const matches = ({ instance }) => !query || query.matches(instance.operation.name) || query.matches(instance.detail);
-      this.names.show(this.byName(this.rows.filter(matches)));
+      const labels = new Set(tag?.labels);
+      const tests = [tag && ((run) => labels.has(this.profile.runs.labels[run])), query && runMatcher(this.profile, query)];
+      this.listed = tests.filter(Boolean).reduce((rows, test) => this.withRun(rows, test), this.rows);
+      this.names.show(this.byName(this.listed));
     }
+    this.names.resort();
+    this.instances.resort();
 
     const named = (id) => this.names.rows.find((row) => row.id === id);
-    const group = named(choice.instance?.operation.id) ?? named(parseInt(this.address.get("name"))) ?? this.names.rows[0];
-    if (group !== this.group) this.instances.show([...(group?.instances ?? [])]);
-    if (group === this.group && choice.instance === this.instance && !isStale) return;
+    const costliest = this.names.rows.reduce((a, b) => ((b.total - a.total || a.id - b.id) > 0 ? b : a), this.names.rows[0]);
+    const group = named(instance?.operation.id) ?? named(parseInt(this.address.get("name"))) ?? costliest;
+    if (group === this.group && instance === this.instance && !isStale) return;
+    if (group !== this.group) {
+      this.instances.show([...(group?.instances ?? [])]);
+      byId("instances").scrollTop = 0;
+    }
     this.names.mark(group?.id, group !== this.group);
-    this.instances.mark(choice.instance?.number, true);
-    Object.assign(this, { group, instance: choice.instance });
-    const row = group?.instances.find(({ instance }) => instance === choice.instance);
-    byId("operation-detail").replaceChildren(...(row ? this.describeInstance(row) : group ? this.describeGroup(group) : []));
+    this.instances.mark(instance?.number, true);
+    Object.assign(this, { group, instance });
+    byId("operation-detail").replaceChildren(...(instance ? this.describeInstance(instance) : group ? this.describeGroup(group) : []));
+    byId("operation-detail").scrollTop = 0;
+  }
+
+  // Those of `rows` that have a run which passes `test`.
+  withRun(rows, test) {
+    const numbers = new Set();
+    eachChosenRun(this.profile, this.choice, (run) => test(run) && numbers.add(this.profile.runs.instance[run]));
+    return rows.filter(({ id }) => numbers.has(id));
   }
 
   // A row for each instance that has samples.
-  tally() {
+  tally(choice) {
     const { runs, instances, activities } = this.profile;
     const rows = [];
-    eachChosenRun(this.profile, this.choice, (run, time) => {
+    eachChosenRun(this.profile, choice, (run, time) => {
       const id = runs.instance[run];
       if (!id) return;
       const row = (rows[id] ??= { id, instance: instances[id - 1], total: 0, times: activities.map(() => 0) });
@@ -104,6 +121,10 @@ class OperationsPane {
     this.names.focusRow(0);
   }
 
+  focus() {
+    (this.instance ? this.instances : this.names).focus();
+  }
+
   // [name, time] for each activity that `row` spent time in.
   activitiesOf(row) {
     return this.profile.activities.map((name, activity) => [name, row.times[activity]]).filter(([, time]) => time);
@@ -122,64 +143,77 @@ class OperationsPane {
 
   describeGroup(group) {
     const { id, name, kind } = group.operation;
-    const draw = () => this.address.set({ tab: "", operation: id, instance: "" });
+    const only = { operation: id, mode: "", state: "", tag: "" };
+    const numbers = new Set(group.instances.map((row) => row.id));
+    const draw = button("draw", "Flamegraph", "Of all these instances, with their waits", () => this.address.set({ tab: "", ...only }));
+    const facts = [`${counted(group.instances.length, kind)} seen. Short ones are sampled, not counted.`];
+    return this.describe(name, draw, facts, group, this.costs(this.choice, numbers, only));
+  }
+
+  describeInstance(instance) {
+    const whole = { mode: "wall", threads: new Set(), instance };
+    const only = Object.fromEntries(INSTANCE_MENUS.map((name) => [name, ""]));
+    const draw = button("draw", "Flamegraph", "Of this instance, with its waits", () => this.address.set({ tab: "", ...only }));
+    const costs = this.costs(whole, new Set([instance.number]), only);
+    return this.describe(instance.operation.name, draw, linesOfInstance(this.profile, instance), this.tally(whole)[0], costs);
+  }
+
+  // The likely causes come first, since a small window shows little more.
+  describe(name, draw, facts, row, { lines, queries, waits }) {
+    const [wait] = [...queries, ...waits].sort((a, b) => b.time - a.time);
+    const activities = this.activitiesOf(row).map(([text, time]) => ({ text, time, colour: ACTIVITY_COLOURS[text] }));
+    const [most] = activities.toSorted((a, b) => b.time - a.time);
+    const list = (title, id, entries) =>
+      entries.length ? [title && element("h3", {}, title), this.costTable(id, entries, row.total)] : [];
     return [
-      element("h2", {}, name),
-      element("p", {}, `${counted(group.instances.length, kind)} seen. Short ones are sampled, not counted.`),
-      element("p", {}, button("draw", "Flamegraph", "Of all these instances, with their waits", draw)),
-      ...this.costs(group, { operation: group.operation }),
+      element("div", { className: "heading" }, element("h2", {}, name), draw),
+      ...list("", "costliest", [HOLD_UPS.includes(most.text) && most, lines[0], wait].filter(Boolean)),
+      ...facts.map((fact) => element("p", {}, fact)),
+      ...list("Spent in", "activities", activities),
+      ...list("The app's lines", "blamed", lines),
+      ...list("Queries", "queries", queries),
+      ...list("Waited on", "waits", waits),
     ];
   }
 
-  describeInstance(row) {
-    const { instance } = row;
-    return [
-      element("h2", {}, instance.operation.name),
-      ...linesOfInstance(this.profile, instance).map((line) => element("p", {}, line)),
-      element("p", {}, button("draw", "Flamegraph", "Of this instance, with its waits", () => this.address.set({ tab: "" }))),
-      ...this.costs(row, { instance }),
-    ];
-  }
-
-  costs(row, narrowing) {
+  // Lists of {text, time, open} for the instances of `numbers`. `only` makes the other tabs show the same samples.
+  costs(choice, numbers, only) {
     const { runs, stacks, methods, tagsOfLabels } = this.profile;
     const [byStack, byLabels, lines, queries, waits] = Array.from({ length: 5 }, () => new Map());
-    const add = (times, key, time) => times.set(key, (times.get(key) ?? 0) + time);
-    eachChosenRun(this.profile, { ...this.choice, ...narrowing }, (run, time) => {
-      if (!this.query || row.instance || this.isListed(runs.instance[run])) {
-        add(byStack, runs.blameStack[run], time);
-        add(byLabels, runs.labels[run], time);
-      }
+    const add = (costs, key, time, fields) => {
+      if (!costs.has(key)) costs.set(key, { text: key, time: 0, ...fields });
+      costs.get(key).time += time;
+    };
+    eachChosenRun(this.profile, choice, (run, time) => {
+      // Waiting for a CPU is the fault of no line or query.
+      if (!numbers.has(runs.instance[run]) || STATES[runs.state[run]].name === "cpu-wait") return;
+      add(byStack, runs.blameStack[run], time);
+      add(byLabels, runs.labels[run], time);
     });
-    for (const [top, time] of byStack) {
+    for (const [top, { time }] of byStack) {
       const isMarked = methods[stacks.method[top]]?.kind === "marker" && stacks.parent[top] !== ROOT;
-      add(lines, methods[stacks.method[isMarked ? stacks.parent[top] : top]]?.name ?? "", time);
+      const stack = isMarked ? stacks.parent[top] : top;
+      const line = stacks.line[stack];
+      const open = line !== NONE && (() => this.address.set({ tab: "lines", line, search: "", ...only }));
+      add(lines, methods[stacks.method[stack]]?.name ?? "", time, { open });
     }
-    for (const [labels, time] of byLabels) {
+    for (const [labels, { time }] of byLabels) {
       const [query, wait] = ["query", "waits_on"].map((key) => tagsOfLabels[labels]?.find((tag) => tag.key === key));
       if (query ?? wait) add(query ? queries : waits, (query ?? wait).value, time);
     }
-    const costliest = (times) => [...times].sort((a, b) => b[1] - a[1]).slice(0, COSTS_SHOWN);
-    return [
-      ...this.costList("Spent in", "activities", this.activitiesOf(row), row.total, ACTIVITY_COLOURS),
-      ...this.costList("The app's lines", "blamed", costliest(lines), row.total),
-      ...this.costList("Queries", "queries", costliest(queries), row.total),
-      ...this.costList("Waited on", "waits", costliest(waits), row.total),
-    ];
+    const costliest = (costs) => [...costs.values()].sort((a, b) => b.time - a.time).slice(0, COSTS_SHOWN);
+    return { lines: costliest(lines), queries: costliest(queries), waits: costliest(waits) };
   }
 
-  isListed(number) {
-    const { operation, detail } = this.profile.instances[number - 1];
-    return this.query.matches(operation.name) || this.query.matches(detail);
-  }
-
-  costList(title, id, entries, whole, colours) {
-    if (!entries.length) return [];
-    const text = textColumn("", "name", ([name]) => shortened(name), colours && (([name]) => colours[name]));
-    const rows = entries.map((entry) =>
-      element("tr", { title: entry[0] }, meterCell(formatShare(entry[1], whole), entry[1] / whole),
-        element("td", { className: "number" }, secondsOf(this.profile, entry[1])), text.cell(entry)));
-    return [element("h3", {}, title), element("table", { id }, element("tbody", {}, ...rows))];
+  costTable(id, entries, whole) {
+    const rows = entries.map((entry) => {
+      const { text, time, colour, open } = entry;
+      const name = textColumn("", "name", () => shortened(text), colour && (() => colour)).cell(entry);
+      name.append(element(open ? "button" : "div", open ? { className: "link", title: "Show the source", onclick: open } : {}, ...name.childNodes));
+      const amount = element("td", { className: "number" }, secondsOf(this.profile, time));
+      return element("tr", { title: text }, meterCell(formatShare(time, whole), time / whole), amount, name);
+    });
+    return element("table", { id }, element("tbody", {}, ...rows));
   }
 }
 

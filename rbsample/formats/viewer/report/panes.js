@@ -3,12 +3,16 @@
 const NEIGHBOURS_SHOWN = 8;
 const LINES_AROUND_METHOD = 2;
 
+// The usual order of the tables. Its first row is shown until one is chosen, however the table is sorted.
+const isHotter = (a, b) => (a.self - b.self || a.total - b.total || b.id - a.id) > 0;
+
 class TablePane {
   // The address holds the id of the chosen row under `name`.
   constructor(profile, list, detail, address, name) {
     Object.assign(this, { profile, list, detail, address, name });
+    this.neighbourTables = {};
     this.currentTotals = () => this.totals;
-    this.table = new SortableTable(list, this.columns(), {
+    this.table = new SortableTable(list, this.columns(), address, {
       pick: (id) => address.set({ [name]: id }),
       visit: (id) => address.set({ [name]: id }, "rows"),
     });
@@ -21,15 +25,17 @@ class TablePane {
     const picked = this.rows().get(parseInt(this.address.get(this.name)));
     const hasMoved = picked?.id !== this.pickedId;
     this.pickedId = picked?.id;
-    if (isStale) {
-      const wanted = matches && this.matchingIds();
-      this.table.show([...this.rows().values()].filter((row) => !wanted || wanted.has(row.id)));
-    }
+    for (const table of [this.table, ...Object.values(this.neighbourTables)]) table.resort();
     if (!isStale && !hasMoved) return;
-    // A caller that one follows need not match the search.
-    if (picked && hasMoved && !this.table.rows.includes(picked)) this.table.show([...this.table.rows, picked]);
-    const row = this.table.rows.includes(picked) ? picked : this.table.rows[0];
-    this.table.mark(row?.id, hasMoved);
+    // The chosen row is listed whether it matches or not, since a caller that one follows need not.
+    const wanted = matches && this.matchingIds();
+    const isExtra = picked && wanted && !wanted.has(picked.id);
+    if (isStale || isExtra || this.hasExtra) {
+      this.table.show([...this.rows().values()].filter((row) => !wanted || wanted.has(row.id) || row === picked));
+    }
+    this.hasExtra = isExtra;
+    const row = picked ?? this.table.rows.reduce((a, b) => (isHotter(b, a) ? b : a), this.table.rows[0]);
+    this.table.mark(row?.id, Boolean(picked) || hasMoved);
     this.showDetail(row);
   }
 
@@ -47,6 +53,10 @@ class TablePane {
 
   goToMatch() {
     this.table.focusRow(0);
+  }
+
+  focus() {
+    this.table.focus();
   }
 
   nameColumn(methodOf) {
@@ -105,7 +115,7 @@ class MethodsPane extends TablePane {
     const holder = element("div", { id });
     const columns = [shareColumn("Total", "total", this.currentTotals), this.nameColumn(this.methodOf)];
     const pick = (method) => this.follow(method, id);
-    this.neighbourTables[id] = new SortableTable(holder, columns, { pick, limit: NEIGHBOURS_SHOWN });
+    this.neighbourTables[id] = new SortableTable(holder, columns, this.address, { pick, page: NEIGHBOURS_SHOWN });
     this.neighbourTables[id].show(rows);
     return [element("h3", {}, title), holder];
   }
@@ -113,7 +123,7 @@ class MethodsPane extends TablePane {
   // The focus stays in the same list, so that Enter walks on up or down the calls.
   follow(method, list) {
     this.address.set({ [this.name]: method });
-    (this.neighbourTables[list] ?? this.table).tabStop.focus({ preventScroll: true });
+    (this.neighbourTables[list] ?? this.table).focus();
   }
 
   source(id) {

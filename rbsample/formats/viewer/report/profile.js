@@ -84,6 +84,27 @@ function indexOperations(profile) {
   });
 }
 
+// All that a search may match.
+function textsOf(profile) {
+  const { methods, files, lines, operations, instances, tags } = profile;
+  const distinct = (texts) => [...new Set(texts)];
+  return {
+    names: distinct(methods.map(({ name }) => name)),
+    files: files.map(({ path }) => path),
+    places: distinct([...methods, ...lines].filter(({ line }) => line).map(({ file, line }) => placeOf(profile, file, line))),
+    labels: distinct([...operations.map(({ name }) => name), ...instances.flatMap(labelsOfInstance), ...tags.map(({ value }) => value)]),
+  };
+}
+
+const labelsOfInstance = ({ key, detail, operation }) => [`#${key}`, detail, `#${key} ${detail}`, operation.name];
+
+// Tells whether a search matches a run's instance or one of its tags.
+function runMatcher({ runs, instances, tagsOfLabels }, { labels }) {
+  const byInstance = [false, ...instances.map((instance) => labelsOfInstance(instance).some((label) => labels.has(label)))];
+  const byLabels = tagsOfLabels.map((tags) => tags.some(({ value }) => labels.has(value)));
+  return (run) => byLabels[runs.labels[run]] || byInstance[runs.instance?.[run]];
+}
+
 // As SAMPLE_STATES in modes.py. A track piles them up in this order, and style.css has a colour of each name.
 const STATES = [
   { name: "gc", label: "GC" },

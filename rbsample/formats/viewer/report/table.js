@@ -13,8 +13,11 @@ const TABLE_KEYS = [
 // A row has an `id` and a `total`.
 class SortableTable {
   // `pick` gets the id of a row for a click or Enter, and `visit` that of a row which a key moved to.
-  constructor(holder, columns, { pick, visit = () => {}, limit = ROWS_A_PAGE, sortBy = 0 }) {
-    Object.assign(this, { columns, pick, visit, limit, sortColumn: columns[sortBy], descending: true, rows: [] });
+  // The address holds the order under the id of `holder`, as the number of a column from 1, negative if descending.
+  constructor(holder, columns, address, { pick, visit = () => {}, page = ROWS_A_PAGE, sortBy = 0 }) {
+    Object.assign(this, { holder, columns, address, pick, visit, page, limit: page, rows: [] });
+    this.orderName = `sort-${holder.id}`;
+    this.usualOrder = -1 - sortBy;
     this.headings = columns.map((column) => {
       const sort = button("plain", column.title, column.hint ?? "", () => this.sort(column));
       return element("th", { className: column.className }, sort);
@@ -26,7 +29,19 @@ class SortableTable {
     holder.append(element("table", { role: "grid" }, head, this.body), this.nothing, this.more);
   }
 
+  get wantedOrder() {
+    const order = parseInt(this.address.get(this.orderName));
+    return this.columns[Math.abs(order) - 1] ? order : this.usualOrder;
+  }
+
+  // Follows the order in the address.
+  resort() {
+    if (this.order !== this.wantedOrder) this.show(this.rows);
+  }
+
   show(rows) {
+    this.order = this.wantedOrder;
+    Object.assign(this, { sortColumn: this.columns[Math.abs(this.order) - 1], descending: this.order < 0, limit: this.page });
     const { value } = this.sortColumn;
     const sign = this.descending ? -1 : 1;
     const compare = (a, b) => (a < b ? -sign : a > b ? sign : 0);
@@ -38,7 +53,7 @@ class SortableTable {
     this.body.replaceChildren();
     this.fill();
     this.mark(this.markedId);
-    if (hadFocus) this.tabStop?.focus({ preventScroll: true });
+    if (hadFocus) this.focus();
   }
 
   fill() {
@@ -51,9 +66,9 @@ class SortableTable {
   }
 
   sort(column) {
-    this.descending = column === this.sortColumn ? !this.descending : column.className.includes("number");
-    this.sortColumn = column;
-    this.show(this.rows);
+    const number = this.columns.indexOf(column) + 1;
+    const order = column === this.sortColumn ? -this.order : column.className.includes("number") ? -number : number;
+    this.address.set({ [this.orderName]: order === this.usualOrder ? "" : order });
   }
 
   showMore() {
@@ -78,6 +93,12 @@ class SortableTable {
     if (line) line.ariaSelected = "true";
     if (reveal) line?.scrollIntoView({ block: "nearest" });
     this.setTabStop(line ?? this.body.rows[0]);
+    if (line && this.body.contains(document.activeElement)) this.focus();
+  }
+
+  focus() {
+    this.tabStop?.focus({ preventScroll: true });
+    this.tabStop?.scrollIntoView({ block: "nearest" });
   }
 
   setTabStop(line) {
@@ -88,8 +109,7 @@ class SortableTable {
 
   focusRow(index) {
     this.setTabStop(this.lineAt(index));
-    this.tabStop?.focus({ preventScroll: true });
-    this.tabStop?.scrollIntoView({ block: "nearest" });
+    this.focus();
   }
 
   press(event) {

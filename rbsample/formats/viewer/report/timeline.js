@@ -54,16 +54,20 @@ class Timeline {
     canvas.addEventListener("pointerleave", hideTooltip);
     byId("range-zoom").addEventListener("click", () => this.zoomIn());
     byId("range-out").addEventListener("click", () => this.zoomOut());
-    byId("range-clear").addEventListener("click", () => address.set({ range: "", window: "" }));
-    byId("timeline-toggle").addEventListener("click", ({ target }) => {
-      target.ariaExpanded = byId("timeline-body").toggleAttribute("hidden") ? "false" : "true";
-    });
+    byId("range-clear").addEventListener("click", () => address.set({ range: "", window: "", instance: "" }));
+    byId("timeline-toggle").addEventListener("click", () => address.set({ timeline: this.isCollapsed ? "" : "off" }));
     const legend = statesIn(profile).map((state) => ({ label: labelOfState(profile, state), colour: `var(--${state.name})` }));
     fillLegend(byId("state-legend"), legend);
   }
 
+  get isCollapsed() {
+    return this.address.get("timeline") === "off";
+  }
+
   show(choice) {
     const { profile } = this;
+    byId("timeline-body").hidden = this.isCollapsed;
+    byId("timeline-toggle").ariaExpanded = String(!this.isCollapsed);
     if (choice === this.choice && this.address.get("window") === this.windowText) return;
     this.windowText = this.address.get("window");
     const isNewInstance = choice.instance && choice.instance !== this.choice?.instance;
@@ -164,7 +168,7 @@ class Timeline {
     byId("range").textContent = byId("range").title = text;
     setEnabled(byId("range-zoom"), Boolean(this.nextWindow));
     setEnabled(byId("range-out"), this.window !== this.profile.span);
-    setEnabled(byId("range-clear"), Boolean(this.choice.range) || this.window !== this.profile.span);
+    setEnabled(byId("range-clear"), Boolean(this.choice.range || this.choice.instance) || this.window !== this.profile.span);
   }
 
   reveal({ top, height }) {
@@ -211,7 +215,7 @@ class Timeline {
     const before = this.choice.threads;
     const threads = new Set(adding || (before.size === 1 && before.has(track.index)) ? before : []);
     if (!threads.delete(track.index)) threads.add(track.index);
-    this.address.set({ threads: encodeNumbers([...threads].sort((a, b) => a - b)) });
+    this.address.set({ threads: encodeNumbers([...threads].sort((a, b) => a - b)), instance: "" });
   }
 
   // Returns whether there was one.

@@ -20,21 +20,27 @@ function eachChosenRun(profile, { mode, state, tag, threads, range, operation, i
 
 class Totals {
   constructor(profile, choice) {
-    this.profile = profile;
+    Object.assign(this, { profile, choice });
     const { parent } = profile.stacks;
     this.self = new Float64Array(parent.length); // by stack, in the profile's unit of time
     this.samples = 0;
-    this.addRuns(choice);
+    this.addRuns();
     this.total = this.self.slice();
     for (let stack = parent.length - 1; stack > ROOT; stack--) this.total[parent[stack]] += this.total[stack];
     this.whole = this.total[ROOT];
   }
 
-  addRuns(choice) {
+  // As eachChosenRun, and with the stack that the run is shown with.
+  eachRun(visit) {
     const { runs } = this.profile;
-    const stackOf = { app: runs.appStack, blame: runs.blameStack }[choice.frames] ?? runs.stack;
-    eachChosenRun(this.profile, choice, (run, time) => {
-      this.self[stackOf[run]] += time;
+    const stackOf = { app: runs.appStack, blame: runs.blameStack }[this.choice.frames] ?? runs.stack;
+    eachChosenRun(this.profile, this.choice, (run, time) => visit(run, time, stackOf[run]));
+  }
+
+  addRuns() {
+    const { runs } = this.profile;
+    this.eachRun((run, time, stack) => {
+      this.self[stack] += time;
       this.samples += (runs.samples[run] * time) / runs.duration[run];
     });
   }
@@ -141,7 +147,8 @@ class Totals {
   }
 }
 
-// The stacks that a search matches, by the name, file or line of a frame.
+// The stacks that a search matches, by the name, file or line of a frame. If no code matches, then the samples
+// whose operation or tag does, which are marked where they ended.
 class Matches {
   constructor(totals, query) {
     Object.assign(this, { totals, query });
@@ -166,10 +173,22 @@ class Matches {
       const callers = this.outermost[stacks.parent[stack]];
       this.outermost[stack] = callers ? callers + 1 : this.onTop[stack];
     }
+    this.labelled = new Float64Array(count); // the part of its self time whose operation or tag matches
+    if (!query.code.size) this.addLabelled();
     for (let stack = count - 1; stack > ROOT; stack--) {
-      this.timeAbove[stacks.parent[stack]] += this.onTop[stack] ? totals.total[stack] : this.timeAbove[stack];
+      this.timeAbove[stacks.parent[stack]] += this.onTop[stack] ? totals.total[stack] : this.timeAbove[stack] + this.labelled[stack];
     }
     this.time = this.timeAbove[ROOT];
+  }
+
+  addLabelled() {
+    const { profile } = this.totals;
+    const isMatch = runMatcher(profile, this.query);
+    this.totals.eachRun((run, time, stack) => {
+      if (!isMatch(run)) return;
+      this.labelled[stack] += time;
+      this.methods.add(profile.stacks.method[stack]);
+    });
   }
 
   has(box) {
@@ -189,7 +208,7 @@ class Matches {
   get lines() {
     const { lineOfSelf, byLine, self } = this.totals;
     const rowsOf = (isWanted) => new Set(lineOfSelf.filter((row, stack) => isWanted(stack) && byLine.has(row)));
-    const direct = rowsOf((stack) => this.onTop[stack]);
+    const direct = rowsOf((stack) => this.onTop[stack] || this.labelled[stack]);
     return direct.size ? direct : rowsOf((stack) => self[stack] && this.outermost[stack]);
   }
 }

@@ -211,10 +211,12 @@ class FigureTrack {
 
   describe(time, scale) {
     const { field, format, more } = this.figure;
-    const lines = (this.processes ?? this.profile.memory).flatMap(({ pid, rows }) => {
+    const readings = (this.processes ?? this.profile.memory).flatMap(({ pid, rows }) => {
       const row = rows.find(({ from, to }) => from <= time && time < to);
-      return row && row[field] !== null ? [`process ${pid}: ${format(row[field])}${more?.(row) ?? ""}`] : [];
+      return row && row[field] !== null ? [{ pid, row }] : [];
     });
+    readings.sort((a, b) => b.row[field] - a.row[field]);
+    const lines = readings.map(({ pid, row }) => `process ${pid}: ${format(row[field])}${more?.(row) ?? ""}`);
     if (lines.length > PROCESSES_IN_TOOLTIP) lines.splice(PROCESSES_IN_TOOLTIP, Infinity, `and ${lines.length - PROCESSES_IN_TOOLTIP} more`);
     return lines.length ? [`${this.name} at ${scale.clock(time)}`, ...lines] : null;
   }

@@ -65,16 +65,16 @@ class CallBox extends Box {
     return this.sum((stack) => this.totals.self[stack]);
   }
 
-  isMatch({ onTop }) {
-    return this.stacks.some((stack) => onTop[stack]);
+  isMatch({ onTop, labelled }) {
+    return this.stacks.some((stack) => onTop[stack] || labelled[stack]);
   }
 
   hasMatchBelow({ timeAbove }) {
     return this.stacks.some((stack) => timeAbove[stack]);
   }
 
-  matchedTime({ outermost, timeAbove }) {
-    return this.sum((stack) => (outermost[stack] ? this.totals.total[stack] : timeAbove[stack]));
+  matchedTime({ outermost, timeAbove, labelled }) {
+    return this.sum((stack) => (outermost[stack] ? this.totals.total[stack] : timeAbove[stack] + labelled[stack]));
   }
 }
 
@@ -128,16 +128,16 @@ class InvertedBox extends Box {
     return this.depth <= 1 || super.isProminent;
   }
 
-  isMatch({ methods, outermost }) {
-    return methods.has(this.key) && this.leaves.some((leaf) => outermost[leaf] >= this.depth);
+  isMatch({ methods, outermost, labelled }) {
+    return methods.has(this.key) && this.leaves.some((leaf) => outermost[leaf] >= this.depth || (labelled[leaf] && this.depth === 1));
   }
 
-  hasMatchBelow({ outermost }) {
-    return this.leaves.some((leaf) => outermost[leaf] > this.depth);
+  hasMatchBelow({ outermost, labelled }) {
+    return this.leaves.some((leaf) => outermost[leaf] > this.depth || (labelled[leaf] && !this.depth));
   }
 
-  matchedTime({ outermost }) {
-    return this.leaves.reduce((sum, leaf) => sum + (outermost[leaf] ? this.totals.self[leaf] : 0), 0);
+  matchedTime({ outermost, labelled }) {
+    return this.leaves.reduce((sum, leaf) => sum + (outermost[leaf] ? this.totals.self[leaf] : labelled[leaf]), 0);
   }
 }
 
@@ -158,7 +158,7 @@ class FlamePane {
       this.totals = totals;
       this.tree = {
         root: this.boxKind.root(totals),
-        describe: (time) => totals.describe(time),
+        describe: (nodes) => totals.describe(totalOf(nodes)),
         details: ({ total, self }) => [`${totals.describe(total)}${self ? `, self ${totals.describe(self)}` : ""}`],
       };
     }
@@ -172,6 +172,10 @@ class FlamePane {
 
   goToMatch(step) {
     this.viewer.goToMatch(step);
+  }
+
+  focus() {
+    this.viewer.scroller.focus();
   }
 
   press(event) {

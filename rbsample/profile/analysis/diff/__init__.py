@@ -1,1 +1,4 @@
-"""Compares two profiles: `matching` pairs their methods, and `comparison` tells change from noise."""
+"""Compares two profiles.
+
+`matching` pairs their methods, `mix` evens out their traffic, and `comparison` tells change from noise.
+"""
