@@ -233,13 +233,13 @@ def test_the_address_holds_every_choice(report_of, page):
 
     report = report_of(shop())
     steps = [
+        lambda: report.open("Order#total"),
         lambda: page.select_option("#mode", "wall"),
         lambda: page.select_option("#tag", "endpoint=orders"),
         lambda: page.select_option("#state", "running"),
         lambda: page.mouse.click(*report.track(-0.1, WORKER_1)),
         lambda: report.drag(0.2, 0.7),
         lambda: report.click("#app-only"),
-        lambda: report.open("Array#each"),
         lambda: report.tab("methods"),
         lambda: report.search("order"),
         lambda: report.click("#methods >> text=OrdersController"),
