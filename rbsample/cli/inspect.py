@@ -6,11 +6,11 @@ from rbsample.cli.messages import warn
 from rbsample.cli.options import (
     add_command_argument,
     add_core_options,
-    add_pid_option,
     add_secrets_option,
     add_version_option,
     check_exe,
 )
+from rbsample.cli.selectors import add_selector_options, has_selector, only_pid
 from rbsample.errors import AttachError, UsageError
 
 _EXAMPLES = """\
@@ -29,7 +29,7 @@ def add_parser(subparsers: "argparse._SubParsersAction[argparse.ArgumentParser]"
         epilog=_EXAMPLES,
     )
     add = parser.add_argument
-    add_pid_option(add)
+    add_selector_options(parser)
     add_core_options(add, add)
     add_command_argument(add)
     add_version_option(add)
@@ -40,11 +40,11 @@ def add_parser(subparsers: "argparse._SubParsersAction[argparse.ArgumentParser]"
 def run(args: argparse.Namespace) -> int:
     from rbsample.sampling.processes.command import Command, CommandError
 
-    if [args.pid is not None, args.core is not None, bool(args.command)].count(True) != 1:
+    if [has_selector(args), args.core is not None, bool(args.command)].count(True) != 1:
         raise UsageError("inspect takes one target", "Give -p PID, --core FILE, or a command after --.")
     check_exe(args)
     if not args.command:
-        _inspect(args, args.pid)
+        _inspect(args, only_pid(args, "inspect") or 0)
         return 0
     try:
         command = Command(args.command)

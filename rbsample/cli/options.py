@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from rbsample.cli import values
+from rbsample.cli.selectors import add_selector_options, has_selector, selector_from
 from rbsample.errors import UsageError
 from rbsample.formats.registry import FormatOptions
 from rbsample.profile.modes import ALLOCATIONS, STATE_NAMES, Mode
@@ -64,8 +65,8 @@ def check_exe(args: argparse.Namespace) -> None:
 
 
 def add_sampling_options(parser: argparse.ArgumentParser) -> None:
-    target = parser.add_argument_group("what to sample")
-    add_pid_option(target.add_argument)
+    add_selector_options(parser)
+    target = parser.add_argument_group("what else to sample")
     add_command_argument(target.add_argument)
     target.add_argument(
         "-s", "--subprocesses", action="store_true", help="also every Ruby process that descends from it"
@@ -111,15 +112,19 @@ def _rate(text: str) -> float:
 
 
 def has_target(args: argparse.Namespace) -> bool:
-    return args.pid is not None or bool(args.command)
+    return has_selector(args) or bool(args.command)
 
 
 def check_target(args: argparse.Namespace) -> None:
     if not has_target(args):
-        raise UsageError("nothing to sample", "Give -p PID, or a command to run: -- ruby script.rb")
-    if args.pid is not None and args.command:
         raise UsageError(
-            f"both -p {args.pid} and the command {args.command[0]!r} were given", "Give only one."
+            "nothing to sample",
+            "Give -p PID, --match REGEX, or a command to run: -- ruby script.rb\n"
+            "`rbsample ps` lists the Rubies.",
+        )
+    if has_selector(args) and args.command:
+        raise UsageError(
+            f"both {selector_from(args)} and the command {args.command[0]!r} were given", "Give only one."
         )
     if args.follow_daemons and not args.command:
         raise UsageError("--follow-daemons needs a command", "For a running daemon, give its own pid and -s.")

@@ -55,6 +55,7 @@ _EXAMPLES = """\
 examples:
   rbsample record -- ruby script.rb                 a flamegraph of a script
   rbsample record -p 1234 -s -d 30 -f app.html      a server and its workers, for 30 seconds
+  rbsample record --match sidekiq -d 60             every Sidekiq, across restarts
   rbsample record -p 1234 --mode wall --by-thread   where every thread spends its time, waits included
   rbsample record -p 1234 --rotate 60 --keep 60 -f 'app-%H%M.svg'
                                                     a flamegraph a minute, for the last hour
@@ -67,7 +68,7 @@ def add_parser(subparsers: Any) -> None:
     parser = subparsers.add_parser(
         "record",
         help="sample a process or a command and write its profile",
-        usage="%(prog)s [options] (-p PID | -- COMMAND...)",
+        usage="%(prog)s [options] (-p PID | --match REGEX | ... | -- COMMAND...)",
         description=_DESCRIPTION,
         epilog=_EXAMPLES,
     )
@@ -261,7 +262,10 @@ class _Recording:
         args = self._args
         if not args.command:
             length = f" for {duration(round(args.duration * 1e9))}" if args.duration else ""
-            self._say_unless_silent(f"Recording process {session.pid}{length}. Ctrl-C stops it.")
+            subject = f"process {session.pid}" if session.pid else f"the Rubies of {session.selector}"
+            self._say_unless_silent(f"Recording {subject}{length}. Ctrl-C stops it.")
+            if session.has_waited:
+                self._say_unless_silent("There is none yet. Waiting for one.")
         try:
             self._pass_batches_on(session, recorder)
         except Exception:
@@ -294,7 +298,7 @@ class _Recording:
         from rbsample.sampling.sampler import Ending
 
         if session.sampler.ending is Ending.TARGET_EXITED and not session.command:
-            say(f"Process {session.pid} has exited.")
+            say(f"Process {session.pid} has exited." if session.pid else "The processes have exited.")
         for line in self._totals.describe(self._args.rate, with_notes=not self._plan.rotate):
             say(line)
         say(session.cost())

@@ -14,6 +14,7 @@ import time
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from typing import IO
 
 import psutil
@@ -22,9 +23,11 @@ from rbsample.cli import guardian
 from rbsample.cli.messages import explain, say, warn
 from rbsample.cli.options import check_target
 from rbsample.cli.relay import CLEAN_ENDINGS, ECHO_SECONDS, JOB_CONTROL, ORDERS, Relay
+from rbsample.cli.selectors import selector_from
 from rbsample.errors import AttachError, NoRubySeen
 from rbsample.formats.wording import duration, percent
 from rbsample.privacy.command_line import shown_command
+from rbsample.sampling.host.finder import Finder
 from rbsample.sampling.processes.command import SIGNAL_STATUS, Command, CommandError
 from rbsample.sampling.sampler import Sampler, SamplerOptions
 from rbsample.ui.signals import take_default_action
@@ -60,6 +63,8 @@ class Session:
         self.command: Command | None = None
         self.stop_signal: int | None = None
         self.must_exit = False  # whoever sent the signal will not wait long
+        self.selector = selector_from(args)
+        self.has_waited = False  # no Ruby was chosen at first
         self._args = args
         self._is_live_view = is_live_view
         self._started_at = time.monotonic()
@@ -70,8 +75,11 @@ class Session:
         self._ignores_hangup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN  # nohup
 
     @property
-    def pid(self) -> int:
-        return self.command.pid if self.command else int(self._args.pid)
+    def pid(self) -> int | None:
+        """None if there may be several."""
+        if self.command:
+            return self.command.pid
+        return None if self.selector.searches or len(self.selector.pids) > 1 else self.selector.pids[0]
 
     def cost(self) -> str:
         """What sampling has cost, as a sentence."""
@@ -249,15 +257,26 @@ def _suit_process_to_sampling(args: argparse.Namespace) -> None:
     sys.setswitchinterval(_GIL_WAIT_SECONDS)
     gc.freeze()
     gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
-    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)  # each process that is followed takes a descriptor
-    with suppress(ValueError):
-        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    allow_many_files()
     if args.verbose:
         logging.basicConfig(format="rbsample: %(message)s")
         logging.getLogger("rbsample").setLevel(logging.DEBUG)
 
 
+def allow_many_files() -> None:
+    """Each process that is followed takes a descriptor."""
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+
+
 def _attach(session: Session, options: SamplerOptions) -> Sampler:
+    if session.pid is None:
+        finder = Finder(session.selector, options.force_version)
+        finder.open_pids(warn, options.subprocesses)
+        finder.look()
+        session.has_waited = not finder.found
+        return Sampler(finder, replace(options, names_services=True))
     try:
         return Sampler(session.pid, options, warn)
     except AttachError:

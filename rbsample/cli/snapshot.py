@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING
 
 from rbsample.cli import values
 from rbsample.cli.messages import warn
-from rbsample.cli.options import add_core_options, add_pid_option, add_stack_options, check_exe
+from rbsample.cli.options import add_core_options, add_stack_options, check_exe
+from rbsample.cli.selectors import add_selector_options, check_one_source, chosen_pids, selector_from
 from rbsample.errors import UsageError
 
 if TYPE_CHECKING:
@@ -15,6 +16,7 @@ _EXAMPLES = """\
 examples:
   rbsample snapshot -p 1234                  what every thread is doing, and any deadlock
   rbsample snapshot -p 1234 -s --app-only    a server and its workers, without the frames of gems
+  rbsample snapshot --match sidekiq          every Sidekiq
   rbsample snapshot -p 1234 -d 5             which threads do not move in five seconds
   rbsample snapshot -p 1234 --locals         with each frame's variables
   rbsample snapshot -p 1234 --fibers --json  with parked fibers, for a program to read
@@ -30,10 +32,9 @@ def add_parser(subparsers: "argparse._SubParsersAction[argparse.ArgumentParser]"
         "and its stack.",
         epilog=_EXAMPLES,
     )
-    source = parser.add_mutually_exclusive_group(required=True)
-    add_pid_option(source.add_argument)
-    add_core_options(source.add_argument, parser.add_argument)
+    add_selector_options(parser)
     add = parser.add_argument
+    add_core_options(add, add)
     add("-s", "--subprocesses", action="store_true", help="also every Ruby process that descends from it")
     add(
         "-d",
@@ -71,7 +72,9 @@ def run(args: argparse.Namespace) -> int:
             "Give a thread's name, number or tid, as a snapshot without --thread shows them.",
         )
     if args.json:
-        text = snapshot_json(snapshots if args.subprocesses else snapshots[0], view)
+        selector = selector_from(args)
+        may_be_several = args.subprocesses or selector.searches or len(selector.pids) > 1
+        text = snapshot_json(snapshots if may_be_several else snapshots[0], view)
     else:
         text = "\n".join(snapshot_text(snapshot, view) for snapshot in snapshots)
     with replacing("-", private=args.show_secrets) as out:
@@ -80,6 +83,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _check(args: argparse.Namespace) -> None:
+    check_one_source(args, "snapshot")
     check_exe(args)
     if args.core is None:
         return
@@ -102,7 +106,7 @@ def _take(args: argparse.Namespace) -> "list[Snapshot]":
     if args.core is not None:
         return [snapshot_core(args.core, args.exe, args.force_version, args.tag, args.fibers, warn, details)]
     return snapshot_tree(
-        args.pid,
+        chosen_pids(args),
         lambda vm: snapshot_vm(vm, args.tag, args.fibers, warn, args.native, args.native_all, details),
         warn,
         args.force_version,

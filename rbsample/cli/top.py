@@ -5,13 +5,14 @@ from __future__ import annotations
 import argparse
 import os
 import time
+from collections.abc import Callable
 from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rbsample.cli.messages import say
 from rbsample.cli.options import add_sampling_options, add_selection_options, has_target, selection_from
-from rbsample.errors import UsageError
+from rbsample.errors import AttachError, UsageError
 from rbsample.formats.registry import FORMATS, FormatOptions
 from rbsample.output.files import replacing
 
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 
 _EXAMPLES = """\
 examples:
+  rbsample top                                  the Rubies of this machine; Enter goes into one
   rbsample top -p 1234                          a running process; ? lists the keys, q quits
   rbsample top -p 1234 -s                       a server and its workers; e lists the requests
   rbsample top -- bundle exec rspec             a command; o shows its output
@@ -53,10 +55,6 @@ def add_parser(subparsers: argparse._SubParsersAction[argparse.ArgumentParser]) 
 def run(args: argparse.Namespace) -> int:
     if args.input and has_target(args):
         raise UsageError("-i browses a recording, so it can't go with -p or a command")
-    if not args.input and not has_target(args):
-        raise UsageError(
-            "nothing to show", "Give -p PID, -i RECORDING, or a command to run: -- ruby script.rb"
-        )
     selection = selection_from(args)
     if selection.operation and not args.input:
         raise UsageError("--operation needs a recording", "While top runs, press e to choose an operation.")
@@ -64,7 +62,27 @@ def run(args: argparse.Namespace) -> int:
     from rbsample.ui.screen import require_terminal
 
     require_terminal()
-    return _browse(args.input, selection) if args.input else _watch(args, selection)
+    if args.input:
+        return _browse(args.input, selection)
+    return _watch(args, selection) if has_target(args) else _choose(args, selection)
+
+
+def _choose(args: argparse.Namespace, selection: Selection) -> int:
+    from rbsample.cli.session import allow_many_files
+    from rbsample.sampling.host.selector import Selector
+    from rbsample.sampling.host.survey import survey
+    from rbsample.ui.top.rubies import RubyList
+
+    allow_many_files()
+    rubies = RubyList(lambda: survey(Selector(all=True)))
+    signals: list[int] = []
+    while not signals and (pid := rubies.choose()):
+        args.pids = [pid]
+        try:
+            _watch(args, selection, signals.append)
+        except AttachError as error:
+            rubies.message = error.message
+    return 0
 
 
 def _browse(paths: list[str], selection: Selection) -> int:
@@ -89,7 +107,9 @@ def _browse(paths: list[str], selection: Selection) -> int:
     return 0
 
 
-def _watch(args: argparse.Namespace, selection: Selection) -> int:
+def _watch(
+    args: argparse.Namespace, selection: Selection, on_signal: Callable[[int], None] | None = None
+) -> int:
     from rbsample.cli.session import start_session
     from rbsample.ui.top.app import Top
     from rbsample.ui.top.command_output import CommandOutput
@@ -108,6 +128,8 @@ def _watch(args: argparse.Namespace, selection: Selection) -> int:
             if output:
                 output.release()
         saver.report()
+        if on_signal and session.stop_signal:
+            on_signal(session.stop_signal)
         return session.exit_status()
 
 

@@ -40,6 +40,11 @@ class Process(NamedTuple):
     gid: int = -1
     start_ns: int = 0  # when it was first sampled, since the start of the profile
     end_ns: int | None = None  # when it was gone; None if it outlived the profile
+    exit_code: int | None = None  # negative for a signal; None where it has not ended, or that is unknown
+    # These are known for those that a selector found.
+    service: str = ""
+    container: str = ""
+    pod: str = ""
 
     def shifted(self, by_ns: int) -> "Process":
         end_ns = None if self.end_ns is None else max(0, self.end_ns + by_ns)

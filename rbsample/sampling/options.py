@@ -22,3 +22,5 @@ class SamplerOptions:
     show_secrets: bool = False  # keep paths and command lines whole
     avoid_target_cpus: bool = False
     long_batches: bool = False  # of a second and not half a second, once under way; that is cheaper
+    names_services: bool = False  # each process gets its service, container and pod
+    service: str = ""  # the name for all, in place of each one's own

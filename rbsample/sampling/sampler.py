@@ -12,6 +12,7 @@ from rbsample.errors import AttachError, NoRubySeen
 from rbsample.profile.model import Batch
 from rbsample.ruby.attach.discovery import LayoutRefused, NotRuby, Progress, RubyExiting
 from rbsample.ruby.vm import Vm
+from rbsample.sampling.host.finder import Finder
 from rbsample.sampling.loop import Ending, Loop
 from rbsample.sampling.options import SamplerOptions
 from rbsample.sampling.processes.attaching import attach_patiently
@@ -30,12 +31,15 @@ class Cost(NamedTuple):
 class Sampler:
     """Attaches when made, and samples between entering and leaving. Batches come once or twice a second."""
 
-    def __init__(self, pid: int, options: SamplerOptions, progress: Progress = lambda _: None) -> None:
+    def __init__(
+        self, target: int | Finder, options: SamplerOptions, progress: Progress = lambda _: None
+    ) -> None:
+        """`target` is a pid, or a finder that has had its first look."""
         self.finished = False
         self.ending: Ending | None = None
         self.cost = Cost()  # once it has finished
         self.process: LiveProcess | None = None  # a command that starts a daemon may be gone already
-        self._pid = pid
+        self._target = target
         self._options = options
         self._batches: queue.SimpleQueue[Batch | BaseException | None] = queue.SimpleQueue()
         self._should_stop = False
@@ -46,8 +50,10 @@ class Sampler:
             from rbsample.native.sampler import require_supported
 
             require_supported()
+        if isinstance(target, Finder):
+            return
         try:
-            self.process = LiveProcess(pid)
+            self.process = LiveProcess(target)
             if not options.await_ruby:
                 self._vm = attach_patiently(self.process, options.force_version, progress)
         except BaseException as error:
@@ -61,12 +67,16 @@ class Sampler:
                 raise
 
     def __enter__(self) -> "Sampler":
+        if isinstance(self._target, Finder):
+            self._target.start()  # not from the sampling thread, whose priority and CPUs it would inherit
         self._thread.start()
         return self
 
     def __exit__(self, *_: object) -> None:
         self.stop()
         self._thread.join()
+        if isinstance(self._target, Finder):
+            self._target.close()
 
     def __iter__(self) -> Iterator[Batch]:
         while (batch := self.next_batch()) is not None:
@@ -96,6 +106,7 @@ class Sampler:
         try:
             with closing(Loop(self.process, self._vm, self._options, self._batches.put)) as loop:
                 self._loop = loop
+                loop.tree.finder = self._target if isinstance(self._target, Finder) else None
                 self.ending = loop.run(lambda: self._should_stop)
             held = loop.counters["held_ns"], loop.counters["longest_hold_ns"]
             self.cost = Cost(time.monotonic_ns() - started_ns, time.process_time_ns() - cpu_ns, *held)
@@ -106,13 +117,16 @@ class Sampler:
         self._batches.put(outcome)
 
     def _never_ruby(self, loop: Loop) -> AttachError:
+        if isinstance(finder := self._target, Finder):
+            none = NoRubySeen(f"No Ruby was chosen by {finder.selector}.", "`rbsample ps` lists the Rubies.")
+            return next(iter(finder.left_out.copy().values()), none)
         attacher = loop.tree.root.attacher if loop.tree.root else None
         if attacher and (refusal := attacher.refusal) and not isinstance(refusal, NotRuby):
             if isinstance(refusal, LayoutRefused | RubyExiting) and not attacher.is_refused:
                 return NoRubySeen("The Ruby ended before it could be sampled.")
             return refusal
         if self._options.subprocesses:
-            return NoRubySeen(f"No Ruby was seen in process {self._pid} or in any that it started.")
+            return NoRubySeen(f"No Ruby was seen in process {self._target} or in any that it started.")
         return NoRubySeen(
             "The command was never seen running Ruby.",
             "If it starts Ruby as a child process, add -s/--subprocesses. "

@@ -277,7 +277,7 @@ def _not_found(pid: int) -> AttachError:
         )
     return AttachError(
         f"There is no process {pid}.",
-        "Find the pid with `pgrep -a ruby`. A process in a container has another pid outside it.",
+        "Find the pid with `rbsample ps`. A process in a container has another pid outside it.",
     )
 
 

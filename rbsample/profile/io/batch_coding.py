@@ -197,7 +197,7 @@ def _labels(value: object) -> Labels:
 
 def _process(value: object) -> Process:
     fields = typed(value, dict, "a process")
-    end_ns = fields.get("end_ns")
+    end_ns, exit_code = fields.get("end_ns"), fields.get("exit_code")
     return Process(
         integer(fields.get("pid"), "a pid"),
         integer(fields.get("parent_pid"), "a parent's pid"),
@@ -207,6 +207,8 @@ def _process(value: object) -> Process:
         integer(fields.get("gid"), "a gid", _USER_IDS),
         integer(fields.get("start_ns", 0), "a process's start", _TIMES),
         None if end_ns is None else integer(end_ns, "a process's end", _TIMES),
+        None if exit_code is None else integer(exit_code, "an exit code", INT32),
+        *(text(fields.get(name, ""), f"a process's {name}") for name in ("service", "container", "pod")),
     )
 
 

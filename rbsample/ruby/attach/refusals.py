@@ -134,7 +134,7 @@ def _not_ruby(target: Target, force_version: str | None) -> NotRuby:
         )
     return NotRuby(
         f"Process {target.pid} is not a Ruby: it runs {program}.",
-        "Check the pid (`pgrep -a ruby`). If it only starts Ruby, add --subprocesses.",
+        "Check the pid (`rbsample ps`). If it only starts Ruby, add --subprocesses.",
     )
 
 

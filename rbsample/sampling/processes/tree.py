@@ -1,4 +1,4 @@
-"""Whom to sample: a process and, if asked, all that descend from it."""
+"""Whom to sample: a process or those that a finder brings and, if asked, all that descend from them."""
 
 import os
 import resource
@@ -12,6 +12,8 @@ from rbsample.privacy.command_line import shown_command
 from rbsample.profile.model import Process
 from rbsample.ruby.attach.discovery import has_ruby, is_fork_of
 from rbsample.ruby.vm import Vm
+from rbsample.sampling.host.finder import LOOK_SECONDS, MAX_PROCESSES, Finder
+from rbsample.sampling.host.identity import Identity, identify
 from rbsample.sampling.options import SamplerOptions
 from rbsample.sampling.processes import witness
 from rbsample.sampling.processes.attaching import Attacher
@@ -20,7 +22,6 @@ from rbsample.target.proc import procfs
 from rbsample.target.proc.children import children_of, newest_pid, parent_of
 from rbsample.target.process import LiveProcess
 
-MAX_PROCESSES = 512
 NEVER = 1 << 62  # a time to which others can still be added
 
 _SPARE_DESCRIPTORS = 128  # each process takes one, and the rest of the program needs some
@@ -51,11 +52,15 @@ def _name_of(pid: int) -> bytes:
 class TrackedProcess:
     """One process through its life: not yet Ruby, Ruby, another program, gone."""
 
-    def __init__(self, process: LiveProcess, attacher: Attacher, found_ns: int, show_secrets: bool) -> None:
+    def __init__(
+        self, process: LiveProcess, attacher: Attacher, found_ns: int, options: SamplerOptions
+    ) -> None:
         self.process = process
         self.attacher = attacher
         self.found_ns = found_ns
-        self._show_secrets = show_secrets
+        self._options = options
+        self._identity: Identity | None = None
+        self.is_match = False  # the finder will bring it again if it becomes another Ruby
         self.vm: Vm | None = None
         self.key = 0  # of Profile.processes; each Ruby that it runs has its own
         self.attached_ns = 0
@@ -64,8 +69,14 @@ class TrackedProcess:
     def description(self) -> Process:
         """Servers change their title and their user as they go."""
         process, version = self.process, self.vm.findings.version if self.vm else ""
-        command = shown_command(process.command_line(), self._show_secrets)[:_MAX_COMMAND_LENGTH]
-        return Process(process.pid, process.parent_pid, command, version, process.uid, process.gid)
+        command = shown_command(process.command_line(), self._options.show_secrets)[:_MAX_COMMAND_LENGTH]
+        described = Process(process.pid, process.parent_pid, command, version, process.uid, process.gid)
+        if not self._options.names_services:
+            return described
+        self._identity = it = identify(process, self._identity)
+        return described._replace(
+            service=self._options.service or it.service, container=it.container, pod=it.pod
+        )
 
 
 class ProcessTree:
@@ -79,7 +90,8 @@ class ProcessTree:
         on_attach: Callable[[TrackedProcess, Vm], None],
         on_detach: Callable[[TrackedProcess], None],
     ) -> None:
-        """`root` is None if a command has ended already, and only its daemons are left."""
+        """`root` is None if a command has ended already and only its daemons are left, or with a finder."""
+        self.finder: Finder | None = None
         self.due_ns = 0
         self.has_seen_ruby = False
         self.last_birth_ns = -NEVER
@@ -94,7 +106,7 @@ class ProcessTree:
         self._born_at = time.monotonic() - (root.age_seconds if root else _LONGEST_EXEC_NS / 1e9)
         self._list_at_ns = self._look_at_ns = 0
         self._newest_pids = (0, 0)  # at the last two looks
-        self._hint_at_ns = NEVER if options.subprocesses else _FIRST_HINT_NS
+        self._hint_at_ns = NEVER if options.subprocesses or not root else _FIRST_HINT_NS
         self._is_full = False
         self._awaits_orphans = False
         descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0] // (2 if options.native else 1)
@@ -104,6 +116,8 @@ class ProcessTree:
     def is_over(self) -> bool:
         if self._options.await_ruby and not self._options.follow_daemons:
             return self.root not in self.members
+        if self.finder and self.finder.selector.searches:
+            return False
         return not self.members and not self._awaits_orphans
 
     def attached(self) -> Iterator[TrackedProcess]:
@@ -124,18 +138,25 @@ class ProcessTree:
 
     def update(self, now_ns: int, may_have_births: bool) -> None:
         """Notices exits, births and processes that have become Ruby. Due again at `due_ns`."""
-        ended = [member for member in self.members if not member.process.is_alive()]
+        ended = [it for it in self.members if (it.is_match and not it.vm) or not it.process.is_alive()]
         for member in ended:
             self.missed += member.is_ruby_fork and not member.key
             self.detach(member.key)
             member.process.close()
             self.members.remove(member)
-            self._left_out.add(member.process.pid)  # its parent lists it until it has waited for it
+            if self._options.subprocesses:  # its parent lists it until it has waited for it
+                self._left_out.add(member.process.pid)
+            if self.finder:
+                self.finder.release(member.process.pid)
+        if self.finder:
+            self._add_found(self.finder, now_ns)
         if self._options.subprocesses:
             self._look_for_children(now_ns, may_have_births, must_list=bool(ended) or self._awaits_orphans)
         if now_ns >= self._hint_at_ns:
             self._hint_at_ns = NEVER if self._hint() else 2 * now_ns
         self.due_ns = min(self._look_at_ns if self._options.subprocesses else NEVER, self._hint_at_ns)
+        if self.finder:
+            self.due_ns = min(self.due_ns, now_ns + round(LOOK_SECONDS * 1e9))
         for member in self.members:
             if member.vm is None:
                 self._try_attach(member, now_ns)
@@ -143,6 +164,19 @@ class ProcessTree:
     def close(self) -> None:
         for member in self.members:
             member.process.close()
+
+    def _add_found(self, finder: Finder, now_ns: int) -> None:
+        while finder.notes:
+            self._note(finder.notes.popleft())
+        while finder.found:
+            process, vm, is_match = finder.found.popleft()
+            if any(it.process.pid == process.pid for it in self.members) or not self._has_room():
+                process.close()
+                continue
+            self.members.append(member := self._track(process, None, now_ns))
+            member.is_match = is_match
+            if vm:
+                self.adopt(member, vm, now_ns)
 
     def _look_for_children(self, now_ns: int, may_have_births: bool, must_list: bool) -> None:
         must_list |= now_ns >= self._list_at_ns
@@ -171,7 +205,7 @@ class ProcessTree:
         return Attacher(process, self._options.force_version, self._note, relative)
 
     def _track(self, process: LiveProcess, relative: Vm | None, now_ns: int) -> TrackedProcess:
-        return TrackedProcess(process, self._attacher(process, relative), now_ns, self._options.show_secrets)
+        return TrackedProcess(process, self._attacher(process, relative), now_ns, self._options)
 
     def _try_attach(self, member: TrackedProcess, now_ns: int) -> None:
         attacher, age_ns, is_fork = member.attacher, now_ns - member.found_ns, False

@@ -1,7 +1,7 @@
-"""Snapshots of a process and the Rubies that descend from it, at once or after watching them for a while."""
+"""Snapshots of processes and the Rubies that descend from them, at once or after watching for a while."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 
 from rbsample.errors import AttachError
@@ -21,7 +21,7 @@ _REST_FACTOR = 4  # so that watching many threads takes a fifth of a core at mos
 
 
 def snapshot_tree(
-    pid: int,
+    pids: Sequence[int],
     take: Callable[[Vm], Snapshot],
     tell: Progress,
     force_version: str | None = None,
@@ -30,15 +30,20 @@ def snapshot_tree(
 ) -> list[Snapshot]:
     """What `take` gives for each process, parents first."""
     with ExitStack() as stack:
-        root = stack.enter_context(LiveProcess(pid))
-        if subprocesses:
-            vms = _attach_to_tree(root, force_version, tell, stack)
-        else:
+        vms: dict[int, Vm] = {}
+        for pid in pids:
             try:
-                vms = [attach_patiently(root, force_version, tell)]
-            finally:
-                _hint_at_children(root, tell)
-        watches = [_Watch(vm) for vm in vms]
+                if pid not in vms:
+                    root = stack.enter_context(LiveProcess(pid))
+                    if subprocesses:
+                        vms |= {vm.target.pid: vm for vm in _attach_to_tree(root, force_version, tell, stack)}
+                    else:
+                        vms[pid] = _attach_alone(root, force_version, tell, pids)
+            except AttachError as error:
+                if pid == pids[-1] and not vms:
+                    raise
+                tell(f"A process is left out. {error.message}")
+        watches = [_Watch(vm) for vm in vms.values()]
         watched = _watch(watches, seconds) if seconds else 0
         snapshots = []
         for watch in watches:
@@ -143,8 +148,15 @@ def _descendants(root: LiveProcess, tell: Progress, stack: ExitStack) -> Iterato
                 yield family[-1]
 
 
-def _hint_at_children(root: LiveProcess, tell: Progress) -> None:
-    for pid in root.children()[:_MAX_HINT_CHILDREN]:
+def _attach_alone(root: LiveProcess, force_version: str | None, tell: Progress, chosen: Sequence[int]) -> Vm:
+    try:
+        return attach_patiently(root, force_version, tell)
+    finally:
+        _hint_at_children(root, tell, chosen)
+
+
+def _hint_at_children(root: LiveProcess, tell: Progress, chosen: Sequence[int]) -> None:
+    for pid in [each for each in root.children() if each not in chosen][:_MAX_HINT_CHILDREN]:
         with suppress(AttachError, TargetGone), LiveProcess(pid) as child:
             if has_ruby(child):
                 tell(f"Process {root.pid} has Ruby children, such as {pid}. Add -s to see them too.")

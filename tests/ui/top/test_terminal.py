@@ -217,7 +217,6 @@ def test_ctrl_c_ends_a_command_too(terminal, ruby):
 @pytest.mark.parametrize(
     ("args", "message"),
     [
-        ((), "nothing to show"),
         (("-i", "x", "--", "ruby"), "can't go with -p"),
         (("-i", "x"), "needs a terminal"),
         (("-i", "x", "--focus", "("), "not a regular expression"),
