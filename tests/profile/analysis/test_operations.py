@@ -162,7 +162,7 @@ def test_a_span_of_time_cuts_instances_and_gc_figures():
     first, second = profile.operations.values()
     assert (first.duration_ns, first.began_earlier, first.allocated) == (10 * PERIOD_NS, True, None)
     assert (second.start_ns, second.unfinished) == (10 * PERIOD_NS, True)
-    assert [reading.time_ns for reading in profile.gc] == [0]
+    assert [reading.time_ns for reading in profile.gc] == [0, 20 * PERIOD_NS]
 
 
 def test_the_time_of_each_name_is_split_by_activity():
