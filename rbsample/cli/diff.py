@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+import time
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
@@ -10,9 +11,11 @@ from rbsample.cli.values import count, number
 from rbsample.errors import RecordingError, UsageError
 from rbsample.formats.registry import DEFAULT_FORMAT, FORMATS, format_of_path
 from rbsample.profile.modes import Mode
+from rbsample.profile.text import clock_time
 
 if TYPE_CHECKING:
     from rbsample.profile.analysis.diff.comparison import Measure
+    from rbsample.profile.analysis.selection import Selection
     from rbsample.profile.model import Profile
 
 REGRESSION_STATUS = 3
@@ -25,6 +28,7 @@ examples:
   rbsample diff before.raw after.raw --fail-over 10 -f markdown     for CI
   rbsample diff before.raw after.raw -o diff.svg     and a red and blue flamegraph
   rbsample diff before.raw after.raw --app-only      with gems folded
+  rbsample diff -i /var/lib/rbsample --service shop-puma --from 14:05     before and after a deploy
 """
 
 
@@ -36,8 +40,16 @@ def add_parser(subparsers: "argparse._SubParsersAction[argparse.ArgumentParser]"
         epilog=_EXAMPLES,
     )
     add = parser.add_argument
-    add("before", metavar="BEFORE", help="a file, or - for standard input")
-    add("after", metavar="AFTER", help="likewise")
+    add("before", nargs="?", metavar="BEFORE", help="a file, a folder, or - for standard input")
+    add("after", nargs="?", metavar="AFTER", help="likewise")
+    add(
+        "-i",
+        "--input",
+        action="extend",
+        nargs="+",
+        metavar="FILE",
+        help="in their place, an agent's folder: compare --from to --to with as long a time just before",
+    )
     add(
         "-o",
         "--output",
@@ -76,25 +88,34 @@ def run(args: argparse.Namespace) -> int:
     from rbsample.profile.analysis.runs import kept
     from rbsample.profile.io.loading import STANDARD_INPUT, input_name
 
-    paths = args.before, args.after
+    is_over_time = args.input is not None
+    if (args.before is not None) if is_over_time else (args.after is None):
+        raise UsageError("diff takes either BEFORE and AFTER, or -i DIR --from TIME")
+    inputs = [args.input, args.input] if is_over_time else [[args.before], [args.after]]
+    paths = args.input = [*inputs[0], *inputs[1]]
     selection = selection_from(args)
     # A request's time includes all of its waits, and only the files tell whether they hold requests.
     may_count_waits = not (args.seconds or args.shares or args.mode) and selection.mode is Mode.ACTIVE
     loaded = replace(selection, mode=Mode.WALL) if may_count_waits else selection
-    if paths == (STANDARD_INPUT, STANDARD_INPUT):
+    if paths.count(STANDARD_INPUT) > 1:
         raise UsageError("only one of BEFORE and AFTER can be standard input")
     markdown_file, svg_file = _outputs(args)
     if args.output:
         check_output(args.output, paths)
 
-    profiles = [load_with_progress([path], loaded, keep_times=False, keep_operations=True) for path in paths]
-    names = input_name(args.before), input_name(args.after)
+    sides = _before_and_after(loaded) if is_over_time else (loaded, loaded)
+    profiles = [
+        load_with_progress(files, side, keep_times=False, keep_operations=True)
+        for files, side in zip(inputs, sides, strict=True)
+    ]
+    before, after = map(_span_of, profiles) if is_over_time else map(input_name, paths)
+    names = before, after
     measure = _measure(args, profiles, names)
     if may_count_waits and measure is Measure.PER_OPERATION:
         selection = replace(selection, mode=Mode.BUSY)
-    for path, profile in zip(paths, profiles, strict=True):
+    for files, profile in zip(inputs, profiles, strict=True):
         profile.runs = kept(profile.runs, selection.mode.mask(profile.runs))
-        require_samples(profile, [path], selection)
+        require_samples(profile, files, selection)
     comparison = Comparison(profiles[0], profiles[1], measure)
     report = DiffReport(comparison, names, args.rows, selection.description, args.fail_over)
     if svg_file:
@@ -111,6 +132,25 @@ def run(args: argparse.Namespace) -> int:
                 "\n".join(lines), file=sys.stderr if svg_file == STANDARD_OUTPUT else sys.stdout, flush=True
             )
     return REGRESSION_STATUS if report.regressions else 0
+
+
+def _before_and_after(selection: "Selection") -> "tuple[Selection, Selection]":
+    from dataclasses import replace
+
+    if not (start_ns := selection.from_unix_ns) or selection.to_seconds is not None:
+        raise UsageError(
+            "diff -i needs the time of the change, by the clock",
+            "For example: --from 14:05, or --from '10m ago'",
+        )
+    after = replace(selection, to_unix_ns=selection.to_unix_ns or time.time_ns())
+    earlier_ns = max(2 * start_ns - (after.to_unix_ns or 0), 1)
+    return replace(selection, from_unix_ns=earlier_ns, to_unix_ns=start_ns), after
+
+
+def _span_of(profile: "Profile") -> str:
+    start_ns = profile.header.start_unix_ns
+    start, end = clock_time(start_ns), clock_time(start_ns + profile.duration_ns)
+    return f"{start} to {end.removeprefix(start[: start.index(' ') + 1])}"
 
 
 def _outputs(args: argparse.Namespace) -> tuple[str | None, str | None]:

@@ -10,12 +10,13 @@ from typing import Any, NoReturn
 from rbsample import __version__
 from rbsample._core import choose_core
 from rbsample.cli.messages import explain, warn
+from rbsample.cli.moments import join_ago
 from rbsample.errors import RbsampleError, UsageError
 from rbsample.formats.registry import FORMATS
 from rbsample.output.files import StandardOutputClosed
 
 # Each has add_parser(subparsers), which sets `run`, and leaves heavy imports to it so that --help is quick.
-SUBCOMMANDS = ("ps", "record", "top", "snapshot", "stat", "heap", "report", "diff", "inspect")
+SUBCOMMANDS = ("ps", "record", "agent", "top", "snapshot", "stat", "heap", "report", "diff", "inspect")
 
 _USAGE_STATUS = 2
 _INTERRUPTED_STATUS = 130
@@ -94,7 +95,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _run(argv: Sequence[str] | None) -> int:
     parser = build_parser()
-    words = list(sys.argv[1:] if argv is None else argv)
+    words = join_ago(list(sys.argv[1:] if argv is None else argv))
     if words[:1] == ["help"]:  # as rbspy has it
         words = [*(word for word in words[1:2] if word != "help"), "--help"]
     args, unknown = parser.parse_known_args(words)

@@ -1,10 +1,12 @@
 """The flags that several subcommands share: the target, sampling, selection and flamegraph options."""
 
 import argparse
+import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from rbsample.cli import values
+from rbsample.cli.moments import Clock, moment
 from rbsample.cli.selectors import add_selector_options, has_selector, selector_from
 from rbsample.errors import UsageError
 from rbsample.formats.registry import FormatOptions
@@ -14,6 +16,8 @@ if TYPE_CHECKING:
     from rbsample.profile.analysis.selection import Selection
 
 AddArgument = Callable[..., object]
+
+_HALF_A_DAY_NS = 12 * 3600 * 10**9
 
 
 def add_pid_option(add: AddArgument) -> None:
@@ -43,7 +47,7 @@ def add_secrets_option(add: AddArgument) -> None:
     )
 
 
-def add_stack_options(add: AddArgument) -> None:
+def add_tag_options(add: AddArgument) -> None:
     add(
         "--tag",
         action="append",
@@ -52,6 +56,10 @@ def add_stack_options(add: AddArgument) -> None:
         help="label each stack with Thread.current[:KEY] or Fiber[:KEY]; may be repeated",
     )
     add("--no-operations", action="store_true", help="do not read requests, jobs, tests, queries and waits")
+
+
+def add_stack_options(add: AddArgument) -> None:
+    add_tag_options(add)
     add_secrets_option(add)
     add("--native", action="store_true", help="also show frames of C extensions and libraries")
     add("--native-all", action="store_true", help="--native, with the interpreter's own frames")
@@ -80,29 +88,41 @@ def add_sampling_options(parser: argparse.ArgumentParser) -> None:
     target.add_argument("--terminate", action="store_true", help="send COMMAND SIGTERM when sampling ends")
 
     how = parser.add_argument_group("how to sample")
-    how.add_argument(
-        "-r",
-        "--rate",
-        type=_rate,
-        default=99,
-        metavar="HZ",
-        help="samples a second (default: 99)",
-    )
-    how.add_argument(
-        "-d", "--duration", type=values.seconds(0.001), metavar="SECONDS", help="stop after so long"
-    )
-    how.add_argument(
+    add_rate_options(how.add_argument, 99)
+    add_stack_options(how.add_argument)
+
+
+def add_rate_options(add: AddArgument, rate: float) -> None:
+    add("-r", "--rate", type=_rate, default=rate, metavar="HZ", help=f"samples a second (default: {rate})")
+    add("-d", "--duration", type=values.seconds(0.001), metavar="SECONDS", help="stop after so long")
+    add(
         "--avoid-target-cpus",
         action="store_true",
         help="stay off the target's CPUs and at normal priority; very brief calls are then undercounted",
     )
-    how.add_argument(
+    add(
         "-v",
         "--verbose",
         action="store_true",
         help="say why reads were repeated, and print counters at the end",
     )
-    add_stack_options(how.add_argument)
+
+
+def add_upload_options(add: AddArgument, service_help: str) -> None:
+    add(
+        "--upload",
+        metavar="URL",
+        help="send each period to this Grafana Pyroscope, with the credentials in "
+        "PYROSCOPE_BASIC_AUTH_USER, PYROSCOPE_BASIC_AUTH_PASSWORD and PYROSCOPE_TENANT_ID",
+    )
+    add("--service", metavar="NAME", help=service_help)
+    add(
+        "--label",
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help="a label for uploads; may be repeated",
+    )
 
 
 def _rate(text: str) -> float:
@@ -132,7 +152,7 @@ def check_target(args: argparse.Namespace) -> None:
         raise UsageError("--terminate needs a command", "rbsample sends no signal to a process given by -p.")
 
 
-def add_selection_options(parser: argparse.ArgumentParser) -> None:
+def add_selection_options(parser: argparse.ArgumentParser, reads_files: bool = True) -> None:
     group = parser.add_argument_group("what to show (a recording always keeps everything)")
     add = group.add_argument
     add(
@@ -163,8 +183,11 @@ def add_selection_options(parser: argparse.ArgumentParser) -> None:
     add_list("--hide", "REGEX", "remove frames that match, giving their time to the caller")
     add("--app-only", action="store_true", help="fold each run of gem and stdlib frames into one")
     add("--blame", action="store_true", help="charge all time to the innermost line of the app's own code")
-    add("--from", dest="from_seconds", type=float, default=0, metavar="SECONDS", help="start at this time")
-    add("--to", dest="to_seconds", type=float, metavar="SECONDS", help="end at this time")
+    clock_times = ", or as 14:05, '2030-01-02 14:05' or '10m ago'" * reads_files
+    add("--from", dest="start", type=moment, metavar="TIME", help=f"start here: in seconds{clock_times}")
+    add("--to", dest="end", type=moment, metavar="TIME", help="end here")
+    if reads_files:
+        add("--service", dest="services", action="append", metavar="NAME", help="only this service, or app")
     add("--by-process", action="store_true", help="put each stack under its process")
     add("--by-thread", action="store_true", help="put each stack under its thread")
     add_list("--by-tag", "KEY", "put each stack under the value of its tag KEY")
@@ -175,7 +198,13 @@ def selection_from(args: argparse.Namespace) -> "Selection":
 
     if args.on_cpu and args.mode not in (None, Mode.CPU.value):
         raise UsageError(f"--on-cpu means --mode cpu, so it can't go with --mode {args.mode}")
-    default_mode = Mode.WALL if args.state or args.operation else Mode.ACTIVE
+    inputs, services = getattr(args, "input", None) or (), tuple(getattr(args, "services", None) or ())
+    # Most of a machine's processes are idle, and no one of them stands for the rest.
+    default_mode = Mode.BUSY if any(map(os.path.isdir, inputs)) else Mode.ACTIVE
+    default_mode = Mode.WALL if args.state or args.operation else default_mode
+    start, end = args.start, args.end
+    if isinstance(start, Clock) and isinstance(end, Clock) and end.next_ns and end.unix_ns <= start.unix_ns:
+        end = Clock(end.next_ns) if end.next_ns - start.unix_ns < _HALF_A_DAY_NS else end
     allocations = args.mode == ALLOCATIONS
     return Selection(
         mode=Mode.CPU if args.on_cpu else Mode.ACTIVE if allocations else Mode(args.mode or default_mode),
@@ -189,12 +218,23 @@ def selection_from(args: argparse.Namespace) -> "Selection":
         ignore=tuple(args.ignore),
         hide=tuple(args.hide),
         app_only=args.app_only,
-        from_seconds=args.from_seconds,
-        to_seconds=args.to_seconds,
+        from_seconds=start if isinstance(start, float) else 0,
+        to_seconds=end if isinstance(end, float) else None,
+        from_unix_ns=start.unix_ns if isinstance(start, Clock) else None,
+        to_unix_ns=end.unix_ns if isinstance(end, Clock) else None,
+        service=services,
         by_thread=args.by_thread,
         by_process=args.by_process,
         by_tag=tuple(args.by_tag),
     )
+
+
+def live_selection_from(args: argparse.Namespace) -> "Selection":
+    selection = selection_from(args)
+    if selection.has_clock_times or selection.service:
+        flags = "--service" if selection.service else "a clock time"
+        raise UsageError(f"{flags} chooses from a recording", "Give it to `report -i` or `top -i`.")
+    return selection
 
 
 def _label(text: str) -> tuple[str, str]:

@@ -15,6 +15,7 @@ from rbsample.profile.io.loading import STANDARD_INPUT, Progress, input_name, lo
 from rbsample.profile.model import Profile
 from rbsample.profile.modes import Mode
 from rbsample.profile.operations import OPERATION_TAG, QUERY_TAG, WAITS_ON_TAG
+from rbsample.profile.text import clock_time
 
 _MAX_CHOICES = 12
 _LONGEST_CHOICE = 120
@@ -68,6 +69,8 @@ def require_samples(profile: Profile, paths: Sequence[str], selection: Selection
             if key not in tags:
                 warn(f"no sample has the tag {key}. {_how_to_get(key, profile)}")
         return
+    if selection.from_unix_ns and not profile.duration_ns:
+        raise RecordingError(f"{names} ends before --from {clock_time(selection.from_unix_ns)}")
     if not profile.threads:
         raise RecordingError(f"there are no samples in {names}")
     if hint := mode_hint(profile, selection.mode):
@@ -92,6 +95,8 @@ def require_samples(profile: Profile, paths: Sequence[str], selection: Selection
             "--mode allocations counts the samples in which the collector was sweeping, and needs a "
             "recording made by rbsample. Record for longer, or raise --rate."
         )
+    if selection.mode is Mode.BUSY:
+        advice.append("--mode busy leaves out idle threads; --mode wall keeps all.")
     if selection.mode in (Mode.CPU, Mode.GVL):
         advice.append(f"--mode {selection.mode.value} leaves out waiting threads; --mode wall keeps all.")
     if selection == Selection(mode=selection.mode) and not advice:

@@ -4,25 +4,22 @@ from __future__ import annotations
 
 import argparse
 import os
-import shlex
-import signal
-import sys
-import time
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, nullcontext
+import socket
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rbsample.cli import values
-from rbsample.cli.messages import say, warn
 from rbsample.cli.options import (
     add_format_options,
     add_sampling_options,
     add_selection_options,
+    add_upload_options,
     check_target,
     format_options_from,
-    selection_from,
+    live_selection_from,
 )
-from rbsample.errors import OutputError, UsageError
+from rbsample.cli.selectors import selector_from
+from rbsample.errors import UsageError
 from rbsample.formats.registry import (
     DEFAULT_FORMAT,
     FORMATS,
@@ -31,19 +28,13 @@ from rbsample.formats.registry import (
     format_named,
     format_of_path,
 )
-from rbsample.output.files import STANDARD_OUTPUT, display_name
+from rbsample.output.files import STANDARD_OUTPUT
 
 if TYPE_CHECKING:
-    from rbsample.cli.session import Session
     from rbsample.output.plan import Plan
     from rbsample.output.pyroscope import Pyroscope
-    from rbsample.output.raw import RawFile
-    from rbsample.output.recorder import Recorder
-    from rbsample.output.totals import Totals
-    from rbsample.profile.model import Batch
 
 _UPLOAD_PERIOD_SECONDS = 10
-_MAX_HELD_BACK = 120  # batches
 _LETTERS = "In `record`, -f is the file and -o is the format. In `report` it is the other way round."
 
 _DESCRIPTION = """\
@@ -90,35 +81,33 @@ def add_parser(subparsers: Any) -> None:
         "--rotate",
         type=values.seconds(1),
         metavar="SECONDS",
-        help="write a profile for each period; file names may hold %%Y %%m %%d %%H %%M %%S",
+        help=f"write a profile for each period (with --upload, {_UPLOAD_PERIOD_SECONDS} s by default); "
+        "file names may hold %%Y %%m %%d %%H %%M %%S",
     )
     add("--keep", type=values.count, metavar="N", help="delete all but the newest N of those files")
+    add_upload_options(add, "the name to upload under; with a selector, by default each process's own")
     add(
-        "--upload",
-        metavar="URL",
-        help=f"send each period (default: {_UPLOAD_PERIOD_SECONDS} s) to this Grafana Pyroscope, with the "
-        "credentials in PYROSCOPE_BASIC_AUTH_USER, PYROSCOPE_BASIC_AUTH_PASSWORD and PYROSCOPE_TENANT_ID",
-    )
-    add("--service", metavar="NAME", help="the name to upload under")
-    add(
-        "--label",
-        action="append",
-        default=[],
-        metavar="KEY=VALUE",
-        help="a label for uploads; may be repeated",
+        "--slow",
+        type=values.seconds(0.001),
+        metavar="SECONDS",
+        help="save a report in incidents/ when an operation lasts longer, or a process deadlocks or dies",
     )
 
-    add_selection_options(parser)
+    add_selection_options(parser, reads_files=False)
     add_format_options(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    recording = _Recording(args)
-    signal.signal(signal.SIGUSR1, recording.on_sigusr1)
-    try:
-        return recording.run()
-    finally:
-        signal.signal(signal.SIGUSR1, signal.SIG_IGN)  # as it exits, Python would make it fatal again
+    from dataclasses import replace
+
+    from rbsample.cli.recording import Recording
+
+    plan = _plan(args)
+    if args.slow:
+        if args.no_operations:
+            raise UsageError("--slow times operations, so it can't go with --no-operations")
+        plan = replace(plan, incidents=Path("incidents"))
+    return Recording(args, plan).run()
 
 
 def _plan(args: argparse.Namespace) -> Plan:
@@ -128,7 +117,7 @@ def _plan(args: argparse.Namespace) -> Plan:
     from rbsample.profile.operations import OPERATION_TAG, QUERY_TAG, WAITS_ON_TAG
 
     check_target(args)
-    selection = selection_from(args)
+    selection = live_selection_from(args)
     for key in (*selection.by_tag, *(key for key, _ in selection.where)):
         if key not in (*args.tag, OPERATION_TAG, QUERY_TAG, WAITS_ON_TAG):
             raise UsageError(f"the tag {key!r} would not be recorded", f"Add --tag {key}.")
@@ -138,6 +127,7 @@ def _plan(args: argparse.Namespace) -> Plan:
         selection,
         tuple(args.tag),
         args.show_secrets,
+        host=socket.gethostname() if args.service is None else "",
     )
     _refuse_bytes_on_a_terminal(args, rendering.format)
     server = _server(args)
@@ -189,173 +179,8 @@ def _server(args: argparse.Namespace) -> Pyroscope | None:
         if args.service or args.label:
             raise UsageError("--service and --label need --upload URL")
         return None
-    if args.service is None:
+    if args.service is None and not selector_from(args).searches:
         raise UsageError("--upload needs --service NAME")
     for key in args.tag:
         check_label_name(key)
     return Pyroscope(args.upload, args.service, args.label, os.environ)
-
-
-class _Recording:
-    """Passes the sampler's batches on to the recorder and the live summary."""
-
-    def __init__(self, args: argparse.Namespace) -> None:
-        self._args = args
-        self._wants_profile_so_far = False
-        self._session: Session | None = None
-        self._stalled_streams: set[str] = set()
-
-    def run(self) -> int:
-        from rbsample.cli.session import TooBrief
-        from rbsample.output.totals import Totals
-
-        self._plan = _plan(self._args)
-        self._totals = Totals()
-        with ExitStack() as locks:
-            locks.enter_context(self._plan.lock())
-            try:
-                return self._run_session(locks)
-            except TooBrief:
-                return self._write_empty_profile()
-
-    def on_sigusr1(self, _number: int, _frame: object) -> None:
-        self._wants_profile_so_far = True
-
-    def _run_session(self, locks: ExitStack) -> int:
-        from rbsample.cli.session import start_session
-        from rbsample.sampling.processes.command import SIGNAL_STATUS
-
-        with start_session(self._args, self._plan.rotate) as session:
-            self._session = session
-            recorder = self._new_recorder(session.pid)
-            try:
-                self._record(session, recorder)
-            except KeyboardInterrupt:
-                warn("interrupted")
-                return SIGNAL_STATUS + signal.SIGINT
-            finally:
-                if (raw := recorder.unwritten_raw) and raw.is_kept:
-                    say(_recovery_line(raw))
-            locks.close()  # the command may run on for long
-            return session.exit_status() or int(recorder.has_failed)
-
-    def _write_empty_profile(self) -> int:
-        """A script that sees status 0 goes on to use the files."""
-        from rbsample.profile.model import Batch, Header
-
-        self._session = None
-        recorder = self._new_recorder(None)
-        recorder.add(Batch(header=Header(time.time_ns(), round(1e9 / self._args.rate))))
-        recorder.finish()
-        for line in _written_lines(self._plan, recorder, self._totals):
-            say(line)
-        return int(recorder.has_failed)
-
-    def _new_recorder(self, pid: int | None) -> Recorder:
-        from rbsample.output.recorder import Recorder
-
-        return Recorder(self._plan, pid, say, self._say_unless_silent, warn, self._on_stall)
-
-    def _record(self, session: Session, recorder: Recorder) -> None:
-        from rbsample.formats.wording import duration
-
-        args = self._args
-        if not args.command:
-            length = f" for {duration(round(args.duration * 1e9))}" if args.duration else ""
-            subject = f"process {session.pid}" if session.pid else f"the Rubies of {session.selector}"
-            self._say_unless_silent(f"Recording {subject}{length}. Ctrl-C stops it.")
-            if session.has_waited:
-                self._say_unless_silent("There is none yet. Waiting for one.")
-        try:
-            self._pass_batches_on(session, recorder)
-        except Exception:
-            if self._totals.seconds:  # whatever stopped the sampler, what it took is good
-                self._finish(session, recorder)
-            raise
-        self._finish(session, recorder)
-
-    def _pass_batches_on(self, session: Session, recorder: Recorder) -> None:
-        from rbsample.ui.summary import LiveSummary
-
-        plan, totals = self._plan, self._totals
-        wants_summary = not self._args.silent and (not plan.rotate or sys.stderr.isatty())
-        with LiveSummary(sys.stderr, plan.rendering.selection) if wants_summary else nullcontext() as summary:
-            for batch in _once_ruby_is_seen(session.sampler):
-                recorder.add(batch)
-                new_notes = totals.add(batch)
-                if plan.rotate:  # its end may be weeks away
-                    for note in new_notes:
-                        say(f"Note: {note}")
-                if recorder.must_stop:
-                    session.give_up()
-                if self._wants_profile_so_far:
-                    self._wants_profile_so_far = False
-                    recorder.write_so_far()
-                if summary:
-                    summary.add(batch)
-
-    def _finish(self, session: Session, recorder: Recorder) -> None:
-        from rbsample.sampling.sampler import Ending
-
-        if session.sampler.ending is Ending.TARGET_EXITED and not session.command:
-            say(f"Process {session.pid} has exited." if session.pid else "The processes have exited.")
-        for line in self._totals.describe(self._args.rate, with_notes=not self._plan.rotate):
-            say(line)
-        say(session.cost())
-        recorder.finish()
-        for line in _written_lines(self._plan, recorder, self._totals):
-            say(line)
-
-    def _say_unless_silent(self, text: str) -> None:
-        if not self._args.silent:
-            say(text)
-
-    def _on_stall(self, name: str, seconds: float) -> None:
-        from rbsample.cli.session import GRACE_SECONDS
-
-        if seconds < GRACE_SECONDS:
-            return
-        if self._session and self._session.must_exit:
-            raise OutputError(f"can't write {name}: nothing is reading it")
-        if name not in self._stalled_streams and name != display_name(STANDARD_OUTPUT):  # that may be a pager
-            self._stalled_streams.add(name)
-            say(f"Waiting for a program to read {name}.")
-
-
-def _once_ruby_is_seen(batches: Iterable[Batch]) -> Iterator[Batch]:
-    """Holds the first batches back, so that a command that turns out not to be Ruby replaces no file."""
-    batches, held = iter(batches), []
-    for batch in batches:
-        held.append(batch)
-        if batch.threads or len(held) == _MAX_HELD_BACK:
-            break
-    while held:
-        yield held.pop(0)
-    yield from batches
-
-
-def _written_lines(plan: Plan, recorder: Recorder, totals: Totals) -> Iterator[str]:
-    from rbsample.formats.wording import counted
-
-    if not recorder.outcome.shows_samples and not plan.rotate:
-        if totals.has_samples:
-            yield "The profile is empty: no sample passes its mode and filters. The recording has them all."
-        else:
-            yield "The profile is empty: it was over before the first sample."
-    yield from (f"Note: {advice}" for advice in recorder.outcome.advice)
-    if recorder.last_output:
-        name = display_name(recorder.last_output)
-        if plan.rotate:
-            yield f"Wrote {counted(recorder.periods_written, 'period')}, the last to {name}"
-        else:
-            yield f"Wrote {plan.rendering.format.name} to {name}"
-    if recorder.last_raw and plan.keeps_raw:
-        yield f"Wrote the {'last ' if plan.rotate else ''}raw recording to {display_name(recorder.last_raw)}"
-    if uploader := recorder.uploader:
-        sent = counted(uploader.sent, "profile")
-        yield f"Uploaded {sent} to {uploader.server.url}; {uploader.dropped:,} dropped."
-
-
-def _recovery_line(raw: RawFile) -> str:
-    what = "The first part of the recording" if raw.error else "The recording"
-    return f"{what} is kept. To write it: rbsample report -i {shlex.quote(raw.path)} -o FILE"

@@ -29,6 +29,7 @@ examples:
   rbsample report -i app.raw -f summary --blame --rows 20    the app's costliest lines
   rbsample report -i app.raw -o app.md                  a report to paste into a ticket
   rbsample report -i app.raw -o app.html --from 10 --to 20
+  rbsample report -i /var/lib/rbsample --service shop-puma --from '10m ago' -o shop.html
   rbsample report -i a.raw -i b.raw -o both.pb.gz       two recordings as one pprof file
 """
 _LETTERS = "In `report`, as in rbspy, -f is the format and -o the file; in `record` it is the reverse."
@@ -48,7 +49,7 @@ def add_parser(subparsers: "argparse._SubParsersAction[argparse.ArgumentParser]"
         nargs="+",
         required=True,
         metavar="FILE",
-        help="a file to read, or - for standard input; several are merged",
+        help="a file, an agent's folder, or - for standard input; several are merged",
     )
     parser.add_argument(
         "-f",
@@ -87,7 +88,9 @@ def run(args: argparse.Namespace) -> int:
         from rbsample.output.sources import RecordedFiles, add_sources
 
         add_sources(profile, RecordedFiles())
-    if not any(process.command for process in profile.processes.values()):
+    if services := sorted({process.service for process in profile.processes.values()} - {""}):
+        options = options._replace(title=", ".join(services))
+    elif not any(process.command for process in profile.processes.values()):
         options = options._replace(
             title=", ".join(os.path.basename(name) for name in args.input if name != "-")
         )

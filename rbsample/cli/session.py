@@ -15,7 +15,7 @@ import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from typing import IO
+from typing import IO, Any
 
 import psutil
 
@@ -64,6 +64,7 @@ class Session:
         self.stop_signal: int | None = None
         self.must_exit = False  # whoever sent the signal will not wait long
         self.selector = selector_from(args)
+        self.finder: Finder | None = None
         self.has_waited = False  # no Ruby was chosen at first
         self._args = args
         self._is_live_view = is_live_view
@@ -203,14 +204,18 @@ def start_session(
     rotate: float | None = None,
     command_output: IO[bytes] | None = None,
     is_live_view: bool = False,
+    **options: Any,
 ) -> Iterator[Session]:
-    """Spawn or attach, and sample. End the block with `return session.exit_status()`."""
+    """Spawn or attach, and sample. End the block with `return session.exit_status()`.
+
+    `options` are those of SamplerOptions that no flag of `record` sets.
+    """
     check_target(args)
     session = Session(args, is_live_view)
     with _handling_signals(session), _running_command(session, args, command_output):
         try:
             _suit_process_to_sampling(args)
-            with _attach(session, _options(args, rotate, is_live_view)) as sampler:
+            with _attach(session, replace(_options(args, rotate, is_live_view), **options)) as sampler:
                 session.sampler = sampler
                 if session.stop_signal:
                     sampler.stop()
@@ -272,7 +277,7 @@ def allow_many_files() -> None:
 
 def _attach(session: Session, options: SamplerOptions) -> Sampler:
     if session.pid is None:
-        finder = Finder(session.selector, options.force_version)
+        finder = session.finder = Finder(session.selector, options.force_version)
         finder.open_pids(warn, options.subprocesses)
         finder.look()
         session.has_waited = not finder.found

@@ -11,7 +11,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rbsample.cli.messages import say
-from rbsample.cli.options import add_sampling_options, add_selection_options, has_target, selection_from
+from rbsample.cli.options import (
+    add_sampling_options,
+    add_selection_options,
+    has_target,
+    live_selection_from,
+    selection_from,
+)
 from rbsample.errors import AttachError, UsageError
 from rbsample.formats.registry import FORMATS, FormatOptions
 from rbsample.output.files import replacing
@@ -45,7 +51,7 @@ def add_parser(subparsers: argparse._SubParsersAction[argparse.ArgumentParser]) 
         action="extend",
         nargs="+",
         metavar="FILE",
-        help="browse a recording, or another profiler's file; several are merged",
+        help="browse a recording, an agent's folder or another profiler's file; several are merged",
     )
     add_sampling_options(parser)
     add_selection_options(parser)
@@ -55,7 +61,7 @@ def add_parser(subparsers: argparse._SubParsersAction[argparse.ArgumentParser]) 
 def run(args: argparse.Namespace) -> int:
     if args.input and has_target(args):
         raise UsageError("-i browses a recording, so it can't go with -p or a command")
-    selection = selection_from(args)
+    selection = selection_from(args) if args.input else live_selection_from(args)
     if selection.operation and not args.input:
         raise UsageError("--operation needs a recording", "While top runs, press e to choose an operation.")
 
@@ -94,9 +100,9 @@ def _browse(paths: list[str], selection: Selection) -> int:
     from rbsample.ui.top.history import RecordedHistory
     from rbsample.ui.top.loop import run_top
 
-    # Only the span and the instance are cut now; the keys can widen any other choice.
-    span = replace(EVERYTHING, from_seconds=selection.from_seconds, to_seconds=selection.to_seconds)
-    span = replace(span, operation=selection.operation)
+    # Only the span, the service and the instance are cut now; the keys can widen any other choice.
+    cuts = ("from_seconds", "to_seconds", "from_unix_ns", "to_unix_ns", "service", "operation")
+    span = replace(EVERYTHING, **{name: getattr(selection, name) for name in cuts})
     profile = load_with_progress(paths, span, keep_times=True)
     require_samples(profile, paths, span)
     saver = _Saver(is_private=False)

@@ -12,6 +12,7 @@ from rbsample.output.files import check_writable, display_name, is_null, is_stre
 from rbsample.output.names import Series, Single, as_pattern, default_pattern
 from rbsample.output.pyroscope import Pyroscope
 from rbsample.output.rendering import Rendering
+from rbsample.output.ring import Ring
 
 _FAILED_RAWS_KEPT = 10  # unless --keep says otherwise
 
@@ -20,10 +21,11 @@ _FAILED_RAWS_KEPT = 10  # unless --keep says otherwise
 class Plan:
     rendering: Rendering
     outputs: Single | Series | None
-    raws: Single | Series
+    raws: Single | Series | Ring
     cache_folder: Path | None  # where the raw recordings go, if the user did not name them
     rotate: float | None = None
     server: Pyroscope | None = None
+    incidents: Path | None = None  # their folder, if they are watched for
 
     @property
     def keeps_raw(self) -> bool:

@@ -34,6 +34,7 @@ _INVALID_PROFILE = re.compile("invalid_argument|parsing IngestInput")
 _SERVICE = re.compile(r"[\w./-]+", re.ASCII)
 _LABEL_NAME = re.compile(r"(?!__)[A-Za-z_][\w.]*", re.ASCII)
 _LABEL_VALUE = re.compile(r"[^,{}\x00-\x1f\ud800-\udfff]+")
+_NOT_IN_A_VALUE = re.compile("[,{}]")
 _PRINTABLE = re.compile(r"[!-~]+")
 
 
@@ -41,6 +42,8 @@ class Payload(NamedTuple):
     pprof: bytes
     start_unix_ns: int
     end_unix_ns: int
+    service: str = ""  # where the user has named none
+    labels: tuple[tuple[str, str], ...] = ()  # and the user's win over these too
 
     @property
     def uncompressed_size(self) -> int:
@@ -59,21 +62,23 @@ class Pyroscope:
     def __init__(
         self,
         url: str,
-        service: str,
+        service: str | None,
         labels: Sequence[str],
         environment: Mapping[str, str],
         timeout: float = 10,
     ) -> None:
         self.url = _ingest_url(url)
-        self._name = _series_name(service, labels)
+        _check_series(service, labels)
+        self._service, self._labels = service, dict(label.split("=", 1) for label in labels)
         self._headers = {"Content-Type": "application/octet-stream", "User-Agent": f"rbsample/{__version__}"}
         self._secrets: list[str] = []
         self._timeout = timeout  # seconds for a whole request
         self._authenticate(environment)
 
     def send(self, payload: Payload) -> None:
+        labels = {key: _NOT_IN_A_VALUE.sub("_", value) for key, value in payload.labels} | self._labels
         query = {
-            "name": self._name,
+            "name": f"{self._service or payload.service}{{{','.join(map('='.join, labels.items()))}}}",
             "from": payload.start_unix_ns // 10**9,
             "until": -(-payload.end_unix_ns // 10**9),
             "format": "pprof",
@@ -201,8 +206,8 @@ def _ingest_url(url: str) -> str:
     return url.rstrip("/").removesuffix("/ingest") + "/ingest"
 
 
-def _series_name(service: str, labels: Sequence[str]) -> str:
-    if not _SERVICE.fullmatch(service):
+def _check_series(service: str | None, labels: Sequence[str]) -> None:
+    if service is not None and not _SERVICE.fullmatch(service):
         raise UsageError(f"Pyroscope takes no service named {service!r}", "Use letters, digits and _ . / -.")
     for label in labels:
         name, _, value = label.partition("=")
@@ -211,4 +216,3 @@ def _series_name(service: str, labels: Sequence[str]) -> str:
                 f"--label {label!r} is not KEY=VALUE", "The value can't hold a comma or a brace."
             )
         check_label_name(name)
-    return f"{service}{{{','.join(labels)}}}"

@@ -35,18 +35,14 @@ class RawFile:
         self.error: OutputError | None = None
         self.is_kept = False  # whether `path` is a file with at least one batch in it
         self._files = ExitStack()
-        self._size = 0
+        self.size = 0
+        self._opening = make_folders, on_stall, private
+        self._behind: io.RawIOBase | None = None  # the file, once writing to it has failed
         self._file: io.RawIOBase | None = None
         self._copy: io.RawIOBase | None = None  # where `path` can't be read back
         self._created: tuple[str, os.stat_result] | None = None
         try:
-            if make_folders:
-                make_folders(path)
-            if is_stream(path):
-                self._copy = self._files.enter_context(_unnamed_file())
-            self._file = self._files.enter_context(growing(path, on_stall, private or is_automatic(path)))
-            if self._copy is None:
-                self._created = real_path(path), os.fstat(self._file.fileno())
+            self._file = self._open()
         except OutputError as error:
             self._go_on_in_memory(error)
         self._writer = RecordingWriter(cast(BinaryIO, self))
@@ -63,6 +59,17 @@ class RawFile:
 
     def finish(self) -> None:
         self._writer.finish()
+
+    def catch_up(self) -> bool:
+        """For a regular file: tries again to write what it lacks. Gives whether it has everything."""
+        if self.error and self._copy:
+            with suppress(OSError, OutputError):
+                file = self._behind = self._behind or self._open()
+                written = file.seek(0, os.SEEK_END)
+                _write_all(file, os.pread(self._copy.fileno(), self.size - written, written))
+                self._copy.close()
+                self._file, self._copy, self._behind, self.error, self.is_kept = file, None, None, None, True
+        return not self.error
 
     def close(self) -> None:
         if not self.is_kept:
@@ -89,18 +96,29 @@ class RawFile:
                 _write_all(self._copy, data)
         except OSError as error:
             self.error = self.error or write_error(f"a copy of {self.path}", error)
-        self._size += len(data)
+        self.size += len(data)
 
     def flush(self) -> None:
         """Nothing is buffered."""
+
+    def _open(self) -> io.RawIOBase:
+        path, (make_folders, on_stall, private) = self.path, self._opening
+        if make_folders:
+            make_folders(path)
+        if is_in_place := is_stream(path):
+            self._copy = self._files.enter_context(_unnamed_file())
+        file = self._files.enter_context(growing(path, on_stall, private or is_automatic(path)))
+        if not is_in_place:
+            self._created = real_path(path), os.fstat(file.fileno())
+        return file
 
     def _go_on_in_memory(self, error: OutputError) -> None:
         self.error = error
         if self._copy is None:
             self._copy = self._files.enter_context(_memory_file())
             if self._file is not None:
-                _write_all(self._copy, os.pread(self._file.fileno(), self._size, 0))
-        self._file = None
+                _write_all(self._copy, os.pread(self._file.fileno(), self.size, 0))
+        self._behind, self._file = self._file, None
 
 
 def _write_all(file: io.RawIOBase, data: bytes) -> None:

@@ -15,6 +15,7 @@ from rbsample.output.files import OnStall, StandardOutputClosed, display_name, i
 from rbsample.output.plan import Plan
 from rbsample.output.raw import RawFile
 from rbsample.output.rendering import Outcome
+from rbsample.output.ring import Ring
 from rbsample.output.sources import LiveFiles
 from rbsample.output.upload import Uploader
 from rbsample.profile.model import TICKS, Batch
@@ -46,6 +47,7 @@ class Recorder:
         on_stall: OnStall,
     ) -> None:
         self.uploader = Uploader(plan.server, warn) if plan.server else None
+        self._ring = plan.raws if isinstance(plan.raws, Ring) else None
         self.periods_written = 0
         self.last_output: str | None = None
         self.last_raw: str | None = None
@@ -60,6 +62,12 @@ class Recorder:
             self._hold_files(pid)
         self._jobs: queue.Queue[Callable[[], None]] = queue.Queue()
         threading.Thread(target=self._work, name="rendering", daemon=True).start()
+
+    @property
+    def raw(self) -> RawFile:
+        """The one that the last batch went to."""
+        assert self._period
+        return self._period.raw
 
     @property
     def must_stop(self) -> bool:
@@ -78,6 +86,8 @@ class Recorder:
         self._period.ticks += batch.counters[TICKS]
         for process in batch.processes.values():
             self._hold_files(process.pid)
+        if self._ring:
+            self._ring.tend(self._period.raw)
 
     def write_so_far(self) -> None:
         """Write the unfinished period under the name that the finished one will take."""
@@ -96,6 +106,10 @@ class Recorder:
         elif period:
             self._end_raw(period)
             self._complete(period, while_sampling=False)
+        if self._ring:
+            self._ring.tend(None)
+            if self._ring.unsaved:
+                self._fail(f"{counted(self._ring.unsaved, 'period')} could not be written in full")
         if self.uploader:
             self.uploader.close()
 
@@ -105,7 +119,7 @@ class Recorder:
 
     def _begin(self, start: float) -> _Period:
         outputs = self._plan.outputs
-        raws, is_private = self._plan.raws, self._plan.rendering.shows_secrets
+        raws, is_private = self._plan.raws, self._plan.rendering.shows_secrets or bool(self._ring)
         raw = RawFile(raws.reserve(start), raws.make_folders, self._on_stall, private=is_private)
         self.unwritten_raw = raw
         return _Period(raw, outputs.reserve(start) if outputs else None)
@@ -123,10 +137,10 @@ class Recorder:
 
     def _end_raw(self, period: _Period) -> None:
         period.raw.finish()
-        if period.raw.error:
-            self._fail(period.raw.error)
-        else:
+        if not period.raw.error:
             self.last_raw = period.raw.path
+        elif not self._ring:
+            self._fail(period.raw.error)
 
     def _work(self) -> None:
         while True:
@@ -151,8 +165,10 @@ class Recorder:
         rendering, raw = self._plan.rendering, period.raw.descriptor
         try:
             if self.uploader:
-                payloads = partial(rendering.payloads, raw)
-                for payload in call_in_worker(payloads, [raw]) if while_sampling else payloads():
+                make = partial(rendering.payloads, raw)
+                payloads = call_in_worker(make, [raw]) if while_sampling else make()
+                self.uploader.make_room(len(payloads))
+                for payload in payloads:
                     self.uploader.offer(payload)
             if period.output:
                 self._make_folders(period.output)
@@ -183,6 +199,9 @@ class Recorder:
             self._plan.outputs.make_folders(output)
 
     def _release(self, period: _Period) -> None:
+        if self._ring and period.raw.error:
+            self._ring.hold(period.raw)
+            return
         folder = self._plan.cache_folder
         if folder and period.raw.is_kept and (deleted := cache.prune(folder)):  # while ours is still in use
             limit = f"{cache.MAX_BYTES >> 30} GiB"

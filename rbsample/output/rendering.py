@@ -1,6 +1,7 @@
 """From a raw recording to what the user asked for. All of it can be pickled, to run in another process."""
 
 import io
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -14,9 +15,10 @@ from rbsample.profile.analysis.runs import kept
 from rbsample.profile.analysis.selection import Selection
 from rbsample.profile.frames import FRAMES_CUT
 from rbsample.profile.io.loading import load
-from rbsample.profile.model import Process, Profile, Thread
+from rbsample.profile.model import Labels, Process, Profile, Thread
 from rbsample.profile.modes import Mode
 from rbsample.profile.operations import QUERY_TAG, WAITS_ON_TAG
+from rbsample.profile.samples import Runs
 
 _PART_SPACING_NS = 1_000_000  # Pyroscope takes profiles of one series and one time for replicas
 
@@ -33,6 +35,7 @@ class Rendering:
     selection: Selection
     tags: tuple[str, ...] = ()  # that the user asked for
     shows_secrets: bool = False  # then its files are for their owner only
+    host: str = ""  # if given, each service is uploaded by itself, labelled with where it runs
 
     def write(
         self, raw: int, path: str, files: LiveFiles | None = None, on_stall: OnStall | None = None
@@ -55,9 +58,28 @@ class Rendering:
         # The server makes a series of each set of labels. Pids, threads or queries would use up its 5,000.
         unwanted = {QUERY_TAG, WAITS_ON_TAG}.difference(self.tags)
         profile.labels = [tuple(tag for tag in tags if tag[0] not in unwanted) for tags in profile.labels]
+        series = {key: self._series_of(profile.processes[it.process]) for key, it in profile.threads.items()}
         profile.processes, profile.threads = {0: Process(0)}, dict.fromkeys(profile.threads, Thread(0))
         _cut_deep_stacks(profile)
-        return list(self._parts(profile))
+        runs_of: defaultdict[tuple[str, Labels], Runs] = defaultdict(Runs)
+        for run in profile.runs:
+            runs_of[series[run.thread]].append(run)
+        return [
+            part._replace(service=service, labels=labels)
+            for (service, labels), runs in runs_of.items()
+            for part in self._parts(replace(profile, runs=runs))
+        ]
+
+    def _series_of(self, process: Process) -> tuple[str, Labels]:
+        if not self.host:
+            return "", ()
+        labels = {
+            "host": self.host,
+            "container": process.container,
+            "pod": process.pod,
+            "ruby_version": process.ruby_version,
+        }
+        return process.service, tuple((key, value) for key, value in labels.items() if value)
 
     def _parts(self, profile: Profile) -> Iterator[pyroscope.Payload]:
         pending = [profile.runs] if profile.runs else []

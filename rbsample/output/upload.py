@@ -24,6 +24,8 @@ class Uploader:
     def __init__(self, server: Pyroscope, warn: Callable[[str], None], first_delay: float = 1.0) -> None:
         self.server = server
         self.sent = 0
+        self.given_up = 0
+        self._room = MAX_QUEUED
         self._offered = 0
         self._warn = warn
         self._first_delay = self._delay = first_delay
@@ -39,12 +41,17 @@ class Uploader:
         """How many profiles the server never accepted. Final after `close`."""
         return self._offered - self.sent
 
+    def make_room(self, payloads: int) -> None:
+        """For a period that has so many, as one of a large machine has."""
+        self._room = max(self._room, 2 * payloads)
+
     def offer(self, payload: Payload) -> None:
         with self._changed:
             self._offered += 1
-            if len(self._queue) == MAX_QUEUED:
+            if len(self._queue) == self._room:
                 self._queue.popleft()
-                self._warn(f"the upload queue is full: {self.dropped - MAX_QUEUED} profiles dropped so far")
+                self.given_up = self.dropped - self._room
+                self._warn(f"the upload queue is full: {self.given_up} profiles dropped so far")
             self._queue.append(payload)
             self._changed.notify()
 
@@ -104,6 +111,7 @@ class Uploader:
         with self._changed:
             if self._queue[0] is payload:  # or else a full queue has already pushed it out
                 self._queue.popleft()
+            self.given_up = max(self.given_up, self.dropped - len(self._queue))
 
     def _report(self, failure: SendFailed) -> None:
         if str(failure) != self._last_problem:

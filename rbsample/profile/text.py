@@ -1,6 +1,7 @@
 """Text from a target or a file, made safe to show."""
 
 import re
+import time
 
 MAX_TEXT_LENGTH = 4096
 
@@ -16,6 +17,11 @@ def escape_control_chars(text: str) -> str:
     if not text.isprintable():  # which is the quicker test
         text = _CONTROL_CHARS.sub(_spell_out, text)
     return text if len(text) <= MAX_TEXT_LENGTH else text[: MAX_TEXT_LENGTH - 1] + "…"
+
+
+def clock_time(unix_ns: int) -> str:
+    """In local time, as --from and --to take it."""
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(unix_ns // 10**9))
 
 
 def _spell_out(match: re.Match[str]) -> str:

@@ -71,7 +71,7 @@ def test_an_unfinished_recording_is_read_with_a_note(folder):
         ("-i shop.raw --where endpoint=x", 1, "endpoint=export, endpoint=orders."),
         ("-i shop.raw --from 5", 1, "ends before --from 5"),
         ("-i missing.raw", 1, "can't read missing.raw: No such file"),
-        ("-i .", 1, "Is a directory"),
+        ("-i /proc/self/fdinfo", 1, "a folder with no recordings"),
         ("-i /dev/null", 1, "it is empty"),
         ("-i idle.raw", 1, "no samples in idle.raw"),
         ("-i flamegraph", 1, "not a recording, but a picture"),

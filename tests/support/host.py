@@ -76,12 +76,13 @@ class Host:
         assert done.returncode == 0, done.stderr
         return {each["pid"]: each for each in json.loads(done.stdout)}
 
-    def puma(self, app, *flags, rackup=APP / "config.ru", **options):
+    def puma(self, app, *flags, rackup=APP / "config.ru", wait=True, **options):
         """It listens on a socket in its folder, which `request` finds."""
         address = self.folder / app / "socket"
         command = [tool("puma"), "-e", "production", "-b", f"unix://{address}", *flags, rackup]
         guest = self.start("sh", "-c", 'exec "$@" >>log 2>&1', "sh", *command, app=app, **options)
-        self.await_server(app)
+        if wait:
+            self.await_server(app)
         return guest
 
     def await_server(self, app):

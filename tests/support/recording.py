@@ -23,12 +23,12 @@ def spinner(start, ruby):
     return program
 
 
-def until(condition, timeout=60):
+def until(condition, timeout=60, pause=0.02):
     """Wait for a state that nothing announces, such as a file's content, and give it."""
     deadline = time.monotonic() + timeout
     while not (result := condition()):
         assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.02)
+        time.sleep(pause)
     return result
 
 

@@ -18,9 +18,9 @@ from rbsample.profile.model import Labels, Profile
 from rbsample.profile.modes import ALLOCATIONS, Mode, sample_state
 from rbsample.profile.operations import OPERATION_TAG, Operation
 from rbsample.profile.samples import Runs
-from rbsample.profile.text import escape_control_chars
+from rbsample.profile.text import clock_time, escape_control_chars
 
-_LONGEST_SECONDS = 1e9
+LONGEST_SECONDS = 1e9
 
 
 @dataclass(frozen=True)
@@ -44,6 +44,10 @@ class Selection:
     state: tuple[str, ...] = ()  # of STATE_NAMES
     operation: tuple[str, ...] = ()  # an instance's key, its detail or a word of that, or a name
     allocations: bool = False  # only the samples that stand for allocations, whatever the mode
+    # Only a loader applies these.
+    service: tuple[str, ...] = ()  # names, which may hold * and ?; or apps
+    from_unix_ns: int | None = None  # in place of from_seconds
+    to_unix_ns: int | None = None
 
     def __post_init__(self) -> None:
         for option, patterns in (("focus", self.focus), ("ignore", self.ignore), ("hide", self.hide)):
@@ -56,12 +60,23 @@ class Selection:
                         "Put a backslash before each of ( ) [ ] * + ? that stands for itself.",
                     ) from None
         for option, seconds in (("from", self.from_seconds), ("to", self.to_seconds)):
-            if seconds is not None and not 0 <= seconds <= _LONGEST_SECONDS:
+            if seconds is not None and not 0 <= seconds <= LONGEST_SECONDS:
                 raise UsageError(
                     f"--{option} takes seconds since the start of the recording, not {seconds:g}"
                 )
         if self.to_seconds is not None and self.to_seconds <= self.from_seconds:
             raise UsageError(f"--to {self.to_seconds:g} is not later than --from {self.from_seconds:g}")
+        if self.from_unix_ns and self.to_unix_ns and self.to_unix_ns <= self.from_unix_ns:
+            raise UsageError(
+                f"--to {clock_time(self.to_unix_ns)} is not later than --from {clock_time(self.from_unix_ns)}"
+            )
+
+    @property
+    def has_clock_times(self) -> bool:
+        return bool(self.from_unix_ns or self.to_unix_ns)
+
+    def admits_service(self, name: str) -> bool:
+        return any(fnmatchcase(name, each) or name.rpartition("-")[0] == each for each in self.service)
 
     @property
     def span_ns(self) -> tuple[int, int | None]:
@@ -81,6 +96,7 @@ class Selection:
     def description(self) -> str:
         """The filters as their flags, for a title. Formats tell the mode in their own way."""
         values = {
+            "service": self.service,
             "operation": self.operation,
             "where": map("=".join, self.where),
             "process": map(str, self.process),
@@ -92,6 +108,9 @@ class Selection:
             "from": [f"{self.from_seconds:g}"] if self.from_seconds else [],
             "to": [] if self.to_seconds is None else [f"{self.to_seconds:g}"],
         }
+        for flag, unix_ns in (("from", self.from_unix_ns), ("to", self.to_unix_ns)):
+            if unix_ns:
+                values[flag] = [clock_time(unix_ns)]
         flags = [f"--{flag} {shlex.quote(value)}" for flag, given in values.items() for value in given]
         flags += [f"--mode {self.mode_name}"] if self.allocations else []
         flags += ["--blame"] if self.blame else ["--app-only"] if self.app_only else []

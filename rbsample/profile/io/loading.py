@@ -3,7 +3,7 @@
 import os
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from math import ceil
@@ -12,11 +12,12 @@ from rbsample.errors import RecordingError, UsageError
 from rbsample.profile.analysis.merging import Ongoing, append_profile, ongoing_in
 from rbsample.profile.analysis.operations.tagging import tag_operations
 from rbsample.profile.analysis.runs import RunTotals, between, kept, shift
-from rbsample.profile.analysis.selection import EVERYTHING, Selection, crop, select
-from rbsample.profile.frames import UNREADABLE, WAITING_FOR_CPU, Kind
+from rbsample.profile.analysis.selection import EVERYTHING, LONGEST_SECONDS, Selection, crop, select
 from rbsample.profile.io import limits
+from rbsample.profile.io.excerpts import marker_counts, of_processes
+from rbsample.profile.io.folders import recordings_in
 from rbsample.profile.io.inputs import read_batches
-from rbsample.profile.io.periods import in_order, is_sequel
+from rbsample.profile.io.periods import first_header, in_order, is_sequel
 from rbsample.profile.io.streams import CHUNK_SIZE, CutShort
 from rbsample.profile.model import (
     CPU_WAIT_NS,
@@ -26,17 +27,19 @@ from rbsample.profile.model import (
     UNTIMED,
     Batch,
     Header,
+    Process,
     Profile,
 )
 from rbsample.profile.modes import Mode
 from rbsample.profile.samples import Runs
-from rbsample.profile.text import escape_control_chars
+from rbsample.profile.text import clock_time, escape_control_chars
 
 STANDARD_INPUT = "-"
 
 Progress = Callable[[int, int | None], None]  # bytes read, and of how many if that is known
 
 _MAX_NOTES = 100
+_MAX_SERVICES = 30
 _RUNS_AT_ONCE = 4000
 _BATCHES_AT_ONCE = 100
 
@@ -51,32 +54,62 @@ def load(
     """Read and merge `paths`, one after another in time, and keep what `selection` asks for.
 
     The periods of one recording are put in their order, and an instance that goes on in the next stays one.
+    A folder stands for its recordings. With one, or with clock times, the gaps between recordings are kept.
     Without `keep_times`, equal runs are summed, so that memory does not grow with the length of a recording.
     Spans and GC figures are then left out, and so are instances unless `keep_operations` asks for them.
     """
     names = [os.fspath(path) for path in paths]
     if names.count(STANDARD_INPUT) > 1:
         raise UsageError("standard input can be read only once")
+    found = {
+        path: None
+        for name in filter(os.path.isdir, names)
+        for path in recordings_in(name, selection.from_unix_ns, selection.to_unix_ns)
+    }
+    if by_clock := bool(found or selection.has_clock_times):
+        names, selection = _by_clock([name for name in names if not os.path.isdir(name)], found, selection)
+    else:
+        names = in_order(names)
     files = _Files(names, progress)
+    services: set[str] = set()
+
+    def is_wanted(process: Process) -> bool:
+        services.add(process.service)
+        return selection.admits_service(process.service)
+
     # With filters the mode is applied last, to learn whether they match only in another.
     first = replace(selection, mode=Mode.WALL) if selection.has_filters else selection
-    loader = _Loader(first, keep_times or bool(selection.operation), keep_operations)
+    loader = _Loader(first, keep_times or bool(selection.operation), keep_operations, by_clock)
     notes = []
-    for path in in_order(names):
+    for path in names:
         name = input_name(path)
         try:
             try:
-                for batch in tag_operations(read_batches(files.chunks(path))):
+                batches = read_batches(files.chunks(path))
+                for batch in tag_operations(
+                    of_processes(batches, is_wanted) if selection.service else batches
+                ):
                     if batch.counters.keys() & {UNTIMED, UNORDERED}:
                         batch.notes = [f"{name}: {note}" for note in batch.notes]
                     loader.add(batch)
             except CutShort:
-                notes.append(f"{name} is unfinished or was cut short; it was read as far as it is whole")
+                if path not in found:  # the newest of a folder is still being written
+                    notes.append(f"{name} is unfinished or was cut short; it was read as far as it is whole")
+            except (RecordingError, FileNotFoundError) as error:
+                if path not in found or not (isinstance(error, OSError) or "is damaged" in error.message):
+                    raise
+                notes.append(f"{name} is damaged or has gone; it was read as far as it is whole")
             loader.end_part()
         except OSError as error:
             raise RecordingError(f"can't read {name}: {error.strerror}") from None
         except RecordingError as error:
             raise RecordingError(f"can't read {name}: {error.message}", error.advice) from None
+    if selection.service and not any(map(selection.admits_service, services)):
+        known = ", ".join(sorted(services - {""})[:_MAX_SERVICES])
+        advice = (
+            f"These did: {known}." if known else "Only `agent`, and `record` with a selector, name services."
+        )
+        raise RecordingError(f"no service {' or '.join(selection.service)} ran in that time", advice)
     profile = loader.finish()
     profile.notes += notes
     # The loader has cut the span already, and totals have no times to cut by.
@@ -85,6 +118,28 @@ def load(
         profile.counters[MATCHED_NS] = sum(profile.runs.durations)
         profile.runs = kept(profile.runs, selection.mode.mask(profile.runs))
     return crop(profile, selection)
+
+
+def _by_clock(named: list[str], found: Iterable[str], selection: Selection) -> tuple[list[str], Selection]:
+    """The files in the order of their starts, and `selection` with its clock times counted from the first."""
+    starts = {path: first_header(path).start_unix_ns for path in (*named, *found)}
+    for path in named:
+        if not starts[path] and (path == STANDARD_INPUT or os.path.exists(path)):
+            raise RecordingError(
+                f"{input_name(path)} does not say at what time it began", "Give --from and --to in seconds."
+            )
+    paths = sorted((path for path in starts if starts[path] or path in named), key=starts.__getitem__)
+    if not paths:
+        raise RecordingError("nothing has been recorded yet")
+    origin_ns = starts[paths[0]]
+    from_seconds, to_seconds = selection.from_seconds, selection.to_seconds
+    if selection.from_unix_ns and origin_ns:
+        from_seconds = min(max(selection.from_unix_ns - origin_ns, 0) / 1e9, LONGEST_SECONDS)
+    if selection.to_unix_ns and origin_ns:
+        if selection.to_unix_ns <= origin_ns:
+            raise RecordingError(f"nothing was recorded before {clock_time(origin_ns)}", "Give a later --to.")
+        to_seconds = min((selection.to_unix_ns - origin_ns) / 1e9, LONGEST_SECONDS)
+    return paths, replace(selection, from_seconds=from_seconds, to_seconds=to_seconds)
 
 
 def input_name(path: str) -> str:
@@ -112,8 +167,9 @@ class _Files:
 class _Loader:
     """Gathers batches. Each header begins a part, whose ids and times count from 0."""
 
-    def __init__(self, selection: Selection, keep_times: bool, keep_operations: bool) -> None:
+    def __init__(self, selection: Selection, keep_times: bool, keep_operations: bool, by_clock: bool) -> None:
         self._selection = selection
+        self._by_clock = by_clock
         self._has_span = selection.span_ns != EVERYTHING.span_ns
         self._keeps_times, self._keeps_operations = keep_times, keep_times or keep_operations
         self._new_store: Callable[[], Runs | RunTotals] = Runs if keep_times else RunTotals
@@ -164,9 +220,10 @@ class _Loader:
 
     def _follow(self, header: Header) -> None:
         last, duration_ns = self._last_part
-        if is_sequel(last, duration_ns, header):  # a gap between them is kept, as it is within a recording
+        goes_on = is_sequel(last, duration_ns, header)
+        if goes_on or (self._by_clock and last.start_unix_ns):  # a gap is kept, as it is within a recording
             self._whole.duration_ns += max(0, header.start_unix_ns - last.start_unix_ns - duration_ns)
-        else:
+        if not goes_on:
             self._ongoing = Ongoing()
 
     def _settle(self, part: Profile) -> None:
@@ -177,7 +234,7 @@ class _Loader:
         shift(runs, self._whole.duration_ns)
         runs = between(runs, *self._selection.span_ns)
         if self._has_span:
-            _count_markers(part, runs)
+            part.counters.update(marker_counts(part.stacks, runs))
         self._part_runs.extend(kept(runs, self._selection.mode.mask(runs)))
 
     def end_part(self) -> None:
@@ -211,17 +268,6 @@ class _Loader:
             for table in (profile.threads, profile.processes, profile.labels, profile.counters):
                 limits.THREADS.check(len(table))
             limits.OPERATIONS.check(len(profile.operations) + len(profile.spans) + len(profile.gc))
-
-
-def _count_markers(part: Profile, runs: Runs) -> None:
-    frames, parents, leaves = part.stacks.frames, part.stacks.parents, part.stacks.leaves
-    for stack, ns, samples in zip(runs.stacks, runs.durations, runs.samples, strict=True):
-        while stack and (frame := frames[leaves[stack]]).kind in (Kind.MARKER, Kind.GC):
-            if frame == UNREADABLE:
-                part.counters[UNREADABLE_SAMPLES] += samples
-            elif frame == WAITING_FOR_CPU:
-                part.counters[CPU_WAIT_NS] += ns
-            stack = parents[stack]
 
 
 def _check_same_scale(earlier: Header, later: Header) -> None:

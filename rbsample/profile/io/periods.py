@@ -17,7 +17,7 @@ def in_order(paths: Sequence[str]) -> list[str]:
     places: dict[str, int] = {}
     ranked = []
     for place, path in enumerate(paths):
-        header = _first_header(path)
+        header = first_header(path)
         first_place = places.setdefault(header.recording, place) if header.recording else place
         ranked.append((first_place, header.sequence, path))
     return [path for _, _, path in sorted(ranked)]
@@ -31,7 +31,7 @@ def is_sequel(earlier: Header, duration_ns: int, later: Header) -> bool:
     return earlier.start_unix_ns > 0 and later.start_unix_ns == earlier.start_unix_ns + duration_ns
 
 
-def _first_header(path: str) -> Header:
+def first_header(path: str) -> Header:
     """A pipe can be read only once, and what is wrong with a file is told when it is loaded."""
     if os.path.isfile(path):
         with suppress(OSError, RecordingError, CutShort), open(path, "rb") as file:
