@@ -1,4 +1,4 @@
-"""Builds the compiled core. Without a compiler the install still succeeds, and its Python twin runs."""
+"""Builds the compiled core. Without a compiler the install still succeeds, and the plain reader runs."""
 
 import os
 from glob import glob

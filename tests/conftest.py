@@ -33,7 +33,7 @@ def ruby():
 
 @pytest.fixture(params=["compiled", "python"])
 def either_core(request, monkeypatch):
-    """Runs a test on the compiled core, and again on its Python twin."""
+    """Runs a test on the compiled core, and again on the plain Python reader."""
     monkeypatch.setenv("RBSAMPLE_PURE_PYTHON", "1" if request.param == "python" else "0")
     assert bool(choose_core().compiled) == (request.param == "compiled"), "the C extension is not built"
     return request.param

@@ -1,6 +1,6 @@
 """The C sources of the tick, and the extension `_compiled` that they are built into.
 
-The extension is optional, and imports nothing. `rbsample.sampling.interface` describes it.
+The extension is optional, and imports nothing. `rbsample.sampling.compiled` is its Python side.
 """
 
 import os
@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 
 class Choice(NamedTuple):
-    compiled: Any  # the extension, or None if its Python twin is to run
+    compiled: Any  # the extension, or None if the plain Python reader is to run
     description: str
 
 

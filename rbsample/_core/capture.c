@@ -1,6 +1,5 @@
 // Copies the C stack of a thread that has made way for us. A perf event has written the registers with which
 // it did to a backward ring, in our own memory.
-// Twin: Reading.displace in rbsample/sampling/twin/reading.py.
 #include "core.h"
 
 // From linux/perf_event.h, which not every system with a compiler has.
@@ -19,7 +18,7 @@ static bool copy_c_stack(Core *core, u64 head) {
     const Ring *ring = &core->ring;
     core->displaced.size = 0;
     uint8_t *into = buffer_extend(&core->displaced, RECORD_BYTES + ring->stack_size);
-    if (!allocated(core, into)) {
+    if (!fits(core, into)) {
         return false;
     }
     for (u64 index = 0; index < RECORD_BYTES; index++) {
@@ -35,8 +34,8 @@ static bool copy_c_stack(Core *core, u64 head) {
 // Copies both stacks of the thread that is being read from its own CPU, before it runs again.
 static bool copy_both(Core *core, bool must_pause, bool may_wait) {
     Reading *reading = &core->reading;
-    bool has_stayed = core->affinity.cpu == reading->cpu;
-    if (!enter_cpu(core, true)) {
+    bool has_stayed = core->hold.cpu == reading->cpu;
+    if (!take_cpu(core, true)) {
         return false;
     }
     if (may_wait && !has_stayed) {
@@ -51,10 +50,10 @@ static bool copy_both(Core *core, bool must_pause, bool may_wait) {
 
 // For the capture hook. If we were on the CPU already, the thread may have left before its event was opened.
 bool displace(Core *core, Ring ring) {
+    HOLD(core);
     core->ring = ring;
     bool is_copied = copy_both(core, sched_getcpu() == core->reading.cpu, false);
     core->ring.tid = is_copied && ring.limit ? core->reading.thread->tid : 0;
-    leave_cpu(core);
     return is_copied;
 }
 

@@ -1,10 +1,8 @@
 // Copies a thread, its control frames and its value stack, usually in one system call.
-// Twin: rbsample/ruby/stack/copy.py.
 #include "core.h"
 
 #define MAX_VALUE_BYTES ((u64)256 << 10) // environments past this are read one by one
 #define MAX_STACK_BYTES ((u64)1 << 40)
-#define MAX_COPY_BYTES ((size_t)16 << 20)
 #define SPARE_BYTES 1024
 #define SHRINK_ABOVE (16 << 10)
 #define WINDOW_ATTEMPTS 5
@@ -15,23 +13,16 @@
 
 // The parts of a VM stack that are read: values from its base up, and control frames from its end down.
 typedef struct {
-    u64 base, end, frame_bytes, value_bytes;
+    u64 base, end;
+    uint32_t frame_bytes, value_bytes;
 } Window;
-
-u64 thread_word(const Process *process, const Copy *copy, u64 offset) {
-    return word_at(copy->thread, process->at.thread_size, offset);
-}
-
-u64 context_word(const Process *process, const Copy *copy, const Fiber *fiber, u64 offset) {
-    return word_at(copy->bytes.data + fiber->context_at, process->at.context_size, offset);
-}
 
 static Window plan(Core *core, const Process *process, const Fiber *fiber, u64 frame_bytes, u64 value_bytes) {
     u64 size = fiber->end - fiber->base;
     Window window = {fiber->base, fiber->end,
-                     MIN((frame_bytes + frame_bytes / 4 + SPARE_BYTES) / WORD * WORD, size),
-                     MIN((value_bytes + value_bytes / 4 + SPARE_BYTES) / WORD * WORD, size)};
-    memcpy(remember(core, process, MEMO_WINDOW, fiber->context, 0), &window, sizeof window);
+                     (uint32_t)MIN((frame_bytes + frame_bytes / 4 + SPARE_BYTES) / WORD * WORD, size),
+                     (uint32_t)MIN((value_bytes + value_bytes / 4 + SPARE_BYTES) / WORD * WORD, size)};
+    memcpy(remember(core, process, KNOWN_WINDOW, fiber->context, FOREVER), &window, sizeof window);
     return window;
 }
 
@@ -43,7 +34,7 @@ static bool copy_ends(Core *core, Process *process, Copy *copy, Fiber *fiber) {
     fiber->depth = MAX_DEPTH;
     fiber->frames_at = fiber->values_at = copy->bytes.size;
     void *room = buffer_extend(&copy->bytes, 2 * half);
-    return allocated(core, room) && read_spans(core, process, spans, 2, room);
+    return fits(core, room) && read_spans(core, process, spans, 2, room);
 }
 
 // The bytes of `extra` are read at the same instant, and come just before the context's.
@@ -58,19 +49,19 @@ static bool copy_fiber(Core *core, Process *process, Copy *copy, u64 context, co
         context_at += extra[index].size;
     }
     Window window = {0};
-    const u64 *known = recall(core, process, MEMO_WINDOW, context, 0);
+    const u64 *known = recall(core, process, KNOWN_WINDOW, context);
     if (known) {
         memcpy(&window, known, sizeof window);
     }
     Fiber *fiber = &copy->fibers[copy->fiber_count++];
-    for (int attempt = 0; attempt < WINDOW_ATTEMPTS && start < MAX_COPY_BYTES; attempt++) {
+    for (int attempt = 0; attempt < WINDOW_ATTEMPTS; attempt++) {
         spans[extras] = (Span){context, at->context_size};
         spans[extras + 1] = (Span){window.end - window.frame_bytes, window.frame_bytes};
         spans[extras + 2] = (Span){window.base, window.value_bytes};
         size_t values_at = context_at + at->context_size + window.frame_bytes;
         copy->bytes.size = start;
         void *room = buffer_extend(&copy->bytes, values_at + window.value_bytes - start);
-        if (!allocated(core, room)) {
+        if (!fits(core, room)) {
             return false;
         }
         if (!read_spans(core, process, spans, extras + (window.base ? 3 : 1), room)) {
@@ -157,14 +148,15 @@ static bool copy_chain(Core *core, Process *process, const Thread *thread, Copy 
         return true;
     }
     if (!process->fiber_resumer) {
-        u64 offsets = (u64)ask(core, process, ASK_FIBER_OFFSETS, address, copy->fibers[0].context, 0);
+        u64 offsets =
+            ask(core, process, (Question){.method = "fiber_offsets", 2, {address, copy->fibers->context}});
         process->fiber_context = offsets >> 32;
         process->fiber_resumer = offsets & UINT32_MAX;
         if (!process->fiber_resumer) {
             return true;
         }
     }
-    const u64 *known = recall(core, process, MEMO_DOUBTS, address, 0);
+    const u64 *known = recall(core, process, KNOWN_DOUBTS, address);
     u64 doubts = known ? *known : 0;
     size_t size = copy->bytes.size;
     for (int attempt = 0; attempt < CHAIN_ATTEMPTS; attempt++) {
@@ -175,26 +167,26 @@ static bool copy_chain(Core *core, Process *process, const Thread *thread, Copy 
             return false;
         }
         if (copy->fiber_count > 1 && is_same_instant) {
-            *remember(core, process, MEMO_DOUBTS, address, 0) = DOUBTS;
+            *remember(core, process, KNOWN_DOUBTS, address, FOREVER) = DOUBTS;
             return true;
         }
         if (copy->fiber_count == 1 && !doubts) {
             return true; // it was transferred to
         }
     }
-    *remember(core, process, MEMO_DOUBTS, address, 0) = copy->fiber_count > 1 ? DOUBTS : doubts - 1;
+    *remember(core, process, KNOWN_DOUBTS, address, FOREVER) = copy->fiber_count > 1 ? DOUBTS : doubts - 1;
     return fail(core, "fibers that switch faster than they are read");
 }
 
 // The bytes that its tags were last read from, as they are at this instant. False if they differ from
 // `last_hash`, since they may then have changed after the stack was copied.
 static bool copy_tags(Core *core, Process *process, const Thread *thread, Copy *copy, u64 *last_hash) {
-    const Buffer *spans = &thread->tags.spans;
+    const Fingerprint *tags = &thread->tags;
     copy->tags.size = 0;
-    void *room = spans->size ? buffer_extend(&copy->tags, thread->tags.data.size) : NULL;
-    copy->has_tags = room && read_spans(core, process, ITEMS(*spans, Span), COUNT(*spans, Span), room);
+    void *room = tags->count && tags->count <= FEW_SPANS ? buffer_extend(&copy->tags, tags->size) : NULL;
+    copy->has_tags = room && read_spans(core, process, tags->spans, tags->count, room);
     u64 before = *last_hash;
-    *last_hash = copy->has_tags ? hash_bytes(0, copy->tags.data, copy->tags.size) : before;
+    *last_hash = copy->has_tags ? hash_spans(tags, room) : before;
     return *last_hash == before;
 }
 
@@ -210,7 +202,7 @@ bool copy_thread(Core *core, Process *process, Thread *thread, Copy *copy) {
         {at->gc_counters, gc_size ? gc_size - 2 * WORD : 0},
         {at->gc_runs, gc_size ? WORD : 0},
     };
-    u64 tags_hash = hash_bytes(0, thread->tags.data.data, thread->tags.data.size);
+    u64 tags_hash = thread->tags.hash;
     for (int attempt = 0; attempt < THREAD_ATTEMPTS; attempt++) {
         if (at->thread_context == ABSENT) {
             thread->context = thread->address;
@@ -242,4 +234,37 @@ bool copy_thread(Core *core, Process *process, Thread *thread, Copy *copy) {
         }
     }
     return false;
+}
+
+static bool have_same_frames(const Process *process, const Copy *one, const Copy *other) {
+    const Fiber *a = one->fibers;
+    const Fiber *b = other->fibers;
+    return a->top == b->top && a->depth == b->depth &&
+           memcmp(one->bytes.data + a->frames_at, other->bytes.data + b->frames_at,
+                  a->depth * process->at.frame_size) == 0;
+}
+
+// Copies the thread that is being read again, from wherever we are now.
+bool recopy(Core *core, bool must_pause) {
+    Reading *reading = &core->reading;
+    if (must_pause) {
+        sleep_until(core, now_ns() + PAUSE_NS);
+    }
+    bool is_there = sched_getcpu() == reading->cpu;
+    // If it has blocked meanwhile, taking that would undercount short bursts.
+    if (!copy_thread(core, reading->process, reading->thread, core->spare) ||
+        core->spare->holds_gvl != core->copy->holds_gvl) {
+        reading->has_moved = true;
+        return false;
+    }
+    Copy *earlier = core->copy;
+    core->copy = core->spare;
+    core->spare = earlier;
+    reading->has_moved |= !have_same_frames(reading->process, earlier, core->copy);
+    // The kernel may have moved it to another CPU as we came. A capture hook has its own way to tell.
+    is_there =
+        is_there && sched_getcpu() == reading->cpu &&
+        (core->settings.captures || running_on(core, reading->process, reading->thread->tid) == reading->cpu);
+    reading->is_exact = !core->copy->holds_gvl || reading->cpu == NOWHERE || is_there;
+    return true;
 }

@@ -1,6 +1,6 @@
-// The sampler's tick. It knows the offsets and masks that it is given, and no Ruby version, name or file.
+// The sampler's tick. It knows the offsets and paths that it is given, and no Ruby version or framework.
 //
-// Each file has a Python twin, which is the readable statement of its algorithm and is named at its top.
+// The sections below name the files in order: each calls only those before it.
 // All that is read from a target is hostile: every length, count and loop has a bound.
 #ifndef RBSAMPLE_CORE_H
 #define RBSAMPLE_CORE_H
@@ -17,113 +17,142 @@ typedef uint64_t u64;
 typedef int64_t i64;
 
 #define WORD ((u64)8)
-#define SLOT_SIZE 40      // the smallest object
+#define SLOT_SIZE 40      // of the smallest objects, but for some of Ruby 4.1
 #define MAX_STRUCT 2048   // the most bytes of any one of Ruby's structs that are read
 #define MAX_SPANS 1024    // IOV_MAX
 #define FEW_SPANS 48      // of one read, among which neighbours are looked for
 #define JOINED_BYTES 4096 // at most a page, so that all between two spans is mapped if they are
 #define MAX_DEPTH 4000    // control frames of one fiber; a deeper stack keeps both ends
 #define MAX_FIBERS 256    // in one chain of resumers
-#define NOWHERE (-1)      // in place of a CPU
-#define PAUSE_NS 60000    // long enough for a thread that can run to do so
-#define RECORD_BYTES 256  // of a perf ring's newest records
+#define MAX_THREADS 50000
+#define MAX_PAIRS 16384 // of one Hash
+#define MAX_STEPS 64    // of one watch
+#define MAX_CALLS 4096  // of one thread, those of its parked fibers included
+#define STATIC_SYMBOL_TAG 0x0C
+#define NOWHERE (-1)     // in place of a CPU
+#define PAUSE_NS 60000   // long enough for a thread that can run to do so
+#define RECORD_BYTES 256 // of a perf ring's newest records
 #define MIN(a, b) ((a) < (b) ? (a) : (b))
 #define MAX(a, b) ((a) > (b) ? (a) : (b))
 
 // The fields of rbsample.ruby.stack.offsets.Offsets, which explains them.
 // clang-format off
 #define OFFSETS(X) \
-    X(vm) X(vm_variable) X(ractors) X(gc_flags) X(gc_counters) X(gc_runs) X(gc_during) X(gc_mode_mask) \
-    X(gc_marking) X(gc_sweeping) X(gc_compacting) X(gc_minor) \
+    X(vm) X(vm_variable) X(ractors) X(ids_variable) X(gc_flags) X(gc_counters) X(gc_runs) \
+    X(gc_during) X(gc_mode_mask) \
+    X(gc_marking) X(gc_compacting) \
     X(home_start) X(home_size) X(home_threads) X(gvl_owner) X(gvl_queue) X(gvl_acquired) X(gvl_waiting) \
-    X(gvl_end) X(ractor_link) X(ractor_objspace) X(objspace_flags) \
+    X(gvl_end) X(ractor_link) X(ractor_id) X(ractor_objspace) X(objspace_flags) \
     X(thread_size) X(thread_link) X(thread_gvl_link) X(thread_identity) X(thread_identity_mask) \
     X(thread_context) X(thread_pthread) X(thread_native) X(native_pthread) X(pthread_tid) X(thread_status) \
     X(thread_status_mask) X(thread_runnable) X(thread_killed) X(thread_blocking_region) \
-    X(thread_awaited_mutex) X(thread_root_fiber) X(thread_name) \
+    X(thread_root_fiber) X(thread_name) \
     X(context_size) X(context_stack) X(context_stack_words) X(context_top_frame) X(context_fiber) \
     X(context_locals) X(context_storage) X(context_machine_stack) X(context_machine_stack_size) \
     X(frame_size) X(frame_pc) X(frame_sp) X(frame_iseq) X(frame_self) X(frame_ep) X(frame_flags) \
     X(frame_jit_return) X(pushes_before_filling) X(jit_frame_pc) X(jit_frame_iseq) \
-    X(magic_mask) X(magic_cfunc) X(magic_ifunc) X(magic_method) X(flag_finish) \
-    X(flag_local) X(imemo_mask) X(imemo_iseq) X(imemo_method) X(imemo_svar) X(imemo_cref) X(flag_old) \
-    X(type_mask) X(type_string) X(type_array) X(string_length) X(string_pointer) X(string_embedded) \
-    X(string_is_apart) X(string_length_mask) X(string_length_shift) X(string_encoding_mask) \
-    X(array_pointer) X(array_embedded) X(array_is_embedded) \
+    X(magic_mask) X(magic_cfunc) X(magic_ifunc) X(magic_method) X(flag_finish) X(flag_local) \
+    X(imemo_mask) X(imemo_iseq) X(imemo_method) X(imemo_svar) X(imemo_cref) X(flag_old) X(flag_singleton) \
+    X(type_mask) X(type_string) X(type_array) X(type_hash) X(type_symbol) X(type_class) X(type_module) \
+    X(type_object) \
+    X(undefined) X(shape_mask) X(flag_embedding) X(object_length) \
+    X(string_length) X(string_pointer) X(string_embedded) X(string_is_apart) X(string_length_mask) \
+    X(string_length_shift) X(string_encoding_mask) X(symbol_string) \
+    X(array_pointer) X(array_embedded) X(array_is_embedded) X(data_pointer) \
+    X(id_last_operator) X(id_scope_shift) X(ids_per_page) X(id_directory_pages) \
+    X(id_page_header) X(id_entry_size) X(id_entry_name) \
+    X(hash_table) X(hash_is_embedded) X(hash_is_large) X(hash_count_shift) X(hash_entry_words) \
+    X(table_entries) X(table_start) X(table_end) \
+    X(class_extension) X(class_size) X(class_table) X(class_path) X(class_attached) X(class_permanent) \
+    X(class_permanent_mask) X(has_class_names) \
     X(iseq_body) X(body_size) X(body_type) X(body_type_method) X(body_type_eval) X(body_parent_iseq) \
     X(body_code) X(body_code_words) X(body_calls) X(body_call_count) X(body_keyword_call_count) \
-    X(body_label) X(body_path) X(body_absolute_path) X(body_lines) X(body_line_count) X(body_line_index) \
-    X(line_size) X(eval_has_parents_label) \
+    X(body_label) X(body_path) X(body_absolute_path) X(body_first_line) X(body_lines) X(body_line_count) \
+    X(body_line_index) X(line_size) X(eval_has_parents_label) \
     X(svar_method) X(method_definition) X(method_called_id) X(method_owner) X(definition_size) \
     X(definition_type_mask) X(definition_type_iseq) X(definition_sharing_mask) X(definition_code) \
     X(definition_id) X(definition_serial) X(definition_owner) \
     X(call_size) X(call_method_id) X(callinfo_embedded_shift) X(callinfo_method_id)
+
+// Those of rbsample.sampling.compiled.source.Record: its numbers, and then its lists of byte strings.
+#define RECORD_NUMBERS(X) \
+    X(tick) X(process) X(thread) X(node) X(status) X(tags) X(wait) X(capture) X(allocated)
+#define RECORD_PARTS(X) X(description) X(calls) X(native)
+
+#define COUNTERS(X) \
+    X(cache_misses) X(cache_rechecks) X(retries) X(cpu_moves) X(running_reads) X(remote_reads) X(over_budget) \
+    X(held_ns) X(longest_hold_ns) X(unlisted) X(unfilled_frames) X(thread_reads)
 // clang-format on
 #define ABSENT UINT64_MAX // an offset that this Ruby lacks
 
-typedef struct {
 #define DECLARE(name) u64 name;
+typedef struct {
     OFFSETS(DECLARE)
-#undef DECLARE
 } Offsets;
+#undef DECLARE
 
-// These numbers are those of rbsample.sampling.interface.
-enum { ROW_TICK, ROW_SAMPLE, ROW_NOTICE, ROW_THREAD_GONE, ROW_PROCESS_GONE };
+#define DECLARE(name) i64 name;
+typedef struct {
+    COUNTERS(DECLARE)
+} Counters;
+#undef DECLARE
+
+// These numbers are also in rbsample.sampling.compiled.
 enum { RUNNING, NATIVE, GVL_WAIT, BLOCKED, STATE_MASK = 3, ON_CPU = 4, CPU_WAIT = 16, IN_GC = 32 };
 enum { GC_MODE_SHIFT = 6 };
-enum { NOTICE_THREAD = 1, NOTICE_TAGS = 2, NOTICE_WATCHED = 4, NOTICE_FRAMES = 8 };
-enum { NODE_UNSAMPLED = -2, NODE_UNREADABLE = -1, NODE_EMPTY = 0 };
-enum { CAPTURED_BY_CORE = -1 };
+enum { NODE_GONE = -2, NODE_UNREADABLE = -1, NODE_EMPTY = 0 };
 enum { CODE_FIBER, CODE_CUT, FIRST_CODE };
 enum { CALL_PLAIN, CALL_FORWARDS, CALL_METHOD_MISSING };
-typedef enum { ASK_HOST_TID, ASK_FIBER_OFFSETS, ASK_CALL_KIND, ASK_CAPTURE, ASK_IS_ALIVE } Question;
+enum { CAPTURED_BY_CORE = -1 };
+enum { STEP_SELF, STEP_LOCAL, STEP_KEY, STEP_VARIABLE, STEP_CLASS };
+enum { COPY_ADDRESS = STEP_CLASS + 1, COPY_TEXT, COPY_PAIRS, COPY_NAME, COPY_IS_SET };
 
-// clang-format off
-#define COUNTERS(X) \
-    X(cache_misses) X(cache_rechecks) X(retries) X(cpu_moves) X(running_reads) X(remote_reads) X(over_budget) \
-    X(held_ns) X(longest_hold_ns) X(unlisted) X(unfilled_frames)
-// clang-format on
+// tables.c: none of them grows, so each is bounded in bytes.
 
 typedef struct {
-#define DECLARE(name) i64 name;
-    COUNTERS(DECLARE)
-#undef DECLARE
-} Counters;
-
-// tables.c
-
-typedef struct {
-    uint8_t *data;
+    uint8_t *data; // allocated at first use; only the pages that are written take memory
     size_t size, capacity;
 } Buffer;
 
-typedef struct {
-    u64 a, b, value; // a value of 0 marks a free slot
-} Slot;
-
-typedef struct {
-    Slot *slots;
-    size_t capacity, count;
-} Map;
-
+#define BUFFER(count, Type) ((Buffer){.capacity = (size_t)(count) * sizeof(Type)})
 #define COUNT(buffer, Type) ((buffer).size / sizeof(Type))
 #define ITEMS(buffer, Type) ((Type *)(void *)(buffer).data)
 
-// Room for `size` more bytes, or NULL. Earlier pointers into the buffer end here.
-void *buffer_extend(Buffer *buffer, size_t size);
+// For how long what was derived from an object holds. A minor collection leaves old objects alone.
+typedef enum { YOUNG, OLD, FOREVER } Lifetime;
+
+#define EPOCH_MASK 0x3FFFFFFF
+
+typedef struct {
+    u64 values[3];
+    uint32_t used;                     // the tick at which it last was
+    unsigned epoch : 30, lifetime : 2; // in which it was derived or checked
+} Entry;
+
+typedef struct {
+    u64 *keys;
+    Entry *entries;
+    size_t capacity;
+} Cache;
+
+void *buffer_extend(Buffer *buffer, size_t size); // room for `size` more bytes, or NULL
 bool buffer_append(Buffer *buffer, const void *data, size_t size);
+bool add_part(Buffer *buffer, const void *data, u64 size); // a byte string, after its size
 void buffer_free(Buffer *buffer);
-u64 map_get(const Map *map, u64 a, u64 b);
-void map_prefetch(const Map *map, u64 a, u64 b);
-bool is_map_full(const Map *map); // then the next `map_set` rebuilds it
-bool map_set(Map *map, u64 a, u64 b, u64 value);
-bool map_keep_above(Map *map, u64 floor);
-void map_free(Map *map);
-u64 hash_bytes(u64 hash, const uint8_t *data, size_t size);
+bool cache_reset(Cache *cache, size_t capacity);
+void cache_free(Cache *cache);
+void cache_prefetch(const Cache *cache, u64 key);
+Entry *cache_find(const Cache *cache, u64 key, u64 tick);
+Entry *cache_add(const Cache *cache, u64 key, u64 tick);
+void seed_hashes(void);
+u64 hash_bytes(u64 hash, const void *data, size_t size);
+
+extern u64 hash_secret;
 
 static inline u64 hash_word(u64 hash, u64 word) {
-    hash = (hash ^ word) * 0x9E3779B97F4A7C15U;
-    return hash ^ hash >> 29;
+    u64 factor = hash_secret * 0x9E3779B97F4A7C15U;
+    __uint128_t product = (__uint128_t)(hash ^ word ^ hash_secret) * factor;
+    return (u64)(product >> 64) ^ (u64)product;
 }
 
 // 0 for a field that is absent, or lies outside what was read.
@@ -145,14 +174,12 @@ typedef struct {
     u64 address, size; // a struct iovec
 } Span;
 
+// Where something was read from, and a hash of the bytes. While they have that hash, it still holds.
 typedef struct {
-    Buffer spans, data;
+    u64 hash, size;
+    size_t count; // more than FEW_SPANS if it can't be checked
+    Span spans[FEW_SPANS];
 } Fingerprint;
-
-static inline void fingerprint_free(Fingerprint *fingerprint) {
-    buffer_free(&fingerprint->spans);
-    buffer_free(&fingerprint->data);
-}
 
 enum { GC_COUNTERS = 11 };
 
@@ -175,51 +202,54 @@ typedef struct {
     Fiber fibers[MAX_FIBERS]; // the running one, then those that resumed it
 } Copy;
 
-// What tells one piece of code from another that later has its addresses.
+// What the tick needs to know of a piece of code. Python gets its names.
 typedef struct {
-    u64 start, words, iseq, body, is_method, parent, calls, calls_size;
-    u64 owner, owner_class;
-    u64 method, definition, called_id, type, function, id, serial, is_shared; // last: may be young alone
-} Identity;
-
-enum { ISEQ_PARTS = 5 }; // of an IseqCopy
-
-typedef struct {
-    bool is_void, is_watched; // beside the start of its identity, which is read as often
-    Identity identity;
-    i64 owner;       // its id, or 0
-    u64 first_local; // of watched code: how far below ep that lies
-    Fingerprint iseq_names;
-    i64 process;                       // where it was first seen
-    size_t iseq_parts[ISEQ_PARTS + 1]; // their bounds within Core.iseq_bytes, until it is taken
+    u64 start, words, calls, calls_size, called_id;
+    bool has_method, is_method;
+    uint32_t watch; // one more than its place in Core.watches, or 0
 } Code;
 
-// The class or module of some methods. Python names it.
 typedef struct {
-    bool is_named, is_void, can_wait, is_permanent;
-    Fingerprint name;
-    i64 code;                // the first that was seen of it
-    u64 reusable_from;       // the GC's progress at which another object could have its address
-    u64 epoch;               // within which it stays put
-    u64 collections, majors; // that had begun, and that had swept, when it was seen
-} Owner;
+    u64 name, key, value; // the name is a hash of the key's text
+} Pair;
+
+// One read of a path: it takes the value of an earlier step, and leads to another or copies that.
+typedef struct {
+    u64 kind, from, operand; // the operand is a distance below ep, a size, or the hash of a name
+    char name[64];
+} Step;
+
+// What to copy from the calls of some code. Recogniser, in rbsample.operations, explains it.
+typedef struct {
+    u64 family, improves; // numbers that stand for their names, or 0
+    u64 required;         // the step that must lead somewhere
+    u64 identity_steps, detail_steps, step_count;
+    Step steps[MAX_STEPS];
+} Watch;
 
 typedef struct {
-    i64 code, pc; // in words from the start of the code; -1 if it lies outside
-    u64 ep, self, flags, cfp, ec;
-    u64 first_local; // of a watched frame
+    u64 iseq, word, address; // as they were in the copy: the word that names the method, and the pc
+    i64 code, pc, node;      // the pc is in words from the start of the code; -1 if it lies outside
+    uint32_t watch;
+} Place;
+
+typedef struct {
+    Place place;
+    u64 ep, self, flags, cfp;
+    const Fiber *fiber;
 } ControlFrame;
 
 typedef struct {
     i64 parent, code, pc;
 } Node; // whose id is one more than its place
 
+// A call of watched code that has been seen, and has not been seen to end.
 typedef struct {
-    ControlFrame frame;
-    u64 iseq, word, pc; // as they were in the copy
-    i64 node;
-    bool is_watched;
-} UnwoundFrame;
+    u64 identity, number, context, cfp, iseq, self, subject;
+    uint32_t watch;
+    bool is_complete; // it needs no last look
+    bool is_on_stack; // or else its fiber is parked
+} Call;
 
 typedef struct {
     u64 run_ns, wait_ns;               // the kernel's totals when they were last read
@@ -232,86 +262,54 @@ typedef struct {
 } Times;
 
 typedef struct {
-    i64 key, node, tid;
+    u64 address;
+    i64 key, tid, node, paid_off_ns;
     int status;
-    u64 address, home, context, identity, pthread, name, listing;
-    bool is_due, is_idle, is_owner, is_queued, is_described, is_asked_for, can_change_unseen;
-    u64 sampled_at, queued_at; // ticks
-    Buffer idle_spans;         // while their bytes have `idle_hash`, it is where it was
-    u64 idle_size, idle_hash, context_hash, stores_hash, watched_hash;
-    Fingerprint tags;
+    u64 home, context, identity, pthread, name, listing, sampled_at, queued_at, stores_hash;
+    bool is_due, is_owner, is_queued, is_known, is_described, can_change_unseen, has_wait;
+    Buffer calls;
     Times times;
+    Fingerprint idle, tags;
 } Thread;
 
+// The struct that holds a GVL: a ractor, or the VM.
 typedef struct {
     u64 address, owner, waiters;
-    u64 threads[2], queue[2]; // the heads of these lists when they were last walked
-} Home;                       // the struct that holds a GVL: a ractor, or the VM
+    u64 threads[2], queue[2];               // the heads of these lists,
+    u64 walked_threads[2], walked_queue[2]; // and what they were when the lists were last walked
+    i64 paid_off_ns;
+} Home;
 
 typedef struct {
-    i64 key, pid, family, defer_ns, sampled_ns, prompt_until_ns;
+    i64 key, pid, sampled_ns;
     void *delegate;
-    bool reads_by_callback, is_gone, is_stale;
-    bool has_other_collectors; // a Ractor with its own has been seen, whose collections are not counted
+    bool reads_by_callback, is_gone, is_stale, has_calls, has_other_collectors, must_list, must_compare;
+    int cpu, failures; // on which it last ran; and ticks in a row at which its threads could not be listed
     Offsets at;
-    u64 ractors[2], listing, fiber_context, fiber_resumer, cpu_ns;
-    i64 unaccounted_ns; // the time that we have slept, less its CPU time
-    int failures;
-    Buffer homes, threads, due, queued; // of Home; the others of Thread *
-    Map threads_by_address, codes;
-    size_t rota, rota_left, comparisons_left;
-    i64 uncompared_ns;
-    Buffer unwound;  // the last stack
-    size_t reusable; // how many of its frames still hold, in `reusable_epoch`
-    u64 reusable_epoch;
-    u64 epoch, major_epoch, memo_epoch, gc_progress, settled_majors, collections_before_major;
-    u64 major_epoch_before_compaction; // while the GC compacts, if we saw the epoch before; or else 0
+    u64 layout_hash, ractors[2], listing, fiber_context, fiber_resumer, cpu_ns;
+    i64 unaccounted_ns;                 // the time that we have slept, less its CPU time
+    Buffer homes, threads, due, queued; // of Home; the others of Thread *, and `threads` by address
+    size_t rota, rota_left, uncompared_ticks;
+    Buffer places; // of the last stack, which hold in `places_epoch`
+    u64 places_epoch, epoch, major_epoch, collections, majors;
+    u64 counters[FEW_SPANS / 2]; // the addresses of the words whose sum is how many objects it has allocated
+    size_t counter_count;
+    u64 allocated, charged;
 } Process;
 
 typedef struct {
-    u64 tag, key, epoch, values[4];
-} Memo;
-enum {
-    MEMO_WINDOW,
-    MEMO_ENV,
-    MEMO_METHOD,
-    MEMO_SOLE,
-    MEMO_CALL,
-    MEMO_CALL_KIND,
-    MEMO_TID,
-    MEMO_DOUBTS,
-    MEMO_SPAN,
-    MEMO_OWNER
-};
-enum { MEMO_SLOTS = 8192, TASK_FILES = 61, MAX_REASONS = 32 };
-
-// Who is kept waiting by a hold: a thread, and if it has a GVL, all that share that.
-typedef struct {
-    u64 process, addresses[2]; // of the thread, and of the GVL's home or else 0
-} Held;
-
-typedef struct {
-    cpu_set_t allowed;
-    int cpu, avoided, policy;
-    bool may_raise, is_raised, is_displacing;
+    cpu_set_t allowed, mask, main_mask; // ours to use; what we last set; and what our main thread last had
+    int cpu, pid, policy;
+    bool is_main_thread, may_raise, is_raised, is_displacing, stays;
     i64 since_ns, next_tick_ns, asleep_ns;
     i64 clocked_ns, unclocked_ns; // our CPU clock when it was last read, and the holds since then
     i64 switch_ns; // what a switch of threads has lately taken, which in a virtual machine varies threefold
     i64 paid_off_ns[CPU_SETSIZE]; // when each CPU's budget will have earned all that we have taken of it
-    Map held_paid_off_ns;         // the same for each thread and GVL, since those move from CPU to CPU
-    Held held;
-} Affinity;
+    i64 *budgets[2];              // the same of the thread that is held, and of its GVL if it has that
+} Hold;
 
 typedef struct {
-    i64 thread, process, tid, status, reasons, capture;
-    u64 address, home;
-    bool has_tags;
-    size_t stores_at, tags_at, frames_at, displaced_at, end; // within Core.notice_bytes
-    GcState gc;
-} Notice;
-
-typedef struct {
-    bool keeps_off, has_own_thread, reads_tags, watches, wants_frames, captures;
+    bool keeps_off, has_own_thread, reads_tags, captures;
     i64 period_ns, start_ns, longest_tick_ns;
 } Settings;
 
@@ -319,6 +317,7 @@ typedef struct {
 typedef struct {
     Process *process;
     Thread *thread;
+    Home *home; // if it owned that one's GVL at the tick
     int cpu;
     bool is_exact, has_moved, waits_for_cpu;
     i64 capture;
@@ -337,41 +336,79 @@ typedef struct {
     i64 stalled_ns; // the part of those in which we were kept from running
 } Lateness;
 
+// The periods, counted from the start, in which a tick began and ended.
+typedef struct {
+    i64 first, last;
+} Slots;
+
+typedef struct {
+    size_t start, end; // within Core.record_bytes
+} Parts;
+
+typedef struct {
+#define DECLARE(name) i64 name;
+    RECORD_NUMBERS(DECLARE)
+#undef DECLARE
+#define DECLARE(name) Parts name;
+    RECORD_PARTS(DECLARE)
+#undef DECLARE
+} Record;
+
+// A call of a method of rbsample.sampling.compiled.delegate.Delegate, with some numbers and perhaps bytes.
+typedef struct {
+    const char *method;
+    size_t count;
+    u64 numbers[3]; // two, if there are bytes
+    const void *bytes;
+    size_t size;
+} Question;
+
+enum { TASK_FILES = 251, MAX_REASONS = 32 };
+
+// With the most items that each can hold.
+// clang-format off
+#define BUFFERS(X) \
+    X(processes, 4096, Process *) X(frames, 8 * MAX_DEPTH, ControlFrame) X(scratch, 24 << 20, char) \
+    X(spans, MAX_THREADS + FEW_SPANS, Span) X(links, MAX_THREADS, Span) X(pairs, MAX_PAIRS, Pair) \
+    X(displaced, 2 << 20, char) X(reply, 1 << 20, char) X(watched, 64, Call) X(watches, 4096, Watch) \
+    X(codes, 100000, Code) X(nodes, 2000000, Node) X(new_codes, 32 << 20, char) X(new_texts, 32 << 20, char) \
+    X(clues, 1 << 16, char) X(ticks, 4096, Slots) X(records, 1 << 20, Record) X(record_bytes, 256 << 20, char)
+// clang-format on
+
 typedef struct Core Core;
 struct Core {
     Settings settings;
     // Returns how many bytes it could read, or -1 if the process has gone.
     i64 (*read)(Core *core, Process *process, const Span *spans, size_t count, uint8_t *into, size_t size);
-    i64 (*ask)(Core *core, Process *process, Question question, u64 a, u64 b, u64 c);
-    Buffer processes; // of Process *
-    Affinity affinity;
+    u64 (*ask)(Core *core, Process *process, const Question *question); // and leaves any bytes in `reply`
+#define DECLARE(name, count, Type) Buffer name;
+    BUFFERS(DECLARE)
+#undef DECLARE
+    Cache cache;
+    Hold hold;
     Counters counters;
     Reading reading;
+    Fingerprint *trace; // gains whatever is read
+    u64 pairs_of;       // the Hash that `pairs` has
     Ring ring;
-    Buffer displaced;
     Copy copies[2], *copy, *spare;
-    Buffer envs, spans, scratch, found, heads;
     uint8_t joined[FEW_SPANS / 2 * JOINED_BYTES];
-    Buffer codes, owners, iseq_bytes, nodes, deferred;
-    size_t codes_taken, owners_taken, nodes_taken;
-    Map shared_codes, shared_owners, branches;
-    Buffer rows, notices, notice_bytes;
+    size_t nodes_taken;
     struct {
         const char *reason;
         i64 count;
     } failures[MAX_REASONS];
     const char *reason; // of the latest failure
-    Memo memos[MEMO_SLOTS];
     struct {
         i64 tag;
         int descriptor;
     } task_files[TASK_FILES];
     int births_file;
-    i64 newest_pid, last_thread_key, slot, due_ns, naming_due_ns, give_up_ns;
+    i64 newest_pid, last_thread_key, slot, end_slot, due_ns, give_up_ns;
     Lateness lateness;
     i64 own_cpu_ns; // when periods were last missed
-    u64 ticks, random;
-    bool is_urgent, has_failed;
+    u64 tick, random, text_count, last_call, thread_count;
+    bool has_failed; // Python has raised an exception, or there is no memory
     atomic_bool is_interrupted;
 };
 
@@ -380,15 +417,21 @@ static inline bool fail(Core *core, const char *reason) {
     return false;
 }
 
-// Passes on whether an allocation succeeded. If not, the run ends with a MemoryError.
-static inline bool allocated(Core *core, bool has_succeeded) {
-    core->has_failed |= !has_succeeded;
-    return has_succeeded || fail(core, "no memory");
+static inline bool fits(Core *core, bool has_room) {
+    return has_room || fail(core, "more than there is room for");
 }
 
-// A fixed cache, in which a new entry replaces an old one. `recall` gives NULL for a miss.
-const u64 *recall(Core *core, const Process *process, int kind, u64 key, u64 epoch);
-u64 *remember(Core *core, const Process *process, int kind, u64 key, u64 epoch);
+static inline const Code *code_of(const Core *core, i64 id) {
+    return ITEMS(core->codes, Code) + (id - FIRST_CODE);
+}
+
+static inline u64 thread_word(const Process *process, const Copy *copy, u64 offset) {
+    return word_at(copy->thread, process->at.thread_size, offset);
+}
+
+static inline u64 context_word(const Process *process, const Copy *copy, const Fiber *fiber, u64 offset) {
+    return word_at(copy->bytes.data + fiber->context_at, process->at.context_size, offset);
+}
 
 // kernel.c
 
@@ -396,10 +439,6 @@ i64 now_ns(void);
 i64 own_cpu_ns(void);
 i64 thread_cpu_ns(void);
 i64 read_live(i64 pid, const Span *spans, size_t count, const struct iovec *places, size_t place_count);
-size_t read_prefix(Core *core, Process *process, const Span *spans, size_t count, void *into);
-bool read_spans(Core *core, Process *process, const Span *spans, size_t count, void *into);
-bool read_bytes(Core *core, Process *process, u64 address, u64 size, void *into);
-i64 ask(Core *core, Process *process, Question question, u64 a, u64 b, u64 c);
 int running_on(Core *core, const Process *process, i64 tid);
 bool read_times(Core *core, const Process *process, Thread *thread);
 u64 first_argument(Core *core, const Process *process, i64 tid);
@@ -407,94 +446,162 @@ u64 process_cpu_ns(const Process *process);
 i64 newest_pid(Core *core);
 void close_files(Core *core);
 
-// affinity.c
+// hold.c
 
-void affinity_open(Core *core);
-void affinity_close(Core *core);
-bool enter_cpu(Core *core, bool may_raise);
-void leave_cpu(Core *core);
+// `take_cpu` may be called within this scope. When it ends we leave, unless Hold.stays has been set.
+#define HOLD(core) __attribute__((cleanup(end_scope), unused)) struct Core *held_core = (core)
+
+void hold_open(Core *core);
+void hold_close(Core *core);
+bool take_cpu(Core *core, bool may_raise);
+void end_scope(Core *const *core);
 void limit_hold(Core *core, u64 coming_bytes);
-void limit_buffer_growth(Core *core, const Buffer *buffer, size_t coming_bytes);
-void limit_map_growth(Core *core, const Map *map);
 void sleep_until(Core *core, i64 wake_ns);
+u64 ask(Core *core, Process *process, Question question);
 
-// copy.c
+// memory.c
 
-bool copy_thread(Core *core, Process *process, Thread *thread, Copy *copy);
-u64 thread_word(const Process *process, const Copy *copy, u64 offset);
-u64 context_word(const Process *process, const Copy *copy, const Fiber *fiber, u64 offset);
+size_t read_prefix(Core *core, Process *process, const Span *spans, size_t count, void *into);
+bool read_spans(Core *core, Process *process, const Span *spans, size_t count, void *into);
+bool read_bytes(Core *core, Process *process, u64 address, u64 size, void *into);
+void add_span(Fingerprint *fingerprint, Span span, const void *data);
+u64 hash_spans(const Fingerprint *fingerprint, const uint8_t *data);
+bool has_time(Core *core);
 
-// gc.c
+// epoch.c
 
-#define NO_MAJORS UINT64_MAX
+typedef enum {
+    KNOWN_CODE,
+    KNOWN_CONTENT,
+    KNOWN_NODE,
+    KNOWN_TEXT,
+    KNOWN_PATH,
+    KNOWN_CLASS,
+    KNOWN_ID,
+    KNOWN_KEY,
+    KNOWN_KEY_HASH,
+    KNOWN_VARIABLE,
+    KNOWN_WINDOW,
+    KNOWN_ENV,
+    KNOWN_METHOD,
+    KNOWN_SOLE,
+    KNOWN_CALL,
+    KNOWN_CALL_KIND,
+    KNOWN_TID,
+    KNOWN_DOUBTS,
+} Known;
 
-bool read_gc(Core *core, Process *process, GcState *state);
+static inline u64 key_of(const Process *process, Known kind, u64 key) {
+    return hash_word(hash_word((u64)(process ? process->key : 0) << 8, kind), key);
+}
+
+static inline u64 pair(u64 a, u64 b) {
+    return hash_word(hash_word(0, a), b);
+}
+
+void note_gc(Process *process, const GcState *state);
 u64 own_gc_flags(Core *core, Process *process, const Thread *thread);
-u64 gc_progress(const Offsets *at, const GcState *state);
-u64 reusable_from(const Offsets *at, const GcState *state);
-bool is_major_marking(const Offsets *at, const GcState *state);
-u64 swept_majors(const Offsets *at, const GcState *state);
-void note_gc(Core *core, Process *process, const GcState *state);
-bool may_have_reused(const Process *process, const GcState *before, const GcState *after);
+bool is_copy_current(Core *core, Process *process);
+Lifetime lifetime_of(const Process *process, const uint8_t *slot);
+bool is_current(const Process *process, const Entry *entry);
+const u64 *recall(Core *core, const Process *process, Known kind, u64 key); // NULL unless it still holds
+u64 *remember(Core *core, const Process *process, Known kind, u64 key, Lifetime lifetime);
+
+// objects.c
+
+bool read_slot(Core *core, Process *process, u64 value, uint8_t *slot);
+bool has_type(const Process *process, const uint8_t *slot, u64 type);
+bool array_items(Core *core, Process *process, u64 array, u64 first, size_t count, u64 *items);
+bool copy_string(Core *core, Process *process, u64 value, const uint8_t *slot, u64 limit, Buffer *into);
+bool string_of_id(Core *core, Process *process, u64 id, u64 *string);
+bool copy_text(Core *core, Process *process, u64 value, u64 limit, Buffer *into);
+u64 hash_name(const char *name);
+bool load_pairs(Core *core, Process *process, u64 hash);
+bool find_key(Core *core, Process *process, u64 hash, const Step *step, u64 *value);
+bool find_variable(Core *core, Process *process, u64 object, const Step *step, u64 *value);
+bool ask_step(Core *core, Process *process, u64 from, const Step *step, u64 *value);
+
+// names.c: each gives the number of a text, which Python gets once. 0 stands for none.
+
+typedef struct {
+    i64 text;
+    u64 is_singleton;
+} ClassName;
+
+bool name_string(Core *core, Process *process, u64 string, i64 *text);
+bool name_id(Core *core, Process *process, u64 id, i64 *text);
+bool name_class(Core *core, Process *process, u64 module, ClassName *name);
+
+// paths.c
+
+bool add_watch(Core *core);
+bool follow(Core *core, Process *process, const ControlFrame *frame, const Watch *watch, u64 first, u64 end,
+            u64 *values, Buffer *into);
 
 // code.c
 
 bool method_entry(Core *core, Process *process, u64 word, u64 *method);
+void recheck_code(Core *core, Process *process, const ControlFrame *frames, size_t count);
 bool find_code(Core *core, Process *process, u64 iseq, u64 word, i64 *id);
-bool recheck_deferred(Core *core, Process *process);
-bool name_owner(Core *core, const Owner *owner);
-void free_codes(Core *core);
 
-static inline Code *code_of(Core *core, i64 id) {
-    return ITEMS(core->codes, Code) + (id - FIRST_CODE);
-}
+// copy.c
 
-static inline Owner *owner_of(Core *core, i64 id) {
-    return ITEMS(core->owners, Owner) + (id - 1);
-}
-
-// iseq.c
-
-bool copy_iseq(Core *core, Process *process, const uint8_t *body, Code *code);
+bool copy_thread(Core *core, Process *process, Thread *thread, Copy *copy);
+bool recopy(Core *core, bool must_pause);
 
 // unwind.c
 
 bool unwind(Core *core, Process *process, bool is_exact, i64 *node);
+
+// call_sites.c
+
 bool call_sites_agree(Core *core, Process *process);
 i64 without_unfilled_frame(Core *core, Process *process, i64 node);
 
-// threads.c
+// calls.c
 
-bool poll_threads(Core *core, Process *process);
-void poll_queues(Core *core, Process *process);
-void wake_changed(Core *core, Process *process);
-void wake(Core *core, Process *process, Thread *thread);
-Thread *thread_at(const Process *process, u64 address);
-void free_threads(Process *process);
-
-// sample.c
-
-void sample_thread(Core *core, Process *process, Thread *thread, bool is_owner);
-void forget_sample(Core *core, Thread *thread);
-bool recopy(Core *core, bool must_pause);
+bool copy_calls(Core *core, Process *process, Thread *thread);
 
 // capture.c
 
 bool displace(Core *core, Ring ring);
 bool displace_again(Core *core, bool may_wait);
 
+// cpu_wait.c
+
+bool is_displaced(Core *core, Process *process, Thread *thread);
+bool is_contended(Core *core, const Process *process, Thread *thread);
+bool waits_for_cpu(Core *core, const Process *process, Thread *thread);
+
+// sample.c
+
+void sample_thread(Core *core, Process *process, Thread *thread, Home *owned);
+void record_end(Core *core, const Process *process, Thread *thread);
+
+// threads.c
+
+Thread *thread_at(const Process *process, u64 address);
+void wake(Process *process, Thread *thread);
+bool read_heads(Core *core, Process *process);
+void list_threads(Core *core, Process *process);
+bool have_queues_changed(const Process *process);
+void list_queues(Core *core, Process *process);
+void free_threads(Core *core, Process *process);
+
+// idle.c
+
+bool may_idle_threads_have_changed(Core *core, Process *process);
+void wake_changed(Core *core, Process *process);
+
 // tick.c
 
 Core *core_open(Settings settings);
 void core_close(Core *core);
-Process *add_process(Core *core, i64 key, i64 pid, i64 family, const Offsets *offsets);
+Process *add_process(Core *core, i64 key, i64 pid, const Offsets *offsets);
 Process *process_of(const Core *core, i64 key);
 void remove_process(Core *core, Process *process);
-void add_row(Core *core, i64 kind, i64 a, i64 b, i64 c);
-bool is_within_limits(Core *core);
 void take_tick(Core *core);
 bool run_ticks(Core *core, i64 until_ns, i64 end_slot, i64 births_from_ns, i64 births_every_ns);
-void forget_unwound(Core *core);
-void forget_stacks(Core *core);
+bool forget_stacks(Core *core);
 
 #endif

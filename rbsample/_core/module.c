@@ -1,10 +1,10 @@
-// The core as a Python type. rbsample/sampling/interface.py documents its methods.
+// The core as a Python type. rbsample/sampling/compiled/source.py is its only user.
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
 
 #include "core.h"
 
-#define MAX_FINGERPRINT_BYTES ((size_t)4 << 20)
+#define KEPT_BYTES (1 << 20) // of a buffer that has been taken
 #define MAX_C_STACK_BYTES (1 << 20)
 #define MIN_PAGE_SIZE 4096
 
@@ -50,16 +50,25 @@ static i64 read_by_callback(Core *core, Process *process, const Span *spans, siz
     return length;
 }
 
-static i64 ask_delegate(Core *core, Process *process, Question question, u64 a, u64 b, u64 c) {
-    static const char *const methods[] = {"host_tid", "fiber_offsets", "call_kind", "capture", "is_alive"};
-    static const char *const formats[] = {"K", "KK", "K", "KKL", ""};
+// The answer is a number, or a number and some bytes.
+static u64 ask_delegate(Core *core, Process *process, const Question *question) {
     PyGILState_STATE gil = PyGILState_Ensure();
-    PyObject *answer = PyObject_CallMethod(process->delegate, methods[question], formats[question], a, b, c);
-    i64 number = answer ? PyLong_AsLongLong(answer) : 0;
-    if (PyErr_Occurred()) {
-        core->has_failed = true;
-        number = 0;
+    const char *format = (const char *[]){"", "K", "KK", "KKK"}[question->count];
+    const u64 *numbers = question->numbers;
+    PyObject *answer = question->bytes
+                           ? PyObject_CallMethod(process->delegate, question->method, "KKy#", numbers[0],
+                                                 numbers[1], question->bytes, (Py_ssize_t)question->size)
+                           : PyObject_CallMethod(process->delegate, question->method, format, numbers[0],
+                                                 numbers[1], numbers[2]);
+    unsigned long long number = 0;
+    const char *bytes = NULL;
+    Py_ssize_t size = 0;
+    if (answer && PyLong_Check(answer)) {
+        number = PyLong_AsUnsignedLongLongMask(answer);
+    } else if (answer && PyArg_ParseTuple(answer, "Ky#", &number, &bytes, &size)) {
+        buffer_append(&core->reply, bytes, (size_t)size);
     }
+    core->has_failed |= PyErr_Occurred() != NULL;
     Py_XDECREF(answer);
     PyGILState_Release(gil);
     return number;
@@ -107,52 +116,52 @@ static PyObject *bytes_of(const Buffer *buffer, size_t start, size_t end) {
                                      (Py_ssize_t)(end - start));
 }
 
-// The sizes of the spans must add up to that of the data, since a later read relies on it.
-// A fingerprint as Python passes it.
-typedef struct {
-    const char *spans, *data;
-    Py_ssize_t spans_size, size;
-} Given;
-#define FIELDS_OF(given) &(given).spans, &(given).spans_size, &(given).data, &(given).size
+// A tuple of the byte strings that `add_part` has laid end to end.
+static PyObject *parts_of(const Buffer *buffer, size_t start, size_t end) {
+    Py_ssize_t count = 0;
+    for (size_t at = start; at < end; at += WORD + word_at(buffer->data, end, at)) {
+        count++;
+    }
+    PyObject *parts = PyTuple_New(count);
+    for (Py_ssize_t index = 0; parts && index < count; index++) {
+        size_t next = start + WORD + word_at(buffer->data, end, start);
+        PyObject *part = bytes_of(buffer, start + WORD, MIN(next, end));
+        if (!part || PyTuple_SetItem(parts, index, part) < 0) {
+            Py_CLEAR(parts);
+        }
+        start = next;
+    }
+    return parts;
+}
 
-static bool set_fingerprint(Fingerprint *fingerprint, Given given) {
-    size_t spans_size = (size_t)given.spans_size;
-    size_t size = (size_t)given.size;
-    size_t left = size;
-    bool is_sound = spans_size % sizeof(Span) == 0 && size <= MAX_FINGERPRINT_BYTES;
-    for (size_t at = 0; is_sound && at < spans_size; at += sizeof(Span)) {
-        u64 length = word_at((const uint8_t *)given.spans, spans_size, at + WORD);
-        is_sound = length <= left;
-        left -= length;
+static void clear(Buffer *buffer) {
+    if (buffer->size > KEPT_BYTES) {
+        buffer_free(buffer);
     }
-    fingerprint->spans.size = fingerprint->data.size = 0;
-    if (is_sound && !left && buffer_append(&fingerprint->data, given.data, size) &&
-        buffer_append(&fingerprint->spans, given.spans, spans_size)) {
-        return true;
-    }
-    fingerprint->spans.size = fingerprint->data.size = 0;
-    return false;
+    buffer->size = 0;
 }
 
 static int core_init(CoreObject *self, PyObject *arguments, PyObject *Py_UNUSED(keywords)) {
-    long long period = 0;
-    long long start = 0;
-    long long longest_tick = 0;
-    int flags[6];
-    if (!PyArg_ParseTuple(arguments, "(LLppppppL)", &period, &start, &flags[0], &flags[1], &flags[2],
-                          &flags[3], &flags[4], &flags[5], &longest_tick)) {
+    long long times[3];
+    int flags[4];
+    const char *clues = NULL;
+    Py_ssize_t size = 0;
+    if (!PyArg_ParseTuple(arguments, "LLLppppy#", &times[0], &times[1], &times[2], &flags[0], &flags[1],
+                          &flags[2], &flags[3], &clues, &size)) {
         return -1;
     }
-    if (self->delegates || period <= 0) {
+    if (self->delegates || times[0] <= 0) {
         PyErr_SetString(PyExc_ValueError, "a core is made once, with a period");
         return -1;
     }
     self->delegates = PyDict_New();
-    self->core = core_open(
-        (Settings){flags[0], flags[1], flags[2], flags[3], flags[4], flags[5], period, start, longest_tick});
+    self->core = core_open((Settings){flags[0], flags[1], flags[2], flags[3], times[0], times[1], times[2]});
     if (!self->core || !self->delegates) {
         PyErr_NoMemory();
         return -1;
+    }
+    for (const char *clue = clues; clue < clues + size; clue += strlen(clue) + 1) {
+        add_part(&self->core->clues, clue, strlen(clue));
     }
     self->core->read = read_by_callback;
     self->core->ask = ask_delegate;
@@ -164,6 +173,7 @@ static PyObject *core_close_method(CoreObject *self, PyObject *Py_UNUSED(argumen
         if (!idle_core(self)) {
             return NULL;
         }
+        hold_close(self->core);
         core_close(self->core);
         self->core = NULL;
         PyDict_Clear(self->delegates);
@@ -174,7 +184,6 @@ static PyObject *core_close_method(CoreObject *self, PyObject *Py_UNUSED(argumen
 static void core_dealloc(CoreObject *self) {
     PyTypeObject *type = Py_TYPE((PyObject *)self);
     if (self->core) {
-        self->core->affinity.avoided = NOWHERE; // this may be another thread, whose affinity is not ours
         core_close(self->core);
     }
     Py_XDECREF(self->delegates);
@@ -185,13 +194,14 @@ static void core_dealloc(CoreObject *self) {
 static PyObject *core_add_process(CoreObject *self, PyObject *arguments) {
     PyObject *key = NULL;
     long long pid = 0;
-    long long family = 0;
+    const char *counters = NULL;
+    Py_ssize_t size = 0;
     PyObject *given = NULL;
     PyObject *delegate = NULL;
     int reads_by_callback = 0;
     Core *core = idle_core(self);
-    if (!core || !PyArg_ParseTuple(arguments, "O!LLOOp", &PyLong_Type, &key, &pid, &family, &given, &delegate,
-                                   &reads_by_callback)) {
+    if (!core || !PyArg_ParseTuple(arguments, "O!LOy#Op", &PyLong_Type, &key, &pid, &given, &counters, &size,
+                                   &delegate, &reads_by_callback)) {
         return NULL;
     }
     static const char *const names[] = {
@@ -208,7 +218,7 @@ static PyObject *core_add_process(CoreObject *self, PyObject *arguments) {
     Offsets offsets;
     memcpy(&offsets, numbers, sizeof offsets);
     i64 number = (i64)PyLong_AsUnsignedLongLongMask(key);
-    Process *process = process_of(core, number) ? NULL : add_process(core, number, pid, family, &offsets);
+    Process *process = process_of(core, number) ? NULL : add_process(core, number, pid, &offsets);
     if (!process) {
         return PyErr_Format(PyExc_ValueError, "a key that is in use, or a struct of a size that no Ruby has");
     }
@@ -216,6 +226,8 @@ static PyObject *core_add_process(CoreObject *self, PyObject *arguments) {
         remove_process(core, process);
         return NULL;
     }
+    process->counter_count = (size_t)size <= sizeof process->counters ? (size_t)size / WORD : 0;
+    memcpy(process->counters, counters, process->counter_count * WORD);
     process->delegate = delegate;
     process->reads_by_callback = reads_by_callback;
     Py_RETURN_NONE;
@@ -229,20 +241,6 @@ static PyObject *core_remove_process(CoreObject *self, PyObject *key) {
         PyDict_DelItem(self->delegates, key);
     }
     return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
-}
-
-static PyObject *core_defer_naming(CoreObject *self, PyObject *arguments) {
-    long long key = 0;
-    int microseconds = 0;
-    Core *core = idle_core(self);
-    if (!core || !PyArg_ParseTuple(arguments, "Li", &key, &microseconds)) {
-        return NULL;
-    }
-    Process *process = process_of(core, key);
-    if (process) {
-        process->defer_ns = (i64)microseconds * 1000;
-    }
-    Py_RETURN_NONE;
 }
 
 static PyObject *core_run(CoreObject *self, PyObject *arguments) {
@@ -264,7 +262,10 @@ static PyObject *core_tick(CoreObject *self, PyObject *Py_UNUSED(arguments)) {
     if (!core) {
         return NULL;
     }
-    TICKING(self, (take_tick(core), leave_cpu(core)));
+    TICKING(self, {
+        HOLD(core);
+        take_tick(core);
+    });
     return result_of(core, Py_None);
 }
 
@@ -275,54 +276,34 @@ static PyObject *core_interrupt(CoreObject *self, PyObject *Py_UNUSED(arguments)
     Py_RETURN_NONE;
 }
 
-static PyObject *take_owners(Core *core) {
-    PyObject *owners = PyList_New((Py_ssize_t)(COUNT(core->owners, Owner) - core->owners_taken));
-    for (Py_ssize_t index = 0; owners && core->owners_taken < COUNT(core->owners, Owner); index++) {
-        i64 id = (i64)++core->owners_taken;
-        const Code *code = code_of(core, owner_of(core, id)->code);
-        PyObject *item = Py_BuildValue("(LLK)", id, code->process, code->identity.owner);
-        if (!item || PyList_SetItem(owners, index, item) < 0) {
-            Py_CLEAR(owners);
+static PyObject *take_records(const Core *core) {
+    PyObject *records = PyList_New((Py_ssize_t)COUNT(core->records, Record));
+    for (size_t index = 0; records && index < COUNT(core->records, Record); index++) {
+        const Record *it = &ITEMS(core->records, Record)[index];
+#define NUMBER_FORMAT(name) "L"
+#define PARTS_FORMAT(name) "N"
+#define NUMBER(name) , it->name
+#define PARTS(name) , parts_of(&core->record_bytes, it->name.start, it->name.end)
+        PyObject *item = Py_BuildValue(RECORD_NUMBERS(NUMBER_FORMAT) RECORD_PARTS(PARTS_FORMAT)
+                                           RECORD_NUMBERS(NUMBER) RECORD_PARTS(PARTS));
+        if (!item || PyList_SetItem(records, (Py_ssize_t)index, item) < 0) {
+            Py_CLEAR(records);
         }
     }
-    return owners;
+    return records;
 }
 
-static PyObject *take_codes(Core *core) {
-    const Buffer *bytes = &core->iseq_bytes;
-    PyObject *codes = PyList_New((Py_ssize_t)(COUNT(core->codes, Code) - core->codes_taken));
-    for (Py_ssize_t index = 0; codes && core->codes_taken < COUNT(core->codes, Code); index++) {
-        i64 id = FIRST_CODE + (i64)core->codes_taken++;
-        const Code *code = code_of(core, id);
-        const Identity *it = &code->identity;
-        const size_t *at = code->iseq_parts;
-        PyObject *item = Py_BuildValue("(LLLKKKK(NNNNN))", id, code->process, code->owner, it->iseq, it->type,
-                                       it->function, it->id, bytes_of(bytes, at[0], at[1]),
-                                       bytes_of(bytes, at[1], at[2]), bytes_of(bytes, at[2], at[3]),
-                                       bytes_of(bytes, at[3], at[4]), bytes_of(bytes, at[4], at[5]));
-        if (!item || PyList_SetItem(codes, index, item) < 0) {
-            Py_CLEAR(codes);
+static PyObject *take_ended(const Core *core) {
+    PyObject *ended = PyList_New(0);
+    for (size_t index = 0; ended && index < COUNT(core->processes, Process *); index++) {
+        const Process *process = ITEMS(core->processes, Process *)[index];
+        PyObject *key = process->is_gone ? PyLong_FromLongLong(process->key) : NULL;
+        if (process->is_gone && (!key || PyList_Append(ended, key) < 0)) {
+            Py_CLEAR(ended);
         }
+        Py_XDECREF(key);
     }
-    return codes;
-}
-
-static PyObject *take_notices(const Core *core) {
-    const Buffer *bytes = &core->notice_bytes;
-    PyObject *notices = PyList_New((Py_ssize_t)COUNT(core->notices, Notice));
-    for (size_t index = 0; notices && index < COUNT(core->notices, Notice); index++) {
-        const Notice *it = &ITEMS(core->notices, Notice)[index];
-        PyObject *item =
-            Py_BuildValue("(LLKKLLLLNNNy#N)", it->thread, it->process, it->address, it->home, it->tid,
-                          it->status, it->reasons, it->capture, bytes_of(bytes, it->stores_at, it->tags_at),
-                          it->has_tags ? bytes_of(bytes, it->tags_at, it->frames_at) : Py_NewRef(Py_None),
-                          bytes_of(bytes, it->frames_at, it->displaced_at), &it->gc,
-                          (Py_ssize_t)sizeof it->gc, bytes_of(bytes, it->displaced_at, it->end));
-        if (!item || PyList_SetItem(notices, (Py_ssize_t)index, item) < 0) {
-            Py_CLEAR(notices);
-        }
-    }
-    return notices;
+    return ended;
 }
 
 static PyObject *take_failures(Core *core) {
@@ -337,112 +318,48 @@ static PyObject *take_failures(Core *core) {
     return failures;
 }
 
+// The delegate may call this too, to name code within a tick.
+static PyObject *core_take_code(CoreObject *self, PyObject *Py_UNUSED(arguments)) {
+    Core *core = self->core ? self->core : idle_core(self);
+    if (!core) {
+        return NULL;
+    }
+    PyObject *taken =
+        Py_BuildValue("NNN", parts_of(&core->new_texts, 0, core->new_texts.size),
+                      parts_of(&core->new_codes, 0, core->new_codes.size),
+                      bytes_of(&core->nodes, core->nodes_taken * sizeof(Node), core->nodes.size));
+    core->nodes_taken = COUNT(core->nodes, Node);
+    clear(&core->new_texts);
+    clear(&core->new_codes);
+    return taken;
+}
+
 static PyObject *core_take(CoreObject *self, PyObject *Py_UNUSED(arguments)) {
     Core *core = idle_core(self);
     if (!core) {
         return NULL;
     }
-    PyObject *taken =
-        Py_BuildValue("(NNNNNN)", bytes_of(&core->rows, 0, core->rows.size),
-                      bytes_of(&core->nodes, core->nodes_taken * sizeof(Node), core->nodes.size),
-                      take_owners(core), take_codes(core), take_notices(core), take_failures(core));
-    core->rows.size = core->notices.size = 0;
-    core->nodes_taken = COUNT(core->nodes, Node);
-    buffer_free(&core->notice_bytes);
-    buffer_free(&core->iseq_bytes);
-    core->codes_taken = COUNT(core->codes, Code); // even if there was no memory for them
-    core->is_urgent = false;
-    core->naming_due_ns = INT64_MAX;
+    PyObject *taken = Py_BuildValue("NNNN", bytes_of(&core->ticks, 0, core->ticks.size), take_records(core),
+                                    take_ended(core), take_failures(core));
+    clear(&core->ticks);
+    clear(&core->records);
+    clear(&core->record_bytes);
     return taken;
-}
-
-static PyObject *core_name_owner(CoreObject *self, PyObject *arguments) {
-    long long id = 0;
-    Given name = {0};
-    int is_permanent = 0;
-    Core *core = idle_core(self);
-    if (!core || !PyArg_ParseTuple(arguments, "L|(y#y#)p", &id, FIELDS_OF(name), &is_permanent)) {
-        return NULL;
-    }
-    if (id < 1 || id > (i64)core->owners_taken) {
-        return PyErr_Format(PyExc_ValueError, "no owner has the id %lld", id);
-    }
-    Owner *owner = owner_of(core, id);
-    self->is_ticking = true; // it may read through a callback
-    owner->is_named = name.data && set_fingerprint(&owner->name, name) && name_owner(core, owner);
-    owner->is_void = !owner->is_named;
-    owner->is_permanent = is_permanent;
-    self->is_ticking = false;
-    return result_of(core, owner->is_named ? Py_True : Py_False);
-}
-
-// For a change that the stacks already unwound must learn of. NULL if an exception has been raised.
-static Code *changing_code(Core *core, long long id) {
-    if (id < FIRST_CODE || id >= FIRST_CODE + (i64)core->codes_taken) {
-        PyErr_Format(PyExc_ValueError, "no code has the id %lld", id);
-        return NULL;
-    }
-    forget_unwound(core);
-    return code_of(core, id);
-}
-
-static PyObject *core_watch(CoreObject *self, PyObject *arguments) {
-    long long id = 0;
-    unsigned long long first_local = 0;
-    Core *core = idle_core(self);
-    Code *code =
-        core && PyArg_ParseTuple(arguments, "LK", &id, &first_local) ? changing_code(core, id) : NULL;
-    if (!code) {
-        return NULL;
-    }
-    code->is_watched = true;
-    code->first_local = first_local;
-    Py_RETURN_NONE;
-}
-
-static PyObject *core_discard(CoreObject *self, PyObject *arguments) {
-    long long id = 0;
-    Core *core = idle_core(self);
-    Code *code = core && PyArg_ParseTuple(arguments, "L", &id) ? changing_code(core, id) : NULL;
-    if (!code) {
-        return NULL;
-    }
-    code->is_void = true;
-    Py_RETURN_NONE;
-}
-
-static PyObject *core_set_tags(CoreObject *self, PyObject *arguments) {
-    long long key = 0;
-    unsigned long long address = 0;
-    Given tags = {0};
-    Core *core = idle_core(self);
-    if (!core || !PyArg_ParseTuple(arguments, "LKy#z#", &key, &address, FIELDS_OF(tags))) {
-        return NULL;
-    }
-    Process *process = process_of(core, key);
-    Thread *thread = process ? thread_at(process, address) : NULL;
-    if (thread && (!set_fingerprint(&thread->tags, tags) || !tags.data)) {
-        thread->stores_hash = 0;
-        wake(core, process, thread);
-    }
-    return result_of(core, Py_None);
 }
 
 static PyObject *core_wake(CoreObject *self, PyObject *arguments) {
     long long key = 0;
     unsigned long long address = 0;
-    int is_asked_for = 0;
     Core *core = idle_core(self);
-    if (!core || !PyArg_ParseTuple(arguments, "LKp", &key, &address, &is_asked_for)) {
+    if (!core || !PyArg_ParseTuple(arguments, "LK", &key, &address)) {
         return NULL;
     }
     Process *process = process_of(core, key);
     Thread *thread = process ? thread_at(process, address) : NULL;
     if (thread) {
-        thread->is_asked_for |= is_asked_for;
-        wake(core, process, thread);
+        wake(process, thread);
     }
-    return result_of(core, Py_None);
+    Py_RETURN_NONE;
 }
 
 static PyObject *core_forget(CoreObject *self, PyObject *Py_UNUSED(arguments)) {
@@ -450,7 +367,7 @@ static PyObject *core_forget(CoreObject *self, PyObject *Py_UNUSED(arguments)) {
     if (!core) {
         return NULL;
     }
-    forget_stacks(core);
+    core->has_failed |= !forget_stacks(core);
     return result_of(core, Py_None);
 }
 
@@ -467,7 +384,7 @@ static PyObject *core_counters(CoreObject *self, PyObject *Py_UNUSED(arguments))
 
 static PyObject *core_move_to_thread(CoreObject *self, PyObject *Py_UNUSED(arguments)) {
     Core *core = capturing_core(self);
-    return core ? PyBool_FromLong(enter_cpu(core, false)) : NULL;
+    return core ? PyBool_FromLong(take_cpu(core, false)) : NULL;
 }
 
 static PyObject *core_recopy(CoreObject *self, PyObject *Py_UNUSED(arguments)) {
@@ -501,15 +418,11 @@ static PyObject *core_displace(CoreObject *self, PyObject *arguments) {
 static PyMethodDef core_methods[] = {
     METHOD("add_process", core_add_process, METH_VARARGS),
     METHOD("remove_process", core_remove_process, METH_O),
-    METHOD("defer_naming", core_defer_naming, METH_VARARGS),
     METHOD("run", core_run, METH_VARARGS),
     METHOD("tick", core_tick, METH_NOARGS),
     METHOD("interrupt", core_interrupt, METH_NOARGS),
     METHOD("take", core_take, METH_NOARGS),
-    METHOD("name_owner", core_name_owner, METH_VARARGS),
-    METHOD("watch", core_watch, METH_VARARGS),
-    METHOD("discard", core_discard, METH_VARARGS),
-    METHOD("set_tags", core_set_tags, METH_VARARGS),
+    METHOD("take_code", core_take_code, METH_NOARGS),
     METHOD("wake", core_wake, METH_VARARGS),
     METHOD("forget", core_forget, METH_NOARGS),
     METHOD("counters", core_counters, METH_NOARGS),
@@ -530,7 +443,7 @@ static PyType_Slot core_slots[] = {
 static PyType_Spec core_spec = {"rbsample._core._compiled.Core", sizeof(CoreObject), 0, Py_TPFLAGS_DEFAULT,
                                 core_slots};
 
-// Naming a class or a request takes several reads, each of which costs three times as much through ctypes.
+// A read costs three times as much through ctypes. One that waits for a fork must not stop our other threads.
 static PyObject *read_memory(PyObject *Py_UNUSED(module), PyObject *arguments) {
     int pid = 0;
     const char *spans = NULL;
@@ -544,8 +457,10 @@ static PyObject *read_memory(PyObject *Py_UNUSED(module), PyObject *arguments) {
         return NULL;
     }
     char *bytes = PyBytes_AsString(data);
+    PyThreadState *saved = PyEval_SaveThread();
     i64 copied = read_live(pid, (const void *)spans, (size_t)spans_size / sizeof(Span),
                            &(struct iovec){bytes, (size_t)size}, 1);
+    PyEval_RestoreThread(saved);
     if (copied == size) {
         return data;
     }
@@ -560,6 +475,7 @@ static PyModuleDef module_definition = {PyModuleDef_HEAD_INIT, .m_name = "rbsamp
                                         .m_size = -1, .m_methods = functions};
 
 PyMODINIT_FUNC PyInit__compiled(void) {
+    seed_hashes();
     PyObject *module = PyModule_Create(&module_definition);
     PyObject *type = module ? PyType_FromSpec(&core_spec) : NULL;
     if (!type || PyModule_AddObjectRef(module, "Core", type) < 0) {

@@ -1,6 +1,6 @@
 """A mixed-stack sample: copies of a thread's Ruby stack and C stack, and the work of making them one."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
 
@@ -25,7 +25,7 @@ class ProcessCode:
 
     def __init__(self, process: LiveProcess, at: Offsets, catalog: Catalog, keep_all: bool) -> None:
         self._at = at
-        self._codes: Mapping[int, Code] = {}
+        self._codes: Sequence[Code] = ()
         self._frames: dict[tuple[int, int], Frame | None] = {}  # by the id in `_codes`, and the pc
         self._process = process
         self._catalog = catalog
@@ -33,11 +33,11 @@ class ProcessCode:
         self._pairer = Pairer()
         self._previous = PreviousStack()
 
-    def segments(self, codes: Mapping[int, Code], raw_frames: bytes) -> list[list[Segment]]:
+    def segments(self, codes: Sequence[Code], raw_frames: bytes) -> list[list[Segment]]:
         if codes is not self._codes:
             self._codes, self._frames = codes, {}
         known, frames = self._frames, []
-        for code, pc, _, _, flags, cfp, _, _ in RAW_FRAME.iter_unpack(raw_frames):
+        for code, pc, flags, cfp in RAW_FRAME.iter_unpack(raw_frames):
             if (code, pc) not in known:
                 known[code, pc] = codes[code].frame_at(pc)
             frames.append((codes[code], known[code, pc], pc, flags, cfp))
@@ -73,14 +73,14 @@ class MixedSample:
     def __init__(
         self,
         code: ProcessCode,
-        codes: Mapping[int, Code],
+        codes: Sequence[Code],
         raw_frames: bytes,
         native: Capture | Frame,  # a marker if there is no capture
         leaves: tuple[Frame, ...],
     ) -> None:
         self.size = len(raw_frames) + len(native.stack) if isinstance(native, Capture) else 0  # until unwound
         self._code = code
-        self._copies: tuple[Mapping[int, Code], bytes, Capture | Frame] | None = codes, raw_frames, native
+        self._copies: tuple[Sequence[Code], bytes, Capture | Frame] | None = codes, raw_frames, native
         self._leaves = leaves
         self._frames: list[Frame] = []
 
@@ -91,7 +91,7 @@ class MixedSample:
             self._copies, self.size = None, 0
         return self._frames
 
-    def _merge(self, codes: Mapping[int, Code], raw_frames: bytes, native: Capture | Frame) -> list[Frame]:
+    def _merge(self, codes: Sequence[Code], raw_frames: bytes, native: Capture | Frame) -> list[Frame]:
         # The C stack is the running fiber's. Those that resumed it show their Ruby frames alone.
         *resumers, segments = self._code.segments(codes, raw_frames)
         frames = [frame for resumer in resumers for frame in frames_of(resumer)]

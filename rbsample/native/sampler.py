@@ -2,7 +2,7 @@
 
 import os
 import weakref
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Callable, Container, Sequence
 from contextlib import suppress
 from itertools import count
 
@@ -84,7 +84,7 @@ class NativeSampler:
         self,
         process: int,
         capture: int | bytes,
-        codes: Mapping[int, Code],
+        codes: Sequence[Code],
         raw_frames: bytes,
         leaves: tuple[Frame, ...],
     ) -> MixedSample:

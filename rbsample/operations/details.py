@@ -4,20 +4,19 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from rbsample.operations.finder import Finder
-from rbsample.operations.vocabulary import Vocabulary
-from rbsample.operations.waiting import Waiting, holders
-from rbsample.privacy.paths import Knows
+from rbsample.operations.activity import Activity
+from rbsample.operations.finder import Finder, Found, Recognisers
+from rbsample.operations.recogniser import Call
+from rbsample.operations.waiting import holders, wait_in_ruby
 from rbsample.profile.samples import State
 from rbsample.profile.snapshot import CurrentOperation, FrameValues, ThreadSnapshot
 from rbsample.ruby.gc import may_have_reused
 from rbsample.ruby.locals import ControlFrame, FrameGone, Local
 from rbsample.ruby.objects.basic import is_pointer
 from rbsample.ruby.objects.inspection import UNREADABLE, Inspector
+from rbsample.ruby.stack.names import RawFrame, calls_of, shown_frames
 from rbsample.ruby.vm import Vm
 from rbsample.target.memory import BadMemory
-from rbsample.target.proc.waits import Waits
-from rbsample.target.process import LiveProcess
 
 _RETURNED = "(the frame has returned)"
 _ATTEMPTS = 3  # to read a frame's values between two collections
@@ -33,48 +32,44 @@ USUAL_DETAILS = Details()
 
 
 def add_details(
-    vm: Vm, threads: Sequence[ThreadSnapshot], stacks: Sequence[Sequence[ControlFrame]], details: Details
+    vm: Vm, threads: Sequence[ThreadSnapshot], stacks: Sequence[Sequence[RawFrame]], details: Details
 ) -> None:
     """`stacks` has the control frames of each thread, outermost first."""
-    vocabulary = Vocabulary()
-    finder = Finder(vm, vocabulary, details.show_secrets)
-    pairs = list(zip(threads, stacks, strict=True))
-    pairs.sort(key=lambda pair: pair[0].state is State.BLOCKED)  # the frames of the others will not last
-    for thread, frames in pairs:
+    finder = Finder(vm, Recognisers(details.show_secrets))
+    pairs: list[tuple[ThreadSnapshot, Sequence[ControlFrame]]] = []
+    # The frames of those that are not blocked will not last.
+    for thread, stack in sorted(
+        zip(threads, stacks, strict=True), key=lambda it: it[0].state is State.BLOCKED
+    ):
+        pairs.append((thread, frames := shown_frames(stack)))
         thread.position = [(frame.frame, frame.receiver) for frame in frames]
         if details.operations:
-            _add_operation(finder, thread, frames)
+            _add_operation(finder, thread, calls_of(stack))
     if details.locals:
         _add_values(vm, finder, pairs, details.show_secrets)
     if details.operations:
-        _add_waits(vm, finder, pairs, None if details.show_secrets else vocabulary.knows)
+        _add_waits(vm, finder, pairs)
 
 
 def _add_operation(finder: Finder, thread: ThreadSnapshot, frames: Sequence[ControlFrame]) -> None:
-    for frame in frames:
-        finder.watches(frame.frame, frame.iseq)  # by which it learns the program's files
-    try:
-        thread.query = finder.query(frames)
-    except BadMemory:
-        thread.query = UNREADABLE
-    with suppress(BadMemory):
-        if found := finder.operation(frames):
-            kind, description = found
-            thread.operation = CurrentOperation(kind, description.name, description.detail)
-    thread.position = thread.position, thread.query, thread.operation and found
+    found: list[Found] = []
+    with suppress(BadMemory):  # an inner call has returned
+        found.extend(finder.calls(frames))
+    activity = Activity()
+    activity.update([Call(number, it.recogniser, it.copies) for number, it in enumerate(found)])
+    thread.query = activity.query
+    if (instance := activity.operation) and (description := instance.description):
+        thread.operation = CurrentOperation(instance.recogniser.kind, description.name, description.detail)
+    thread.position = thread.position, [it.identity[1:] for it in found]
 
 
-def _add_waits(
-    vm: Vm, finder: Finder, pairs: list[tuple[ThreadSnapshot, Sequence[ControlFrame]]], knows: Knows | None
-) -> None:
-    is_live = isinstance(vm.target, LiveProcess)
-    waiting = Waiting(vm, Waits(vm.target.pid, vm.memory, knows) if is_live else None)
+def _add_waits(vm: Vm, finder: Finder, pairs: list[tuple[ThreadSnapshot, Sequence[ControlFrame]]]) -> None:
     numbers = {thread.address: thread.number for thread, _ in pairs}
     for thread, frames in pairs:
         if thread.state is State.BLOCKED:
             with suppress(BadMemory):
-                innermost = frames[-1].frame if frames else None
-                thread.waits_on = waiting.describe(thread.address, thread.tid, innermost, frames)
+                in_ruby = wait_in_ruby([each.frame for each in frames])
+                thread.waits_on = in_ruby or finder.waiting.outside_ruby(thread.address, thread.tid)
                 found = holders(vm, finder.values, thread.waits_on, frames, numbers)
                 thread.holders = sorted(numbers[address] for address in found)
 

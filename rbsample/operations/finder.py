@@ -1,113 +1,108 @@
-"""Finds the operation and the query on one stack."""
+"""Which code the recognisers watch, and the calls of it on one stack, read in plain Python."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import cache, partial
+from typing import Any, NamedTuple
 
 from rbsample.operations.frameworks import recognisers
-from rbsample.operations.queries import QUERY_METHODS, query_of
-from rbsample.operations.recogniser import Call, Description, Recogniser
+from rbsample.operations.recogniser import Copies, Paths, Recogniser
+from rbsample.operations.requests import names_of
 from rbsample.operations.vocabulary import Vocabulary
-from rbsample.operations.waiting import POOL_METHODS
+from rbsample.operations.waiting import Waiting
 from rbsample.profile.frames import Frame
 from rbsample.profile.operations import REQUEST
 from rbsample.ruby.locals import ControlFrame, Locals, Scope
-from rbsample.ruby.objects.values import Values
+from rbsample.ruby.paths import follow
 from rbsample.ruby.vm import Vm
 from rbsample.target.memory import BadMemory
+from rbsample.target.proc.waits import Waits
+from rbsample.target.process import LiveProcess
 
-_MAX_WATCHED = 4096
-_MAX_CANDIDATES = 8  # of one stack, that turn out to be no operation
+_MAX_CANDIDATES = 32  # watched frames of one stack that are looked at
 
 
-class Candidate(NamedTuple):
-    """A call that may be an operation."""
+class Recognisers:
+    """One serves a process and its relatives."""
 
+    def __init__(self, show_secrets: bool = False) -> None:
+        self.vocabulary = vocabulary = Vocabulary()
+        self.knows = None if show_secrets else vocabulary.knows
+        self.all = recognisers(partial(names_of, knows=vocabulary.knows, show_secrets=show_secrets))
+        self.clues = tuple({clue for each in self.all for clue in each.clues})
+
+
+class Watched(NamedTuple):
     recogniser: Recogniser
-    call: Call
-    naming: Call | None
-
-
-class _Code(NamedTuple):
-    recogniser: Recogniser | None
     scope: Scope
 
 
+class Found(NamedTuple):
+    """A call that is under way."""
+
+    identity: tuple[Any, ...]
+    recogniser: Recogniser
+    frame: ControlFrame
+    copies: Copies
+
+
 class Finder:
-    def __init__(self, vm: Vm, vocabulary: Vocabulary, show_secrets: bool = False) -> None:
-        self._target = vm.target
-        self._vocabulary = vocabulary
-        self._recognisers = recognisers(vocabulary.knows, show_secrets)
-        naming_methods = (each.naming_methods for each in self._recognisers)
-        self._named_methods = QUERY_METHODS.union(POOL_METHODS, *naming_methods)
-        self.values = Values(vm)
+    def __init__(self, vm: Vm, recognisers: Recognisers, is_sampling: bool = False) -> None:
+        self._target = target = vm.target
+        self._recognisers = recognisers
+        self.values = vm.values
         self.locals = Locals(vm.objects, vm.ids)
-        self._watched: dict[tuple[int, str], _Code] = {}
+        is_live = isinstance(target, LiveProcess)
+        self.waits = Waits(target.pid, vm.memory, recognisers.knows, is_sampling) if is_live else None
+        self.waiting = Waiting(vm, self.waits)
 
-    def watches(self, frame: Frame, iseq: int) -> bool:
-        """Whether any answer depends on calls of this code. The other methods need only such frames."""
-        self._watched.pop((iseq, frame.name), None)  # the address may have held other code
-        code = self._code(frame, iseq)
-        handles_requests = bool(code and code.recogniser and code.recogniser.kind == REQUEST)
-        self._vocabulary.add_code(self._target, frame.path, handles_requests)
-        return code is not None
+    def learn_file(self, path: str) -> None:
+        """Code of this file was on a stack, so its words are the program's own."""
+        self._recognisers.vocabulary.add_code(self._target, path, handles_requests=False)
 
-    def is_middleware(self, frame: Frame, iseq: int) -> bool:
-        """Then a call tells nothing new if its first argument is that of the middleware around it."""
-        code = self._code(frame, iseq)
-        is_middleware = bool(code and code.recogniser and code.recogniser.is_middleware)
-        return is_middleware and frame.name not in self._named_methods
-
-    def candidates(self, frames: Sequence[ControlFrame]) -> Iterator[Candidate]:
-        """Best first: the outermost, so that a request made by a test is part of that test."""
-        deferred: list[Candidate] = []
-        count = 0
-        for at, frame in enumerate(frames):
-            code = self._code(frame.frame, frame.iseq)
-            if not (code and code.recogniser):
-                continue
-            naming = self._first_call(frames[at:], code.recogniser.naming_methods)
-            candidate = Candidate(code.recogniser, Call(frame, code.scope, self.locals), naming)
-            if code.recogniser.yields_to_inner:
-                deferred.append(candidate)
-                continue
-            yield candidate
-            if (count := count + 1) == _MAX_CANDIDATES:
-                break
-        yield from reversed(deferred)
-
-    def operation(self, frames: Sequence[ControlFrame]) -> tuple[str, Description] | None:
-        """Its kind and description."""
-        for recogniser, call, naming in self.candidates(frames):
-            subject = recogniser.subject(call)
-            if description := recogniser.describe(self.values, subject, naming):
-                return recogniser.kind, description
-        return None
-
-    def query(self, frames: Sequence[ControlFrame]) -> str:
-        call = self._first_call(reversed(frames), QUERY_METHODS)
-        return query_of(self.values, call) if call else ""
-
-    def _first_call(self, frames: Iterable[ControlFrame], names: frozenset[str]) -> Call | None:
-        for frame in frames:
-            if frame.frame.name in names:
-                code = self._code(frame.frame, frame.iseq)
-                return code and Call(frame, code.scope, self.locals)
-        return None
-
-    def _code(self, frame: Frame, iseq: int) -> _Code | None:
-        code = self._watched.get((iseq, frame.name))
-        if code or not iseq:
-            return code
-        scope = partial(self.locals.scope, iseq)
-        try:
-            recogniser = next((each for each in self._recognisers if each.watches(frame, scope)), None)
-            if recogniser is None and frame.name not in self._named_methods:
-                return None
-            code = _Code(recogniser, scope())
-        except BadMemory:
+    def watched(self, frame: Frame, iseq: int) -> Watched | None:
+        clues = self._recognisers.clues
+        if not (iseq and (frame.name.endswith(clues) or frame.path.endswith(clues))):
             return None
-        if len(self._watched) >= _MAX_WATCHED:
-            self._watched.clear()
-        self._watched[iseq, frame.name] = code
-        return code
+        scope = cache(partial(self.locals.scope, iseq))
+        with suppress(BadMemory):
+            for recogniser in self._recognisers.all:
+                if recogniser.watches(frame, scope):
+                    self._recognisers.vocabulary.add_code(
+                        self._target, frame.path, recogniser.kind == REQUEST
+                    )
+                    return Watched(recogniser, scope())
+        return None
+
+    def calls(self, frames: Sequence[ControlFrame]) -> Iterator[Found]:
+        """Outermost first. Raises BadMemory."""
+        families, candidates = set(), 0
+        for frame in frames:
+            watched = self.watched(frame.frame, frame.iseq)
+            self.learn_file(frame.frame.path)
+            if not watched or watched.recogniser.family in families or candidates == _MAX_CANDIDATES:
+                continue
+            candidates += 1
+            recogniser = watched.recogniser
+            read_local = cache(partial(self._local, frame, watched.scope))
+            identity = self._follow(recogniser.identity, frame, read_local)
+            if next(iter(identity.values())):
+                families.add(recogniser.family or None)
+                copies = identity | self._follow(recogniser.details, frame, read_local)
+                yield Found((recogniser, frame.cfp, *identity.values()), recogniser, frame, copies)
+
+    def last_look(self, found: Found) -> Copies | None:
+        """At a call that has ended."""
+        recogniser = found.recogniser
+        with suppress(BadMemory):
+            if recogniser.afterwards:
+                paths = {**recogniser.identity, **recogniser.details, **recogniser.afterwards}
+                return self._follow(paths, found.frame, lambda _: found.copies["subject"])
+        return None
+
+    def _follow(self, paths: Paths, frame: ControlFrame, read_local: Any) -> dict[str, Any]:
+        return {name: follow(self.values, path, frame.receiver, read_local) for name, path in paths.items()}
+
+    def _local(self, frame: ControlFrame, scope: Scope, name: str) -> int:
+        place = scope.place_of(name)
+        return 0 if place is None else self.locals.own_values(frame, len(scope.names))[place]

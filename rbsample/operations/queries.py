@@ -1,15 +1,17 @@
 """The SQL that a thread is running."""
 
-from contextlib import suppress
+from collections.abc import Callable
+from typing import ClassVar
 
-from rbsample.operations.recogniser import Call
-from rbsample.privacy.sql import dialect_of, is_statement, without_literals
-from rbsample.ruby.objects.values import Values
-from rbsample.target.memory import BadMemory
+from rbsample.operations.recogniser import Copies, Description, Paths, Recogniser
+from rbsample.privacy.sql import dialect_of, without_literals
+from rbsample.profile.frames import Frame
+from rbsample.profile.operations import QUERY_TAG
+from rbsample.ruby.locals import Scope
+from rbsample.ruby.paths import FIRST_ARGUMENT, SELF
 
 _ADAPTERS = "ActiveRecord::ConnectionAdapters"
-# Each has the statement as its first argument. Its receiver's class tells the dialect.
-QUERY_METHODS = frozenset(
+_METHODS = frozenset(
     {
         f"{_ADAPTERS}::AbstractAdapter#log",
         f"{_ADAPTERS}::DatabaseStatements#execute_intent",  # from Rails 8.2, a query runs outside `log`
@@ -18,22 +20,22 @@ QUERY_METHODS = frozenset(
         "Mysql2::Client#query",
     }
 )
-
 _MAX_BYTES = 4096
 
 
-def query_of(values: Values, call: Call) -> str:
-    """Empty if the call holds no text."""
-    text, size = _statement(values, call)
-    if not is_statement(text):  # a copy of a moving stack can be torn, and this may be any String
-        text, size = _statement(values, call.as_it_is_now())
-    return without_literals(text, dialect_of(values.class_name(call.frame.receiver)), size > _MAX_BYTES)
+class Query(Recogniser):
+    kind = QUERY_TAG
+    clues = tuple(name.partition("#")[2] for name in _METHODS)
+    identity: ClassVar[Paths] = {
+        "subject": FIRST_ARGUMENT.address(),
+        "sql": FIRST_ARGUMENT.raw_text(_MAX_BYTES),
+        "intent": FIRST_ARGUMENT.variable("@processed_sql").raw_text(_MAX_BYTES),  # Rails 8.2
+    }
+    details: ClassVar[Paths] = {"adapter": SELF.its_class().name()}
 
+    def watches(self, frame: Frame, scope: Callable[[], Scope]) -> bool:
+        return frame.name in _METHODS
 
-def _statement(values: Values, call: Call) -> tuple[str, int]:
-    objects, statement = values.objects, call.first_argument()
-    with suppress(BadMemory):
-        return objects.raw_string(statement, _MAX_BYTES)
-    statement = values.variable(statement, "@processed_sql")  # Rails 8.2 passes a QueryIntent
-    is_text = objects.is_a(statement, "RUBY_T_STRING")
-    return objects.raw_string(statement, _MAX_BYTES) if is_text else ("", 0)
+    def describe(self, copies: Copies) -> Description | None:
+        text, is_cut = copies["sql"] or copies["intent"] or ("", False)
+        return Description(without_literals(text, dialect_of(copies["adapter"] or ""), is_cut))

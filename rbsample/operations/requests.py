@@ -1,5 +1,6 @@
 """A request as it was read, and how it is named from that. Nothing here reads a process."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from rbsample.privacy import paths
@@ -24,16 +25,20 @@ class Request(NamedTuple):
 
     method: str
     path: str  # as the server saw it
-    mount: str  # SCRIPT_NAME and PATH_INFO, which routers and middleware change as they go
-    path_info: str
-    request_id: str
-    route: Route | None
+    mount: str = ""  # SCRIPT_NAME and PATH_INFO, which routers and middleware change as they go
+    path_info: str = ""
+    request_id: str = ""
+    route: Route | None = None
+    stamp: int = 0  # tells it from the next one in the same env
 
 
 class Names(NamedTuple):
     name: str
     detail: str
     is_final: bool
+
+
+Namer = Callable[[Request], Names]
 
 
 def names_of(request: Request, knows: paths.Knows, show_secrets: bool = False) -> Names:

@@ -1,6 +1,6 @@
 """What a blocked thread waits on, in Ruby's terms where the kernel's say nothing, and who holds that."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 
 from rbsample.profile.frames import Frame
 from rbsample.ruby.locals import ControlFrame
@@ -14,7 +14,7 @@ from rbsample.target.proc.waits import Waits
 MUTEX, POOL, THREAD = "Mutex", "connection pool", "thread"
 
 _RECORD_POOL = "ActiveRecord::ConnectionAdapters::ConnectionPool"
-POOL_METHODS = frozenset({f"{_RECORD_POOL}::Queue#wait_poll", "ConnectionPool#checkout"})
+_POOL_METHODS = frozenset({f"{_RECORD_POOL}::Queue#wait_poll", "ConnectionPool#checkout"})
 
 _METHODS = {
     MUTEX: "Mutex#lock Mutex#synchronize Monitor#enter Monitor#synchronize Monitor#mon_enter",
@@ -30,10 +30,10 @@ _BY_METHOD = {method: what for what, methods in _METHODS.items() for method in m
 _MAX_CONNECTIONS = 1000
 
 
-def wait_in_ruby(innermost: Frame | None, callers: Iterable[Frame]) -> str:
+def wait_in_ruby(frames: Sequence[Frame]) -> str:
     """What a blocked thread's stack alone says that it waits on, if anything."""
-    what = _BY_METHOD.get(innermost.name.removeprefix("Thread::"), "") if innermost else ""
-    if what in (MUTEX, "ConditionVariable") and any(each.name in POOL_METHODS for each in callers):
+    what = _BY_METHOD.get(frames[-1].name.removeprefix("Thread::"), "") if frames else ""
+    if what in (MUTEX, "ConditionVariable") and any(each.name in _POOL_METHODS for each in frames):
         return POOL
     return what
 
@@ -44,11 +44,8 @@ class Waiting:
         self._vm = vm
         self._waits = waits
 
-    def describe(self, thread: int, tid: int, innermost: Frame | None, frames: Sequence[ControlFrame]) -> str:
-        """Empty if it is not known. `frames` need hold only those of POOL_METHODS."""
-        return wait_in_ruby(innermost, (each.frame for each in frames)) or self._outside_ruby(thread, tid)
-
-    def _outside_ruby(self, thread: int, tid: int) -> str:
+    def outside_ruby(self, thread: int, tid: int) -> str:
+        """For a thread of which `wait_in_ruby` says nothing. Empty if it is not known."""
         vm, waits = self._vm, self._waits
         if waits is None:
             return ""

@@ -24,6 +24,11 @@ RECORDED_STATUS_LIMIT = 16
 IN_OPERATION = 16  # not recorded: readers derive it from the spans
 STATUS_LIMIT = 32
 
+# A sampler has these above the state and ON_CPU. They are recorded as frames on top of the stack.
+CPU_WAIT = 16  # it could run, but has no CPU
+IN_GC = 32
+GC_MODE_SHIFT = 6
+
 _STATES = (State.RUNNING, State.NATIVE, State.GVL_WAIT, State.BLOCKED)
 
 

@@ -1,6 +1,5 @@
 """What the collector's flags and counters say: whether it runs, and whether it may have freed an object."""
 
-from itertools import pairwise
 from typing import NamedTuple
 
 from rbsample.profile.frames import Frame, Kind
@@ -15,6 +14,7 @@ GC_LEAVES = tuple(  # by mode
 )
 
 COUNTERS = 10  # words among which are the counts of minor and major collections
+STATE_SIZE = (COUNTERS + 2) * WORD
 MAX_COUNT = 1 << 40
 
 
@@ -57,38 +57,11 @@ def gc_progress(state: bytes, bits: GcBits) -> int:
     return 3 * (int.from_bytes(state[-WORD:], "little") % MAX_COUNT) + step
 
 
-def is_settled(progress: int) -> bool:
-    return progress % 3 == 2
-
-
-def is_compacting(state: bytes, bits: GcBits) -> bool:
-    return gc_progress(state, bits) % 3 == 1 and bool(_flags(state) & bits.compacting)
-
-
 def may_have_reused(before: bytes, after: bytes, bits: GcBits) -> bool:
     """Whether another object can by now be where one was that lay on a stack in the state `before`."""
     progress = gc_progress(before, bits)
     is_marking_bit_by_bit = progress % 3 == 0 and not _flags(before) & bits.during
     return gc_progress(after, bits) >= progress // 3 * 3 + (2 if is_marking_bit_by_bit else 5)
-
-
-def major_collections(state: bytes) -> int | None:
-    """Their count follows that of minor ones, and the two are told by adding up to the count of all."""
-    *counters, runs = memoryview(state[WORD:] or bytes(WORD)).cast("Q")
-    found = [major for minor, major in pairwise(counters) if minor and major and minor + major == runs]
-    return found[0] if len(found) == 1 else None
-
-
-def is_major_marking(state: bytes, bits: GcBits) -> bool:
-    """Only a major collection lets the program run while it marks."""
-    flags = _flags(state)
-    return flags & MODE_MASK == MARKING and (not flags & bits.during or bool(bits.minor & ~flags))
-
-
-def swept_majors(state: bytes, bits: GcBits) -> int | None:
-    """The major collections that may have freed something, as one that still marks has not."""
-    majors = major_collections(state)
-    return None if majors is None else majors - is_major_marking(state, bits)
 
 
 def _flags(state: bytes) -> int:

@@ -25,7 +25,6 @@ class ControlFrame(NamedTuple):
     receiver: int
     cfp: int  # its own address
     ec: int  # the execution context on whose stack it is
-    first_local: int | None = None  # its value at that moment, where the sampler has copied it
 
 
 class Scope(NamedTuple):
@@ -35,6 +34,12 @@ class Scope(NamedTuple):
     parameter_count: int  # they come first
     has_block_parameter: bool  # the last of them
     parent: int  # the iseq around it
+
+    def place_of(self, name: str) -> int | None:
+        """An empty name stands for the first."""
+        if not name:
+            return 0 if self.names else None
+        return self.names.index(name) if name in self.names else None
 
 
 class Local(NamedTuple):
@@ -80,9 +85,14 @@ class Locals:
 
     def is_on_stack(self, frame: ControlFrame) -> bool:
         """The same method may have been called again in its place."""
-        if not 0 < self._memory.word(frame.ec + self._top_frame) <= frame.cfp:
+        try:
+            is_below_top = 0 < self._memory.word(frame.ec + self._top_frame) <= frame.cfp
+            return is_below_top and read_fields(self._memory, self._frame, frame.cfp)[:2] == (
+                frame.iseq,
+                frame.receiver,
+            )
+        except BadMemory:
             return False
-        return read_fields(self._memory, self._frame, frame.cfp)[:2] == (frame.iseq, frame.receiver)
 
     def own_values(self, frame: ControlFrame, count: int) -> list[int]:
         """The `count` slots of the frame's own scope. FrameGone if it has left its stack."""

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from rbsample.profile.model import Labels
 from rbsample.ruby.attach.calibration import Check
 from rbsample.ruby.attach.data_scan import DataScan
-from rbsample.ruby.gc import GcBits, GcProbe
+from rbsample.ruby.gc import GcBits, GcProbe, may_have_reused
 from rbsample.ruby.objects.basic import Objects
 from rbsample.ruby.objects.cache import NameCache
 from rbsample.ruby.objects.classes import Classes
@@ -15,11 +16,11 @@ from rbsample.ruby.objects.iseqs import Iseqs
 from rbsample.ruby.objects.values import Values
 from rbsample.ruby.threads.fibers import Fibers
 from rbsample.ruby.threads.os_threads import OsThreads
-from rbsample.ruby.threads.tags import Tags
+from rbsample.ruby.threads.tags import UNREADABLE_VALUE, Tags
 from rbsample.target.base import Target
 from rbsample.target.elf.binary import Binary
-from rbsample.target.fingerprint import TracingMemory
-from rbsample.target.memory import Span, pack_spans
+from rbsample.target.fingerprint import NO_FINGERPRINT, Fingerprint, TracingMemory
+from rbsample.target.memory import WORD, BadMemory, Span, pack_spans
 from rubystructs.layout import Layout
 
 
@@ -61,6 +62,7 @@ class Vm:
         self.classes = Classes(self._traced, self.ids, self.names, shapes)
         self.iseqs = Iseqs(self.objects)
         self._traced_values = Values(self, self._traced)
+        self.values = Values(self)
         self.fibers = Fibers(self.objects)
         self.os_threads = OsThreads(target, findings.tid_offset)
 
@@ -79,8 +81,29 @@ class Vm:
         spans = self.findings.gc.spans if self.findings.gc else []
         return self.memory.read_packed(pack_spans(spans), sum(size for _, size in spans))
 
-    def tags(self, keys: Sequence[str]) -> Tags:
-        return Tags(self._traced_values, self.names, keys)
+    def is_current(self) -> bool:
+        """False once the process has shut its VM down, or has become another program."""
+        return self.memory.try_read(self.findings.vm_variable, WORD) == self.address.to_bytes(WORD, "little")
+
+    def read_tags(
+        self,
+        keys: Sequence[str],
+        stores: Sequence[tuple[int, ...]],
+        gc_state: bytes,
+        copied: Fingerprint = NO_FINGERPRINT,
+    ) -> tuple[Labels, Fingerprint | None]:
+        """Of a stack that was copied in `gc_state`, with `copied`. Unreadable tags have no fingerprint."""
+        self.names.invalidate()
+        self.names.traced.earlier = copied.pieces()
+        try:
+            labels, read = Tags(self._traced_values, self.names, keys).read(stores)
+            if read == copied or not may_have_reused(gc_state, self.gc_state(), self.gc_bits):
+                return labels, read
+        except BadMemory:
+            pass
+        finally:
+            self.names.traced.earlier = {}
+        return tuple((key, UNREADABLE_VALUE) for key in keys), None
 
     def thread_name(self, thread: int) -> str:
         name = self.word("thread.name", thread) if self.layout.has("thread.name") else 0

@@ -1,6 +1,5 @@
 """Taking samples. `sampler` runs `loop` on a thread, and `collector` turns its ticks into batches.
 
-`interface` describes the tick, which runs in `rbsample._core` or in `twin`, and `reader` is the Python side
-of either. `processes` says whom to sample.
-It may import `native`, `operations`, `ruby`, `target` and `profile`.
+Ticks come from a `source`: `compiled` runs them in `rbsample._core`, and `plain` in Python. `processes` says
+whom to sample. It may import `native`, `operations`, `ruby`, `target` and `profile`.
 """

@@ -9,6 +9,7 @@ from rbsample.profile.model import (
     CPU_WAIT_NS,
     LATE,
     NO_LABELS,
+    TAGS_LEFT_OUT,
     TICKS,
     UNREADABLE_SAMPLES,
     Batch,
@@ -37,38 +38,48 @@ class Tick(NamedTuple):
     missed: int = 0  # the ticks before it that were not taken
 
 
+class Seen(NamedTuple):
+    """A thread looks like this from a tick on."""
+
+    thread: int
+    stack: int | None  # None if it has gone
+    status: int = 0
+    labels: Labels = ()
+    description: Thread | None = None  # if it is new, or has changed
+
+
 class Collector:
     """In each profile, ids count from the start and times from its origin."""
 
     def __init__(self, header: Header) -> None:
         self._stand_ins = StandIns(header.period_ns)
+        self._threads: dict[int, Thread] = {}
+        self._states: dict[int, _ThreadState] = {}
+        self._label_ids: dict[Labels, int] = {}
+        self.stacks = Stacks()
         self.begin_profile(header, 0)
 
     def begin_profile(self, header: Header, origin_ns: int) -> None:
-        """Every process and thread must then be described and seen anew."""
+        """The threads go on as they were. Every process must be described anew."""
+        stacks, states, labels = self.stacks, self._states, list(self._label_ids)
         self.stacks = Stacks()
         self._stand_ins.begin_profile(self.stacks)
         self._origin_ns = self._end_ns = origin_ns
-        self._batch = Batch(header)
+        self._batch = Batch(header, threads=dict(self._threads))
         self._ticks = self._ticks_sent = self._frames_sent = 0
         self._stacks_sent = len(self.stacks)
         self._has_markers = False
-        self._label_ids: dict[Labels, int] = {(): NO_LABELS}
-        self._states: dict[int, _ThreadState] = {}
+        self._label_ids, self._states = {(): NO_LABELS}, {}
         self._changed: set[int] = set()
         self._running: set[int] = set()
         self._standing_in: set[int] = set()
-        self._open: dict[
-            int, tuple[_ThreadState, int, int]
-        ] = {}  # with the time and the tick at which it began
+        self._open: dict[int, tuple[_ThreadState, int, int]] = {}  # with the time and the tick of its start
         self._rows: list[tuple[int, ...]] = []
+        for thread, (stack, status, label_id) in states.items():
+            self._see(thread, self.stacks.intern(stacks.frames_of(stack)), status, labels[label_id])
 
     def describe_process(self, key: int, process: Process) -> None:
         self._batch.processes[key] = process
-
-    def describe_thread(self, key: int, thread: Thread) -> None:
-        self._batch.threads[key] = thread
-        self._stand_ins.add(key, thread.process)
 
     def note(self, text: str) -> None:
         self._batch.notes.append(text)
@@ -76,29 +87,23 @@ class Collector:
     def count(self, what: str, amount: int = 1) -> None:
         self._batch.counters[what] += amount
 
-    def see(self, thread: int, stack: int, status: int, labels: Labels) -> None:
-        """A thread that has been described looks like this from the coming tick on."""
-        state = (stack, status, self._label_id(labels) if labels else NO_LABELS)
-        if state == self._states.get(thread):
-            return
-        self._states[thread] = state
-        self._changed.add(thread)
-        if status & STATE_MASK > NATIVE:
-            self._running.discard(thread)
-            if status == BLOCKED:
-                self._stand_ins.see_waiting(thread, stack, self._end_ns)
-        elif thread not in self._running:
-            self._running.add(thread)
-            self._stand_ins.see_running(thread, self._end_ns)
-
     def forget(self, thread: int) -> None:
         self._stand_ins.remove(thread)
+        self._threads.pop(thread, None)
         if self._states.pop(thread, None):
             self._changed.add(thread)
             self._running.discard(thread)
 
-    def tick(self, tick: Tick) -> None:
+    def tick(self, tick: Tick, changes: Iterable[Seen] = ()) -> None:
         """Takes a sample of every thread."""
+        for thread, stack, status, labels, description in changes:
+            if description:
+                self._threads[thread] = self._batch.threads[thread] = description
+                self._stand_ins.add(thread, description.process)
+            if stack is None:
+                self.forget(thread)
+            else:
+                self._see(thread, stack, status, labels)
         if tick.missed:
             self.count(LATE, tick.missed)
         if tick.start_ns > self._end_ns:
@@ -111,30 +116,6 @@ class Collector:
             self._begin_runs(max(tick.start_ns, self._end_ns))
         self._ticks += 1
         self._end_ns = tick.end_ns
-
-    def step(self, thread: int, stacks: Iterable[int], period_ns: int) -> None:
-        """Takes a tick for each stack of a thread that the last tick saw running. Nothing else changes."""
-        (before, status, labels), start_ns, first_tick = self._open[thread]
-        end_ns, ticks, origin_ns = self._end_ns, self._ticks, self._origin_ns
-        for stack in stacks:
-            if stack != before:
-                self._rows.append(
-                    (
-                        start_ns - origin_ns,
-                        end_ns - start_ns,
-                        ticks - first_tick,
-                        thread,
-                        before,
-                        status,
-                        labels,
-                    )
-                )
-                before, start_ns, first_tick = stack, end_ns, ticks
-            end_ns += period_ns
-            ticks += 1
-        self._open[thread] = (before, status, labels), start_ns, first_tick
-        self._states[thread] = before, *self._states[thread][1:]
-        self._end_ns, self._ticks = end_ns, ticks
 
     def extend(self, end_ns: int) -> None:
         """The last tick also stands for the time up to here, in which no other could be taken."""
@@ -162,9 +143,24 @@ class Collector:
         self._batch, self._rows = Batch(), []
         return batch
 
+    def _see(self, thread: int, stack: int, status: int, labels: Labels) -> None:
+        state = (stack, status, self._label_id(labels) if labels else NO_LABELS)
+        if state == self._states.get(thread):
+            return
+        self._states[thread] = state
+        self._changed.add(thread)
+        if status & STATE_MASK > NATIVE:
+            self._running.discard(thread)
+            if status == BLOCKED:
+                self._stand_ins.see_waiting(thread, stack, self._end_ns)
+        elif thread not in self._running:
+            self._running.add(thread)
+            self._stand_ins.see_running(thread, self._end_ns)
+
     def _label_id(self, labels: Labels) -> int:
         if labels not in self._label_ids and len(self._label_ids) >= _MAX_LABEL_SETS:
             labels = tuple((key, _TOO_MANY) for key, _ in labels)
+            self.count(TAGS_LEFT_OUT)
         if labels not in self._label_ids:
             self._label_ids[labels] = len(self._label_ids)
             self._batch.labels.append(labels)

@@ -4,25 +4,36 @@ import logging
 import os
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack, closing, suppress
 from enum import Enum
 from functools import partial
-from itertools import starmap
 from typing import TYPE_CHECKING
 
 from rbsample._core import choose_core
+from rbsample.operations.finder import Recognisers
+from rbsample.operations.tracker import Moment, Tracker
 from rbsample.profile.gc import GcReading
-from rbsample.profile.model import HELD_NS, LATE, NATIVE_LOST, UNLISTED, Batch, Header, Process
+from rbsample.profile.model import (
+    HELD_NS,
+    LATE,
+    NATIVE_LOST,
+    PATHS_LEFT_OUT,
+    UNLISTED,
+    Batch,
+    Header,
+    Labels,
+    Process,
+)
+from rbsample.profile.operations import QUERY_TAG, WAITS_ON_TAG
+from rbsample.profile.samples import ON_CPU, STATE_MASK
 from rbsample.ruby.heap.objspace import HeapUnreadable, Objspace
 from rbsample.ruby.heap.statistics import gc_reading, resident_bytes
 from rbsample.ruby.vm import Vm
-from rbsample.sampling.allocations import READ_EVERY_NS, MeteredLog
-from rbsample.sampling.collector import Collector, Tick
-from rbsample.sampling.interface import Settings
+from rbsample.sampling.collector import Collector, Seen, Tick
 from rbsample.sampling.options import SamplerOptions
 from rbsample.sampling.processes.tree import NEVER, ProcessTree, TrackedProcess
-from rbsample.sampling.reader import Changes, Reader, Sample
+from rbsample.sampling.source import GONE, Sample, Settings, open_source
 from rbsample.target.memory import BadMemory, TargetGone
 from rbsample.target.process import LiveProcess
 
@@ -33,13 +44,11 @@ _BATCH_NS, _LONG_BATCH_NS = 500_000_000, 1_000_000_000
 _FIRST_BATCHES = 4  # which are never long
 _NATIVE_BURST_NS = 100_000_000  # C stacks must be unwound while their process lives
 _TICKS_PER_RUN = 250  # collecting more at once would make the next tick late
-_WAITING_CHANGES = 100  # of threads. Collecting these together is cheaper, as the CPU's caches stay warm
-_DEFERRAL_NS = _BATCH_NS  # the code that a process has not had named when it is killed is lost
-_DEFERRING_PERIOD_NS = 25_000_000  # rarer ticks would learn of a major collection too late
-_YOUNG_PROCESS_NS = 1_000_000_000  # whose code is named at once, since it may be a brief one
+_YOUNG_PROCESS_NS = 1_000_000_000  # which may be a brief one
 _FORKING_NS = 2_000_000_000  # for this long after a birth, another is expected
 _BIRTHS_WHILE_FORKING_NS, _BIRTHS_NS = 2_000_000, 20_000_000  # between looks at the newest pid
 _LONGEST_GAP_NS = 1_000_000_000
+_USUAL_SPACINGS = 2.5  # a tick that comes later than so many of these counts for no operation
 _BUSY_SHARE = 20  # a gap is of our own making if we computed for a twentieth of it
 _DESCRIBE_EVERY = 4  # batches
 _WORTH_A_NOTE = 100  # ticks or reads; and they must be a fifth of all
@@ -67,7 +76,7 @@ class Loop:
         self._start_unix_ns, self._start_ns = time.time_ns(), time.monotonic_ns()
         self._header = Header(self._start_unix_ns, period_ns, recording=os.urandom(8).hex())
         self._collector = Collector(self._header)
-        self._operations = MeteredLog(self._allocated_objects) if options.operations else None
+        self._tracker = Tracker(period_ns)
         self._pipeline: NativePipeline | None = None
         self._resources, native = ExitStack(), None
         if options.native:  # before the core, or the pipeline's threads would inherit its time slice
@@ -79,20 +88,27 @@ class Loop:
             )
             self._pipeline = native_pipeline.NativePipeline(native.catalog, self._collector, emit)
             self._emit = self._resources.enter_context(closing(self._pipeline)).emit
-        settings = Settings(period_ns, self._start_ns, options.avoid_target_cpus, has_own_thread=True)
-        self.reader = self._resources.enter_context(
-            closing(Reader(settings, options.tags, self._operations, native, options.show_secrets))
+        settings = Settings(
+            period_ns,
+            self._start_ns,
+            keeps_off=options.avoid_target_cpus,
+            has_own_thread=True,
+            tags=options.tags,
+            recognisers=Recognisers(options.show_secrets) if options.operations else None,
+            native=native,
         )
+        self.source = self._resources.enter_context(closing(open_source(settings)))
         self.tree = ProcessTree(root, options, self._note, self._add_process, self._remove_process)
         self._resources.callback(self.tree.close)
         self._descriptions: dict[int, Process] = {}
-        self._objspaces: dict[int, Objspace | None] = {}
+        self._objspaces: dict[int, Objspace] = {}
         self._noted: set[str] = set()
-        self._waiting: list[tuple[Changes, Tick]] = []
-        self._waiting_changes = 0
+        self._tags: dict[int, Labels] = {}  # by thread
+        self._first_ticks: dict[int, int] = {}  # by process
+        self._spacing_ns = float(period_ns)  # between the last few ticks
         self._has_rotated = False  # since the last batch
         self._rotate_ns = self._rotate_at_ns = round(options.rotate * 1e9) if options.rotate else NEVER
-        self._origin_ns = self._reached_ns = self._batches = self._ticks = 0
+        self._origin_ns = self._reached_ns = self._seen_ns = self._batches = self._ticks = 0
         self._cpu_ns = (time.process_time_ns(),) * 2  # ours, as last noted twice, half a second or more apart
         self._share_stacks()
         if not (choice := choose_core()).compiled:
@@ -115,7 +131,7 @@ class Loop:
                 self._cover_the_rest(end_slot * period_ns)
                 return Ending.DURATION
             if now_ns >= batch_at_ns:
-                self._finish_batch(now_ns)
+                self._finish_batch()
                 is_long = options.long_batches and self._batches >= _FIRST_BATCHES
                 batch_at_ns = now_ns + (_LONG_BATCH_NS if is_long else _BATCH_NS)
             if now_ns >= clocked_ns + _BATCH_NS:
@@ -129,12 +145,10 @@ class Loop:
             longest_run_ns = _TICKS_PER_RUN * period_ns
             if self._pipeline:  # longer bursts are cheaper
                 may_be_brief = options.subprocesses or now_ns < _YOUNG_PROCESS_NS
-                longest_run_ns = min(longest_run_ns, _NATIVE_BURST_NS if may_be_brief else _DEFERRAL_NS)
+                longest_run_ns = min(longest_run_ns, _NATIVE_BURST_NS if may_be_brief else _BATCH_NS)
             until_ns = min(tree.due_ns, batch_at_ns, now_ns + longest_run_ns, end_ns + period_ns)
-            if self._operations and self._operations.has_rivals(now_ns, self.reader):
-                until_ns = min(until_ns, now_ns + READ_EVERY_NS)
             started_ns = self._start_ns
-            may_have_births = self.reader.core.run(
+            may_have_births = self.source.run(
                 started_ns + until_ns, end_slot, started_ns + births_from_ns, births_every_ns
             )
             self.collect()
@@ -143,33 +157,29 @@ class Loop:
         return Ending.STOPPED
 
     def collect(self) -> None:
-        """Takes what the core has found."""
-        for changes in self.reader.take(0 if self._pipeline else self._rotate_at_ns // self._period_ns):
-            self._collect_tick(changes)
-            if self._operations:
-                self._operations.count_tick(changes, self.reader)
-        if self._operations:
-            self._operations.share_out(self._now_ns(), self.reader, is_due=False)
-        while self.reader.ended:
-            self.tree.detach(self.reader.ended.pop())
+        """Takes what the source has found."""
+        for ticked in self.source.take():
+            self._collect_tick(*ticked)
+        while self.source.ended:
+            self.tree.detach(self.source.ended.pop())
         if self._pipeline:
             self._pipeline.submit()
 
     def hand_on(self) -> None:
         """Ends a batch."""
-        counters = Counter(self.reader.core.counters())
-        for ours, theirs in (("held_ns", HELD_NS), ("unlisted", UNLISTED)):
-            if amount := counters[ours] - self.counters[ours]:
-                self._to_collector(partial(Collector.count, what=theirs, amount=amount))
-        self.counters = counters
-        if native := self.reader.native:
-            tids = {thread.description.tid for thread in self.reader.threads.values()}
-            if lost := native.keep_only(tids):
-                self._to_collector(lambda collector: collector.count(NATIVE_LOST, lost))
-        gc = self._gc_readings()
-        if self._operations:
-            self._operations.share_out(self._now_ns(), self.reader, is_due=True)
-        operations = self._operations.take(self._origin_ns, self._reached_ns) if self._operations else None
+        counters, native = self.source.counters(), self.source.settings.native
+        amounts = {
+            HELD_NS: counters["held_ns"] - self.counters["held_ns"],
+            UNLISTED: counters["unlisted"] - self.counters["unlisted"],
+            PATHS_LEFT_OUT: self._tracker.paths_left_out,
+            NATIVE_LOST: native
+            and native.keep_only({it.description.tid for it in self.source.threads.values()}),
+        }
+        self.counters, self._tracker.paths_left_out = counters, 0
+        for what, amount in amounts.items():
+            if amount:
+                self._to_collector(partial(Collector.count, what=what, amount=amount))
+        gc, operations = self._gc_readings(), self._tracker.log.take(self._origin_ns, self._reached_ns)
         self._to_collector(lambda collector: self._emit(collector.take_batch(gc, operations)))
         if self._pipeline:
             self._pipeline.submit()
@@ -191,7 +201,6 @@ class Loop:
         if self._pipeline:
             self._pipeline.add(step)
         else:
-            self._collect_waiting()
             step(self._collector)
 
     def _note(self, text: str) -> None:
@@ -199,14 +208,22 @@ class Loop:
 
     def _share_stacks(self) -> None:
         if not self._pipeline:
-            self.reader.backtraces.intern_into(self._collector.stacks)
+            self.source.stacks = self._collector.stacks
 
     def _add_process(self, member: TrackedProcess, vm: Vm) -> None:
-        self.reader.add_process(member.key, vm)
+        with suppress(HeapUnreadable, BadMemory, TargetGone):
+            self._objspaces[member.key] = Objspace(vm)
+        objspace = self._objspaces.get(member.key)
+        self.source.add_process(member.key, vm, objspace.allocation_counters() if objspace else ())
         self._describe(member)
 
     def _remove_process(self, member: TrackedProcess) -> None:
-        self.reader.remove_process(member.key)
+        threads = self.source.remove_process(member.key)
+        self._tracker.end_process(threads, self._reached_ns, member.process.exit_code())
+        self._first_ticks.pop(member.key, None)
+        for thread in threads:
+            self._tags.pop(thread, None)
+            self._to_collector(partial(Collector.forget, thread=thread))
         if known := self._descriptions.pop(member.key, None):
             ended = known._replace(end_ns=max(known.start_ns, self._reached_ns - self._origin_ns))
             self._to_collector(partial(Collector.describe_process, key=member.key, process=ended))
@@ -220,51 +237,48 @@ class Loop:
             self._descriptions[key] = description
             self._to_collector(lambda collector: collector.describe_process(key, description))
 
-    def _collect_tick(self, changes: Changes) -> None:
-        period_ns = self._period_ns
-        end_ns = (changes.slot + 1) * period_ns
-        gap_ns = end_ns - period_ns - self._reached_ns
+    def _collect_tick(self, first_slot: int, slot: int, samples: Iterable[Sample]) -> None:
+        period_ns, last_ns = self._period_ns, self._reached_ns
+        seen_ns = slot * period_ns
+        gap_ns = seen_ns - last_ns
         tick = Tick(
-            self._reached_ns if self._speaks_for(gap_ns) else end_ns - period_ns, end_ns, gap_ns // period_ns
+            last_ns if self._speaks_for(gap_ns) else seen_ns, seen_ns + period_ns, gap_ns // period_ns
         )
-        if end_ns - period_ns >= self._rotate_at_ns:
-            self._rotate_at_ns = ((end_ns - period_ns) // self._rotate_ns + 1) * self._rotate_ns
-            changes = self._begin_profile(tick.start_ns, changes)
-        self._reached_ns = end_ns + len(changes.steps) * period_ns
-        self._ticks += 1 + len(changes.steps)
-        if self._pipeline:
-            self._relay(self._pipeline, changes, tick)
+        if seen_ns >= self._rotate_at_ns:
+            self._rotate_at_ns = (seen_ns // self._rotate_ns + 1) * self._rotate_ns
+            self._begin_profile(tick.start_ns)
+        sample_ns = tick.start_ns if gap_ns + period_ns <= _USUAL_SPACINGS * self._spacing_ns else seen_ns
+        self._spacing_ns += (gap_ns + period_ns - self._spacing_ns) / 8
+        moment = Moment(last_ns, sample_ns, self._seen_ns, seen_ns)
+        self._reached_ns, self._seen_ns = tick.end_ns, (first_slot + 1) * period_ns
+        self._ticks += 1
+        if not self._pipeline:
+            self._collector.tick(tick, [self._see(it, moment) for it in samples])
             return
-        self._waiting.append((changes, tick))
-        self._waiting_changes += (len(changes.samples) or 1) + len(changes.steps)
-        if self._waiting_changes >= _WAITING_CHANGES:
-            self._collect_waiting()
+        samples, frames_of = list(samples), self.source.stacks.frames_of
+        stacks = [it.mixed or (None if it.stack == GONE else frames_of(it.stack)) for it in samples]
+        self._pipeline.add_tick(tick, [self._see(it, moment) for it in samples], stacks)
 
-    def _collect_waiting(self) -> None:
-        collector, stack_at = self._collector, self.reader.stack_at
-        for (_, descriptions, samples, steps), tick in self._waiting:
-            for key, description in descriptions.items():
-                collector.describe_thread(key, description)
-            for key, sample in samples.items():
-                if sample:
-                    collector.see(key, stack_at(sample.node, sample.flags), sample.status, sample.labels)
-                else:
-                    collector.forget(key)
-            collector.tick(tick)
-            if steps:
-                collector.step(next(iter(samples)), starmap(stack_at, steps), self._period_ns)
-        self._waiting, self._waiting_changes = [], 0
-
-    def _relay(self, pipeline: "NativePipeline", changes: Changes, tick: Tick) -> None:
-        for key, description in changes.descriptions.items():
-            pipeline.add(partial(Collector.describe_thread, key=key, thread=description))
-        for key, sample in changes.samples.items():
-            if sample:
-                stack = sample.mixed or self.reader.backtraces.stacks.frames_of(self.reader.stack_of(sample))
-                pipeline.add_sample(key, stack, sample.status, sample.labels)
-            else:
-                pipeline.add(partial(Collector.forget, thread=key))
-        pipeline.add(partial(Collector.tick, tick=tick))
+    def _see(self, sample: Sample, moment: Moment) -> Seen:
+        """Follows the thread's operations, and labels it. A tag of the app's wins over one of ours."""
+        thread, tracker = sample.thread, self._tracker
+        if sample.stack == GONE:
+            tracker.end_thread(thread, moment.last_seen_ns)
+            self._tags.pop(thread, None)
+            return Seen(thread, None)
+        if sample.description:
+            self._first_ticks.setdefault(sample.process, self._ticks)
+        if sample.calls is not None:
+            tracker.update(thread, sample.calls, moment, self._first_ticks[sample.process] == self._ticks)
+        if sample.allocated:
+            tracker.add_allocations(thread, sample.allocated)
+        if sample.tags is not None:
+            self._tags[thread] = sample.tags
+        labels, query = self._tags.get(thread, ()), tracker.query_of(thread)
+        if query or sample.wait:
+            ours = ((QUERY_TAG, query), (WAITS_ON_TAG, sample.wait))
+            labels += tuple([it for it in ours if it[1] and not (labels and it[0] in dict(labels))])
+        return Seen(thread, sample.stack, sample.flags & (STATE_MASK | ON_CPU), labels, sample.description)
 
     def _speaks_for(self, gap_ns: int) -> bool:
         """A tick stands for those that were missed before it, unless we were stopped or suspended."""
@@ -279,8 +293,7 @@ class Loop:
                 self._reached_ns = end_ns
                 self._to_collector(lambda collector: collector.extend(end_ns))
 
-    def _begin_profile(self, origin_ns: int, changes: Changes) -> Changes:
-        """Gives the changes that the new profile needs: all that is known."""
+    def _begin_profile(self, origin_ns: int) -> None:
         self.hand_on()
         header = self._header = self._header._replace(
             start_unix_ns=self._start_unix_ns + origin_ns, sequence=self._header.sequence + 1
@@ -289,30 +302,24 @@ class Loop:
         self._to_collector(lambda collector: collector.begin_profile(header, origin_ns))
         self._share_stacks()
         self._descriptions.clear()
+        self._tracker.begin_period()
         self._has_rotated = True
         for member in self.tree.attached():
             self._describe(member)
-        samples: dict[int, Sample | None] = {**changes.samples, **self.reader.samples}
-        return Changes(
-            changes.slot, {key: it.description for key, it in self.reader.threads.items()}, samples
-        )
 
-    def _finish_batch(self, now_ns: int) -> None:
+    def _finish_batch(self) -> None:
         self._batches += 1
         self._note_losses()
-        for member in self.tree.attached():
-            if self._batches % _DESCRIBE_EVERY == 1:
-                self._describe(member)
-            if now_ns - member.attached_ns >= _YOUNG_PROCESS_NS and self._period_ns <= _DEFERRING_PERIOD_NS:
-                self.reader.core.defer_naming(member.key, _DEFERRAL_NS // 1000)
+        for member in self.tree.attached() if self._batches % _DESCRIBE_EVERY == 1 else ():
+            self._describe(member)
         self.hand_on()
-        self.reader.refresh()
+        self.source.refresh()
         if self._has_rotated:
             self._has_rotated = False
-            self.reader.end_period()
+            self.source.end_period()
 
     def _note_losses(self) -> None:
-        counters = self.reader.core.counters()
+        counters = self.source.counters()
         notes = {
             "Ticks were left out, so as to hold the target's CPU for no more than 5% of the time. "
             "Lower --rate, or use --avoid-target-cpus.": (counters["over_budget"], self._ticks // 4),
@@ -324,7 +331,7 @@ class Loop:
             ),
         }
         due = (note for note, (amount, total) in notes.items() if amount > max(_WORTH_A_NOTE, total // 5))
-        for note in (*due, *self.reader.notes):
+        for note in (*due, *self.source.notes):
             if note not in self._noted and len(self._noted) < _MAX_NOTES:
                 self._noted.add(note)
                 self._note(note)
@@ -333,23 +340,8 @@ class Loop:
         readings, time_ns = [], max(self._now_ns() - self._origin_ns, 0)
         for member in self.tree.attached():
             with suppress(BadMemory, TargetGone):
-                if objspace := self._objspace(member.key):
+                if objspace := self._objspaces.get(member.key):
                     readings.append(
                         gc_reading(objspace.state(), resident_bytes(member.process), time_ns, member.key)
                     )
         return readings
-
-    def _allocated_objects(self, process: int) -> int | None:
-        with suppress(BadMemory, TargetGone):
-            if objspace := self._objspace(process):
-                return objspace.allocated_objects()
-        return None
-
-    def _objspace(self, process: int) -> Objspace | None:
-        if process not in self._objspaces:
-            for member in self.tree.attached():
-                if member.key == process and member.vm:
-                    self._objspaces[process] = None
-                    with suppress(HeapUnreadable):
-                        self._objspaces[process] = Objspace(member.vm)
-        return self._objspaces.get(process)

@@ -12,22 +12,21 @@ from rbsample.native.mixed_sample import MixedSample
 from rbsample.native.symbolize.catalog import Catalog
 from rbsample.native.symbolize.symbolizer import Symbolizer
 from rbsample.profile.frames import Frame
-from rbsample.profile.model import NATIVE_PARTIAL, Batch, Labels
+from rbsample.profile.model import NATIVE_PARTIAL, Batch
 from rbsample.profile.stacks import EMPTY_STACK
-from rbsample.sampling.collector import Collector
+from rbsample.sampling.collector import Collector, Seen, Tick
 
 _MAX_BURSTS = 2000  # waiting in each queue
 _MARKERS = (NOT_VERIFIED, CUT, NOT_CAPTURED)
 
 
-class _Sample(NamedTuple):
-    thread: int
-    stack: MixedSample | list[Frame]
-    status: int
-    labels: Labels
+class _Tick(NamedTuple):
+    tick: Tick
+    changes: list[Seen]
+    stacks: list[MixedSample | list[Frame] | None]  # of each of those
 
 
-_Job = _Sample | Callable[[Collector], None]
+_Job = _Tick | Callable[[Collector], None]
 
 
 class NativePipeline:
@@ -54,8 +53,10 @@ class NativePipeline:
     def add(self, job: Callable[[Collector], None]) -> None:
         self._burst.append(job)
 
-    def add_sample(self, thread: int, stack: MixedSample | list[Frame], status: int, labels: Labels) -> None:
-        self._burst.append(_Sample(thread, stack, status, labels))
+    def add_tick(
+        self, tick: Tick, changes: list[Seen], stacks: list[MixedSample | list[Frame] | None]
+    ) -> None:
+        self._burst.append(_Tick(tick, changes, stacks))
 
     def emit(self, batch: Batch) -> None:
         """For the collector's batches."""
@@ -95,17 +96,21 @@ class NativePipeline:
                 self._failure = error
 
     def _unwind(self, jobs: list[_Job]) -> None:
-        for index, job in enumerate(jobs):
-            if isinstance(job, _Sample) and isinstance(job.stack, MixedSample):
-                jobs[index] = job._replace(stack=job.stack.frames())
+        for job in jobs:
+            if isinstance(job, _Tick):
+                job.stacks[:] = [it.frames() if isinstance(it, MixedSample) else it for it in job.stacks]
         self._to_collect.put(jobs)
 
     def _collect(self, jobs: list[_Job]) -> None:
         for job in jobs:
-            if not isinstance(job, _Sample):
+            if not isinstance(job, _Tick):
                 job(self._collector)
-            elif isinstance(job.stack, list):
-                self._collector.see(job.thread, self._intern(job.thread, job.stack), job.status, job.labels)
+                continue
+            changes = [
+                seen._replace(stack=self._intern(seen.thread, frames)) if isinstance(frames, list) else seen
+                for seen, frames in zip(job.changes, job.stacks, strict=True)
+            ]
+            self._collector.tick(job.tick, changes)
 
     def _intern(self, thread: int, frames: list[Frame]) -> int:
         if self._stacks is not self._collector.stacks:  # a new profile has begun

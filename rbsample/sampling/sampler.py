@@ -97,7 +97,7 @@ class Sampler:
         """Safe in a signal handler. The batches that remain still come."""
         self._should_stop = True
         if self._loop:
-            self._loop.reader.core.interrupt()
+            self._loop.source.interrupt()
 
     def _sample(self) -> None:
         signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())

@@ -89,7 +89,7 @@ class LiveMemory(Memory):
 
 
 def _read(pid: int, spans: bytes, size: int) -> bytes | None:
-    """The bytes up to the first that is unmapped, or None if the process has gone. Twin of the core's."""
+    """The bytes up to the first that is unmapped, or None if the process has gone."""
     try:
         buffer, iovec = destination = _scratch.pop() if size <= _SCRATCH_SIZE else _destination(size)
     except IndexError:

@@ -27,13 +27,13 @@ typedef struct {
 typedef struct {
     Offsets offsets;
     u64 fiber_answer;
+    Watch watch;
     Buffer pages, words; // `words` has the address of each word that is read while nothing is damaged
-    Map page_numbers;
 } Image;
 
-enum { IS_MOVING = 1, READS_TAGS = 2, WATCHES = 4, WANTS_FRAMES = 8, HAS_FORK = 16, HAS_ZJIT = 32 };
+enum { IS_MOVING = 1, READS_TAGS = 2, WATCHES = 4, FORGETS = 8, HAS_FORK = 16, HAS_ZJIT = 32 };
 enum { ALL_IS_MAPPED = 64, CAPTURES = 128 };
-enum { SET, FLIP, ADD, COPY, POINT, FILL, UNMAP, EXIT, OFFSET, FORGET, WAKE, TAG, KINDS };
+enum { SET, FLIP, ADD, COPY, POINT, FILL, UNMAP, EXIT, OFFSET, STEP, WAKE, KINDS };
 
 typedef struct {
     uint8_t kind, delay;
@@ -52,15 +52,22 @@ static struct {
     Buffer undo; // of Span: an address, and what it held
     u64 unmapped;
     bool has_exited, notes_words;
-    Map noted;
+    Cache noted;
 } run;
 
+static int by_address(const void *address, const void *page) {
+    u64 start = ((const Page *)page)->address;
+    return *(const u64 *)address < start ? -1 : *(const u64 *)address - start >= PAGE;
+}
+
 static uint8_t *bytes_at(u64 address) {
-    u64 number = map_get(&run.image->page_numbers, address / PAGE, 0);
-    if (!number && run.flags & ALL_IS_MAPPED) { // so that huge lengths and stray pointers lead somewhere
-        number = address / PAGE % COUNT(run.image->pages, Page) + 1;
+    Page *pages = ITEMS(run.image->pages, Page);
+    size_t count = COUNT(run.image->pages, Page);
+    Page *page = bsearch(&address, pages, count, sizeof(Page), by_address);
+    if (!page && run.flags & ALL_IS_MAPPED) { // so that huge lengths and stray pointers lead somewhere
+        page = pages + address / PAGE % count;
     }
-    return number ? ITEMS(run.image->pages, Page)[number - 1].data + address % PAGE : NULL;
+    return page ? page->data + address % PAGE : NULL;
 }
 
 static u64 address_of(uint16_t word) {
@@ -127,8 +134,9 @@ static i64 read_image(Core *core, Process *process, const Span *spans, size_t co
             }
             memcpy(into + done, bytes_at(at), part);
             for (u64 word = at / WORD * WORD; run.notes_words && word < at + part; word += WORD) {
-                if ((load(word) || spans[index].size <= 512) && !map_get(&run.noted, word, 0)) {
-                    assert(map_set(&run.noted, word, 0, 1) && buffer_append(&run.image->words, &word, WORD));
+                if ((load(word) || spans[index].size <= 512) && !cache_find(&run.noted, pair(word, 0), 0)) {
+                    assert(cache_add(&run.noted, pair(word, 0), 0) &&
+                           buffer_append(&run.image->words, &word, WORD));
                 }
             }
             at += part, left -= part, done += part;
@@ -137,100 +145,86 @@ static i64 read_image(Core *core, Process *process, const Span *spans, size_t co
     return run.has_exited ? -1 : (i64)done;
 }
 
-// No thread of the kernel's has these ids in our own process, so the core never moves to another CPU.
-static i64 answer(Core *core, Process *process, Question question, u64 a, u64 b, u64 c) {
-    (void)process, (void)b, (void)c;
-    switch (question) {
-    case ASK_HOST_TID:
-        return run.flags & CAPTURES ? INT32_MAX - (i64)(a % 64) : 0;
-    case ASK_FIBER_OFFSETS:
-        return (i64)run.image->fiber_answer;
-    case ASK_CALL_KIND:
-        return (i64)(a % 3);
-    case ASK_IS_ALIVE:
-        return 1;
-    default:
-        return recopy(core, false);
+// A watch comes from our own code, but its steps may meet anything.
+static u64 answer_with_watch(Core *core) {
+    Watch watch = run.image->watch;
+    for (const Change *change = run.changes; change < run.changes + run.count; change++) {
+        if (change->kind % KINDS == STEP) {
+            Step *step = &watch.steps[change->word % MAX_STEPS];
+            *step = (Step){change->small % (COPY_IS_SET + 1), change->other % MAX_STEPS, change->value % 512};
+        }
     }
+    assert(core->watches.size || buffer_append(&core->reply, &watch, sizeof watch));
+    return 1;
 }
 
-static void take_fingerprint(Core *core, Process *process, Fingerprint *fingerprint, Span span) {
-    fingerprint->spans.size = fingerprint->data.size = 0;
-    if (read_spans(core, process, &span, 1, buffer_extend(&fingerprint->data, span.size))) {
-        assert(buffer_append(&fingerprint->spans, &span, sizeof span));
-    } else {
-        fingerprint->data.size = 0;
+// The spans that were read, and then their bytes.
+static u64 answer_with_tags(Core *core, Process *process) {
+    const Change *change = &run.changes[run.next % MAX_CHANGES];
+    u64 reply[3 + 32] = {1, address_of(change->word), change->small % 256};
+    if (read_bytes(core, process, reply[1], reply[2], reply + 3)) {
+        assert(buffer_append(&core->reply, reply, 3 * WORD + reply[2]));
     }
+    return 1;
+}
+
+// No thread of the kernel's has these ids in our own process, so the core never moves to another CPU.
+static u64 answer(Core *core, Process *process, const Question *question) {
+    const char *method = question->method;
+    u64 first = question->numbers[0];
+    u64 place[] = {first % 3 ? 2 * WORD : ABSENT, question->numbers[1] % 5 * WORD, first};
+    if (strcmp(method, "step") == 0 || strcmp(method, "pairs") == 0) {
+        assert(buffer_append(&core->reply, place, sizeof place));
+    }
+    return strcmp(method, "host_tid") == 0        ? (run.flags & CAPTURES ? INT32_MAX - first % 64 : 0)
+           : strcmp(method, "fiber_offsets") == 0 ? run.image->fiber_answer
+           : strcmp(method, "watch") == 0         ? answer_with_watch(core)
+           : strcmp(method, "tags") == 0 && !run.notes_words ? answer_with_tags(core, process)
+           : strcmp(method, "capture") == 0                  ? recopy(core, false)
+           : strcmp(method, "is_alive") == 0                 ? 1
+                                                             : first % 3;
+}
+
+static size_t count_parts(const Buffer *buffer, size_t start, size_t end) {
+    size_t count = 0;
+    assert(start <= end && end <= buffer->size);
+    for (; start < end; count++) {
+        start += WORD + word_at(buffer->data, end, start);
+    }
+    assert(start == end);
+    return count;
 }
 
 // Python indexes its lists by these numbers.
-static void check_output(const Core *core) {
-    i64 codes = FIRST_CODE + (i64)COUNT(core->codes, Code);
+static void take(Core *core, size_t *texts, size_t *codes) {
+    *texts += count_parts(&core->new_texts, 0, core->new_texts.size);
+    *codes += count_parts(&core->new_codes, 0, core->new_codes.size);
+    assert(*texts == core->text_count && *codes == 3 * COUNT(core->codes, Code));
     for (size_t index = core->nodes_taken; index < COUNT(core->nodes, Node); index++) {
         const Node *node = ITEMS(core->nodes, Node) + index;
         assert(node->parent >= 0 && (u64)node->parent <= index);
-        assert(node->code >= 0 && node->code < codes && node->pc >= -1 && node->pc <= UINT32_MAX);
+        assert(node->code >= 0 && (u64)node->code < FIRST_CODE + *codes / 3);
+        assert(node->pc >= -1 && node->pc <= UINT32_MAX);
     }
-    for (size_t index = 0; index < COUNT(core->rows, i64); index += 4) {
-        const i64 *row = ITEMS(core->rows, i64) + index;
-        assert(row[0] != ROW_SAMPLE ||
-               (row[2] >= NODE_UNREADABLE && row[2] <= (i64)COUNT(core->nodes, Node)));
-        assert(row[0] != ROW_SAMPLE || (row[3] >= 0 && row[3] < 4 << GC_MODE_SHIFT));
-        assert(row[0] != ROW_NOTICE || (u64)row[2] < COUNT(core->notices, Notice));
+    for (size_t index = 0; index < COUNT(core->records, Record); index++) {
+        const Record *it = ITEMS(core->records, Record) + index;
+        assert(it->node >= NODE_GONE && it->node <= (i64)COUNT(core->nodes, Node));
+        assert(it->status >= 0 && it->status < 4 << GC_MODE_SHIFT &&
+               (u64)it->tick < COUNT(core->ticks, Slots));
+#define CHECK(name) count_parts(&core->record_bytes, it->name.start, it->name.end);
+        RECORD_PARTS(CHECK)
     }
-    for (size_t index = 0; index < COUNT(core->notices, Notice); index++) {
-        const Notice *it = &ITEMS(core->notices, Notice)[index];
-        assert(it->stores_at <= it->tags_at && it->tags_at <= it->frames_at && it->frames_at <= it->end);
-        assert(it->end <= core->notice_bytes.size);
-        for (size_t at = it->frames_at; at < it->end; at += sizeof(ControlFrame)) {
-            assert(word_at(core->notice_bytes.data, it->end, at) < (u64)codes);
-        }
-    }
-}
-
-static void take_and_name(Core *core) {
-    check_output(core);
-    core->rows.size = core->notices.size = core->notice_bytes.size = 0;
+    core->records.size = core->record_bytes.size = core->ticks.size = 0;
+    core->new_texts.size = core->new_codes.size = 0;
     core->nodes_taken = COUNT(core->nodes, Node);
-    while (core->owners_taken < COUNT(core->owners, Owner)) {
-        Owner *owner = owner_of(core, (i64)++core->owners_taken);
-        const Code *first = code_of(core, owner->code);
-        take_fingerprint(core, process_of(core, first->process), &owner->name,
-                         (Span){first->identity.owner, WORD});
-        owner->is_named = name_owner(core, owner);
-        owner->is_void = !owner->is_named;
-        owner->is_permanent = owner->code % 2;
-    }
-    while (core->codes_taken < COUNT(core->codes, Code)) {
-        i64 id = FIRST_CODE + (i64)core->codes_taken++;
-        Code *code = code_of(core, id);
-        assert(code->owner >= 0 && (u64)code->owner <= core->owners_taken);
-        for (int part = 0; part < ISEQ_PARTS; part++) {
-            assert(code->iseq_parts[part] <= code->iseq_parts[part + 1]);
-        }
-        assert(code->iseq_parts[ISEQ_PARTS] <= core->iseq_bytes.size);
-        code->is_watched = run.flags & WATCHES && id % 3 == 0;
-        code->first_local = (u64)id % 8 * WORD;
-        code->is_void |= code->owner && owner_of(core, code->owner)->is_void;
-        if (code->is_void || code->is_watched) {
-            forget_unwound(core);
-        }
-    }
-    core->iseq_bytes.size = 0;
 }
 
 static void change_between_ticks(Core *core, const Change *change) {
     Process *process = process_of(core, 1);
     size_t count = COUNT(process->threads, Thread *);
-    Thread *thread = count ? ITEMS(process->threads, Thread *)[change->other % count] : NULL;
     change_memory(change);
-    if (change->kind % KINDS == FORGET) {
-        forget_stacks(core);
-    } else if (thread && change->kind % KINDS == WAKE) {
-        thread->is_asked_for = change->small & 1;
-        wake(core, process, thread);
-    } else if (thread && change->kind % KINDS == TAG) {
-        take_fingerprint(core, process, &thread->tags, (Span){address_of(change->word), change->small % 256});
+    if (count && change->kind % KINDS == WAKE) {
+        wake(process, ITEMS(process->threads, Thread *)[change->other % count]);
     }
 }
 
@@ -256,16 +250,17 @@ static Offsets damaged_offsets(void) {
 static void take_ticks(void) {
     Core *core = core_open((Settings){.keeps_off = true,
                                       .reads_tags = run.flags & READS_TAGS,
-                                      .watches = run.flags & WATCHES,
-                                      .wants_frames = run.flags & WANTS_FRAMES,
                                       .captures = run.flags & CAPTURES,
                                       .period_ns = 1,
                                       .longest_tick_ns = LONGEST_TICK_NS});
     core->read = read_image;
     core->ask = answer;
+    assert(!(run.flags & WATCHES) || add_part(&core->clues, "l", 1));
+    size_t texts = 0;
+    size_t codes = 0;
     Offsets offsets = damaged_offsets();
     for (i64 key = 1; key <= (run.flags & HAS_FORK ? 2 : 1); key++) {
-        Process *process = add_process(core, key, run.flags & IS_MOVING ? getpid() : 0, 1, &offsets);
+        Process *process = add_process(core, key, run.flags & IS_MOVING ? getpid() : 0, &offsets);
         if (process) {
             process->reads_by_callback = true;
         }
@@ -273,34 +268,42 @@ static void take_ticks(void) {
     for (int tick = 0, left = LAST_TICKS; process_of(core, 1) && tick < MAX_TICKS && left; tick++) {
         take_tick(core);
         assert(!core->has_failed); // which would end a recording with a MemoryError
-        take_and_name(core);
+        take(core, &texts, &codes);
+        if (run.flags & FORGETS && tick % 2) {
+            assert(forget_stacks(core));
+            texts = codes = 0;
+        }
         if (run.next < run.count) {
             change_between_ticks(core, &run.changes[run.next++]);
         } else {
             left--;
         }
     }
+    hold_close(core);
     core_close(core);
 }
 
 static void load_image(Image *image, FILE *file) {
     Page page;
     assert(fread(&image->offsets, sizeof(Offsets), 1, file) && fread(&image->fiber_answer, WORD, 1, file));
+    assert(fread(&image->watch, sizeof(Watch), 1, file) && cache_reset(&run.noted, 1 << 20));
+    image->pages = BUFFER(10000, Page);
+    image->words = BUFFER(1 << 20, u64);
     while (fread(&page, sizeof page, 1, file)) {
         assert(buffer_append(&image->pages, &page, sizeof page));
-        assert(map_set(&image->page_numbers, page.address / PAGE, 0, COUNT(image->pages, Page)));
     }
     run.image = image;
-    run.flags = IS_MOVING;
+    run.flags = IS_MOVING | WATCHES;
     run.notes_words = true;
     take_ticks();
     run.notes_words = false;
-    map_free(&run.noted);
     assert(COUNT(image->words, u64) > 100);
 }
 
 int LLVMFuzzerInitialize(int *count, char ***arguments) {
     (void)count, (void)arguments;
+    hash_secret = 0x243F6A8885A308D3U; // the same at each run, so that a finding can be repeated
+    run.undo = BUFFER(MAX_CHANGES * 512, Span);
     for (; image_count < MAX_IMAGES; image_count++) {
         char path[32];
         snprintf(path, sizeof path, "images/%zu", image_count);

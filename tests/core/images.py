@@ -1,17 +1,24 @@
 """Writes the pages of real Rubies for fuzz.c to damage: python -m tests.core.images FOLDER"""
 
+import re
 import sys
 from array import array
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing
+from dataclasses import replace
 from pathlib import Path
+from unittest.mock import patch
 
+from rbsample.operations.finder import Recognisers
 from rbsample.ruby.attach.discovery import attach
 from rbsample.ruby.stack.offsets import ADDRESS_MASK, offsets_of
-from rbsample.sampling.interface import Settings, open_core
-from rbsample.target.memory import SPAN, BadMemory
+from rbsample.ruby.vm import Vm
+from rbsample.sampling.compiled.delegate import Delegate
+from rbsample.sampling.compiled.watches import MAX_STEPS, STEP, WATCH
 from tests.support.frozen import SCENE, Image, captured
 from tests.support.rubies import Program, find_ruby
 from tests.support.scripts import ERAS
+from tests.support.ticking import Latest
+from tests.support.tools import ROOT
 
 # One thread holds the GVL, so that its call sites are checked, and others queue for it.
 BUSY = """
@@ -21,49 +28,55 @@ Ractor.new { sleep } if defined?(Ractor)
 Fiber.new { Fiber.new { outer(2) { puts "ready"; spin } }.resume }.resume
 """
 DEEP = "def dive(depth) depth.zero? ? ready : dive(depth - 1) end; dive(4100)"
-SCENES = [*((name, scene) for name in ERAS for scene in (SCENE, BUSY)), ("3.4.8", DEEP)]
+REQUEST = """
+class App; def call(env) sleep end end
+env = (1..9).map { |n| ["key#{n}", n] }.to_h.merge("REQUEST_METHOD" => "GET", "PATH_INFO" => "/cart")
+asleep(named("request") { App.new.call(env) })
+"""
+HEADER = ROOT / "rbsample" / "_core" / "core.h"
+SCENES = [*((name, scene) for name in ERAS for scene in (REQUEST + SCENE, BUSY)), ("3.4.8", DEEP)]
 
 
-class Delegate:
-    """It knows no thread's id, so the core takes the owner of the GVL to be running on another CPU."""
-
-    def __init__(self, vm, memory):
-        self.fiber_answer = 0
-        self._vm = vm
-        self._memory = memory
-
-    def read(self, spans):
-        data = b""
-        with suppress(BadMemory):
-            for address, size in SPAN.iter_unpack(spans):
-                data += self._memory.read(address, size) if size else b""
-        return data
-
-    def host_tid(self, tid):
-        return 0
-
-    def fiber_offsets(self, fiber, context):
-        context_offset, resumer_offset = self._vm.fibers.offsets(fiber, context)
-        self.fiber_answer = context_offset << 32 | resumer_offset
-        return self.fiber_answer
-
-    def call_kind(self, identifier):
-        return 0
-
-    def is_alive(self):
-        return True
+def names_in(macro):
+    return re.findall(
+        r"X\((\w+)\)", re.search(rf"#define {macro}\(X\).*?[^\\]\n", HEADER.read_text(), re.S)[0]
+    )
 
 
 def image_of(process):
-    """The Offsets, the answer about fibers, and then each page that a tick reads, after its address."""
-    vm, memory = attach(process), Image(process.memory)
-    delegate, offsets = Delegate(vm, memory), offsets_of(vm)
-    with closing(open_core(Settings(period_ns=1, start_ns=0))) as core:
-        core.add_process(1, process.pid, 1, offsets, delegate, True)
-        core.tick()
-    header = array("Q", [*(each & ADDRESS_MASK for each in offsets), delegate.fiber_answer])
+    """The Offsets, the answer about fibers, a Watch, and then each page that a tick reads, after its address.
+
+    With no thread ids, the core takes the owner of the GVL to be running on another CPU.
+    """
+    findings, answers = replace(attach(process).findings, tid_offset=None), {}
+    process.memory = memory = Image(process.memory)
+
+    def overheard(name):
+        def method(*arguments):
+            answer = real(*arguments)
+            answers[name] = answers.get(name) or answer
+            return answer
+
+        real = getattr(Delegate, name)
+        return patch.object(Delegate, name, method)
+
+    vm = Vm(process, findings)
+    with (
+        overheard("fiber_offsets"),
+        overheard("watch"),
+        closing(Latest(vm, recognisers=Recognisers())) as reader,
+    ):
+        reader.tick()
+    offsets, (_, watch) = (
+        offsets_of(vm),
+        answers.get("watch") or (0, bytes(WATCH.size + MAX_STEPS * STEP.size)),
+    )
+    numbers = [
+        *(getattr(offsets, name) & ADDRESS_MASK for name in names_in("OFFSETS")),
+        answers.get("fiber_offsets", 0),
+    ]
     pages = (array("Q", [address]).tobytes() + page for address, page in sorted(memory.pages.items()))
-    return header.tobytes() + b"".join(pages)
+    return array("Q", numbers).tobytes() + watch + b"".join(pages)
 
 
 def main(folder):

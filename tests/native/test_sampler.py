@@ -8,13 +8,10 @@ from pathlib import Path
 
 from rbsample.native.markers import NOT_CAPTURED
 from rbsample.native.sampler import NativeSampler
-from rbsample.ruby.attach.discovery import attach
-from rbsample.sampling.interface import Settings
-from rbsample.sampling.reader import Reader
 from rbsample.sampling.snapshots.process import snapshot_process
-from rbsample.target.process import LiveProcess
 from tests.support.extension import WORKLOAD
 from tests.support.sampling import frames_of, sampling
+from tests.support.ticking import latest
 
 THREADS = 1000
 # Each has 100 KB of C stack, so that they do not all fit into the queue at once.
@@ -62,15 +59,12 @@ def test_copies_are_bounded_and_let_go_of_once_unwound(ruby, extension, start):
     program = start(*extension(ruby), "-e", IDLE)
     assert program.line() == "ready"
     with (
-        LiveProcess(program.pid) as process,
         closing(NativeSampler(False, 10**7, print)) as native,
-        closing(Reader(Settings(10**7, 0), native=native)) as reader,
+        latest(program.pid, period_ns=10**7, native=native) as reader,
     ):
-        reader.add_process(1, attach(process))
         tracemalloc.start()
         try:
-            reader.core.tick()
-            list(reader.take())
+            reader.tick()
             copied = tracemalloc.get_traced_memory()[0]
             for sample in reader.samples.values():
                 sample.mixed.frames()
@@ -86,14 +80,12 @@ def test_captures_that_find_no_room_are_counted(privileged, ruby, extension, sta
     program, notes, samples = start(*extension(ruby), "-e", script), [], []
     assert program.line() == "ready"
     with (
-        LiveProcess(program.pid) as process,
         closing(NativeSampler(False, 10**7, notes.append)) as native,
-        closing(Reader(Settings(10**6, 0), native=native)) as reader,
+        latest(program.pid, period_ns=10**6, native=native) as reader,
     ):
-        reader.add_process(1, attach(process))
         while not notes and len(samples) < 20_000:  # and none is unwound
-            reader.core.tick()
-            samples += [sample.mixed for changes in reader.take() for sample in changes.samples.values()]
+            reader.tick()
+            samples += [sample.mixed for sample in reader.samples.values()]
         assert native.keep_only({program.pid}) > 0
         assert "Lower --rate" in notes[0]
         assert samples[-1].frames()[-1] == NOT_CAPTURED
@@ -121,12 +113,10 @@ def test_the_hook_runs_at_normal_priority(privileged, ruby, extension, start):
             return number
 
     with (
-        LiveProcess(program.pid) as process,
         closing(Watching(False, 10**7, print)) as native,
-        closing(Reader(Settings(10**7, time.monotonic_ns()), native=native)) as reader,
+        latest(program.pid, period_ns=10**7, start_ns=time.monotonic_ns(), native=native) as reader,
     ):
-        reader.add_process(1, attach(process))
         while len(policies) < 10:
-            reader.core.run(time.monotonic_ns() + 10**8, 1 << 40, 0, 0)
-            list(reader.take())
+            reader.source.run(time.monotonic_ns() + 10**8, 1 << 40, 0, 0)
+            reader.take()
     assert set(policies) == {os.SCHED_OTHER}

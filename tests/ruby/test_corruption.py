@@ -2,24 +2,21 @@
 
 import os
 from contextlib import closing, suppress
-from itertools import count
 
 from rbsample.errors import AttachError
 from rbsample.formats.snapshot import snapshot_text
 from rbsample.operations.details import Details
+from rbsample.operations.finder import Recognisers
 from rbsample.profile.frames import UNREADABLE
 from rbsample.profile.model import UNLISTED
-from rbsample.profile.operations import OperationLog
 from rbsample.ruby.attach.discovery import attach
 from rbsample.ruby.vm import Vm
-from rbsample.sampling.interface import Settings
-from rbsample.sampling.reader import Reader
 from rbsample.sampling.snapshots.process import snapshot_vm
 from rbsample.target.memory import WORD
 from tests.support.bounds import within_bounds
 from tests.support.frozen import TAGS, captured
 from tests.support.scripts import on_rubies
-from tests.support.ticking import Ticker
+from tests.support.ticking import Latest, Ticker
 
 ROUNDS = int(os.environ.get("RBSAMPLE_FUZZ_ROUNDS", "40"))  # more for a longer hunt
 INT32 = range(-(1 << 31), 1 << 31)
@@ -37,22 +34,19 @@ class Rereader:
 
     def __init__(self, process, findings):
         self._vm = Vm(process, findings)
-        self._reader = Reader(Settings(period_ns=1, start_ns=0), TAGS, OperationLog())
-        self._keys = count(1)
-        self._reader.add_process(next(self._keys), self._vm)
+        self._reader = Latest(self._vm, tags=TAGS, recognisers=Recognisers())
 
     def tick(self):
-        reader = self._reader
-        reader.refresh()
-        reader.core.tick()
-        list(reader.take())
-        if reader.ended:
-            reader.remove_process(reader.ended.pop())
-            reader.add_process(next(self._keys), self._vm)
-        stacks = [reader.backtraces.stacks.frames_of(reader.stack_of(it)) for it in reader.samples.values()]
+        source = self._reader.source
+        source.refresh()
+        stacks = self._reader.tick()
+        if source.ended:
+            source.remove_process(source.ended.pop())
+            source.add_process(1, self._vm)
+            self._reader.samples.clear()
         # One number that is too large would make the whole recording unreadable.
         assert all(frame.line in INT32 and frame.first_line in INT32 for stack in stacks for frame in stack)
-        assert all(thread.description.ractor in INT32 for thread in reader.threads.values())
+        assert all(thread.description.ractor in INT32 for thread in source.threads.values())
         return stacks
 
     def close(self):

@@ -1,12 +1,5 @@
 """The objects that each operation is said to have allocated, and the GC figures of a recording."""
 
-from types import SimpleNamespace
-
-from rbsample.profile.model import Thread
-from rbsample.profile.operations import REQUEST
-from rbsample.profile.samples import GVL_WAIT, RUNNING
-from rbsample.sampling.allocations import MeteredLog
-from rbsample.sampling.reader import Changes, KnownThread, Sample
 from tests.support.sampling import sampling
 from tests.support.scripts import on_rubies, script
 
@@ -27,7 +20,7 @@ gets
 
 def allocations(start, ruby, source, count):
     program = script(start, ruby, f"{APP}{source}\nready")
-    with sampling(program.pid, rate=99) as (profile, until):
+    with sampling(program.pid, rate=99, show_secrets=True) as (profile, until):
         until(lambda: profile.gc)
         program.tell()
         until(lambda: sum(not each.unfinished for each in profile.operations.values()) == count)
@@ -53,16 +46,3 @@ def test_long_requests_that_take_turns(start, ruby):
     _, found = allocations(start, ruby, source, 2)
     assert 8_500_000 < found["/12000000/0"] <= 12_010_000
     assert found["/0/60000000"] < 3_500_000  # by time alone it would get half
-
-
-def test_a_step_weighs_as_much_as_any_other_tick():
-    counter = iter([0, 500])
-    log = MeteredLog(lambda _: next(counter))
-    reader = SimpleNamespace(samples={}, threads={key: KnownThread(0, Thread(process=1)) for key in (1, 2)})
-    first, second = (log.begin(thread, 0, "work", REQUEST) for thread in (1, 2))
-    log.share_out(0, reader, is_due=True)
-    log.count_tick(Changes(0, {}, {1: Sample(1, RUNNING)}, steps=[(1, RUNNING)] * 3), reader)
-    log.count_tick(Changes(4, {}, {1: Sample(1, GVL_WAIT), 2: Sample(1, RUNNING)}), reader)
-    log.share_out(5, reader, is_due=True)
-    operations, _ = log.take(0, 5)
-    assert (operations[first].allocated, operations[second].allocated) == (400, 100)

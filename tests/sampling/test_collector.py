@@ -3,23 +3,30 @@
 import pytest
 
 from rbsample.profile.frames import UNREADABLE, Frame
-from rbsample.profile.model import LATE, TICKS, UNREADABLE_SAMPLES, Header, Profile, Thread
+from rbsample.profile.model import LATE, TAGS_LEFT_OUT, TICKS, UNREADABLE_SAMPLES, Header, Profile, Thread
 from rbsample.profile.samples import BLOCKED, RUNNING
-from rbsample.sampling.collector import Collector, Tick
+from rbsample.sampling.collector import Collector, Seen, Tick
+
+
+class Collecting(Collector):
+    def __init__(self):
+        super().__init__(Header(period_ns=10))
+        self.changes = []
 
 
 @pytest.fixture
 def collector():
-    return Collector(Header(period_ns=10))
+    return Collecting()
 
 
-def see(collector, thread, name, status=RUNNING, labels=()):
-    collector.describe_thread(thread, Thread(process=1))
-    collector.see(thread, collector.stacks.intern([Frame(name)]), status, labels)
+def see(collector, thread, frame, status=RUNNING, labels=()):
+    stack = collector.stacks.intern([Frame(frame) if isinstance(frame, str) else frame])
+    collector.changes.append(Seen(thread, stack, status, labels, Thread(process=1)))
 
 
 def tick(collector, start, end, missed=0):
-    collector.tick(Tick(start, end, missed))
+    collector.tick(Tick(start, end, missed), collector.changes)
+    collector.changes.clear()
 
 
 def profile_of(*batches):
@@ -68,8 +75,7 @@ def test_a_thread_goes_on_across_batches_until_it_is_forgotten(collector):
     assert (last.header, last.frames) == (None, [Frame("b")])
 
 
-def test_times_count_from_the_origin():
-    collector = Collector(Header(period_ns=10))
+def test_times_count_from_the_origin(collector):
     collector.begin_profile(Header(period_ns=10), origin_ns=100)
     see(collector, 1, "a")
     tick(collector, 80, 110, missed=2)
@@ -77,8 +83,7 @@ def test_times_count_from_the_origin():
 
 
 def test_unreadable_samples_are_counted(collector):
-    collector.describe_thread(1, Thread(process=1))
-    collector.see(1, collector.stacks.intern([UNREADABLE]), RUNNING, ())
+    see(collector, 1, UNREADABLE)
     see(collector, 2, "a")
     tick(collector, 0, 10)
     tick(collector, 10, 20)
@@ -92,3 +97,9 @@ def test_tags_without_end_are_lumped_together(collector):
     profile = profile_of(collector.take_batch())
     values = [(profile.labels[run.labels][0][1], run.samples) for run in profile.runs]
     assert values[-3:] == [("99998", 1), ("(too many values)", 2), ("0", 1)]
+    assert profile.counters[TAGS_LEFT_OUT] == 2
+    collector.begin_profile(Header(period_ns=10), origin_ns=now + 1)
+    see(collector, 1, "work", labels=(("id", "in the next period"),))
+    tick(collector, now + 1, now + 2)
+    profile = profile_of(collector.take_batch())
+    assert [profile.labels[run.labels] for run in profile.runs] == [(("id", "in the next period"),)]

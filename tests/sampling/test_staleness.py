@@ -76,6 +76,16 @@ def test_a_waiting_fiber_is_resumed_from_another_place(start, every_ruby):
             program.line()
 
 
+def test_a_thread_that_waits_within_a_resumed_fiber_is_read_once(start, ruby):
+    source = 'asleep(named("nested") { Fiber.new { Fiber.new { sleep }.resume }.resume }); ready'
+    with ticking(script(start, ruby, source).pid) as ticker:
+        ticker.until(lambda seen: seen["main"].state is State.BLOCKED)
+        ticker.ticks(3)
+        reads = ticker.loop.counters["thread_reads"]
+        ticker.ticks(20)
+        assert ticker.loop.counters["thread_reads"] == reads
+
+
 # It moves on at a signal, for which it needs no second thread.
 STEADY = """
 $stop = false

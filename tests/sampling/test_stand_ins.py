@@ -8,7 +8,7 @@ from rbsample.profile.frames import Frame, Kind
 from rbsample.profile.model import Header, Thread
 from rbsample.profile.samples import ACTIVE, BLOCKED, NATIVE, ON_CPU, RUNNING
 from rbsample.profile.stacks import Stacks
-from rbsample.sampling.collector import Collector, Tick
+from rbsample.sampling.collector import Collector, Seen, Tick
 from rbsample.sampling.stand_ins import StandIns
 from tests.support.sampling import sample, sampling, share, stack_times
 from tests.support.scripts import ERAS, on_rubies, script
@@ -57,14 +57,15 @@ def active_after():
 
     def active_after(ticks=1, **threads):
         nonlocal now
+        changes = []
         for name, state in threads.items():
-            collector.describe_thread(ord(name), Thread(process=1 + (name >= "x")))
             names, status = (["work"], state) if isinstance(state, int) else (state.split(), BLOCKED)
             stack = collector.stacks.intern([Frame(each, kind=Kind.C_METHOD) for each in names])
-            collector.see(ord(name), stack, status, ())
+            changes.append(Seen(ord(name), stack, status, (), Thread(process=1 + (name >= "x"))))
         collector.take_batch()
         for _ in range(ticks):
-            collector.tick(Tick(now, now := now + PERIOD))
+            collector.tick(Tick(now, now := now + PERIOD), changes)
+            changes = []
         return {chr(run.thread) for run in collector.take_batch().runs if run.status & ACTIVE}
 
     return active_after

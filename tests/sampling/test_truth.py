@@ -51,7 +51,7 @@ def test_a_frame_that_is_being_pushed_is_not_read_as_an_earlier_call(start, ever
 
 
 @on_rubies("2.7.2")
-def test_frames_that_are_left_out_are_counted(start, every_ruby, either_core, caplog):
+def test_frames_that_are_left_out_are_counted(start, every_ruby, caplog):
     def counts_one():
         stack_counts(pid, 500)
         return re.search(r"unfilled frames: [1-9]", caplog.text)

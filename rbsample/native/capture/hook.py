@@ -25,15 +25,22 @@ _STEP_ASIDE_SECONDS = 30e-6
 
 
 class CoreCalls(Protocol):
-    """What the sampler's core can do to the thread that it is reading. Its interface explains them."""
+    """What the sampler can do to the thread that it is reading."""
 
-    def move_to_thread(self) -> bool: ...
+    def move_to_thread(self) -> bool:
+        """Moves us to its CPU, at normal priority."""
 
-    def recopy(self) -> bool: ...
+    def recopy(self) -> bool:
+        """Copies it again. False if that failed, or the thread has taken or left the GVL."""
 
-    def displace(
-        self, ring: int, page_size: int, sp_at: int, stack_size: int, limit: int, /
-    ) -> bytes | None: ...
+    def displace(self, ring: int, page_size: int, sp_at: int, stack_size: int, limit: int, /) -> bytes | None:
+        """Copies it again from its CPU. Gives the newest records of a perf ring, and then its C stack.
+
+        The ring is one page, written backward, at an address of ours. The stack pointer is at `sp_at` in it.
+        A core that stays on the CPU between ticks may repeat this in place of calling the hook, while fewer
+        than `limit` bytes have been written. Unless that is 0, the ring must last until the hook is next
+        called or the run ends.
+        """
 
 
 class Subject(NamedTuple):

@@ -1,23 +1,25 @@
 """ActiveJob's jobs under any queue adapter, by class and job id."""
 
 from collections.abc import Callable
+from typing import ClassVar
 
-from rbsample.operations.recogniser import Call, Description, Recogniser
-from rbsample.privacy.shapes import well_formed_id
+from rbsample.operations.recogniser import Copies, Description, Paths, Recogniser
 from rbsample.profile.frames import Frame
 from rbsample.profile.operations import JOB
 from rbsample.ruby.locals import Scope
-from rbsample.ruby.objects.values import Values
+from rbsample.ruby.paths import SELF
 
 
 class ActiveJob(Recogniser):
     kind = JOB
+    clues = ("perform_now",)
+    family = "active job"
+    details: ClassVar[Paths] = {"class": SELF.its_class().name(), "id": SELF.variable("@job_id").text()}
 
     def watches(self, frame: Frame, scope: Callable[[], Scope]) -> bool:
         """Several of its modules wrap the method, and which is outermost depends on the version."""
         owner, _, method = frame.name.partition("#")
         return method == "perform_now" and owner.startswith("ActiveJob::") and "ClassMethods" not in owner
 
-    def describe(self, values: Values, subject: int, naming: Call | None) -> Description | None:
-        job_id = values.text(values.variable(subject, "@job_id"))
-        return None if job_id is None else Description(values.class_name(subject), well_formed_id(job_id))
+    def describe(self, copies: Copies) -> Description | None:
+        return None if copies["id"] is None else Description(copies["class"] or "", copies["id"])

@@ -1,20 +1,24 @@
 """The route of a Rack request that Grape has matched."""
 
-from rbsample.operations.recogniser import Call
+from typing import ClassVar
+
+from rbsample.operations.frameworks.router import Router, routed_paths
+from rbsample.operations.recogniser import Copies, Paths
 from rbsample.operations.requests import Route
-from rbsample.ruby.objects.values import Values
+from rbsample.ruby.paths import SELF, Path
 
-DISPATCH = "Grape::Endpoint#run"
-KEY = "grape.routing_args"
-
-
-def env_of(values: Values, dispatch: Call) -> int:
-    return values.variable(dispatch.frame.receiver, "@env")
+_ENV = SELF.variable("@env")
 
 
-def route_in(values: Values, env: dict[str, int]) -> Route | None:
-    if KEY not in env:
-        return None
-    route = values.fetch(env[KEY], ("route_info",)).get("route_info", 0)
-    pattern = values.text(values.variable(route, "@pattern", "@origin"))
-    return Route(pattern) if pattern else None
+def route_paths(env: Path) -> Paths:
+    route = env.key("grape.routing_args").key("route_info")
+    return {"grape_route": route.variable("@pattern").variable("@origin").text()}
+
+
+class Grape(Router):
+    method = "Grape::Endpoint#run"
+    details: ClassVar[Paths] = {**routed_paths(_ENV), **route_paths(_ENV)}
+
+    @staticmethod
+    def route(copies: Copies) -> Route | None:
+        return Route(copies["grape_route"]) if copies["grape_route"] else None

@@ -1,17 +1,27 @@
 """The parameters that Hanami's router has found in the path of a Rack request."""
 
-from rbsample.operations.recogniser import Call
+from typing import ClassVar
+
+from rbsample.operations.frameworks.rack import Rack, request_of
+from rbsample.operations.frameworks.router import Router
+from rbsample.operations.recogniser import Copies, Description, Paths
 from rbsample.operations.requests import Route
-from rbsample.ruby.objects.values import Values
-
-DISPATCH = "Hanami::Router#call"
-
-
-def env_of(values: Values, dispatch: Call) -> int:
-    return dispatch.first_argument()
+from rbsample.profile.operations import REQUEST
+from rbsample.ruby.paths import local
 
 
-def route_of(values: Values, dispatch: Call) -> Route | None:
+class Hanami(Router):
     """The env has them only mixed with the query and the body, whose names are a client's text."""
-    parameters = values.text_pairs(dispatch.local("params"))
-    return Route(parameters=tuple(parameters.items())) if parameters else None
+
+    kind = REQUEST  # where no middleware is around it
+    method = "Hanami::Router#call"
+    identity: ClassVar[Paths] = {**Rack.identity, "is_routed": local("params").address()}
+    details: ClassVar[Paths] = {**Rack.details, "parameters": local("params").pairs()}
+
+    @staticmethod
+    def route(copies: Copies) -> Route | None:
+        return Route(parameters=tuple(copies["parameters"].items())) if copies["parameters"] else None
+
+    def describe(self, copies: Copies) -> Description | None:
+        request = request_of(copies)
+        return request and self.improve(copies, Description("", request=request))

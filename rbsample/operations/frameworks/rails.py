@@ -1,33 +1,39 @@
 """The controller, action and parameters of a Rack request that Rails has routed."""
 
-from rbsample.operations.recogniser import Call
+from typing import ClassVar
+
+from rbsample.operations.frameworks.router import Router, routed_paths
+from rbsample.operations.recogniser import Copies, Paths
 from rbsample.operations.requests import Route
-from rbsample.ruby.objects.values import Values
+from rbsample.ruby.paths import Path, local
 
-# While the router still tries routes, the env may name one whose constraints then fail. Here it has chosen.
-DISPATCH = "ActionController::Metal#dispatch"
-
-_PARAMETERS = "action_dispatch.request.path_parameters"
-_ORIGINAL_PATH = "action_dispatch.original_path"
 _INNER = ("ActionDispatch::", "ActiveRecord::", "ActiveSupport::", "Rails::Rack::")
-KEYS = frozenset({_PARAMETERS, _ORIGINAL_PATH})
+_ENV = local("request").variable("@env")
 
 
 def is_inner_middleware(name: str) -> bool:
-    """These run inside Rails::Engine#call, and each frame that is watched costs something at every change."""
+    """These run inside Rails::Engine#call, so that none of them is ever the outermost."""
     return name.startswith(_INNER) and "RouteSet" not in name
 
 
-def env_of(values: Values, dispatch: Call) -> int:
-    return values.variable(dispatch.local("request"), "@env")
+def route_paths(env: Path) -> Paths:
+    return {
+        "failed_path": env.key("action_dispatch.original_path").address(),
+        "parameters": env.key("action_dispatch.request.path_parameters").pairs(),
+    }
 
 
-def route_in(values: Values, env: dict[str, int]) -> Route | None:
-    """`env` holds those of KEYS that are set."""
-    if _PARAMETERS not in env or _ORIGINAL_PATH in env:  # after an exception it is routed to an error page
-        return None
-    parameters = values.text_pairs(env[_PARAMETERS])
-    controller, action = parameters.pop("controller", ""), parameters.pop("action", "")
-    if not (controller and action):
-        return None
-    return Route(parameters=tuple(parameters.items()), action=f"{controller}#{action}")
+class Rails(Router):
+    # While the router still tries routes, the env may name one whose constraints then fail.
+    method = "ActionController::Metal#dispatch"
+    details: ClassVar[Paths] = {**routed_paths(_ENV), **route_paths(_ENV)}
+
+    @staticmethod
+    def route(copies: Copies) -> Route | None:
+        if not copies["parameters"] or copies["failed_path"]:  # then it is routed to an error page
+            return None
+        parameters = dict(copies["parameters"])
+        controller, action = parameters.pop("controller", ""), parameters.pop("action", "")
+        if not (controller and action):
+            return None
+        return Route(parameters=tuple(parameters.items()), action=f"{controller}#{action}")

@@ -1,21 +1,23 @@
 """Rake's tasks, as `rake db:migrate`."""
 
 from collections.abc import Callable
+from typing import ClassVar
 
-from rbsample.operations.recogniser import Call, Description, Recogniser
+from rbsample.operations.recogniser import Copies, Description, Paths, Recogniser
 from rbsample.profile.frames import Frame
 from rbsample.profile.operations import TASK
 from rbsample.ruby.locals import Scope
-from rbsample.ruby.objects.values import Values
+from rbsample.ruby.paths import SELF
 
 
 class Rake(Recogniser):
     kind = TASK
     yields_to_inner = True  # a task often runs tests, a job worker or other tasks
+    clues = ("execute",)
+    details: ClassVar[Paths] = {"name": SELF.variable("@name").text()}
 
     def watches(self, frame: Frame, scope: Callable[[], Scope]) -> bool:
         return frame.name == "Rake::Task#execute"
 
-    def describe(self, values: Values, subject: int, naming: Call | None) -> Description | None:
-        name = values.text(values.variable(subject, "@name"))
-        return Description(f"rake {name}" if name else "")
+    def describe(self, copies: Copies) -> Description | None:
+        return Description(f"rake {copies['name']}" if copies["name"] else "")

@@ -1,20 +1,24 @@
 """RSpec's examples, by full description and place."""
 
 from collections.abc import Callable
+from typing import ClassVar
 
-from rbsample.operations.recogniser import Call, Description, Recogniser
+from rbsample.operations.recogniser import Copies, Description, Paths, Recogniser
 from rbsample.profile.frames import Frame
 from rbsample.profile.operations import TEST
 from rbsample.ruby.locals import Scope
-from rbsample.ruby.objects.values import Values
+from rbsample.ruby.paths import SELF
 
 
 class RSpec(Recogniser):
     kind = TEST
+    clues = ("run",)
+    details: ClassVar[Paths] = {
+        key: SELF.variable("@metadata").key(key).text() for key in ("full_description", "location")
+    }
 
     def watches(self, frame: Frame, scope: Callable[[], Scope]) -> bool:
         return frame.name == "RSpec::Core::Example#run"
 
-    def describe(self, values: Values, subject: int, naming: Call | None) -> Description | None:
-        metadata = values.fetch_text(values.variable(subject, "@metadata"), ("full_description", "location"))
-        return Description(metadata.get("full_description", "").strip(), metadata.get("location", ""))
+    def describe(self, copies: Copies) -> Description | None:
+        return Description((copies["full_description"] or "").strip(), copies["location"] or "")

@@ -1,8 +1,7 @@
 """Reads things that every Ruby has, so that a layout which is only nearly right is refused."""
 
 from rbsample.ruby.attach.calibration import Calibration, Check
-from rbsample.ruby.stack.names import FiberReader
-from rbsample.ruby.stack.offsets import offsets_of
+from rbsample.ruby.stack.reader import StackReader
 from rbsample.ruby.vm import Vm
 from rbsample.target.memory import WORD, BadMemory
 from rubystructs.features import feature_of
@@ -49,11 +48,11 @@ def lost_features(layout: Layout) -> list[str]:
 
 
 def _walks(vm: Vm, main_thread: int) -> bool:
-    reader = FiberReader(vm, offsets_of(vm))
+    reader = StackReader(vm)
     has_contexts = vm.layout.has("thread.context")
     for _ in range(_WALKS):
         try:
-            reader.frames(vm.word("thread.context", main_thread) if has_contexts else main_thread)
+            reader.read(vm.word("thread.context", main_thread) if has_contexts else main_thread)
         except BadMemory:
             continue
         return True

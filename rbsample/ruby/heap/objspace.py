@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from rbsample.errors import AttachError
 from rbsample.ruby.attach.data_scan import DataScan
-from rbsample.ruby.objects.basic import is_pointer, read_fields, read_words
+from rbsample.ruby.objects.basic import is_pointer, read_fields
 from rbsample.ruby.vm import Vm
 from rbsample.target.memory import WORD, BadMemory
 from rubystructs.heap import heap_series, with_heap
@@ -97,16 +97,20 @@ class Objspace:
             self._memory.read(self.address, self._size), self._uncounted(), self._read_shared()
         )
 
-    def allocated_objects(self) -> int:
-        """GC.stat's total_allocated_objects alone, which is cheaper than `state`."""
-        places = self._words_of["total_allocated_objects"]
-        words = read_words(self._memory, self.address + places[0] * WORD, places[-1] - places[0] + 1)
-        return sum([words[at - places[0]] for at in places]) + self._uncounted()
+    def allocation_counters(self) -> list[int]:
+        """The addresses of the words that add up to GC.stat's total_allocated_objects."""
+        counted = [self.address + at * WORD for at in self._words_of["total_allocated_objects"]]
+        if not self._uncounted_at:
+            return counted
+        step, first = (
+            self.layout.sizes["heap_cache"],
+            self._uncounted_at + self.layout.offset("heap_cache.allocated"),
+        )
+        return counted + [first + heap * step for heap in range(self.layout.constants["HEAP_COUNT"])]
 
     def is_current(self) -> bool:
         """False once the process has shut its VM down, or has become another program."""
-        expected = self.vm.address.to_bytes(WORD, "little")
-        return self._memory.try_read(self.vm.findings.vm_variable, WORD) == expected
+        return self.vm.is_current()
 
     def _state(self, data: bytes, uncounted: int, shared: Mapping[str, int]) -> GcState:
         layout, words = self.layout, array("Q", data)

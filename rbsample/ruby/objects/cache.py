@@ -30,15 +30,14 @@ class NameCache:
         self._entries = parent._entries  # an entry is checked in each process that uses it
 
     def get(self, kind: str, address: int, decode: Callable[[int], T]) -> T:
-        value, fingerprint = self.entry(kind, address, decode)
+        checked = self._checked.get(key := (kind, address))
+        entry: tuple[T, Fingerprint] = (
+            checked[1] if checked and checked[0] == self._epoch else self._check(key, decode)
+        )
+        value, fingerprint = entry
         if self.traced.trace is not None:
             self.traced.trace.append(fingerprint)
         return value
-
-    def entry(self, kind: str, address: int, decode: Callable[[int], T]) -> tuple[T, Fingerprint]:
-        key = (kind, address)
-        checked = self._checked.get(key)
-        return checked[1] if checked and checked[0] == self._epoch else self._check(key, decode)
 
     def fingerprinted(self, decode: Callable[[], T]) -> tuple[T, Fingerprint]:
         """What `decode` gives, and all that it read, through this cache too."""

@@ -4,11 +4,15 @@ from rbsample.ruby.objects.basic import Objects, is_pointer, read_fields
 from rbsample.ruby.objects.cache import NameCache
 from rbsample.ruby.objects.ids import Ids
 from rbsample.ruby.objects.tables import Tables
-from rbsample.target.fingerprint import Fingerprint
 from rbsample.target.memory import WORD, BadMemory
 from rubystructs.features import CLASS_NAMES, TABLES, VARIABLES, feature_of
 
 _MAX_VARIABLES = 4096
+
+
+def prefix_of(name: str, is_singleton: bool) -> str:
+    """Older Rubies give an anonymous class a name such as `#<Class:0x...>` once they are asked for it."""
+    return "" if not name or name.startswith("#<") else name + ("." if is_singleton else "#")
 
 
 class Classes:
@@ -31,19 +35,13 @@ class Classes:
         """What stands before the name of one of its methods: "Foo#", "Foo.", or nothing if it has no name."""
         return self._names.get("class", owner, self._prefix)
 
-    def fingerprinted_prefix(self, owner: int) -> tuple[str, Fingerprint]:
-        return self._names.entry("class", owner, self._prefix)
-
     def _prefix(self, owner: int) -> str:
         if not self.have_names:
             return ""
-        constants, separator = self._objects.constants, "#"
         flags = self._module_flags(owner)
-        if flags & constants["RUBY_FL_SINGLETON"]:
-            separator, owner = ".", self._attached(owner)
-            flags = self._module_flags(owner)
-        name = self._name(owner) if flags else ""
-        return name and name + separator
+        if is_singleton := bool(flags & self._objects.constants["RUBY_FL_SINGLETON"]):
+            flags = self._module_flags(owner := self._attached(owner))
+        return prefix_of(self._name(owner) if flags else "", is_singleton)
 
     def _module_flags(self, value: int) -> int:
         """0 for anything but a class or a module."""
@@ -67,7 +65,7 @@ class Classes:
             return self._objects.string(self._extension_word(module, "path")) if is_permanent else ""
         variables = self._variables(module)
         if (name := self._objects.string_if_any(variables.get("__classpath__", 0))) is not None:
-            return "" if name.startswith("#<") else name
+            return name
         # Before 2.7 a class made in C has only this until Ruby is asked for its name.
         return self._ids.symbol_name(variables.get("__classid__", 0)) or ""
 

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from rbsample.ruby.attach.data_scan import DataScan
-from rbsample.target.memory import WORD, BadMemory, Memory
+from rbsample.target.memory import WORD, BadMemory, Memory, TargetGone
 
 _UTF_8 = "utf-8"
 _LAST_UTF_8_INDEX = 2  # binary, UTF-8 and US-ASCII; a binary path is UTF-8 more often than not
@@ -28,13 +28,13 @@ class Encodings:
         self._scan = scan
 
     def codec_of(self, index: int) -> str:
-        if index <= _LAST_UTF_8_INDEX or self._table is None:
-            return _UTF_8
-        name = self._name(self._table, index)
         try:
+            if index <= _LAST_UTF_8_INDEX or self._table is None:
+                return _UTF_8
+            name = self._name(self._table, index)
             codec = codecs.lookup(_PYTHON_NAMES.get(name, name)).name
             b"a".decode(codec, "backslashreplace")  # refuses the codecs that are not for text
-        except (LookupError, ValueError):
+        except (LookupError, ValueError, TargetGone):  # a copy may be decoded after its process has gone
             return _UTF_8
         return codec
 

@@ -6,7 +6,7 @@ from rbsample.target.memory import WORD, BadMemory
 _ENTRY_WORDS = 2  # the String, then the Symbol
 _STATIC_SYMBOL_TAG = 0x0C
 _MAX_NAMES = 100_000
-_UNNAMED = "(unreadable name)"
+UNNAMED = "(unreadable name)"
 
 
 class Ids:
@@ -24,7 +24,7 @@ class Ids:
         )
 
     def name_of_serial(self, serial: int) -> str:
-        name = self._names.get(serial) if self.variable else _UNNAMED
+        name = self._names.get(serial) if self.variable else UNNAMED
         if name is None:
             objects = self._objects
             page_number, index = divmod(serial, objects.constants["ID_ENTRY_UNIT"])

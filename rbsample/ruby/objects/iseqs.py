@@ -68,7 +68,7 @@ class Iseqs:
         if not body:
             raise BadMemory("an iseq that could not be copied")
         kind, code, first_line, line_count, attributes = self._body.unpack(body[self._body.start :])
-        text = self._text(label, () if kind == self._method_type else _OWN_LABELS)
+        text = self.text(label, () if kind == self._method_type else _OWN_LABELS)
         split = match.end() if " " in text and (match := _NESTING.match(text)) else 0
         nesting = text[:split]
         if nesting and self._objects.constants["RESCUE_REPLACES_PARENT"]:
@@ -88,12 +88,15 @@ class Iseqs:
 
     def _decode_path(self, path: bytes, real_path: bytes) -> tuple[str, bool]:
         """The real path if there is one, else the path as given; and whether its code passes for C."""
-        given = self._text(path)
+        given = self.text(path)
         is_internal_c = given.startswith("<internal:") and self._objects.constants["INTERNAL_IS_C"] != 0
-        return (self._text(real_path) if real_path else "") or given, is_internal_c
+        return (self.text(real_path) if real_path else "") or given, is_internal_c
 
-    def _text(self, copy: bytes, literals: Sequence[str] = ()) -> str:
-        """Ruby's own literals stay in its binary. In a core without it, `literals` are told by length."""
+    def text(self, copy: bytes, literals: Sequence[str] = ()) -> str:
+        """From a TEXT_HEADER and bytes.
+
+        Ruby's own literals stay in its binary. In a core without it, `literals` are told by length.
+        """
         if not copy:
             raise BadMemory("a label or a path that is no String")
         flags, length = TEXT_HEADER.unpack_from(copy)

@@ -15,7 +15,6 @@ if TYPE_CHECKING:
 
 _MAX_KEY_BYTES = 200
 _MAX_KNOWN_KEYS = 4096
-_MAX_ARRANGEMENTS = 256
 _MAX_INTEGER_BYTES = 85
 _MAX_MEMBERS = 1000
 _MAX_TEXT_PAIRS = 32
@@ -36,7 +35,6 @@ class Values:
         self._classes = vm.classes
         self._known_hashes = {_DELETED_HASH}
         self._hashes_by_key: dict[str, list[int]] = {}
-        self._arrangements: dict[tuple[bytes, frozenset[str]], list[tuple[str, int]]] = {}
 
     def module_name(self, module: int) -> str:
         """Empty for an anonymous class, a singleton class, and anything that is no class or module."""
@@ -77,24 +75,6 @@ class Values:
             words = self.tables.st_entries(table)
             pairs = [(words[at + 1], words[at + 2]) for _, at in self._places(words, keys)]
         return {name: value for key, value in pairs if (name := self._key(key)) and name in keys}
-
-    def fetch_by_hash(self, mapping: int, keys: frozenset[str]) -> dict[str, int]:
-        """As `fetch`, in three reads, as no key is read again. Not for a Hash that compares by identity."""
-        table, _ = self.tables.hash_table(mapping)
-        if not table:
-            return self.fetch(mapping, keys)
-        words = self.tables.st_entries(table)
-        arrangement = words[::3].tobytes(), keys  # one request's env is laid out as the last one's was
-        places = self._arrangements.get(arrangement)
-        if places is None:
-            if len(self._arrangements) >= _MAX_ARRANGEMENTS:
-                self._arrangements.clear()
-            places = self._arrangements[arrangement] = self._places(words, keys)
-        return {name: words[at + 2] for name, at in places}
-
-    def fetch_text(self, mapping: int, keys: Collection[str]) -> dict[str, str]:
-        found = self.fetch(mapping, keys)
-        return {key: text for key, value in found.items() if (text := self.text(value)) is not None}
 
     def text_pairs(self, mapping: int) -> dict[str, str]:
         """The first pairs of a Hash. A value that is no text is empty."""

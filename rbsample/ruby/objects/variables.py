@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Iterator
 from functools import cached_property
+from typing import NamedTuple
 
 from rbsample.ruby.attach.data_scan import DataScan
 from rbsample.ruby.objects.basic import SLOT_SIZE, Objects, is_pointer, read_fields, read_words
 from rbsample.ruby.objects.ids import Ids
 from rbsample.ruby.objects.tables import Tables
-from rbsample.target.memory import BadMemory
+from rbsample.target.memory import WORD, BadMemory
 
 Slots = dict[str, int]  # the index of each variable, by name
 
@@ -15,6 +16,20 @@ _MAX_VARIABLES = 4096
 _MAX_ANCESTORS = 1000
 _MAX_CACHED = 10_000
 _EMBEDDED_BEFORE_SHAPES = 3
+
+
+ABSENT = (1 << 64) - 1
+
+
+class _Fields(NamedTuple):
+    """Variables that lie side by side."""
+
+    slots: Slots
+    address: int
+    length: int
+
+
+_Storage = _Fields | dict[str, int]  # or else they are in a table, which has been read
 
 
 class Variables:
@@ -36,13 +51,31 @@ class Variables:
 
     def of(self, value: int) -> dict[str, int]:
         """By name, in Ruby's order. Those that the VM hides have no @, such as a Struct's `__members__`."""
-        constants = self._constants
-        kind = self._objects.type_of(value)
-        if kind == constants["RUBY_T_OBJECT"]:
-            return self._of_object(value)
-        if kind in (constants["RUBY_T_CLASS"], constants["RUBY_T_MODULE"]):
-            return self._of_module(value)
-        return {}
+        storage = self._storage(value)
+        if isinstance(storage, dict):
+            return storage
+        slots, address, length = storage
+        words, unset = read_words(self._memory, address, length), self._constants["RUBY_Qundef"]
+        return {name: words[at] for name, at in slots.items() if at < length and words[at] != unset}
+
+    def place_of(self, value: int, name: str) -> tuple[int, int] | None:
+        """Where all objects of this one's shape keep the variable. None if they need not agree.
+
+        That is the offset of a pointer in the object and an offset from it, or else ABSENT and an offset in
+        the object. Both are ABSENT if they have no such variable.
+        """
+        storage = self._storage(value)
+        if isinstance(storage, dict):
+            return None
+        slots, fields, length = storage
+        if slots.get(name, length) >= length:
+            return (ABSENT, ABSENT) if self._has_shapes else None
+        offset = slots[name] * WORD
+        if fields - value == self._layout.offset("object.embedded"):
+            return ABSENT, fields - value + offset
+        words = enumerate(read_words(self._memory, value, SLOT_SIZE // WORD))
+        found = ((at * WORD, fields - word + offset) for at, word in words if fields - word in (0, 2 * WORD))
+        return next(found, None)
 
     def class_of(self, value: int) -> int:
         """As Object#class, which passes over singleton classes. 0 for one of the VM's hidden objects."""
@@ -66,7 +99,14 @@ class Variables:
                 start = self.extension_word(start, "super")
         raise BadMemory("superclasses without end")
 
-    def _of_object(self, value: int) -> dict[str, int]:
+    def _storage(self, value: int) -> _Storage:
+        constants, kind = self._constants, self._objects.type_of(value)
+        if kind == constants["RUBY_T_OBJECT"]:
+            return self._of_object(value)
+        is_module = kind in (constants["RUBY_T_CLASS"], constants["RUBY_T_MODULE"])
+        return self._of_module(value) if is_module else {}
+
+    def _of_object(self, value: int) -> _Storage:
         """Also reads an imemo_fields, which is laid out as an object is."""
         constants = self._constants
         if self._layout.has("object.extended"):
@@ -80,9 +120,9 @@ class Variables:
         if self._has_shapes:
             return self._by_shape(flags, fields, pointer)
         length = _EMBEDDED_BEFORE_SHAPES if is_embedded else min(length, _MAX_VARIABLES)
-        return self._named(self.class_slots(self.class_of(value)), fields, length)
+        return _Fields(self.class_slots(self.class_of(value)), fields, length)
 
-    def _of_extensible_object(self, value: int) -> dict[str, int]:
+    def _of_extensible_object(self, value: int) -> _Storage:
         """From 4.1, variables that outgrow an object move to an imemo_fields, which may embed an st_table."""
         constants, layout = self._constants, self._layout
         flags = self._memory.word(value)
@@ -93,7 +133,7 @@ class Variables:
         fields = value + layout.offset("object.embedded")
         return self._by_shape(flags, fields, fields)
 
-    def _of_module(self, module: int) -> dict[str, int]:
+    def _of_module(self, module: int) -> _Storage:
         if self._layout.has("class_extension.variable_table"):
             return self._in_table(self.extension_word(module, "variable_table"))
         if self._layout.has("class_extension.fields"):
@@ -102,20 +142,16 @@ class Variables:
         fields = self.extension_word(module, "variables")
         return self._by_shape(self._memory.word(module), fields, fields)
 
-    def _by_shape(self, flags: int, fields: int, table: int) -> dict[str, int]:
+    def _by_shape(self, flags: int, fields: int, table: int) -> _Storage:
         constants = self._constants
         shape = flags >> constants["SHAPE_FLAG_SHIFT"]
         if not shape & constants.get("SHAPE_ID_FL_COMPLEX", constants.get("SHAPE_ID_FL_TOO_COMPLEX", 0)):
             slots = self.shape_slots(shape & constants["SHAPE_ID_OFFSET_MASK"])
             if slots is not None:
-                return self._named(slots, fields, max(slots.values(), default=-1) + 1)
+                return _Fields(slots, fields, max(slots.values(), default=-1) + 1)
         if constants["COMPLEX_SHAPE_HAS_ID_TABLE"]:
             return {self._ids.name_of_serial(key): value for key, value in self._tables.id_pairs(table)}
         return self._in_table(table)
-
-    def _named(self, slots: Slots, fields: int, length: int) -> dict[str, int]:
-        words, unset = read_words(self._memory, fields, length), self._constants["RUBY_Qundef"]
-        return {name: words[at] for name, at in slots.items() if at < length and words[at] != unset}
 
     def _in_table(self, table: int) -> dict[str, int]:
         pairs = self._tables.st_pairs(table)

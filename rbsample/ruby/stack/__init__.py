@@ -1,5 +1,5 @@
 """From a thread's memory to the frames of its backtrace.
 
-`copy`, `code_cache`, `unwinder` and `call_sites` are the Python twins of the C files of the same jobs in
-`rbsample/_core`, and know only `offsets`. `names` gives meaning to what either of the two finds.
+`reader` is the plain way to read one stack, with the help of `copy`, `iseq_copy` and `call_sites`.
+`offsets` is all that it and the compiled core know of a Ruby. `names` gives meaning to what either finds.
 """

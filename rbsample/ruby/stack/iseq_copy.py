@@ -1,4 +1,4 @@
-"""Copies the bytes that an iseq's label, path and lines are decoded from (vm_core.h). Twin of iseq.c."""
+"""Copies the bytes that an iseq's label, path and lines are decoded from (vm_core.h)."""
 
 from contextlib import suppress
 
@@ -6,7 +6,6 @@ from rbsample.ruby.objects.basic import MAX_STRING_BYTES, SLOT_SIZE, is_pointer
 from rbsample.ruby.objects.iseqs import TEXT_HEADER, IseqCopy
 from rbsample.ruby.objects.lines import index_size
 from rbsample.ruby.stack.offsets import ABSENT, Offsets, word_at
-from rbsample.target.fingerprint import Fingerprint, TracingMemory, joined
 from rbsample.target.memory import WORD, BadMemory, Memory, pack_spans
 
 _MAX_NESTED_EVALS = 1000
@@ -22,21 +21,19 @@ def body_of(memory: Memory, at: Offsets, iseq: int) -> int:
     return word_at(slot, at.iseq_body)
 
 
-def copy_iseq(memory: Memory, at: Offsets, address: int) -> tuple[IseqCopy, Fingerprint]:
-    """`address` is that of its body, which is fingerprint enough for the lines. Raises BadMemory."""
-    traced = TracingMemory(memory)
-    traced.trace = []
-    body = traced.read(address, at.body_size)
-    label = _text(traced, at, _label(traced, at, body))
+def copy_iseq(memory: Memory, at: Offsets, address: int) -> IseqCopy:
+    """`address` is that of its body. Raises BadMemory."""
+    body = memory.read(address, at.body_size)
+    label = _text(memory, at, _label(memory, at, body))
     path, real_path = word_at(body, at.body_path), word_at(body, at.body_absolute_path)
-    slot = _slot(traced, path)
+    slot = _slot(memory, path)
     if word_at(slot, 0) & at.type_mask == at.type_array:  # from 2.5, if the two differ
         items = slot[at.array_embedded :]
         if not word_at(slot, 0) & at.array_is_embedded:
-            items = traced.read(word_at(slot, at.array_pointer), 2 * WORD)
+            items = memory.read(word_at(slot, at.array_pointer), 2 * WORD)
         path, real_path = word_at(items, 0), word_at(items, WORD)
-    texts = label, _text(traced, at, path), _text(traced, at, real_path)
-    return IseqCopy(body, *texts, _lines(memory, at, body)), joined(traced.trace)
+    texts = label, _text(memory, at, path), _text(memory, at, real_path)
+    return IseqCopy(body, *texts, _lines(memory, at, body))
 
 
 def _slot(memory: Memory, value: int) -> bytes:

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from rbsample.ruby.gc import MARKING, MODE_MASK, SWEEPING, GcBits
+from rbsample.ruby.gc import MARKING, MODE_MASK
 from rbsample.ruby.objects.basic import ENCODING_MASK
 from rbsample.ruby.vm import Vm
 from rbsample.target.memory import WORD
@@ -11,18 +11,7 @@ ABSENT = -1  # a field that this Ruby lacks
 ADDRESS_MASK = (1 << 64) - 1
 
 _LIST_HEAD = 2 * WORD
-_STRUCTS = (
-    "ractor_",
-    "thread_",
-    "context_",
-    "frame_",
-    "iseq_",
-    "body_",
-    "svar_",
-    "method_",
-    "string_",
-    "array_",
-)
+_TYPES = ("mask", "string", "array", "hash", "symbol", "class", "module", "object")
 _MAGICS = ("mask", "cfunc", "ifunc", "method")
 
 
@@ -33,15 +22,14 @@ class Offsets(NamedTuple):
     vm: int
     vm_variable: int
     ractors: int  # the head of their list
+    ids_variable: int
     gc_flags: int
     gc_counters: int
     gc_runs: int
     gc_during: int  # bits of the GC's flags
     gc_mode_mask: int
     gc_marking: int
-    gc_sweeping: int
     gc_compacting: int
-    gc_minor: int  # 0 in a series that has no heap layout
     # A home is the struct that has a GVL and a list of threads: a ractor, or before 3.0 the VM.
     home_start: int  # the part of it that holds the next five
     home_size: int
@@ -52,6 +40,7 @@ class Offsets(NamedTuple):
     gvl_waiting: int
     gvl_end: int  # and waiters wait on a word below this offset
     ractor_link: int
+    ractor_id: int
     ractor_objspace: int  # from 4.1, when each has its own collector
     objspace_flags: int
     thread_size: int
@@ -69,7 +58,6 @@ class Offsets(NamedTuple):
     thread_runnable: int  # values under that mask
     thread_killed: int
     thread_blocking_region: int
-    thread_awaited_mutex: int
     thread_root_fiber: int
     thread_name: int
     context_size: int
@@ -104,9 +92,19 @@ class Offsets(NamedTuple):
     imemo_svar: int
     imemo_cref: int
     flag_old: int
+    flag_singleton: int
     type_mask: int  # RUBY_T_*
     type_string: int
     type_array: int
+    type_hash: int
+    type_symbol: int
+    type_class: int
+    type_module: int
+    type_object: int
+    undefined: int  # Qundef
+    shape_mask: int  # of an object's flags; 0 before 3.2
+    flag_embedding: int  # tells whether an object's variables are within it
+    object_length: int
     string_length: int
     string_pointer: int
     string_embedded: int
@@ -114,9 +112,34 @@ class Offsets(NamedTuple):
     string_length_mask: int  # 0 from 3.2, when an embedded String's length is not among them
     string_length_shift: int
     string_encoding_mask: int
+    symbol_string: int
     array_pointer: int
     array_embedded: int
     array_is_embedded: int  # a flag
+    data_pointer: int
+    id_last_operator: int  # the ID of an operator is its serial number
+    id_scope_shift: int
+    ids_per_page: int
+    id_directory_pages: int  # these two are absent before 4.1, when the table of IDs is made of Arrays
+    id_page_header: int
+    id_entry_size: int
+    id_entry_name: int
+    hash_table: int
+    hash_is_embedded: int  # whether the table is at that offset, and not a pointer to it
+    hash_is_large: int  # a flag; 0 before 2.6, when every Hash has an st_table
+    hash_count_shift: int  # these two are of a small one
+    hash_entry_words: int
+    table_entries: int
+    table_start: int  # absent in 2.3
+    table_end: int
+    class_extension: int  # absent from 3.2, when it follows the class
+    class_size: int
+    class_table: int  # the next four are offsets in the extension. Before 3.3 the name is a variable.
+    class_path: int
+    class_attached: int
+    class_permanent: int
+    class_permanent_mask: int
+    has_class_names: int
     iseq_body: int
     body_size: int
     body_type: int
@@ -131,6 +154,7 @@ class Offsets(NamedTuple):
     body_label: int
     body_path: int
     body_absolute_path: int  # from 2.5 it is in an Array with the path
+    body_first_line: int
     body_lines: int
     body_line_count: int
     body_line_index: int  # absent where each entry has its position
@@ -153,10 +177,6 @@ class Offsets(NamedTuple):
     callinfo_embedded_shift: int
     callinfo_method_id: int
 
-    @property
-    def gc_bits(self) -> GcBits:
-        return GcBits(self.gc_during, self.gc_compacting, self.gc_minor)
-
 
 def word_at(data: bytes, offset: int) -> int:
     """0 for a field that is absent, or lies outside `data`."""
@@ -167,7 +187,7 @@ def offsets_of(vm: Vm) -> Offsets:
     layout, constants, gc = vm.layout, vm.layout.constants, vm.findings.gc
 
     def offset(field: str) -> int:
-        return layout.offset(field) if layout.has(field) else ABSENT
+        return layout.fields[field].offset if field in layout.fields else ABSENT
 
     def mask(field: str) -> int:
         _, size, shift, bits = layout.fields[field]
@@ -188,16 +208,12 @@ def offsets_of(vm: Vm) -> Offsets:
     }
     in_home = [value for value in (*gvl.values(), offset(f"{home}.threads")) if value != ABSENT]
     # Most fields have the layout's own name for them.
-    fields = {
-        name: offset(name.replace("_", ".", 1))
-        for name in Offsets._fields
-        if name.startswith(_STRUCTS)
-        or name
-        in ("definition_code", "definition_id", "definition_serial", "definition_owner", "call_method_id")
-    }
+    fields = {name: offset(name.replace("_", ".", 1)) for name in Offsets._fields}
     status_shift = layout.fields["thread.status"].shift
     has_length_in_flags = not layout.has("string.embedded_length")
+    has_id_structs = "id_entry.name" in layout.fields
     derived = {
+        "ids_variable": vm.ids.variable,
         "vm": vm.address,
         "vm_variable": vm.findings.vm_variable,
         "ractors": vm.address + offset("vm.ractors") if home == "ractor" else 0,
@@ -207,9 +223,7 @@ def offsets_of(vm: Vm) -> Offsets:
         "gc_during": vm.gc_bits.during,
         "gc_mode_mask": MODE_MASK,
         "gc_marking": MARKING,
-        "gc_sweeping": SWEEPING,
         "gc_compacting": vm.gc_bits.compacting,
-        "gc_minor": vm.gc_bits.minor,
         "objspace_flags": gc.flags - gc.objspace if gc else ABSENT,
         "home_start": min(in_home),
         "home_size": max(in_home) + _LIST_HEAD - min(in_home),
@@ -238,9 +252,31 @@ def offsets_of(vm: Vm) -> Offsets:
         "imemo_svar": imemo("svar"),
         "imemo_cref": imemo("cref"),
         "flag_old": constants["FL_PROMOTED"],
-        "type_mask": constants["RUBY_T_MASK"],
-        "type_string": constants["RUBY_T_STRING"],
-        "type_array": constants["RUBY_T_ARRAY"],
+        "flag_singleton": constants["RUBY_FL_SINGLETON"],
+        **{f"type_{name}": constants[f"RUBY_T_{name.upper()}"] for name in _TYPES},
+        "undefined": constants["RUBY_Qundef"],
+        "shape_mask": ADDRESS_MASK & -1 << constants.get("SHAPE_FLAG_SHIFT", 64),
+        "flag_embedding": constants.get("ROBJECT_HEAP") or constants.get("ROBJECT_EMBED", 0),
+        "symbol_string": constants["RSYMBOL_FSTR_OFFSET"],
+        "id_last_operator": constants["tLAST_OP_ID"],
+        "id_scope_shift": constants["RUBY_ID_SCOPE_SHIFT"],
+        "ids_per_page": constants["ID_ENTRY_UNIT"],
+        "id_directory_pages": offset("id_directory.pages"),
+        "id_page_header": constants["DARRAY_HEADER_SIZE"] if has_id_structs else ABSENT,
+        "id_entry_size": layout.sizes["id_entry"] if has_id_structs else 2 * WORD,
+        "id_entry_name": offset("id_entry.name") if has_id_structs else 0,
+        "hash_table": constants["RHASH_TABLE_OFFSET"],
+        "hash_is_embedded": constants["RHASH_TABLE_IS_EMBEDDED"],
+        "hash_is_large": constants.get("RHASH_ST_TABLE_FLAG", 0),
+        "hash_count_shift": constants.get("RHASH_AR_TABLE_BOUND_SHIFT", 0),
+        "hash_entry_words": constants.get("AR_TABLE_ENTRY_WORDS", 0),
+        "class_size": layout.sizes.get("class", 0),
+        "class_table": offset("class_extension.variable_table"),
+        **{f"class_{name}": offset(f"class_extension.{name}") for name in ("path", "attached", "permanent")},
+        "class_permanent_mask": mask("class_extension.permanent")
+        if "class_extension.path" in layout.fields
+        else 1,
+        "has_class_names": vm.classes.have_names,
         "string_is_apart": constants["RSTRING_NOEMBED"],
         "string_length_mask": constants["RSTRING_EMBED_LEN_MASK"] if has_length_in_flags else 0,
         "string_length_shift": constants["RSTRING_EMBED_LEN_SHIFT"] if has_length_in_flags else 0,

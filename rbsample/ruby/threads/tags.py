@@ -8,8 +8,7 @@ from rbsample.ruby.objects.cache import NameCache
 from rbsample.ruby.objects.ids import Ids
 from rbsample.ruby.objects.tables import Tables
 from rbsample.ruby.objects.values import Values
-from rbsample.target.fingerprint import NO_FINGERPRINT, Fingerprint
-from rbsample.target.memory import BadMemory
+from rbsample.target.fingerprint import Fingerprint
 
 UNREADABLE_VALUE = "(unreadable)"
 
@@ -43,10 +42,7 @@ class Tags:
 
     def read(self, stores: Sequence[tuple[int, ...]]) -> tuple[Labels, Fingerprint]:
         """`stores`: of the running fiber, then of those that resumed it, whose tags it falls back on."""
-        try:
-            return self._names.fingerprinted(lambda: self._labels(stores))
-        except BadMemory:
-            return tuple((key, UNREADABLE_VALUE) for key in self.keys), NO_FINGERPRINT
+        return self._names.fingerprinted(lambda: self._labels(stores))
 
     def _labels(self, stores: Sequence[tuple[int, ...]]) -> Labels:
         found: dict[str, str] = {}

@@ -1,33 +1,31 @@
 """Takes a snapshot of a process or a core file."""
 
 import time
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack, closing, suppress
+from collections.abc import Collection, Sequence
+from contextlib import closing, suppress
 
 from rbsample.errors import AttachError
 from rbsample.operations.details import USUAL_DETAILS, Details, add_details
 from rbsample.privacy.command_line import shown_command
-from rbsample.profile.frames import UNREADABLE, Frame
+from rbsample.profile.frames import NO_FRAMES, UNREADABLE, Frame
 from rbsample.profile.samples import ON_CPU, State, state_of
 from rbsample.profile.snapshot import Snapshot, ThreadSnapshot
 from rbsample.ruby.attach.discovery import Progress, attach
-from rbsample.ruby.locals import ControlFrame
-from rbsample.ruby.stack.names import RAW_FRAME, FiberReader, shown_frames
-from rbsample.ruby.stack.offsets import offsets_of
+from rbsample.ruby.stack.names import RawFrame, shown_frames
+from rbsample.ruby.stack.reader import StackReader
 from rbsample.ruby.threads.fiber_scan import find_fibers
 from rbsample.ruby.threads.locks import mutex_owner
+from rbsample.ruby.threads.reader import Listed, Reading, ThreadReader
 from rbsample.ruby.vm import Vm
-from rbsample.sampling.interface import Settings
 from rbsample.sampling.processes.attaching import attach_patiently
-from rbsample.sampling.reader import Reader
+from rbsample.sampling.source import leaves_of
 from rbsample.target.memory import WORD, BadMemory, TargetGone
+from rbsample.target.proc.tasks import Tasks
 from rbsample.target.process import LiveProcess
 
 _LISTINGS = 20  # the list of threads may be caught in mid-change
-_SETTINGS = Settings(period_ns=1, start_ns=0, wants_frames=True)
-_PROCESS = 1
-_CAPTURE_ROUNDS = 50
-_RETRY_NS = 5_000_000  # between tries at the C stack of a thread, which may be queued for a CPU
+_ATTEMPTS = 60  # at a copy of a running thread that is not torn
+_LONGEST_SECONDS = 30  # the threads that are left by then are unreadable
 
 
 def snapshot_process(
@@ -54,16 +52,31 @@ def snapshot_vm(
     native_all: bool = False,
     details: Details = USUAL_DETAILS,
 ) -> Snapshot:
-    with ExitStack() as resources:
-        sampler, expand = None, None
+    target = vm.target
+    try:
+        with closing(Tasks()) as tasks:
+            reader = ThreadReader(vm, tasks)
+            found = _read_threads(vm, reader, tags)
+        threads, stacks = [thread for thread, _ in found], [stack for _, stack in found]
         if native or native_all:
-            from rbsample.native.sampler import NativeSampler
-            from rbsample.native.symbolize.symbolizer import Symbolizer
+            from rbsample.sampling.snapshots.native import add_native_frames
 
-            sampler = resources.enter_context(closing(NativeSampler(native_all, _RETRY_NS, progress)))
-            expand = resources.enter_context(closing(Symbolizer(sampler.catalog, progress))).expand
-        reader = resources.enter_context(closing(Reader(_SETTINGS, tags, native=sampler)))
-        return _take(vm, reader, expand, fibers, details)
+            add_native_frames(vm, threads, native_all, progress)
+        add_details(vm, threads, stacks, details)
+        is_exiting = vm.is_exiting()
+        if fibers:
+            _add_parked_fibers(vm, reader.stacks, stacks, {thread.address: thread for thread in threads})
+    except TargetGone:
+        raise AttachError(
+            f"Process {target.pid} ended, or became another program, while it was read."
+        ) from None
+    except BadMemory as error:
+        raise AttachError(f"Process {target.pid} can't be read: {error}.") from None
+    is_stopped = target.is_stopped
+    for thread in threads:
+        thread.is_stopped = is_stopped and thread.state in (State.RUNNING, State.NATIVE)
+    command = shown_command(target.command_line(), details.show_secrets)
+    return Snapshot(target.pid, command, vm.findings.version, threads, is_stopped, is_exiting)
 
 
 def snapshot_core(
@@ -81,108 +94,76 @@ def snapshot_core(
         return snapshot_vm(attach(core, force_version, progress), tags, fibers, details=details)
 
 
-def _take(
-    vm: Vm, reader: Reader, expand: Callable[[Frame], list[Frame]] | None, fibers: bool, details: Details
-) -> Snapshot:
-    target = vm.target
-    try:
-        keys = _read_threads(vm, reader)
-        numbers = {reader.threads[key].address: number for number, key in enumerate(keys, 1)}
-        threads = [_describe(vm, reader, key, numbers, expand) for key in keys]
-        codes = reader.backtraces.codes
-        stacks = [shown_frames(codes, RAW_FRAME.iter_unpack(reader.samples[key].frames)) for key in keys]
-        add_details(vm, threads, stacks, details)
-        is_exiting = vm.is_exiting()
-        if fibers:
-            _add_parked_fibers(vm, stacks, dict(zip(numbers, threads, strict=True)))
-    except TargetGone:
-        raise AttachError(
-            f"Process {target.pid} ended, or became another program, while it was read."
-        ) from None
-    except BadMemory as error:
-        raise AttachError(f"Process {target.pid} can't be read: {error}.") from None
-    is_stopped = target.is_stopped
-    for thread in threads:
-        thread.is_stopped = is_stopped and thread.state in (State.RUNNING, State.NATIVE)
-    return Snapshot(
-        target.pid,
-        shown_command(target.command_line(), details.show_secrets),
-        vm.findings.version,
-        threads,
-        is_stopped,
-        is_exiting,
-    )
-
-
-def _read_threads(vm: Vm, reader: Reader) -> list[int]:
-    """Their keys, the main thread's first."""
-    reader.add_process(_PROCESS, vm)
+def _read_threads(
+    vm: Vm, reader: ThreadReader, tags: Sequence[str]
+) -> list[tuple[ThreadSnapshot, list[RawFrame]]]:
+    """The main thread comes first. The running ones are read first, since only they can't wait."""
     for _ in range(_LISTINGS):
-        reader.core.tick()
-        list(reader.take())
-        _complete_captures(reader)
-        if reader.ended:
+        if not vm.is_current():
             raise TargetGone
-        if reader.threads or vm.is_exiting():
-            main = vm.word("vm.main_thread")
-            return sorted(reader.threads, key=lambda key: (reader.threads[key].address != main, key))
+        try:
+            listing = reader.list_threads()
+        except BadMemory:
+            continue
+        main, give_up = vm.word("vm.main_thread"), time.monotonic() + _LONGEST_SECONDS
+        found = {}
+        for listed in sorted(listing, key=lambda it: not it.is_owner):
+            if reading := reader.read(listed, _ATTEMPTS if time.monotonic() < give_up else 0):
+                found[listed.address] = _describe(vm, reader, listed, reading, tags), reading.frames or []
+        if found or vm.is_exiting():
+            addresses = [it.address for it in listing if it.address in found]
+            numbers = {
+                it: number for number, it in enumerate(sorted(addresses, key=lambda it: it != main), 1)
+            }
+            for address, number in numbers.items():
+                thread, mutex = found[address][0], _awaited_mutex(vm, address)
+                thread.number, thread.waits_for_mutex = number, bool(mutex)
+                thread.mutex_owner = numbers.get((mutex and mutex_owner(vm, mutex, numbers)) or 0)
+            return [found[address] for address in numbers]
     raise BadMemory("its list of threads is damaged")
 
 
-def _complete_captures(reader: Reader) -> None:
-    """Under --native, reads again the threads whose C stacks were missed, or had no room."""
-    for _ in range(_CAPTURE_ROUNDS):
-        if not reader.native or reader.ended:
-            return
-        for sample in reader.samples.values():
-            if sample.mixed:
-                sample.mixed.frames()
-        reader.native.release_captures()
-        if not reader.retry_captures():
-            return
-        time.sleep(_RETRY_NS / 1e9)
-        reader.core.tick()
-        list(reader.take())
-
-
 def _describe(
-    vm: Vm, reader: Reader, key: int, numbers: dict[int, int], expand: Callable[[Frame], list[Frame]] | None
+    vm: Vm, reader: ThreadReader, listed: Listed, reading: Reading, tags: Sequence[str]
 ) -> ThreadSnapshot:
-    thread, sample = reader.threads[key], reader.samples[key]
-    if sample.mixed and expand:
-        frames = [each for frame in sample.mixed.frames() for each in expand(frame)]
-    else:
-        frames = reader.backtraces.stacks.frames_of(reader.stack_of(sample))
-    has_mutex = vm.layout.has("thread.awaited_mutex")
-    field = has_mutex and vm.memory.try_read(thread.address + vm.layout.offset("thread.awaited_mutex"), WORD)
-    mutex = int.from_bytes(field or b"", "little")
+    frames: list[Frame] = (
+        [UNREADABLE] if reading.frames is None else [it.frame for it in shown_frames(reading.frames)]
+    )
+    name, ractor = "", 1
+    with suppress(BadMemory):
+        name, ractor = vm.thread_name(listed.address), reader.ractor_of(listed)
     return ThreadSnapshot(
-        number=numbers[thread.address],
-        tid=thread.description.tid,
-        name=thread.description.name,
-        ractor=thread.description.ractor,
-        state=state_of(sample.status),
-        is_on_cpu=bool(sample.status & ON_CPU),
-        frames=frames,
-        labels=sample.labels,
-        waits_for_mutex=bool(mutex),
-        mutex_owner=numbers.get((mutex and mutex_owner(vm, mutex, numbers)) or 0),
-        address=thread.address,
+        number=0,
+        tid=reading.tid,
+        name=name,
+        ractor=ractor,
+        state=state_of(reading.flags),
+        is_on_cpu=bool(reading.flags & ON_CPU),
+        frames=[*(frames or [NO_FRAMES]), *leaves_of(reading.flags)],
+        labels=vm.read_tags(tags, reader.stores_of(reading), reading.gc_state)[0] if tags else (),
+        address=listed.address,
     )
 
 
-def _add_parked_fibers(vm: Vm, stacks: list[list[ControlFrame]], threads: dict[int, ThreadSnapshot]) -> None:
-    reader, shown = FiberReader(vm, offsets_of(vm)), set()
+def _awaited_mutex(vm: Vm, thread: int) -> int:
+    if not vm.layout.has("thread.awaited_mutex"):
+        return 0
+    return int.from_bytes(
+        vm.memory.try_read(thread + vm.layout.offset("thread.awaited_mutex"), WORD) or b"", "little"
+    )
+
+
+def _add_parked_fibers(
+    vm: Vm, reader: StackReader, stacks: Collection[list[RawFrame]], threads: dict[int, ThreadSnapshot]
+) -> None:
+    shown = set()
     for context in {frame.ec for stack in stacks for frame in stack}:
         with suppress(BadMemory):  # before 2.5 a running fiber has two contexts, so its stack tells it
-            shown.add(reader.copier.fiber(context).base)
+            shown.add(reader.copy(context).base)
     for thread, context in find_fibers(vm, list(threads)):
         try:
-            frames = (
-                []
-                if reader.copier.fiber(context).base in shown
-                else [it.frame for it in reader.frames(context)]
-            )
+            is_shown = reader.copy(context).base in shown
+            frames = [] if is_shown else [it.frame for it in shown_frames(reader.read(context))]
         except BadMemory:
             frames = [UNREADABLE]
         if frames:  # one that was never resumed has none

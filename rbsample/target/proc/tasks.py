@@ -1,4 +1,4 @@
-"""What the kernel's scheduler says of threads. Twin of part of kernel.c.
+"""What the kernel's scheduler says of threads.
 
 psutil has neither a thread's CPU nor its times to the nanosecond.
 """

@@ -2,7 +2,8 @@
 
 import pytest
 
-from rbsample.sampling import reader
+from rbsample.sampling.compiled import source as compiled
+from rbsample.sampling.compiled.delegate import Delegate
 from rbsample.sampling.snapshots.process import snapshot_process
 from tests.support.scripts import on_rubies, script, since
 from tests.support.ticking import ticking
@@ -163,13 +164,13 @@ def test_a_change_is_seen_that_was_charged_no_cpu_time(start, ruby, either_core,
             assert ticker.ticks(ticks)[-1]["main"].tags == {"job": value}
 
 
-def test_a_tag_goes_with_its_stack_whichever_read_is_late(start, ruby, either_core, monkeypatch):
+def test_a_tag_goes_with_its_stack_whichever_read_is_late(start, ruby, monkeypatch):
     source = """
     %w[a b c].each { |name| eval "def #{name}() Thread.current[:job] = :#{name}; puts 'ready'; gets end" }
     loop { a; b; c }
     """
     program = script(start, ruby, source)
-    read, reads_left = reader._Process.read, -1
+    read, reads_left = Delegate.read, -1
 
     def go_on():
         program.tell()
@@ -181,8 +182,8 @@ def test_a_tag_goes_with_its_stack_whichever_read_is_late(start, ruby, either_co
             go_on()
         return read(process, spans)
 
-    monkeypatch.setattr(reader, "LiveMemory", ())  # so that the core reads through Python
-    monkeypatch.setattr(reader._Process, "read", late_read)
+    monkeypatch.setattr(compiled, "LiveMemory", ())  # so that the core reads through Python
+    monkeypatch.setattr(Delegate, "read", late_read)
     with ticking(program.pid, ("job",)) as ticker:
         ticker.ticks(3)
         late = 0

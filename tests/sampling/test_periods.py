@@ -1,4 +1,4 @@
-"""Ticks at which only a running thread's stack changes are collected together, and must come out the same."""
+"""Each tick is in one period of a recording, as its source reported it."""
 
 import time
 from contextlib import closing
@@ -8,7 +8,6 @@ import pytest
 from rbsample.profile.model import Profile
 from rbsample.profile.samples import ACTIVE, ON_CPU, STATE_MASK
 from rbsample.ruby.attach.discovery import attach
-from rbsample.sampling import interface as api
 from rbsample.sampling.loop import Loop
 from rbsample.sampling.options import SamplerOptions
 from rbsample.target.process import LiveProcess
@@ -24,29 +23,20 @@ ready
 SIDE_BY_SIDE = "Ractor.new { spin }; Ractor.new { tap { spin } }; ready"
 
 
-class OverheardCore:
-    def __init__(self, core):
-        self.rows = []
-        self._core = core
+def overhear(source):
+    """Gives a list that gains each thread's frames and status, tick by tick."""
+    ticks, threads, take = [], {}, source.take
 
-    def __getattr__(self, name):
-        return getattr(self._core, name)
+    def noted(samples):
+        for sample in samples:
+            threads[sample.thread] = (
+                source.stacks.frames_of(sample.stack),
+                sample.flags & (STATE_MASK | ON_CPU),
+            )
+            yield sample
+        ticks.append(dict(threads))
 
-    def take(self):
-        taken = self._core.take()
-        self.rows += api.ROW.iter_unpack(taken[0])
-        return taken
-
-
-def reported(rows, reader):
-    """Each thread's frames and status, tick by tick, straight from the core's rows."""
-    ticks, threads = [], {}
-    for kind, thread, node, flags in rows:
-        if kind == api.SAMPLE:
-            stack = reader.stack_at(node, flags)
-            threads[thread] = reader.backtraces.stacks.frames_of(stack), flags & (STATE_MASK | ON_CPU)
-        elif kind == api.TICK:
-            ticks.append(dict(threads))
+    source.take = lambda: (it._replace(samples=noted(it.samples)) for it in take())
     return ticks
 
 
@@ -64,17 +54,17 @@ def recorded(profile):
     [(TAKING_TURNS, None, [300]), (TAKING_TURNS, 0.705, [71, 70, 71, 70, 18]), (SIDE_BY_SIDE, None, [300])],
     ids=["threads", "rotation", "ractors"],
 )
-def test_each_tick_is_recorded_as_the_core_reported_it(start, ruby, either_core, source, rotate, lengths):
+def test_each_tick_is_recorded_as_it_was_reported(start, ruby, either_core, source, rotate, lengths):
     batches, profiles = [], []
     options = SamplerOptions(rate=RATE, rotate=rotate, operations=False)
     with (
         LiveProcess(script(start, ruby, source).pid) as process,
         closing(Loop(process, attach(process), options, batches.append)) as loop,
     ):
-        core = loop.reader.core = OverheardCore(loop.reader.core)
+        reported = overhear(loop.source)
         for count in range(1, TICKS + 1):
             time.sleep(0.001)
-            core.tick()
+            loop.source.tick()
             if count % 25 == 0:
                 loop.collect()
     for batch in batches:
@@ -83,4 +73,4 @@ def test_each_tick_is_recorded_as_the_core_reported_it(start, ruby, either_core,
         profiles[-1].add(batch)
     periods = [recorded(profile) for profile in profiles]
     assert [len(period) for period in periods] == lengths
-    assert [tick for period in periods for tick in period] == reported(core.rows, loop.reader)
+    assert [tick for period in periods for tick in period] == reported
