@@ -2,10 +2,7 @@
 
 import argparse
 import os
-import sys
 import time
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
 from typing import TYPE_CHECKING
 
 from rbsample.cli import values
@@ -14,10 +11,11 @@ from rbsample.cli.options import (
     add_core_options,
     add_min_width_option,
     add_pid_option,
+    add_secrets_option,
     add_version_option,
     check_exe,
 )
-from rbsample.errors import AttachError, UsageError
+from rbsample.errors import UsageError
 
 if TYPE_CHECKING:
     from rbsample.profile.heap import Census
@@ -25,45 +23,52 @@ if TYPE_CHECKING:
 
 _EXAMPLES = """\
 examples:
-  rbsample heap -p 1234                         live objects and bytes by class
-  rbsample heap -p 1234 --watch 60              what grows in a minute
+  rbsample heap -p 1234                         where the memory is, and the objects by class
+  rbsample heap -p 1234 --watch 60              what grows in a minute, and why
   rbsample heap -p 1234 --retainers Session     what holds the Sessions
   rbsample heap -p 1234 -o heap.svg             what holds everything, as a flamegraph
   rbsample heap -p 1234 --save monday.json      keep a census,
   rbsample heap -p 1234 monday.json             see what has grown since,
   rbsample heap monday.json tuesday.json        or compare two
+  rbsample heap dump.json --retainers Session   read a file from ObjectSpace.dump_all
 """
-
-_PATIENCE_SECONDS = 3  # for a major collection to finish marking, when old objects are to be compared
-_QUIET_SECONDS = 0.4  # a shorter walk shows no progress bar
 
 
 def add_parser(subparsers: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
     parser = subparsers.add_parser(
         "heap",
-        help="count objects by class, and find leaks",
-        description="Count the objects of a process or a core dump; find what grows and what holds it.",
+        help="account for a process's memory, and find leaks",
+        description="Account for the memory of a process or a core dump; find what grows and what holds it.",
         epilog=_EXAMPLES,
     )
     add, source = parser.add_argument, parser.add_mutually_exclusive_group()
     add_pid_option(source.add_argument)
     add_core_options(source.add_argument, add)
-    add("saved", nargs="*", metavar="CENSUS", help="a file from --save, to show or to compare with")
-    add("--watch", type=values.seconds(0.01), metavar="SECONDS", help="list what grows in so long")
+    add(
+        "saved",
+        nargs="*",
+        metavar="FILE",
+        help="from --save or ObjectSpace.dump_all, to show or to compare with",
+    )
+    add("--watch", type=values.seconds(0.01), metavar="SECONDS", help="say what grows in so long, and why")
     add("--save", metavar="FILE", help="keep the census, to compare with later")
-    add("--retainers", metavar="CLASS", help="say what holds the objects of this class")
+    add("--retainers", metavar="CLASS", help="say what holds the objects of this class and its subclasses")
     add(
         "-o", "--output", metavar="FILE", help="draw what holds them, or the whole heap, as an SVG flamegraph"
     )
     add_min_width_option(add)
+    add(
+        "--quick", action="store_true", help="follow no pointers: find neither C memory nor what is reachable"
+    )
     add("--json", action="store_true", help="print JSON, with every row")
     add("--rows", type=values.count, default=20, metavar="N", help="of a table (default: %(default)s)")
     add(
         "--max-memory",
         type=values.count,
         metavar="MB",
-        help="that finding retainers may take (default: half of what is free)",
+        help="that rbsample may take (default: half of what is free)",
     )
+    add_secrets_option(add)
     add_version_option(add)
     parser.set_defaults(run=run)
 
@@ -78,7 +83,7 @@ def run(args: argparse.Namespace) -> int:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # or importing NumPy starts a thread for each CPU
     text = _retainers(args) if _wants_retainers(args) else _censuses(args)
     if "-" not in (args.save, args.output):
-        _write("-", text)
+        _write("-", text, args)
     return 0
 
 
@@ -90,14 +95,16 @@ def _check(args: argparse.Namespace) -> None:
     check_exe(args)
     has_target = args.pid is not None or args.core is not None
     if not has_target and not args.saved:
-        raise UsageError("no heap to read", "Give -p PID, --core FILE, or files that --save wrote.")
+        raise UsageError(
+            "no heap to read", "Give -p PID, --core FILE, or files that --save or ObjectSpace.dump_all wrote."
+        )
     if args.watch and args.pid is None:
         raise UsageError("--watch needs a running process.", "Give -p PID.")
     if _wants_retainers(args):
-        if args.watch or args.saved or args.save is not None:
+        if args.watch or args.quick or len(args.saved) + has_target > 1 or args.save is not None:
             raise UsageError(
-                "--retainers and -o can't go with --watch, --save or a saved census.",
-                "A census has only counts. First find the class that grows, then ask what holds it.",
+                "--retainers and -o read one heap, and can't go with --watch, --save or --quick.",
+                "First find the class that grows, then ask what holds it.",
             )
         if args.output is not None and args.output.endswith(".json"):
             raise UsageError("-o draws an SVG.", f"To keep a census, use --save {args.output}.")
@@ -110,11 +117,13 @@ def _check(args: argparse.Namespace) -> None:
 
 
 def _censuses(args: argparse.Namespace) -> str:
-    from rbsample.formats.heap.documents import census_json, growth_json, load_census
+    from rbsample.cli.heap_inputs import load
+    from rbsample.formats.heap.documents import census_json, growth_json
     from rbsample.formats.heap.text import census_text, growth_text
-    from rbsample.profile.heap import Growth
+    from rbsample.profile.heap import Census, Growth
 
-    censuses = list(map(load_census, args.saved))
+    files = (load(path, _max_bytes(args)) for path in args.saved)
+    censuses = [each if isinstance(each, Census) else each.census() for each in files]
     if args.pid is not None or args.core is not None:
         censuses += _take_censuses(args)
         if args.save is not None:
@@ -130,20 +139,22 @@ def _censuses(args: argparse.Namespace) -> str:
 
 
 def _take_censuses(args: argparse.Namespace) -> "list[Census]":
+    from rbsample.cli.heap_inputs import opened, progress_bar
     from rbsample.formats.heap.documents import census_json
     from rbsample.output.files import is_stream
-    from rbsample.ruby.heap.census import take_census
+    from rbsample.ruby.heap.census import Depth, take_census
     from rbsample.target.memory import TargetGone
 
-    patience = _PATIENCE_SECONDS if args.watch or args.saved or args.save is not None else 0
-    with _opened(args) as find_objspace:
+    is_compared = args.watch or args.saved or args.save is not None
+    depth = Depth.COUNTS if args.quick else Depth.REACHABLE if is_compared else Depth.C_MEMORY
+    with opened(args) as find_objspace:
 
         def census(objspace: "Objspace", is_last: bool) -> "Census":
-            with _progress_bar("Counting objects") as progress:
-                taken = take_census(objspace, progress, patience)
+            with progress_bar("Counting objects") as progress:
+                taken = take_census(objspace, depth, _max_bytes(args), progress)
             # The first is kept too, since a process that leaks may be killed before the second.
             if args.save is not None and (is_last or not is_stream(args.save)):
-                _write(args.save, census_json(taken))
+                _write(args.save, census_json(taken), args)
             return taken
 
         objspace = find_objspace()
@@ -163,81 +174,39 @@ def _take_censuses(args: argparse.Namespace) -> "list[Census]":
 
 
 def _retainers(args: argparse.Namespace) -> str:
+    from rbsample.cli.heap_inputs import load, opened, progress_bar
     from rbsample.formats.heap.documents import retainers_json
     from rbsample.formats.heap.text import retainers_text
     from rbsample.output.files import display_name, replacing
+    from rbsample.profile.heap import Census
     from rbsample.ruby.heap.retainers import find_retainers
 
     name = None if args.retainers is None else args.retainers.removeprefix("::")
-    with _opened(args) as find_objspace, _progress_bar("Reading references") as progress:
-        retainers = find_retainers(
-            find_objspace(), name, args.max_memory and args.max_memory * 10**6, progress
+    if not args.saved:
+        with opened(args) as find_objspace, progress_bar("Reading references") as progress:
+            retainers = find_retainers(find_objspace(), name, _max_bytes(args), progress)
+    elif isinstance(dump := load(args.saved[0], _max_bytes(args)), Census):
+        raise UsageError(
+            f"{args.saved[0]} is a saved census. A census has only counts.",
+            "--retainers and -o need a process, a core, or a file from ObjectSpace.dump_all.",
         )
+    else:
+        retainers = dump.retainers(name)
     if args.output is not None:
         from rbsample.formats.heap.flamegraph import write_flamegraph
 
-        with replacing(args.output) as out:
+        with replacing(args.output, private=args.show_secrets) as out:
             write_flamegraph(retainers, out, args.flame_min_width)
         say(f"Wrote the flamegraph to {display_name(args.output)}")
     return retainers_json(retainers) if args.json else retainers_text(retainers, args.rows)
 
 
-@contextmanager
-def _opened(args: argparse.Namespace) -> "Iterator[Callable[[], Objspace]]":
-    """Each call attaches anew, so that no name is remembered of a class that has since been freed."""
-    from rbsample.ruby.attach.discovery import attach
-    from rbsample.ruby.heap.objspace import HeapUnreadable, Objspace
-    from rbsample.sampling.processes.attaching import attach_patiently
-    from rbsample.target.memory import BadMemory, TargetGone
-    from rbsample.target.proc_mem import ProcMem
-    from rbsample.target.process import LiveProcess
-
-    with ExitStack() as stack:
-        try:
-            if args.core is not None:
-                from rbsample.target.coredump.file import CoreFile
-
-                core = stack.enter_context(CoreFile(args.core, args.exe))
-                yield lambda: Objspace(attach(core, args.force_version, warn))
-            else:
-                process = stack.enter_context(LiveProcess(args.pid))
-                process.memory = stack.enter_context(closing(ProcMem(args.pid)))
-                yield lambda: Objspace(attach_patiently(process, args.force_version, warn))
-        except TargetGone:
-            raise AttachError(
-                f"Process {args.pid} exited, or became another program, before its heap had been read."
-            ) from None
-        except BadMemory as error:
-            raise HeapUnreadable(f"The heap can't be read: {error}.") from None
+def _max_bytes(args: argparse.Namespace) -> int | None:
+    return None if args.max_memory is None else int(args.max_memory) * 10**6
 
 
-@contextmanager
-def _progress_bar(title: str) -> Iterator[Callable[[int, int], None]]:
-    """On a terminal, and only once the work has taken a while, since importing rich takes time too."""
-    due = time.monotonic() + _QUIET_SECONDS
-    show: Callable[[int, int], None] | None = None
-
-    def start() -> Callable[[int, int], None]:
-        from rich.console import Console
-        from rich.progress import Progress
-
-        bar = stack.enter_context(Progress(console=Console(stderr=True), transient=True))
-        task = bar.add_task(title)
-        return lambda done, total: bar.update(task, completed=done, total=total)
-
-    def progress(done: int, total: int) -> None:
-        nonlocal show
-        if not show and sys.stderr.isatty() and time.monotonic() > due:
-            show = start()
-        if show:
-            show(done, total)
-
-    with ExitStack() as stack:
-        yield progress
-
-
-def _write(path: str, text: str) -> None:
+def _write(path: str, text: str, args: argparse.Namespace) -> None:
     from rbsample.output.files import replacing
 
-    with replacing(path) as out:
+    with replacing(path, private=args.show_secrets) as out:
         out.write(text.encode())

@@ -3,14 +3,21 @@
 import argparse
 import itertools
 import math
+import os
 import sys
 import time
 from contextlib import closing, suppress
 from typing import TYPE_CHECKING
 
 from rbsample.cli import values
-from rbsample.cli.messages import warn
-from rbsample.cli.options import add_core_options, add_pid_option, add_version_option, check_exe
+from rbsample.cli.messages import say, warn
+from rbsample.cli.options import (
+    add_core_options,
+    add_pid_option,
+    add_secrets_option,
+    add_version_option,
+    check_exe,
+)
 from rbsample.errors import UsageError
 
 if TYPE_CHECKING:
@@ -22,6 +29,8 @@ examples:
   rbsample stat -p 1234 -s -d 60     for a minute, with a line for each of its workers
   rbsample stat -p 1234 --json       GC.stat, once
 """
+
+_MALLOC_KEYS = ("allocator", "total_bytes", "in_use_bytes", "free_bytes", "arenas")
 
 
 def add_parser(subparsers: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
@@ -38,11 +47,13 @@ def add_parser(subparsers: "argparse._SubParsersAction[argparse.ArgumentParser]"
     add("-d", "--duration", type=values.seconds(0.001), metavar="SECONDS", help="stop after so long")
     add("-i", "--interval", type=values.seconds(0.01), metavar="SECONDS", help="between lines (default: 1)")
     add("--json", action="store_true", help="print GC.stat once, as a line of JSON for each process")
+    add_secrets_option(add)
     add_version_option(add)
     parser.set_defaults(run=run)
 
 
 def run(args: argparse.Namespace) -> int:
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # or importing NumPy starts a thread for each CPU
     from rbsample.sampling.gc_monitor import GcMonitor, core_stat
 
     check_exe(args)
@@ -54,41 +65,48 @@ def run(args: argparse.Namespace) -> int:
             raise UsageError("--subprocesses needs a running process.", "A core dump holds only one.")
         _print_once(core_stat(args.core, args.exe, args.force_version, warn), args.json)
         return 0
-    with closing(GcMonitor(args.pid, args.subprocesses, args.force_version, warn)) as monitor:
+    with_footprints = args.subprocesses or args.json
+    with closing(
+        GcMonitor(args.pid, args.subprocesses, with_footprints, args.force_version, warn)
+    ) as monitor:
         if args.json:
             for stat in monitor.read():
                 _print_once(stat, as_json=True)
         else:
             with suppress(KeyboardInterrupt):
-                _print_lines(monitor, args.interval or 1, args.duration or math.inf)
+                _print_lines(monitor, with_footprints, args.interval or 1, args.duration or math.inf)
     return 0
 
 
 def _print_once(stat: "ProcessStat", as_json: bool) -> None:
     import json
 
+    from rbsample.profile.heap import Footprint
+
     if as_json:
-        resident = stat.reading.resident_bytes
-        print(
-            json.dumps(
-                {"pid": stat.pid, "resident_bytes": resident if resident >= 0 else None, "gc": stat.gc}
-            )
-        )
+        resident, malloc = stat.reading.resident_bytes, stat.malloc
+        footprint = stat.footprint._asdict() if stat.footprint else dict.fromkeys(Footprint._fields)
+        document = {"pid": stat.pid, "resident_bytes": resident if resident >= 0 else None, **footprint}
+        figures = malloc and {key: getattr(malloc, key) for key in _MALLOC_KEYS}
+        print(json.dumps(document | {"malloc": figures, "gc": stat.gc}))
     else:
-        width = max(map(len, stat.gc))
-        print(*(f"{key:<{width}} {value:>15,}" for key, value in stat.gc.items()), sep="\n")
+        rows = dict(stat.gc)
+        if stat.malloc and stat.malloc.in_use_bytes is not None:
+            rows |= {"malloc in use": stat.malloc.in_use_bytes, "malloc free": stat.malloc.free_bytes or 0}
+        width = max(map(len, rows))
+        print(*(f"{key:<{width}} {value:>15,}" for key, value in rows.items()), sep="\n")
 
 
-def _print_lines(monitor: "GcMonitor", interval: float, duration: float) -> None:
+def _print_lines(monitor: "GcMonitor", with_footprints: bool, interval: float, duration: float) -> None:
     import shutil
 
-    from rbsample.formats.heap.statistics import HEADER, stat_line
+    from rbsample.formats.heap.statistics import header, stat_line, total_line
     from rbsample.profile.gc import GcInterval, follows
 
     previous = {stat.pid: stat.reading for stat in monitor.read()}
     now = due = time.monotonic()
     end, printed = now + duration, itertools.count(1)
-    print(HEADER, flush=True)
+    print(header(with_footprints), flush=True)
     while due < end - 1e-6:
         due = min(max(due, time.monotonic() - interval / 2) + interval, end)  # no burst after Ctrl-Z
         time.sleep(max(0, due - time.monotonic()))
@@ -96,9 +114,16 @@ def _print_lines(monitor: "GcMonitor", interval: float, duration: float) -> None
         for stat in stats:
             if (before := previous.get(stat.pid)) and follows(before, stat.reading):
                 change, oldmalloc = GcInterval(before, stat.reading), stat.gc["oldmalloc_increase_bytes"]
-                print(stat_line(clock, stat.pid, change, stat.heap_bytes, oldmalloc), flush=True)
+                print(
+                    stat_line(
+                        clock, stat.pid, change, stat.heap_bytes, oldmalloc, stat.malloc, stat.footprint
+                    ),
+                    flush=True,
+                )
                 if sys.stdout.isatty() and next(printed) % max(shutil.get_terminal_size().lines - 2, 5) == 0:
-                    print(HEADER, flush=True)
+                    print(header(with_footprints), flush=True)
+        if len(footprints := [stat.footprint for stat in stats if stat.footprint]) > 1:
+            say(total_line(footprints))
         previous = {stat.pid: stat.reading for stat in stats}
         if monitor.is_over:
             warn(f"Process {monitor.pid} has exited.")

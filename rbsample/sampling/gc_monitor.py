@@ -1,16 +1,23 @@
 """Reads the GC statistics of a process, and of those that descend from it, again and again."""
 
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 from typing import NamedTuple
+
+import psutil
 
 from rbsample.errors import AttachError
 from rbsample.profile.gc import GcReading
+from rbsample.profile.heap import Footprint, MallocUse
 from rbsample.ruby.attach.discovery import Progress, attach, has_ruby
+from rbsample.ruby.heap.division import AddressSpace
 from rbsample.ruby.heap.objspace import HeapUnreadable, Objspace
 from rbsample.ruby.heap.statistics import gc_reading, resident_bytes
 from rbsample.sampling.processes.attaching import attach_patiently
+from rbsample.target.malloc.detection import Malloc, find_malloc
 from rbsample.target.memory import BadMemory, TargetGone
+from rbsample.target.proc.limits import memory_limit
+from rbsample.target.proc_mem import ProcMem
 from rbsample.target.process import LiveProcess
 
 MAX_PROCESSES = 512
@@ -21,6 +28,8 @@ class ProcessStat(NamedTuple):
     gc: dict[str, int]  # GC.stat
     reading: GcReading
     heap_bytes: int
+    malloc: MallocUse | None
+    footprint: Footprint | None
 
 
 def core_stat(
@@ -29,12 +38,19 @@ def core_stat(
     from rbsample.target.coredump.file import CoreFile
 
     with CoreFile(path, executable) as core:
-        return _stat(Objspace(attach(core, force_version, progress)))
+        objspace = Objspace(attach(core, force_version, progress))
+        return _stat(objspace, AddressSpace(objspace).malloc_use(None), None)
 
 
 class GcMonitor:
-    def __init__(self, pid: int, subprocesses: bool, force_version: str | None, warn: Progress) -> None:
+    """For `with_footprints`, the kernel walks all of a process's page tables at each reading."""
+
+    def __init__(
+        self, pid: int, subprocesses: bool, with_footprints: bool, force_version: str | None, warn: Progress
+    ) -> None:
         self.pid = pid
+        self._with_footprints = with_footprints
+        self._mallocs: dict[int, Malloc] = {}
         self._subprocesses = subprocesses
         self._force_version = force_version
         self._warn = warn
@@ -62,6 +78,7 @@ class GcMonitor:
                 stats.append(stat)
             if not process.is_alive():
                 self._objspaces.pop(process.pid, None)
+                self._mallocs.pop(process.pid, None)
                 self._processes.pop(process.pid).close()
             elif self._subprocesses:
                 due += filter(None, map(self._follow, process.children()))
@@ -89,10 +106,26 @@ class GcMonitor:
             objspace = self._objspaces.pop(process.pid, None)
             if not (objspace and objspace.is_current()):  # as after an exec
                 objspace = self._attach(process)
+                self._mallocs.pop(process.pid, None)
             if objspace:
                 self._objspaces[process.pid] = objspace
-                return _stat(objspace)
+                footprint = _footprint(process.pid) if self._with_footprints else None
+                return _stat(objspace, self._malloc_use(objspace), footprint)
         return None
+
+    def _malloc_use(self, objspace: Objspace) -> MallocUse | None:
+        """Its free chunks are all over the heap, so they are read in the way that leaves pages shared."""
+        target = objspace.vm.target
+        if target.pid not in self._mallocs:
+            self._mallocs[target.pid] = find_malloc(target)
+        try:
+            with closing(ProcMem(target.pid)) as memory:
+                space = AddressSpace(objspace, self._mallocs[target.pid], memory)
+                return space.malloc_use(None if space.usage else space.divide())
+        except AttachError as error:
+            if "permission" in error.message:
+                self._warn_once(target.pid, f"malloc's figures are left out. {error.message}")
+            return None
 
     def _attach(self, process: LiveProcess) -> Objspace | None:
         try:
@@ -110,9 +143,15 @@ class GcMonitor:
             self._warn(message)
 
 
-def _stat(objspace: Objspace) -> ProcessStat:
+def _footprint(pid: int) -> Footprint | None:
+    with suppress(psutil.Error, OSError):
+        info = psutil.Process(pid).memory_full_info()
+        return Footprint(info.pss, info.uss, info.swap, memory_limit(pid))
+    return None
+
+
+def _stat(objspace: Objspace, malloc: MallocUse | None, footprint: Footprint | None) -> ProcessStat:
     target, state = objspace.vm.target, objspace.state()
     reading = gc_reading(state, resident_bytes(target), time.monotonic_ns(), target.pid)
-    return ProcessStat(
-        target.pid, state.stat, reading, state.stat["heap_allocated_pages"] * objspace.page_size
-    )
+    heap_bytes = state.stat["heap_allocated_pages"] * objspace.page_size
+    return ProcessStat(target.pid, state.stat, reading, heap_bytes, malloc, footprint)

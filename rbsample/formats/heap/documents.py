@@ -2,30 +2,27 @@
 
 import json
 from dataclasses import asdict
-from typing import Any, TypeVar
+from typing import Any
 
-from rbsample.errors import RecordingError
-from rbsample.profile.heap import Census, ClassCount, ClassGrowth, Growth, PageUse, Retainers
-from rbsample.profile.text import escape_control_chars
+from rbsample.formats.heap.verdict import words_for
+from rbsample.profile.analysis.heap.holders import HolderGrowth, grown_holders
+from rbsample.profile.analysis.heap.verdict import find_verdict
+from rbsample.profile.heap import (
+    Census,
+    ClassCount,
+    ClassGrowth,
+    Growth,
+    MallocUse,
+    PageUse,
+    Reachable,
+    Retainers,
+)
 
-T = TypeVar("T")
-
-FORMAT, VERSION = "rbsample census", 1
-MAX_FILE_SIZE = 64 << 20
-
-_HOW_TO_SAVE = "`rbsample heap -p PID --save FILE` writes one."
-_KINDS: dict[type, str] = {
-    int: "a whole number",
-    str: "a string",
-    bool: "true or false",
-    list: "an array",
-    dict: "an object",
-}
-_FULLNESS = ("empty", "up_to_25", "up_to_50", "up_to_75", "up_to_100")
+FORMAT, VERSION = "rbsample census", 2
+FULLNESS = ("empty", "up_to_25", "up_to_50", "up_to_75", "up_to_100")
 
 
 def census_json(census: Census) -> str:
-    pages = census.pages
     return _dump(
         {
             "format": FORMAT,
@@ -36,18 +33,40 @@ def census_json(census: Census) -> str:
             "resident_bytes": census.resident_bytes,
             "totals": _totals(census.classes),
             "internal_totals": _totals(census.internal),
-            "pages": {
-                "count": pages.count,
-                "bytes": pages.bytes,
-                "live_bytes": pages.live_bytes,
-                "by_fullness": dict(zip(_FULLNESS, pages.by_fullness, strict=True)),
-            },
+            "division": census.division and asdict(census.division),
+            "malloc": census.malloc and malloc_document(census.malloc),
+            "pages": census.pages and _pages(census.pages),
             "notes": census.notes,
             "gc": census.gc,
             "classes": list(map(asdict, census.classes)),
             "internal": list(map(asdict, census.internal)),
+            "sites": list(map(_counted, census.sites)),
+            "reachable": census.reachable and _reachable(census.reachable),
         }
     )
+
+
+def malloc_document(malloc: MallocUse) -> dict[str, object]:
+    return asdict(malloc) | {"lost": list(map(_counted, malloc.lost))}
+
+
+def _pages(pages: PageUse) -> dict[str, object]:
+    return asdict(pages) | {"by_fullness": dict(zip(FULLNESS, pages.by_fullness, strict=True))}
+
+
+def _reachable(reachable: Reachable) -> dict[str, object]:
+    return {
+        "classes": [{"name": name, **_counted(amount)} for name, amount in reachable.classes.items()],
+        "holders": [
+            _counted(each) | {"parent": None if each.parent < 0 else each.parent}
+            for each in reachable.holders
+        ],
+    }
+
+
+def _counted(row: Any) -> dict[str, object]:
+    """A tuple can't have a field named `count`, which is what every other row calls it."""
+    return {"count" if key in ("objects", "chunks") else key: value for key, value in row._asdict().items()}
 
 
 def growth_json(growth: Growth) -> str:
@@ -58,11 +77,14 @@ def growth_json(growth: Growth) -> str:
             "seconds": seconds,
             "collections": growth.collections(),
             "major_collections": growth.collections("major_gc_count"),
-            "compared": "old objects" if growth.is_of_old_objects else "all objects",
+            "compared": growth.compared,
+            "verdict": _verdict(growth),
             **{
                 when: {
                     "resident_bytes": census.resident_bytes,
-                    "page_bytes": census.pages.bytes,
+                    "page_bytes": census.pages and census.pages.bytes,
+                    "division": census.division and asdict(census.division),
+                    "malloc": census.malloc and malloc_document(census.malloc),
                     "totals": _totals(census.classes),
                     "internal_totals": _totals(census.internal),
                     "notes": census.notes,
@@ -71,8 +93,33 @@ def growth_json(growth: Growth) -> str:
             },
             "classes": [_growth_row(row, seconds) for row in growth.classes],
             "internal": [_growth_row(row, seconds) for row in growth.internal],
+            "holders": list(map(_holder, grown_holders(growth))),
+            "sites": list(map(_counted, growth.sites)),
         }
     )
+
+
+def _verdict(growth: Growth) -> dict[str, object] | None:
+    if not (verdict := find_verdict(growth)):
+        return None
+    holder = verdict.holder and _holder(verdict.holder)
+    facts = {
+        "kind": verdict.kind.value,
+        "bytes": verdict.bytes,
+        "name": verdict.name or None,
+        "holder": holder,
+    }
+    return facts | words_for(verdict, growth)._asdict()
+
+
+def _holder(holder: HolderGrowth) -> dict[str, object]:
+    return {
+        "steps": holder.steps,
+        "count": holder.objects,
+        "bytes": holder.bytes,
+        "c_bytes": holder.c_bytes,
+        "bytes_after": holder.bytes_after,
+    }
 
 
 def _growth_row(row: ClassGrowth, seconds: float | None) -> dict[str, object]:
@@ -98,6 +145,7 @@ def retainers_json(retainers: Retainers) -> str:
             },
             "notes": retainers.notes,
             "paths": list(map(asdict, retainers.paths)),
+            "sites": list(map(_counted, retainers.sites)),
         }
     )
 
@@ -110,72 +158,3 @@ def _totals(rows: list[ClassCount]) -> dict[str, int]:
 
 def _dump(document: dict[str, object]) -> str:
     return json.dumps(document, indent=2) + "\n"
-
-
-def load_census(path: str) -> Census:
-    with open(path, "rb") as file:
-        data = file.read(MAX_FILE_SIZE + 1)
-    if len(data) > MAX_FILE_SIZE:
-        raise RecordingError(
-            f"{path} is larger than a census can be ({MAX_FILE_SIZE >> 20} MB).", _HOW_TO_SAVE
-        )
-    try:
-        document = json.loads(data)
-    except (ValueError, RecursionError) as error:
-        reason = f"it is not whole JSON ({error})" if data else "it is empty"
-        raise RecordingError(f"{path} is not a saved census: {reason}.", _HOW_TO_SAVE) from None
-    if not isinstance(document, dict) or document.get("format") != FORMAT:
-        raise RecordingError(f"{path} is JSON, but not a saved census.", _HOW_TO_SAVE)
-    try:
-        if _count(document["version"]) > VERSION:
-            raise RecordingError(f"{path} was saved by a later release of rbsample.", "Upgrade to read it.")
-        return _census(document)
-    except KeyError as error:
-        raise RecordingError(f"The census in {path} is damaged: it lacks {error}.") from None
-    except ValueError as error:
-        raise RecordingError(f"The census in {path} is damaged: {error}.") from None
-
-
-def _census(document: dict[str, Any]) -> Census:
-    pages, time, resident = _a(dict, document["pages"]), document["time"], document["resident_bytes"]
-    if time is not None and not (type(time) in (int, float) and 0 <= time < 1e11):
-        raise ValueError("its time is not a number of seconds since 1970")
-    return Census(
-        pid=_count(document["pid"]),
-        ruby_version=_text(document["ruby_version"]),
-        time=time,
-        resident_bytes=None if resident is None else _count(resident),
-        pages=PageUse(
-            _count(pages["count"]),
-            _count(pages["bytes"]),
-            _count(pages["live_bytes"]),
-            [_count(_a(dict, pages["by_fullness"])[key]) for key in _FULLNESS],
-        ),
-        classes=[_row(_a(dict, row)) for row in _a(list, document["classes"])],
-        internal=[_row(_a(dict, row)) for row in _a(list, document["internal"])],
-        gc={key: _count(value) for key, value in _a(dict, document["gc"]).items()},
-        notes=list(map(_text, _a(list, document["notes"]))),
-    )
-
-
-def _row(row: dict[str, Any]) -> ClassCount:
-    count, size, old_count, old_size = (
-        _count(row[key]) for key in ("count", "bytes", "old_count", "old_bytes")
-    )
-    return ClassCount(_text(row["name"]), count, size, old_count, old_size, _a(bool, row["slot_only"]))
-
-
-def _a(kind: type[T], value: object) -> T:
-    if type(value) is not kind:
-        raise ValueError(f"it has {json.dumps(value)[:40]} in place of {_KINDS[kind]}")
-    return value
-
-
-def _count(value: object) -> int:
-    if not 0 <= (number := _a(int, value)) < 1 << 64:
-        raise ValueError("it has a count that is out of range")
-    return number
-
-
-def _text(value: object) -> str:
-    return escape_control_chars(_a(str, value))

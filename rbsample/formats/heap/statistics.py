@@ -1,7 +1,8 @@
 """The lines of `rbsample stat`."""
 
-from rbsample.formats.wording import size
+from rbsample.formats.wording import counted, percent, size
 from rbsample.profile.gc import UNKNOWN, GcInterval
+from rbsample.profile.heap import Footprint, MallocUse
 
 _COLUMNS = {
     "time": 8,
@@ -16,17 +17,40 @@ _COLUMNS = {
     "in GC": 6,
     "malloc": 9,
     "oldmalloc": 9,
+    "m.in-use": 9,
+    "m.free": 9,
 }
+_FOOTPRINT_COLUMNS = {"pss": 9, "private": 9, "swap": 9, "limit": 9}
 
 
 def _line(*cells: str) -> str:
-    return " ".join(map(str.rjust, cells, _COLUMNS.values()))
+    return " ".join(map(str.rjust, cells, (_COLUMNS | _FOOTPRINT_COLUMNS).values()))
 
 
-HEADER = _line(*_COLUMNS)
+def header(with_footprints: bool) -> str:
+    return _line(*_COLUMNS, *(_FOOTPRINT_COLUMNS if with_footprints else ()))
 
 
-def stat_line(clock: str, pid: int, interval: GcInterval, heap_bytes: int, oldmalloc_bytes: int) -> str:
+def total_line(footprints: list[Footprint]) -> str:
+    """Resident memory can't be added up, since it has each shared page once for every process."""
+    pss, private, swap = (sum(each[at] or 0 for each in footprints) for at in range(3))
+    line = f"{counted(len(footprints), 'process', 'processes')} take {size(pss)}"
+    line += f", of which {size(private)} is private, and {size(swap)} of swap."
+    if len(limits := {each.cgroup_limit_bytes for each in footprints}) == 1 and (limit := limits.pop()):
+        line += f" That is {percent(pss, limit)} of their cgroup's limit."
+    return line
+
+
+def stat_line(
+    clock: str,
+    pid: int,
+    interval: GcInterval,
+    heap_bytes: int,
+    oldmalloc_bytes: int,
+    malloc: MallocUse | None,
+    footprint: Footprint | None,
+) -> str:
+    amounts = (malloc.in_use_bytes, malloc.free_bytes) if malloc else (None, None)
     now, share = interval.after, interval.gc_share
     return _line(
         clock,
@@ -41,4 +65,5 @@ def stat_line(clock: str, pid: int, interval: GcInterval, heap_bytes: int, oldma
         "-" if share is None else f"{share:.1%}",
         size(now.malloc_bytes),
         size(oldmalloc_bytes),
+        *("-" if each is None else size(each) for each in (*amounts, *(footprint or ()))),
     )

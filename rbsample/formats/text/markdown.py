@@ -194,7 +194,7 @@ class _Report:
 
     def _memory(self) -> list[str]:
         by_process = gc_intervals(self._profile.gc)
-        largest = nlargest(_PROCESSES, by_process, key=lambda key: by_process[key][-1].after.resident_bytes)
+        largest = nlargest(_PROCESSES, by_process, key=lambda key: _peak(by_process[key]))
         return [
             f"- Process {self._profile.processes[key].pid}: {_memory_of(by_process[key])}." for key in largest
         ]
@@ -234,14 +234,22 @@ def _interest(path: list[Node], index: int) -> tuple[bool, bool, int]:
     return index >= len(path) - 2, origin_of(path[index].frame) is Origin.APP, branching_ns * is_much
 
 
+def _peak(intervals: list[GcInterval]) -> int:
+    return max(reading.resident_bytes for each in intervals for reading in each)
+
+
 def _memory_of(intervals: list[GcInterval]) -> str:
     first, last = intervals[0].before, intervals[-1].after
     seconds = sum(each.duration_ns for each in intervals) / 1e9
     facts = []
     if UNKNOWN not in (first.resident_bytes, last.resident_bytes):
-        facts.append(f"resident {size(first.resident_bytes)} to {size(last.resident_bytes)}")
+        start, end = size(first.resident_bytes), size(last.resident_bytes)
+        facts.append(
+            f"resident {start} at the start, {size(_peak(intervals))} at the peak and {end} at the end"
+        )
     if UNKNOWN not in (first.live_objects, last.live_objects):
-        facts.append(f"{first.live_objects:,} to {last.live_objects:,} live objects")
+        most = max(reading.live_objects for each in intervals for reading in each)
+        facts.append(f"{first.live_objects:,} to {last.live_objects:,} live objects and {most:,} at most")
     if last.allocated_objects != UNKNOWN:
         facts.append(
             f"{sum(each.allocated_objects for each in intervals) / seconds:,.0f} allocations a second"

@@ -113,7 +113,7 @@ def as_utf8(stream: Stream) -> Stream:
     return stream
 
 
-def lines(stream: Stream) -> Iterator[tuple[int, bytes]]:
+def lines(stream: Stream, limit: limits.Limit = limits.LINE) -> Iterator[tuple[int, bytes]]:
     """The lines that are not blank, by number. Each keeps its ending, which the last may lack."""
     number = 0
     unended = bytearray()
@@ -127,7 +127,7 @@ def lines(stream: Stream) -> Iterator[tuple[int, bytes]]:
                     yield number, line
             unended.clear()
         unended += chunk[end:]
-        limits.LINE.check(len(unended))
+        limit.check(len(unended))
     for line in bytes(unended).splitlines(keepends=True):
         number += 1
         if not line.isspace():

@@ -4,9 +4,10 @@ from contextlib import suppress
 
 import numpy as np
 
-from rbsample.ruby.heap.bulk import BulkReader, Words
+from rbsample.arrays import Words
 from rbsample.ruby.heap.pages import Batch, Slots
 from rbsample.ruby.objects.values import Values
+from rbsample.target.bulk import BulkReader
 from rbsample.target.memory import WORD, BadMemory
 from rubystructs.layout import Layout
 
@@ -28,6 +29,7 @@ class ClassTable:
         self._reader = reader
         self._values = values
         self._numbers: dict[int, int] = {}
+        self._own_names: dict[int, str] = {}
         # A direct-mapped cache by the word in an object's header: sorting each batch would take far longer.
         self._cached_words = np.zeros(_CACHE_SIZE, np.int64)
         self._cached_numbers = np.zeros(_CACHE_SIZE, np.int64)
@@ -70,6 +72,16 @@ class ClassTable:
             for internal in (self._bare_metaclasses(classes), self._frozen_core(classes)):
                 numbers[internal] = self._hidden[constants["RUBY_T_CLASS"]]
         return numbers
+
+    def lineage(self, number: int) -> list[str]:
+        """The names of a class and its superclasses."""
+        names = []
+        with suppress(BadMemory):
+            for each in self._values.variables.lineage(self.addresses[number]):
+                if each not in self._own_names:
+                    self._own_names[each] = self._values.module_name(each)
+                names.append(self._own_names[each])
+        return names
 
     def field(self, modules: Words, name: str) -> Words:
         """A word of each class or module, be it in its slot or in its rb_classext_t."""

@@ -11,13 +11,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rbsample.arrays import PIECE_WORDS, Mask, Words, pieces, ranges
 from rbsample.ruby.attach.data_scan import DataScan
-from rbsample.ruby.heap.bulk import MAX_ADDRESS, PIECE_WORDS, BulkReader, Mask, Words, pieces, ranges
 from rbsample.ruby.heap.classes import ClassTable
 from rbsample.ruby.heap.objspace import Objspace
 from rbsample.ruby.heap.pages import Batch, Slots
 from rbsample.ruby.heap.tables import find_generic_variables
 from rbsample.ruby.objects.values import Values
+from rbsample.target.bulk import MAX_ADDRESS, BulkReader
 from rbsample.target.memory import WORD, BadMemory
 
 SLOT_ONLY_TYPES = ("CLASS", "MODULE", "ICLASS", "REGEXP", "MATCH", "FILE", "DATA", "IMEMO")
@@ -99,9 +100,7 @@ class Contents:
     def sizes(self, batch: Batch) -> Words:
         """Each object's slot and the memory that it owns, as ObjectSpace.memsize_of gives them."""
         sizes = batch.slots.sizes.copy()
-        masks, embedded = self._embedded_flags
-        may_own = batch.slots.flags & masks.take(batch.types) != embedded.take(batch.types)
-        batch = Batch(batch.slots.where(may_own), batch.types[may_own], batch.present, batch.is_old[may_own])
+        batch = self.may_own(batch)
         for name, measure in (
             ("STRING", self._string_sizes),
             ("ARRAY", self._array_sizes),
@@ -117,6 +116,12 @@ class Contents:
                     self.implausible += len(owned) - int(np.count_nonzero(is_plausible))
                     sizes[owners.index] += owned * is_plausible
         return sizes
+
+    def may_own(self, batch: Batch) -> Batch:
+        """Without the Strings, Arrays and so on that have all their contents in their slots."""
+        masks, embedded = self._embedded_flags
+        chosen = batch.slots.flags & masks.take(batch.types) != embedded.take(batch.types)
+        return Batch(batch.slots.where(chosen), batch.types[chosen], batch.present, batch.is_old[chosen])
 
     @cached_property
     def _embedded_flags(self) -> tuple[Words, Words]:
@@ -170,7 +175,9 @@ class Contents:
         return np.where(is_sound, _ST_SIZES[power] + self.layout.sizes["table"], -1)
 
     def _object_sizes(self, objects: Slots) -> Iterator[tuple[Slots, Words]]:
-        if not (objects := objects.where(~self._is_embedded(objects) | self.is_complex(objects))):
+        if self.layout.has("object.extended"):  # what outgrows the slot is in an imemo_fields
+            return
+        if not (objects := objects.where(~self.is_embedded(objects) | self.is_complex(objects))):
             return
         if not self.has_shapes:
             yield objects, self.field(objects, "object.length") * WORD
@@ -199,11 +206,10 @@ class Contents:
             yield owners.where(has_array), ((self.reader.word(tables[has_array]) & _INT) + 1) * WORD
 
     def array_items(self, arrays: Slots) -> Spans:
-        """None for an Array that shares those of another."""
         constants = self.constants
         is_embedded = arrays.has(constants["RARRAY_EMBED_FLAG"])
         inside = (arrays.flags & constants["RARRAY_EMBED_LEN_MASK"]) >> constants["RARRAY_EMBED_LEN_SHIFT"]
-        outside = self.field(arrays, "array.length") * ~arrays.has(constants["RUBY_ELTS_SHARED"])
+        outside = self.field(arrays, "array.length")
         return Spans(self._place(arrays, "array", is_embedded), np.where(is_embedded, inside, outside))
 
     def struct_items(self, structs: Slots) -> Spans:
@@ -214,7 +220,11 @@ class Contents:
 
     def object_variables(self, objects: Slots) -> Spans:
         """Of objects whose shape is not too complex."""
-        is_embedded = self._is_embedded(objects)
+        if self.layout.has("object.extended"):
+            return Spans(
+                objects.addresses + self.layout.offset("object.embedded"), self.shape_field(objects, "count")
+            )
+        is_embedded = self.is_embedded(objects)
         if self.has_shapes:
             counts = self.shape_field(objects, "count")
         else:
@@ -233,14 +243,16 @@ class Contents:
         if not self.constants["RHASH_TABLE_IS_EMBEDDED"]:
             return self.st_entries(hashes.word(offset))
         entries, start, end = (
-            hashes.word(offset + self.layout.offset(f"table.{name}")) for name in ("entries", "start", "end")
+            self._narrowed(hashes.word(offset + self.layout.offset(name)), name)
+            for name in ("table.entries", "table.start", "table.end")
         )
         return Spans(entries + start * (ST_ENTRY_WORDS * WORD), end - start)
 
     def st_entries(self, tables: Words, struct: str = "table", width: int = ST_ENTRY_WORDS) -> Spans:
         rows = self.reader.rows(tables, self.layout.sizes[struct] // WORD)
         entries, start, end = (
-            rows[:, self.layout.offset(f"{struct}.{name}") // WORD] for name in ("entries", "start", "end")
+            self._narrowed(rows[:, self.layout.offset(name) // WORD], name)
+            for name in (f"{struct}.entries", f"{struct}.start", f"{struct}.end")
         )
         return Spans(entries + start * (width * WORD), end - start)
 
@@ -248,14 +260,32 @@ class Contents:
         rows = self.reader.rows(tables, _ID_TABLE_WORDS)
         return Spans(rows[:, 2], rows[:, 0] & _INT)
 
+    def id_entries(self, tables: Words) -> Iterator[tuple[Words, Words, Words]]:
+        """The index of the table, the ID's serial number and the value of each entry."""
+        spans, is_split = self.id_items(tables), self.constants["ID_TABLE_IS_SPLIT"]
+        for owners, positions, rows in self.items(spans, 1 if is_split else ID_ITEM_WORDS):
+            kept = rows[:, 0] != 0 if is_split else rows[:, 0] & _INT != 0
+            owners, positions, keys = owners[kept], positions[kept], rows[kept, 0]
+            if is_split:  # two keys to a word, after the values
+                words = spans.addresses[owners] + (spans.counts[owners] + positions // 2) * WORD
+                keys = self.reader.word(words) >> positions % 2 * 32
+            yield owners, keys & _INT, rows[kept, -1]
+
     def _place(self, slots: Slots, struct: str, is_embedded: Mask) -> Words:
         inside = slots.addresses + self.layout.offset(f"{struct}.embedded")
         return np.where(is_embedded, inside, self.field(slots, f"{struct}.pointer"))
 
-    def _is_embedded(self, objects: Slots) -> Mask:
+    def is_embedded(self, objects: Slots) -> Mask:
+        if storage := self.constants.get("SHAPE_ID_LAYOUT_MASK"):
+            return ~objects.has(storage << self.constants["SHAPE_FLAG_SHIFT"])
         if "ROBJECT_HEAP" in self.constants:
             return ~objects.has(self.constants["ROBJECT_HEAP"])
         return objects.has(self.constants["ROBJECT_EMBED"])
+
+    def is_typed(self, wrappers: Slots) -> Mask:
+        """In 4.0 a flag tells. From 4.1 every object that wraps C data has an rb_data_type_t."""
+        flag = self.constants.get("RUBY_TYPED_FL_IS_TYPED_DATA")
+        return wrappers.has(flag) if flag else np.ones(len(wrappers), bool)
 
     def shape_ids(self, slots: Slots) -> Words:
         return slots.flags >> self.constants["SHAPE_FLAG_SHIFT"] & self.constants["SHAPE_ID_OFFSET_MASK"]
@@ -274,8 +304,8 @@ class Contents:
         constants = self.constants
         if not self.has_shapes:
             return np.zeros(len(slots), bool)
-        if "SHAPE_ID_FL_TOO_COMPLEX" in constants:
-            return slots.has(constants["SHAPE_ID_FL_TOO_COMPLEX"] << constants["SHAPE_FLAG_SHIFT"])
+        if flag := constants.get("SHAPE_ID_FL_COMPLEX") or constants.get("SHAPE_ID_FL_TOO_COMPLEX"):
+            return slots.has(flag << constants["SHAPE_FLAG_SHIFT"])
         return np.equal(self.shape_ids(slots), self._complex_shape)
 
     @cached_property
@@ -303,11 +333,17 @@ class Contents:
         return np.where(keys.take(at, mode="clip") == owners.addresses, values.take(at, mode="clip"), 0)
 
     @cached_property
+    def generic_table_address(self) -> int:
+        with suppress(BadMemory):
+            return find_generic_variables(self.scan, self.values, self.layout)
+        return 0
+
+    @cached_property
     def _generic_table(self) -> tuple[Words, Words]:
         """Its keys in order, and their values."""
         parts = [np.zeros((1, 2), np.int64)]
         with suppress(BadMemory):
-            table = np.array([find_generic_variables(self.scan, self.values, self.layout)])
+            table = np.array([self.generic_table_address])
             for _ in range(3):  # it moves when it grows
                 del parts[1:]
                 spans = self.st_entries(table)

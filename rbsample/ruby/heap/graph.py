@@ -1,121 +1,133 @@
-"""The heap as a graph: every live object, and the references between them, in flat arrays."""
+"""Builds the graph of a process's heap from the batches of a walk."""
 
-from typing import NamedTuple
+from collections.abc import Callable
 
 import numpy as np
 
+from rbsample.arrays import Mask, Words, index_in
 from rbsample.errors import AttachError
-from rbsample.ruby.heap.bulk import Mask, Words
+from rbsample.profile.analysis.heap.graph import (
+    MAX_ITEMS,
+    PART,
+    REMOTE_PART,
+    EdgeList,
+    Graph,
+    Labels,
+    Objects,
+    Root,
+    Tier,
+    link,
+)
 from rbsample.ruby.heap.contents import Contents
-from rbsample.ruby.heap.pages import Walk
-from rbsample.ruby.heap.references import Edges, References, keep_pointers
-from rbsample.target.proc.limits import free_memory
-from rbsample.target.process import LiveProcess
+from rbsample.ruby.heap.data_types import DataTypes
+from rbsample.ruby.heap.ownership import Owners
+from rbsample.ruby.heap.pages import Batch, Walk
+from rbsample.ruby.heap.references import References, keep_pointers
+from rbsample.ruby.heap.roots import THE_VM, Roots
 
-# Measured at the peak, which is while the references are turned from addresses into numbers.
-BASE_BYTES, OBJECT_BYTES, REFERENCE_BYTES = 80_000_000, 32, 20
-
-_MAX_ITEMS = (1 << 31) - 1
-
-
-class Graph(NamedTuple):
-    """Objects are numbered in order of address. The last is no object: it stands for whatever is none."""
-
-    addresses: Words
-    classes: Words
-    sizes: Words
-    is_old: Mask
-    first_edges: Words  # those of an object end where those of the next begin
-    targets: Words
-    labels: Words
-
-    def numbers_of(self, words: Words) -> Words:
-        return _numbers_of(self.addresses, words)
+_OBJECT_BYTES, _REFERENCE_BYTES = 60, 20  # at the peak, as measured
+_PLAIN_TYPES = ("OBJECT", "ARRAY", "HASH", "STRING", "STRUCT", "MATCH")
+_FROZEN = 1 << 11
 
 
-def read_graph(walk: Walk, contents: Contents, references: References, max_bytes: int | None) -> Graph:
-    """Refuses a heap that would need more than `max_bytes`, by default half of the free memory."""
-    target = contents.vm.target
-    limit = max_bytes or free_memory(target.pid if isinstance(target, LiveProcess) else None) // 2
-    expected = walk.began.stat["heap_live_slots"]
-    _require_room(expected, 0, limit)
-    # What is never written of these takes no memory.
-    room = walk.most_objects + 2
-    addresses, sizes = np.empty(room, np.int64), np.empty(room, np.int64)
-    classes, first_edges, is_old = np.empty(room, np.int32), np.zeros(room, np.int32), np.empty(room, bool)
-    parts: list[tuple[Words, Words]] = []
-    objects = edges = 0
-    for batch in walk.batches():
-        count = len(batch.slots)
-        if not count or (objects and batch.slots.addresses[0] <= addresses[objects - 1]):
-            continue  # the page was freed, and its struct now stands for another
-        numbers, here = contents.classes.numbers(batch), slice(objects, objects + count)
-        addresses[here], sizes[here] = batch.slots.addresses, contents.sizes(batch)
-        classes[here], is_old[here] = numbers, batch.is_old
-        found, before = [], edges
-        for each in map(keep_pointers, references.of(batch, numbers)):
-            found.append(each)
-            edges += len(each.targets)
-            _require_room(max(expected, objects), edges, limit)
-        counts = _sort_into(parts, found, count)
-        first_edges[objects + 1 : objects + count + 1] = before + np.cumsum(counts)
-        objects += count
-
-    addresses[objects], sizes[objects], classes[objects], is_old[objects] = (
-        np.iinfo(np.int64).max,
-        0,
-        0,
-        False,
-    )
-    first_edges[objects + 1] = edges
-    addresses = addresses[: objects + 1]
-    targets, labels = np.empty(edges, np.int32), np.empty(edges, np.int32)
-    while parts:
-        words, part_labels = parts.pop()
-        here, edges = slice(edges - len(words), edges), edges - len(words)
-        targets[here], labels[here] = _numbers_of(addresses, words), part_labels
-    end = objects + 1
-    return Graph(addresses, classes[:end], sizes[:end], is_old[:end], first_edges[: end + 1], targets, labels)
+class TooLarge(AttachError):
+    """Reading so much would take more memory than it may."""
 
 
-def _sort_into(parts: list[tuple[Words, Words]], found: list[Edges], objects: int) -> Words:
-    """Appends a batch's edges in order of their sources, and gives how many each source has."""
-    counts = np.zeros(objects, np.int64)
-    for each in found:
-        counts += np.bincount(each.sources, minlength=objects)
-    places = np.cumsum(counts) - counts
-    targets, labels = np.empty(counts.sum(), np.int64), np.empty(counts.sum(), np.int32)
-    found.reverse()
-    while found:
-        sources, words, label = found.pop()
-        if len(sources):
-            # Each Edges is sorted by source, so an edge's rank is its distance from its source's first.
-            firsts = np.flatnonzero(np.append(True, sources[1:] != sources[:-1]))
-            lengths = np.diff(firsts, append=len(sources))
-            at = np.repeat(places[sources[firsts]] - firsts, lengths) + np.arange(len(sources))
-            targets[at], labels[at] = words, label
-            places[sources[firsts]] += lengths
-    step = 1 << 18
-    parts += [(targets[at : at + step], labels[at : at + step]) for at in range(0, len(targets), step)]
-    return counts
+class GraphBuilder:
+    """`room`: the bytes that it may take. `too_large` makes the error for a task that needs more."""
 
-
-def _numbers_of(addresses: Words, words: Words) -> Words:
-    numbers = np.searchsorted(addresses, words)
-    return np.where(addresses[numbers] == words, numbers, len(addresses) - 1)
-
-
-def _require_room(objects: int, references: int, limit: int) -> None:
-    """Most objects have a reference to them, so there will be at least about as many."""
-    needed = BASE_BYTES + OBJECT_BYTES * objects + REFERENCE_BYTES * max(references, objects)
-    if max(objects, references) > _MAX_ITEMS:
-        raise AttachError(
-            f"Retainers can be found for at most {_MAX_ITEMS:,} objects and as many references."
+    def __init__(
+        self,
+        walk: Walk,
+        contents: Contents,
+        roots: Roots,
+        labels: Labels,
+        room: int,
+        too_large: Callable[[str], TooLarge],
+    ) -> None:
+        self._walk, self._contents, self._roots, self._labels = walk, contents, roots, labels
+        self._references = References(contents, DataTypes(contents), labels, roots)
+        self._room, self._too_large = room, too_large
+        self._expected = walk.began.stat["heap_live_slots"]
+        self._edges = EdgeList()
+        self._require_room()
+        self._found = [*roots.named(), *roots.internal()]
+        self._threads = list(roots.threads())
+        # What is never written of these takes no memory.
+        self._objects = Objects(
+            *(np.empty(walk.most_objects, kind) for kind in (np.int64, np.int32, np.int64, bool))
         )
-    if needed > limit:
-        raise AttachError(
-            f"Finding the retainers of {objects:,} objects would take at least {needed / 1e6:,.0f} MB, and "
-            f"the limit is {limit / 1e6:,.0f} MB.",
-            "Raise it with --max-memory if the machine and the pod can spare that, or take a core dump and "
-            "read it elsewhere. A census and --watch need little memory.",
+        self._is_fresh = np.zeros(walk.most_objects, bool)
+
+    @property
+    def room(self) -> int:
+        """Most objects have a reference to them, so there will be at least about as many."""
+        return (
+            self._room
+            - _OBJECT_BYTES * self._expected
+            - _REFERENCE_BYTES * max(self._edges.count, self._expected)
         )
+
+    def add(self, batch: Batch, first: int, classes: Words, sizes: Words) -> None:
+        for column, part in zip(
+            self._objects, (batch.slots.addresses, classes, sizes, batch.is_old), strict=True
+        ):
+            column[first : first + len(part)] = part
+        if plain := self._contents.of_type(batch, *_PLAIN_TYPES):
+            self._is_fresh[first + plain.index] = ~batch.is_old[plain.index] & ~plain.has(_FROZEN)
+        self._expected = max(self._expected, first)
+        for sources, targets, labels in map(keep_pointers, self._references.of(batch, classes)):
+            self._edges.add(first + sources, targets, labels)
+            self._require_room()
+
+    def end_walk(self, count: int) -> None:
+        addresses, classes, sizes, is_old = self._objects
+        self._objects = objects = Objects(addresses[:count], classes[:count], sizes[:count], is_old[:count])
+        if self._walk.has_collected:
+            self._threads = list(self._roots.lasting(self._threads, objects))
+
+    def finish(self, owners: Owners | None) -> Graph:
+        labels, roots, objects = self._labels, [*self._found, *self._threads], self._objects
+        if owners:
+            np.add.at(objects.sizes, owners.charges.objects, owners.charges.sizes)
+            self._edges.add(
+                owners.borrowers, ~owners.lenders.astype(np.int64), labels.of(" (C data)", Tier.GUESSED)
+            )
+            sources, addresses, is_data = owners.mentions
+            self._edges.add(
+                sources, addresses, np.where(is_data, labels.of(" (C data)", Tier.REMOTE), REMOTE_PART)
+            )
+            label = labels.of("", Tier.INTERNAL)
+            for name, addresses in owners.held_by_libraries.items():
+                roots.append(Root(name, Tier.INTERNAL, [(label, each) for each in addresses.tolist()]))
+        return self._pruned(link(objects, self._edges, roots, labels, self._contents.classes.names))
+
+    def _pruned(self, graph: Graph) -> Graph:
+        """The VM's memory is full of stale words, and young objects take the slots of the dead.
+
+        What a live thread holds is the thread's, whoever else refers to it.
+        """
+        count, labels, roots = graph.object_count, self._labels, len(graph.root_names) + 1
+        is_hidden = np.equal(self._contents.classes.addresses, 0)[graph.objects.classes]
+        is_fresh = np.append(self._is_fresh[:count] & ~is_hidden, np.zeros(roots, bool))
+        is_of_vm = np.append(is_hidden, [*(name == THE_VM for name in graph.root_names), False])
+        is_guess = np.array(labels.tiers) >= Tier.REMOTE
+        is_guess[[number for number, text in enumerate(labels.texts) if text == " (C data)"]] = True
+        threads = [word for root in self._threads for label, word in root.held[:1] if label == PART]
+        is_thread = np.zeros(count + roots, bool)
+        is_thread[index_in(graph.objects.addresses, np.array(threads, np.uint64).view(np.int64))] = True
+
+        def is_dropped(sources: Words, targets: Words, labels: Words) -> Mask:
+            is_stale = is_fresh[targets] & ((labels == REMOTE_PART) | is_guess[labels] & is_of_vm[sources])
+            return is_stale | is_thread[targets] & (sources < count)
+
+        return graph._replace(edges=graph.edges.without(is_dropped))
+
+    def _require_room(self) -> None:
+        if max(self._expected, self._edges.count) > MAX_ITEMS // 2:
+            raise TooLarge(
+                f"Paths can be found for at most {MAX_ITEMS // 2:,} objects and as many references."
+            )
+        if self.room < 0:
+            raise self._too_large(f"Finding what holds {self._expected:,} objects")

@@ -3,18 +3,18 @@
 import time
 from collections.abc import Callable, Iterator
 from functools import cached_property
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
+from rbsample.arrays import Mask, Words
 from rbsample.profile.heap import PageUse
-from rbsample.ruby.heap.bulk import BulkReader, Mask, Words
 from rbsample.ruby.heap.objspace import MAX_PAGES, GcState, HeapUnreadable, Objspace
 from rbsample.ruby.objects.basic import SLOT_SIZE
+from rbsample.target.bulk import MAX_ADDRESS, BulkReader
 from rbsample.target.memory import WORD
 from rbsample.target.process import LiveProcess
 
-T = TypeVar("T")
 OnProgress = Callable[[int, int], None]  # pages done, and pages in all
 
 _BATCH_BYTES = 2 << 20  # small enough to stay in the processor's cache
@@ -88,10 +88,6 @@ class Batch(NamedTuple):
     is_old: Mask
     dead: Slots | None = None  # garbage that awaits its sweep or its finalizer, and still has its C memory
 
-    def where(self, mask: Mask) -> "Batch":
-        slots = Slots(self.slots.copy, self.slots.at[mask], self.slots.flags[mask])
-        return self._replace(slots=slots, types=self.types[mask], is_old=self.is_old[mask])
-
 
 class Compacted(Exception):
     """Objects moved during a walk, so that it may have met some twice and others never."""
@@ -105,31 +101,32 @@ class _Headers(NamedTuple):
     words: Words  # a row for each whole struct
 
 
-def walk_heap(objspace: Objspace, use: Callable[["Walk"], T], progress: OnProgress, patience: float = 0) -> T:
-    """What `use` makes of a walk. It starts over after a compaction, except on the last try."""
-    for _ in range(_TRIES - 1):
-        try:
-            return use(Walk(objspace, progress, patience, may_restart=True))
-        except Compacted:
-            continue
-    return use(Walk(objspace, progress, patience, may_restart=False))
+def page_bases(objspace: Objspace, reader: BulkReader, pages: Words) -> Words:
+    """The address of each page's body, from that of its struct. 0 if it can't be told.
+
+    From 3.4 an empty page has no first slot, and the word before that field still points to its body.
+    """
+    size = objspace.page_size
+    before, starts = reader.rows(pages + objspace.layout.offset("page.start") - WORD, 2).T
+    bases = np.where(starts != 0, starts & -size, before * (before % size == 0))
+    return bases * ((bases > 0) & (bases < MAX_ADDRESS))
 
 
 class Walk:
     """One pass over the pages that there were when it began.
 
-    `patience` is how many seconds it may wait in all for major collections to finish marking. Until they
-    have, the collector does not know which of the objects that it can't promote are old.
+    It raises Compacted if objects move. `patience` is how many seconds it may wait in all for major
+    collections to finish marking. Until they have, the collector does not know which of the objects that
+    it can't promote are old.
     """
 
-    def __init__(self, objspace: Objspace, progress: OnProgress, patience: float, may_restart: bool) -> None:
+    def __init__(self, objspace: Objspace, progress: OnProgress, patience: float) -> None:
         self._objspace = objspace
         self._layout = layout = objspace.layout
         self._reader = BulkReader(objspace.vm.memory)
         self._progress = progress
         self._is_live = isinstance(objspace.vm.target, LiveProcess)
         self._patience = patience if self._is_live else 0
-        self._may_restart = may_restart and self._is_live
         self._bitmap_words = (
             layout.offset("page.mark_bits") - layout.offset("page.unprotected_bits")
         ) // WORD
@@ -137,8 +134,11 @@ class Walk:
         self._is_object[[layout.constants[f"RUBY_T_{name}"] for name in _OBJECT_TYPES.split()]] = True
         self._fullness = np.zeros(_FULLNESS_STEPS + 1, np.int64)
         self._live_bytes = self._unread = 0
-        self._saw_compaction = False
-        self.began, self._pages = self._list_pages()
+        self.began, pages = self._list_pages()
+        bases = page_bases(objspace, self._reader, pages)
+        order = np.argsort(bases, kind="stable")
+        self._pages, self._bases = pages[order], bases[order]
+        self._bases[1:][self._bases[1:] == self._bases[:-1]] = 0
         self._latest = self.began
 
     @property
@@ -160,15 +160,8 @@ class Walk:
 
     @property
     def notes(self) -> list[str]:
-        notes = []
-        if self._saw_compaction:
-            notes.append("The heap was being compacted, so objects that moved may count twice or not at all.")
-        if self._unread:
-            notes.append(
-                f"{self._unread:,} of {len(self._pages):,} pages could not be read, and their objects are "
-                "left out."
-            )
-        return notes
+        lost = f"{self._unread:,} of {len(self._pages):,} pages could not be read"
+        return [f"{lost}, and their objects are left out."] * bool(self._unread)
 
     def batches(self) -> Iterator[Batch]:
         """A batch's words are overwritten by those of the next."""
@@ -181,22 +174,23 @@ class Walk:
             while self._latest.is_marking_all and self._patience > 0:
                 time.sleep(_PAUSE_SECONDS)
                 self._patience -= _PAUSE_SECONDS
-                self._note_state()
-            pages = self._pages[done : done + len(bodies)]
-            yield self._objects(self._copy(pages, bodies), bodies)
-        self._note_state()
+                self.require_no_compaction()
+            here = slice(done, done + len(bodies))
+            headers = self._copy(self._pages[here], bodies)
+            # A page that was freed meanwhile had no objects, and its struct may now stand for a new one.
+            headers.slots[(headers.slots > 0) & (headers.starts & -size != self._bases[here])] = 0
+            yield self._objects(headers, bodies)
+        self.require_no_compaction()
 
-    def _note_state(self) -> None:
+    def require_no_compaction(self) -> None:
         self._latest = state = self._objspace.state()
         if state.is_compacting or state.stat["compact_count"] != self.began.stat["compact_count"]:
-            if self._may_restart:
-                raise Compacted
-            self._saw_compaction = True
+            raise Compacted
 
     def _list_pages(self) -> tuple[GcState, Words]:
         """Pages are inserted into the list and removed from it in place, so it must read the same twice."""
         objspace, deadline = self._objspace, time.monotonic() + _COMPACTION_SECONDS
-        while self._may_restart and objspace.state().is_compacting and time.monotonic() < deadline:
+        while self._is_live and objspace.state().is_compacting and time.monotonic() < deadline:
             time.sleep(_PAUSE_SECONDS)
         latest = None
         for _ in range(_LISTINGS):
@@ -228,7 +222,7 @@ class Walk:
             ]
             is_sound = np.array(is_whole, bool) & (bodies[due, 0] == pages[due])
             before = self._latest
-            self._note_state()
+            self.require_no_compaction()
             if (
                 is_sound.all()
                 and before.stat["count"] == self._latest.stat["count"]
@@ -287,6 +281,8 @@ class Walk:
         flags = copy.words.take(at)
         types = flags & constants["RUBY_T_MASK"]
         present = np.bincount(types, minlength=len(self._is_object)) > 0
+        if present[constants["RUBY_T_MOVED"]] and self._latest.stat["compact_count"]:
+            raise Compacted  # Ruby 2.7 counts a compaction when it begins
         is_live = (
             self._is_object.take(types) if (present & ~self._is_object).any() else np.ones(len(at), bool)
         )

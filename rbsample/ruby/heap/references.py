@@ -6,25 +6,24 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rbsample.ruby.heap.bulk import Mask, Words
-from rbsample.ruby.heap.contents import DELETED_HASH, ID_ITEM_WORDS, ST_ENTRY_WORDS, Contents, Spans
+from rbsample.arrays import Mask, Words
+from rbsample.profile.analysis.heap.graph import GUESSED_PART, PART, REMOTE_PART, Labels, Tier
+from rbsample.ruby.heap.contents import DELETED_HASH, ST_ENTRY_WORDS, Contents, Spans
+from rbsample.ruby.heap.data_types import DataType, DataTypes
 from rbsample.ruby.heap.pages import Batch, Slots
-from rbsample.ruby.heap.roots import PART, WEAK_PART, Labels, Roots
-from rbsample.ruby.objects.basic import read_words
+from rbsample.ruby.heap.roots import Roots
 from rbsample.target.memory import WORD, BadMemory
 
 _LARGE = 256  # items, above which a buffer is checked for having moved while it was read
-_TRIES = 3
+_TRIES = 5
 _INT = (1 << 32) - 1
 _ENV_DATA_WORDS = 2  # between the last local and ep, in vm_core.h
 _BLOCK_WORDS, _CAPTURED_TYPES = 4, 2  # struct rb_block: self, ep, code and type
 _SET_ENTRY_WORDS = 2
-_TYPED_FLAGS = 3
+_CATCH_WORDS = 4
 _FEWEST_C_WORDS, _MOST_C_WORDS = 8, 128
-_WEAK_TYPES = ("weakmap", "weakkeymap", "VM/_id2ref_table")
 _QUEUE_TYPES = ("queue", "sized_queue", "Thread::Queue", "Thread::SizedQueue")
 _HIDDEN = " (hidden variable)"
-_REF_END = (1 << 64) - 1
 
 
 class Edges(NamedTuple):
@@ -33,14 +32,8 @@ class Edges(NamedTuple):
     labels: Words | int
 
 
-class _DataType(NamedTuple):
-    name: str
-    has_references: bool
-    offsets: list[int]  # of its references, if it declares them
-
-
 class References:
-    def __init__(self, contents: Contents, labels: Labels, roots: Roots) -> None:
+    def __init__(self, contents: Contents, data_types: DataTypes, labels: Labels, roots: Roots) -> None:
         self._contents = contents
         self._layout = contents.layout
         self._constants = contents.constants
@@ -49,8 +42,8 @@ class References:
         self._labels = labels
         self._roots = roots
         self._names: dict[tuple[str, int], list[int]] = {}
-        self._data_types: dict[int, _DataType] = {}
-        self._c_data = labels.of(" (C data)", is_weak=True)
+        self._data_types = data_types
+        self._c_data = labels.of(" (C data)", Tier.GUESSED)
 
     def of(self, batch: Batch, classes: Words) -> Iterator[Edges]:
         """`classes`: the number of each object's class."""
@@ -88,11 +81,18 @@ class References:
     def _arrays(self, arrays: Slots) -> Iterator[Edges]:
         contents, constants = self._contents, self._constants
         mask = constants["RARRAY_EMBED_FLAG"] | constants["RUBY_ELTS_SHARED"]
-        shared = arrays.where(arrays.flags & mask == constants["RUBY_ELTS_SHARED"])
-        yield Edges(shared.index, contents.field(shared, "array.capacity"), PART)
+        is_read = arrays.flags & mask != constants["RUBY_ELTS_SHARED"]
+        shared = arrays.where(~is_read)
+        roots = contents.field(shared, "array.capacity")
+        yield Edges(shared.index, roots, PART)
+        # A queue shares its items with a hidden Array that is replaced as it fills, and so may not be read.
+        is_large = contents.field(shared, "array.length") > _LARGE
+        sharers = contents.field_at(roots[is_large], "array.capacity")
+        is_root = self._reader.word(roots[is_large]) & constants["RARRAY_SHARED_ROOT_FLAG"] != 0
+        is_read[np.flatnonzero(~is_read)[is_large]] = is_root & (sharers <= 1)
         label = self._labels.of("[]")
         yield from self._steadily(
-            arrays, contents.array_items, lambda slots, spans: self._words(slots, spans, label)
+            arrays.where(is_read), contents.array_items, lambda slots, spans: self._words(slots, spans, label)
         )
 
     def _strings(self, strings: Slots) -> Iterator[Edges]:
@@ -130,11 +130,14 @@ class References:
             edges = list(map(keep_pointers, read(large, spans)))
             again = large.read_again(self._reader)
             before = np.isin(large.index, again.index)
-            # Taking items off the front advances the address too, and does no harm.
-            advance = locate(again).addresses - spans.addresses[before]
-            large = again.where(
-                ((advance < 0) | (advance > spans.counts[before] * WORD // 2)) & (tries_left > 0)
-            )
+            # Taking items off the front advances the address too. They may have gone to the back since.
+            now, was = locate(again), Spans(spans.addresses[before], spans.counts[before])
+            advance = now.addresses - was.addresses
+            has_moved = (advance < 0) | (advance > was.counts * WORD // 2)
+            if (has_advanced := ~has_moved & (advance > 0)).any():
+                advanced = again.where(has_advanced)
+                edges += map(keep_pointers, read(advanced, locate(advanced)))
+            large = again.where(has_moved & (tries_left > 0))
             edges.reverse()
             while edges:
                 sources, targets, labels = edges.pop()
@@ -143,9 +146,18 @@ class References:
     def _objects(self, objects: Slots, classes: Words | None = None) -> Iterator[Edges]:
         """Also an imemo_fields, which is laid out as an object is."""
         contents = self._contents
+        if is_extensible := self._layout.has("object.extended"):
+            is_embedded = contents.is_embedded(objects)
+            extended, objects = objects.where(~is_embedded), objects.where(is_embedded)
+            yield Edges(extended.index, contents.field(extended, "object.extended"), PART)
         is_complex = contents.is_complex(objects)
         others, shaped = objects.where(is_complex), objects.where(~is_complex)
-        yield from self._variable_tables(others, contents.field(others, "object.pointer"))
+        if is_extensible:
+            yield from self._variable_tables(
+                others, others.addresses + self._layout.offset("object.embedded")
+            )
+        else:
+            yield from self._variable_tables(others, contents.field(others, "object.pointer"))
         yield from self._variables(shaped, contents.object_variables(shaped), classes)
 
     def _variables(self, slots: Slots, spans: Spans, classes: Words | None) -> Iterator[Edges]:
@@ -197,7 +209,9 @@ class References:
 
         spans = self._contents.struct_items(structs)
         yield from self._named(structs, spans, classes[structs.index], names, " member")
-        if "imemo_fields" in self._constants:  # its instance variables follow its members
+        if self._layout.has("struct.variables"):
+            yield Edges(structs.index, self._contents.field(structs, "struct.variables"), PART)
+        elif "imemo_fields" in self._constants:  # its instance variables follow its members
             is_embedded = structs.has(self._constants["RSTRUCT_EMBED_LEN_MASK"])
             offsets = self._layout.offset("struct.embedded") + np.where(is_embedded, spans.counts, 2) * WORD
             has_fields = (offsets < structs.sizes) & (self._contents.shape_ids(structs) != 0)
@@ -223,11 +237,18 @@ class References:
                 shaped, Spans(places[~is_complex], contents.shape_field(shaped, "count")), None
             )
         if layout.has("class_extension.path"):
-            yield Edges(modules.index, field(addresses, "path"), WEAK_PART)
+            yield Edges(modules.index, field(addresses, "path"), GUESSED_PART)
 
         for sources, _, methods in self._id_table(modules, field(addresses, "methods")):
             yield Edges(sources, methods, PART)
         yield Edges(modules.index, field(addresses, "super"), self._labels.of(" ancestor"))
+        yield from self._caches(modules)
+
+    def _caches(self, modules: Slots) -> Iterator[Edges]:
+        """From 4.0 the tables of a class's caches are objects, which its slot refers to."""
+        if "imemo_fields" in self._constants:
+            spans = Spans(modules.addresses + 2 * WORD, modules.sizes // WORD - 2)
+            yield from self._words(modules, spans, REMOTE_PART)
 
     def _included_modules(self, iclasses: Slots) -> Iterator[Edges]:
         """Most share their module's methods, but after a `prepend` one has the class's own."""
@@ -236,8 +257,9 @@ class References:
         is_first = np.zeros(len(iclasses), bool)
         is_first[np.unique(tables, return_index=True)[1]] = True
         for sources, _, methods in self._id_table(iclasses.where(is_first), tables[is_first]):
-            yield Edges(sources, methods, WEAK_PART)
+            yield Edges(sources, methods, GUESSED_PART)
         yield Edges(iclasses.index, field(iclasses.addresses, "super"), PART)
+        yield from self._caches(iclasses)
 
     def _memos(self, memos: Slots) -> Iterator[Edges]:
         constants = self._constants
@@ -257,7 +279,7 @@ class References:
 
     def _memo_words(self, memos: Slots) -> Iterator[Edges]:
         for offset in range(WORD, 5 * WORD, WORD):
-            yield Edges(memos.index, memos.word(offset), WEAK_PART)
+            yield Edges(memos.index, memos.word(offset) * (offset < memos.sizes), GUESSED_PART)
 
     def _environments(self, envs: Slots) -> Iterator[Edges]:
         """An rb_env_t holds the locals that a closure has captured."""
@@ -269,8 +291,8 @@ class References:
         outer = self._reader.word((special[~is_outermost] & ~3) + WORD)
         yield Edges(envs.index[~is_outermost], outer, PART)
         yield Edges(envs.index[is_outermost], special[is_outermost], self._labels.of(" block"))
-        yield Edges(envs.index, method, WEAK_PART)
-        yield Edges(envs.index, iseqs, WEAK_PART)
+        yield Edges(envs.index, method, GUESSED_PART)
+        yield Edges(envs.index, iseqs, GUESSED_PART)
 
     def _methods(self, methods: Slots) -> Iterator[Edges]:
         contents = self._contents
@@ -280,10 +302,10 @@ class References:
         names = contents.field(methods, "method.called_id")[is_proc]
         labels = self._id_labels(names, self._values.ids.name, " method {}".format)
         yield Edges(methods.index[is_proc], code[is_proc], labels)
-        yield Edges(methods.index[~is_proc], code[~is_proc], WEAK_PART)
+        yield Edges(methods.index[~is_proc], code[~is_proc], GUESSED_PART)
         is_ruby = kinds == self._constants["VM_METHOD_TYPE_ISEQ"]
         scopes = self._reader.word(definitions[is_ruby] + self._layout.offset("definition.code") + WORD)
-        yield Edges(methods.index[is_ruby], scopes, WEAK_PART)
+        yield Edges(methods.index[is_ruby], scopes, GUESSED_PART)
 
     def _code(self, iseqs: Slots) -> Iterator[Edges]:
         """Literals and inner blocks are among the words of the instructions, which are not decoded."""
@@ -298,46 +320,47 @@ class References:
             Spans(bodies, np.full(len(iseqs), layout.sizes["body"] // WORD)),
             Spans(calls, call_count * (self._constants.get("CALL_DATA_SIZE", 0) // WORD)),
         ):
-            yield from self._words(iseqs, spans, WEAK_PART)
+            yield from self._words(iseqs, spans, GUESSED_PART)
+        # The table of rescue and ensure clauses is packed: its entries begin after a count of 4 bytes.
+        tables = self._reader.word(bodies + layout.offset("body.parent_iseq") - WORD)
+        for owners, _, rows in contents.items(Spans(tables, self._reader.word(tables) & _INT), _CATCH_WORDS):
+            yield Edges(iseqs.index[owners], rows[:, 1] >> 32 & _INT | rows[:, 2] << 32, GUESSED_PART)
 
     def _parts(self, slots: Slots) -> Iterator[Edges]:
         for offset in range(2 * WORD, 5 * WORD, WORD):
-            yield Edges(slots.index, slots.word(offset), WEAK_PART)
+            yield Edges(slots.index, slots.word(offset) * (offset < slots.sizes), GUESSED_PART)
 
     def _files(self, files: Slots) -> Iterator[Edges]:
         yield from self._c_structs(files, files.word(2 * WORD))
 
     def _data(self, slots: Slots) -> Iterator[Edges]:
-        contents, constants = self._contents, self._constants
-        types = contents.field(slots, "data.type")
-        if self._layout.has("data.typed_flag"):
-            marks = contents.field(slots, "data.typed_flag")
-            is_typed = (marks > 0) & (marks <= _TYPED_FLAGS)
-        else:
-            marks, is_typed = types, slots.has(constants["RUBY_TYPED_FL_IS_TYPED_DATA"])
-            yield Edges(slots.index[is_typed], slots.word(2 * WORD)[is_typed], PART)  # its instance variables
-        is_embedded = is_typed & (marks & constants["TYPED_DATA_EMBEDDED"] != 0)
-        inside = slots.addresses + self._layout.offset("data.pointer")
-        structs = np.where(is_embedded, inside, contents.field(slots, "data.pointer"))
+        if not self._layout.has("data.typed_flag"):
+            typed = slots.where(self._contents.is_typed(slots))
+            yield Edges(typed.index, typed.word(2 * WORD), PART)  # its instance variables
+        for kind, same, structs in self._data_types.of(slots):
+            yield from self._wrapped(same, structs, kind)
 
-        chosen = ~is_typed & (contents.field(slots, "untyped_data.mark") != 0)
-        yield from self._c_structs(slots.where(chosen), structs[chosen])
-        types = np.where(is_typed & (structs != 0), types & ~_TYPED_FLAGS, 0)
-        for address in filter(None, np.unique(types).tolist()):
-            chosen = types == address
-            same = slots.where(chosen)
-            yield from self._typed_data(same, structs[chosen], self._data_type(address))
-
-    def _typed_data(self, slots: Slots, structs: Words, kind: _DataType) -> Iterator[Edges]:
+    def _wrapped(self, slots: Slots, structs: Words, kind: DataType) -> Iterator[Edges]:
         labels = self._labels
         if kind.name in ("proc", "binding"):
-            receiver, ep, code, block_type = self._reader.rows(structs, _BLOCK_WORDS).T
+            if self._layout.has("block.type"):
+                names = ("block.self", "block.ep", "block.code", "block.type")
+                receiver, ep, code, block_type = (self._contents.field_at(structs, name) for name in names)
+            else:
+                receiver, ep, code, block_type = self._reader.rows(structs, _BLOCK_WORDS).T
             has_env = block_type & _INT < _CAPTURED_TYPES
             yield Edges(slots.index[has_env], self._reader.word(ep[has_env] + WORD), PART)
-            yield Edges(slots.index[has_env], code[has_env], WEAK_PART)
+            yield Edges(slots.index[has_env], code[has_env], GUESSED_PART)
             yield Edges(slots.index, receiver, labels.of(" self"))
         elif kind.name == "method":
             yield Edges(slots.index, self._reader.word(structs), labels.of(" receiver"))
+        elif kind.name in _QUEUE_TYPES and self._constants["QUEUE_IS_A_RING"]:
+            capacity, length, start, buffer = self._reader.rows(
+                structs + self._constants["QUEUE_ARRAY_OFFSET"], 4
+            ).T
+            to_end = np.minimum(length, capacity - start)
+            for spans in (Spans(buffer + start * WORD, to_end), Spans(buffer, length - to_end)):
+                yield from self._words(slots, spans, labels.of("[]"))
         elif kind.name in _QUEUE_TYPES:
             yield Edges(slots.index, self._reader.word(structs + self._constants["QUEUE_ARRAY_OFFSET"]), PART)
         elif kind.name == "set" and self._layout.has("set.entries"):
@@ -345,15 +368,17 @@ class References:
             for owners, _, rows in self._contents.items(spans, _SET_ENTRY_WORDS):
                 members = rows[:, 1] * (rows[:, 0] != DELETED_HASH)
                 yield Edges(slots.index[owners], members, labels.of(" member"))
-        elif kind.name == "fiber":
-            for index, fiber in zip(slots.index.tolist(), structs.tolist(), strict=True):
-                held = np.array(self._roots.held_by_fiber(fiber), np.int64).reshape(-1, 2)
+        elif kind.name in ("fiber", "VM/thread"):
+            find = self._roots.held_by_fiber if kind.name == "fiber" else self._roots.held_by_thread
+            for index, struct in zip(slots.index.tolist(), structs.tolist(), strict=True):
+                held = np.array(find(struct), np.int64).reshape(-1, 2)
                 yield Edges(np.full(len(held), index), held[:, 1], held[:, 0])
             yield from self._c_structs(slots, structs)
         elif kind.offsets:
             for offset in kind.offsets:
                 yield Edges(slots.index, self._reader.word(structs + offset), labels.of(" (C data)"))
         elif kind.has_references:
+            yield Edges(slots.index, structs, GUESSED_PART)  # some wrap an object, and no struct
             yield from self._c_structs(slots, structs)
 
     def _c_structs(self, slots: Slots, structs: Words) -> Iterator[Edges]:
@@ -367,23 +392,6 @@ class References:
         chunks = self._reader.word(structs[~is_inside] - WORD) // (2 * WORD) * 2 - 1
         counts[~is_inside] = np.where((chunks > 1) & (chunks < 1 << 16), chunks, _FEWEST_C_WORDS)
         yield from self._words(slots, Spans(structs, np.minimum(counts, _MOST_C_WORDS)), self._c_data)
-
-    def _data_type(self, address: int) -> _DataType:
-        if address not in self._data_types:
-            memory, layout = self._values.objects.memory, self._layout
-            self._data_types[address] = _DataType("", False, [])
-            with suppress(BadMemory):
-                text = memory.read(memory.word(address + layout.offset("data_type.name")), 32)
-                name = text.partition(b"\0")[0].decode("ascii", "replace")
-                mark, flags = (
-                    memory.word(address + layout.offset(f"data_type.{f}")) for f in ("mark", "flags")
-                )
-                offsets = []
-                if mark and flags & self._constants.get("RUBY_TYPED_DECL_MARKING", 0):
-                    listed = [*read_words(memory, mark, _MOST_C_WORDS // 4), _REF_END]
-                    offsets = [each & _INT for each in listed[: listed.index(_REF_END)]]
-                self._data_types[address] = _DataType(name, bool(mark) and name not in _WEAK_TYPES, offsets)
-        return self._data_types[address]
 
     def _words(self, slots: Slots, spans: Spans, label: int) -> Iterator[Edges]:
         for owners, _, rows in self._contents.items(spans, 1, slots):
@@ -412,20 +420,19 @@ class References:
 
     def _id_table(self, slots: Slots, tables: Words) -> Iterator[tuple[Words, Words, Words]]:
         """The index of the owner, the ID's serial number and the value of each item."""
-        for owners, _, rows in self._contents.items(self._contents.id_items(tables), ID_ITEM_WORDS):
-            kept = rows[:, 0] & _INT != 0
-            yield slots.index[owners[kept]], rows[kept, 0] & _INT, rows[kept, 1]
+        for owners, serials, values in self._contents.id_entries(tables):
+            yield slots.index[owners], serials, values
 
     def _id_labels(self, keys: Words, name: Callable[[int], str], label: Callable[[str], str]) -> Words:
         distinct, inverse = np.unique(keys, return_inverse=True)
-        labels = np.full(len(distinct), WEAK_PART)  # the VM keeps some things under IDs that have no name
+        labels = np.full(len(distinct), GUESSED_PART)  # the VM keeps some things under IDs that have no name
         for index, key in enumerate(distinct.tolist()):
             with suppress(BadMemory):
                 labels[index] = self._label(label(name(key)))
         return labels[inverse]
 
     def _label(self, text: str) -> int:
-        return self._labels.of(text, is_weak=text == _HIDDEN)
+        return self._labels.of(text, Tier.GUESSED if text == _HIDDEN else Tier.CERTAIN)
 
 
 def _variable_label(name: str) -> str:

@@ -1,4 +1,4 @@
-"""How much memory we can take without putting the target at risk."""
+"""How much memory the target may take, and how much we can without putting it at risk."""
 
 import os
 from collections.abc import Iterator
@@ -12,6 +12,7 @@ from rbsample.target.proc import procfs
 
 _PROC = Path("/proc")
 _MAX_FILE_SIZE = 1 << 16
+_NO_LIMIT = 1 << 62  # version 1 writes a huge number
 # The limit, the usage, and the key in memory.stat of cache that can be dropped.
 _VERSION_2 = ("memory.max", "memory.current", "inactive_file")
 _VERSION_1 = ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file")
@@ -35,6 +36,16 @@ def free_memory(pid: int | None) -> int:
                 used = int(_read(group / usage)) - int(stat[cache])
                 free = min(free, int(_read(group / limit)) - used)
     return max(free, 0)
+
+
+def memory_limit(pid: int) -> int | None:
+    """The lowest limit of a process's cgroup and of those above it that can be seen."""
+    target, limits = _PROC / str(pid), []
+    for group in list(_cgroups(target, seen_by=_PROC / "self")) or _cgroups(target, seen_by=target):
+        for name, _, _ in (_VERSION_2, _VERSION_1):
+            with suppress(OSError, ValueError):  # the other version, or no limit
+                limits.append(int(_read(group / name)))
+    return min((limit for limit in limits if limit < _NO_LIMIT), default=None)
 
 
 def _cgroups(process: Path, seen_by: Path) -> Iterator[Path]:

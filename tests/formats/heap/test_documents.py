@@ -5,14 +5,16 @@ from pathlib import Path
 
 import pytest
 
+from rbsample.cli.heap_inputs import load
 from rbsample.cli.main import main
 from rbsample.errors import RecordingError
-from rbsample.formats.heap.documents import census_json, load_census
+from rbsample.formats.heap.documents import census_json
 from tests.support.scripts import script
 
 BEFORE, AFTER = (
     Path(__file__).with_name("fixtures") / f"version1-{when}.json" for when in ("before", "after")
 )
+VERSION_2 = BEFORE.with_name("version2.json")
 
 
 @pytest.fixture
@@ -30,8 +32,26 @@ def changed(path, tmp_path, **fields):
     return copy
 
 
+def load_census(path):
+    return load(path, None)
+
+
 def test_version_1_opens_whole():
-    assert json.loads(census_json(load_census(str(BEFORE)))) == json.loads(BEFORE.read_text())
+    old, new = json.loads(BEFORE.read_text()), json.loads(census_json(load_census(str(BEFORE))))
+    for row in old["classes"] + old["internal"]:
+        row["c_bytes"] = 0
+    assert new == old | {"version": 2, "division": None, "malloc": None, "reachable": None, "sites": []}
+
+
+def test_version_2_opens_whole():
+    assert json.loads(census_json(load_census(str(VERSION_2)))) == json.loads(VERSION_2.read_text())
+
+
+def test_version_1_is_compared_with_version_2_by_age_and_without_c_memory(heap):
+    growth = json.loads(heap(AFTER, VERSION_2, "--json"))
+    assert (growth["compared"], growth["verdict"]) == ("old objects", None)
+    assert [row["count"] for row in growth["classes"] if row["name"] == "Session"] == [1000]
+    assert not any(row["c_bytes"] for row in growth["classes"])
 
 
 def test_a_census_as_text(heap):
@@ -85,10 +105,12 @@ def test_its_names_stay_text(heap, tmp_path):
 @pytest.mark.parametrize(
     ("fields", "message"),
     [
-        ({"version": 2}, "a later release"),
+        ({"version": 3}, "a later release"),
         ({"format": "other"}, "JSON, but not a saved census"),
         ({"classes": [{"name": "A"}]}, "it lacks 'count'"),
         ({"classes": {}}, "damaged"),
+        ({"reachable": {"classes": [], "holders": [{"parent": 0}]}}, "no path from a root"),
+        ({"malloc": {"allocator": "glibc"}}, "it lacks 'total_bytes'"),
         ({"pid": -1}, "out of range"),
         ({"time": float("nan")}, "damaged"),
     ],

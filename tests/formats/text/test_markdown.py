@@ -38,7 +38,14 @@ def test_it_has_times_operations_lines_and_memory():
         "2. `Net::HTTP.get - net/http.rb:78`: 45.0% (900 ms)",
     ):
         assert line in lines
-    assert "resident 100 MiB to 104 MiB" in lines[-1] and "200,000 allocations a second" in lines[-1]
+    assert "resident 100 MiB at the start, 104 MiB at the peak and 104 MiB at the end" in lines[-1]
+    assert "200,000 allocations a second" in lines[-1]
+
+
+def test_it_gives_the_peak_of_memory_between_the_first_reading_and_the_last():
+    profile = server()
+    profile.gc[1] = profile.gc[1]._replace(resident_bytes=300 << 20)
+    assert "100 MiB at the start, 300 MiB at the peak and 104 MiB at the end" in markdown(profile)
 
 
 def fullest():

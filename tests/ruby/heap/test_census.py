@@ -4,8 +4,8 @@ import json
 from pathlib import Path
 
 import psutil
-import pytest
 
+from rbsample.cli.main import main
 from tests.support.scripts import on_rubies, script, since
 from tests.support.situations import gcore
 from tests.support.tools import rbsample
@@ -37,14 +37,21 @@ def check_against_object_space(census, program):
 def test_counts_and_bytes_are_those_of_object_space(start, every_ruby, heap):
     program = start(every_ruby.path, MENAGERIE)
     program.line()
-    check_against_object_space(heap("-p", program.pid), program)
+    census, traced = heap("-p", program.pid, "--quick"), heap("-p", program.pid)
+    check_against_object_space(census, program)
+    assert {each["name"]: each["bytes"] - each["c_bytes"] for each in traced["classes"]} == {
+        each["name"]: each["bytes"] for each in census["classes"]
+    }
+    assert row(traced, "Proc")["c_bytes"] >= 500 * 40
+    assert row(traced, "Wide")["c_bytes"] == row(traced, "String")["c_bytes"] == 0
+    assert traced["malloc"]["lost_bytes"] < 100_000
 
 
 @on_rubies("debian", "4.0.6")
 def test_from_a_core(start, every_ruby, heap, tmp_path):
     program = start(every_ruby.path, MENAGERIE)
     program.line()
-    census = heap("--core", gcore(program.pid, tmp_path / "core"))
+    census = heap("--core", gcore(program.pid, tmp_path / "core"), "--quick")
     assert census["resident_bytes"] is None
     check_against_object_space(census, program)
 
@@ -75,24 +82,45 @@ def test_fragmentation_shows_in_the_pages(start, ruby, heap):
     assert pages["live_bytes"] < pages["bytes"] / 4
 
 
+UPHEAVAL = """
+class Kept; end
+KEPT = Array.new(100_000) { Kept.new }
+puts "ready"
+loop do
+  size = rand(600)
+  Array.new(50_000) { "x" * size }
+  %s
+end
+"""
+
+
 @on_rubies("debian", "3.4.8")
-@pytest.mark.parametrize("upheaval", ["GC.start", "GC.compact; sleep 0.02"])
-def test_a_heap_that_moves_is_counted_right_or_said_to_be_uncertain(start, every_ruby, heap, upheaval):
-    source = f"""
-    class Kept; end
-    $kept = Array.new(100_000) {{ Kept.new }}
-    puts "ready"
-    loop do
-      size = rand(600)
-      Array.new(50_000) {{ "x" * size }}
-      {upheaval}
-    end
-    """
-    program = script(start, every_ruby, source)
+def test_collections_leave_the_count_right(start, every_ruby, heap):
+    program = script(start, every_ruby, UPHEAVAL % "GC.start")
     for _ in range(3):
-        census = heap("-p", program.pid)
-        if not ("compact" in upheaval and any("compacted" in note for note in census["notes"])):
-            assert row(census, "Kept")["count"] == 100_000
+        assert row(heap("-p", program.pid, "--quick"), "Kept")["count"] == 100_000
+
+
+@on_rubies("2.7.2", "debian", "3.4.8")
+def test_under_compaction_there_is_a_right_answer_or_none(start, every_ruby, capfd):
+    program = script(start, every_ruby, UPHEAVAL % "GC.compact; sleep rand / 10")
+    for flags in (["--quick"], ["--retainers", "Kept"]) * 2:
+        status = main(["heap", "-p", str(program.pid), "--json", *flags])
+        out, err = capfd.readouterr()
+        if status:
+            assert (out, "was being compacted" in err) == ("", True)
+        elif "--quick" in flags:
+            assert row(json.loads(out), "Kept")["count"] == 100_000
+        else:
+            paths = [(each["steps"], each["count"]) for each in json.loads(out)["paths"]]
+            assert paths == [(["KEPT", "Array[]", "Kept"], 100_000)]
+
+
+def test_a_heap_that_never_stops_moving_is_refused(start, ruby):
+    program = script(start, ruby, '$kept = Array.new(300_000) { [] }; puts "ready"; loop { GC.compact }')
+    done = rbsample("heap", "-p", program.pid, "--retainers", "Array")
+    assert (done.returncode, done.stdout) == (1, "")
+    assert "was being compacted whenever it was read" in done.stderr
 
 
 def test_a_fork_keeps_sharing_its_pages(start, ruby, heap):
@@ -106,6 +134,7 @@ def test_a_fork_keeps_sharing_its_pages(start, ruby, heap):
     before = child.memory_full_info()
     assert row(heap("-p", child.pid), "Array")["count"] > 200_000
     assert heap("-p", child.pid, "--retainers", "Array")["paths"][0]["steps"][0] == "$kept"
+    assert rbsample("stat", "-p", child.pid, "--json").returncode == 0
     assert rbsample("snapshot", "-p", child.pid, "--fibers").returncode == 0
     after = child.memory_full_info()
     assert before.rss - before.uss > 70e6

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from rbsample.errors import AttachError
 from rbsample.ruby.attach.discovery import attach
-from rbsample.ruby.heap.census import take_census
+from rbsample.ruby.heap.census import Depth, take_census
 from rbsample.ruby.heap.objspace import Objspace
 from rbsample.ruby.heap.retainers import find_retainers
 from rbsample.target.memory import WORD, BadMemory, Memory
@@ -50,7 +50,7 @@ def test_damaged_memory(start, every_ruby):
             objspace = Objspace(attach(process))
             memory.share, memory.chance = (0.0003, 0.003, 0.02, 0.001)[seed % 4], random.Random(seed)
             with suppress(AttachError, BadMemory):
-                assert all(row.bytes >= 40 * row.count for row in take_census(objspace).rows)
+                assert all(row.bytes >= 32 * row.count for row in take_census(objspace, Depth.REACHABLE).rows)
                 assert find_retainers(objspace, None, None).paths
                 results += 1
     assert results

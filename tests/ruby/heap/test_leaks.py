@@ -11,21 +11,21 @@ from tests.support.situations import repeating
 from tests.support.tools import missing
 
 LEAKS = Path(__file__).with_name("leaks.rb")
-FEWEST_COLLECTIONS = 6
 WARM_UP_REQUESTS = 200
 
 
-def watch(heap, pid, seconds):
-    """For longer on a busy machine, until the collector has run often enough."""
-    while (growth := heap("-p", pid, "--watch", seconds))["collections"] < FEWEST_COLLECTIONS:
-        seconds *= 2
-    assert growth["compared"] == "old objects"
-    return growth
-
-
 def check(heap, pid, seconds, name, holder):
-    rows = watch(heap, pid, seconds)["classes"]
-    assert name in [row["name"] for row in rows[:3]], rows[:6]
+    """For longer on a busy machine, until the program has leaked enough to tell."""
+    while (growth := heap("-p", pid, "--watch", seconds))["verdict"][
+        "kind"
+    ] != "ruby_objects" and seconds < 15:
+        seconds *= 2
+    assert growth["compared"] == "reachable objects"
+    assert name in [row["name"] for row in growth["classes"][:10]]
+    assert growth["verdict"]["kind"] == "ruby_objects"
+    steps = growth["verdict"]["holder"]["steps"]
+    assert steps[0].startswith(holder.split(" -> ")[0])
+    assert steps[-1] in (name, "Proc")
     retainers = heap("-p", pid, "--retainers", name)
     path = retainers["paths"][0]
     assert " -> ".join(path["steps"]).startswith(holder)

@@ -1,67 +1,60 @@
 """Every reference that is read, against those that the collector itself marks."""
 
-import json
 from collections import Counter
 from pathlib import Path
 
-from rbsample.ruby.attach.discovery import attach
-from rbsample.ruby.heap.contents import Contents
-from rbsample.ruby.heap.graph import read_graph
-from rbsample.ruby.heap.objspace import Objspace
-from rbsample.ruby.heap.pages import walk_heap
-from rbsample.ruby.heap.references import References
-from rbsample.ruby.heap.roots import Labels, Roots
-from rbsample.target.process import LiveProcess
-from tests.support.scripts import on_rubies
+from rbsample.profile.analysis.heap.graph import Tier
+from tests.ruby.heap.dumps import ZOO, check_paths, graph_and_dump
+from tests.support.allocators import preloading
+from tests.support.scripts import on_rubies, since
 
 HOLDERS = Path(__file__).with_name("holders.rb")
-DUMPING = f"""
-%w[objspace optparse erb set].each {{ |name| require name }}
-dump = File.open(ARGV.pop, "w")
-load {str(HOLDERS)!r}
-ObjectSpace.dump_all(output: dump)
-dump.close
-"""
 FULLY_READ = ("OBJECT", "ARRAY", "HASH", "STRUCT", "STRING")
 
 
-def references_of(pid):
+def references_in(graph):
     """By address: all references, and those that are no guess."""
-
-    def read(walk):
-        contents, labels = Contents(objspace), Labels()
-        return read_graph(walk, contents, References(contents, labels, Roots(contents, labels)), None), labels
-
-    with LiveProcess(pid) as process:
-        objspace = Objspace(attach(process))
-        graph, labels = walk_heap(objspace, read, lambda *_: None)
-    addresses, firsts, targets = graph.addresses.tolist(), graph.first_edges.tolist(), graph.targets.tolist()
-    is_weak, found = [labels.is_weak[label] for label in graph.labels.tolist()], {}
-    for number, address in enumerate(addresses[:-1]):
-        edges = [at for at in range(firsts[number], firsts[number + 1]) if targets[at] < len(addresses) - 1]
-        certain = {addresses[targets[at]] for at in edges if not is_weak[at]}
-        found[address] = {addresses[targets[at]] for at in edges}, certain
-    return found
+    addresses, (firsts, targets, labels) = (
+        graph.objects.addresses.tolist(),
+        (each.tolist() for each in graph.edges),
+    )
+    is_certain = [graph.labels.tiers[label] == Tier.CERTAIN for label in labels]
+    for number, address in enumerate(addresses):
+        edges = range(firsts[number], firsts[number + 1])
+        yield (
+            address,
+            {addresses[targets[at]] for at in edges},
+            {addresses[targets[at]] for at in edges if is_certain[at]},
+        )
 
 
 @on_rubies("2.7.2", "3.2.2", "3.4.8", "4.0.6")
 def test_they_are_those_of_dump_all(start, every_ruby, tmp_path):
-    program = start(every_ruby.path, "-e", DUMPING, tmp_path / "dump")
-    program.line()
-    ours = references_of(program.pid)
-    program.process.stdin.close()
-    assert program.process.wait(60) == 0
+    holders, program = HOLDERS.read_text().partition("$stdout.sync")[0], tmp_path / "program.rb"
+    program.write_text(f"%w[optparse erb set].each {{ |name| require name }}\n{holders}GC.enable")
+    graph, dump = graph_and_dump(start, every_ruby, program, tmp_path)
     compared, invented, missed = Counter(), [], []
-    for entry in map(json.loads, (tmp_path / "dump").read_text(errors="replace").splitlines()):
-        address = int(entry.get("address", "0"), 16)
-        if address not in ours or not entry.get("flags", {}).get("old"):  # the young may have changed since
+    for address, every, certain in references_in(graph):
+        entry = dump.get(address, {})
+        if not entry.get("flags", {}).get("old"):  # the young may have changed since
             continue
-        every, certain = ours[address]
-        theirs = {int(each, 16) for each in entry.get("references", [])} & ours.keys()
+        theirs = {int(each, 16) for each in entry.get("references", [])} & dump.keys()
+        if entry["type"] == "ARRAY" and entry.get("shared"):  # its items are read without the Array between
+            certain -= {int(each, 16) for root in theirs for each in dump[root].get("references", [])}
         own_class = {int(entry.get("class", "0"), 16), address}
         compared[entry["type"]] += 1
-        invented += [entry] * bool(certain - theirs - own_class)
+        invented += [(entry, dump[each]) for each in certain & dump.keys() - theirs - own_class]
         missed += [entry] * bool(entry["type"] in FULLY_READ and theirs - every - own_class)
     assert not invented
     assert not missed
     assert all(compared[kind] > 50 for kind in (*FULLY_READ, "CLASS", "DATA", "IMEMO"))
+
+
+@on_rubies(*since(2, 7), "debian")
+def test_the_survivors_of_a_zoo_have_paths(start, every_ruby, tmp_path):
+    check_paths(*graph_and_dump(start, every_ruby, ZOO, tmp_path))
+
+
+@on_rubies("debian")
+def test_and_with_jemalloc(start, every_ruby, tmp_path):
+    check_paths(*graph_and_dump(start, every_ruby, ZOO, tmp_path, env=preloading("jemalloc")))

@@ -63,9 +63,7 @@ def holders(start, ruby, *arguments):
 
 
 def counts(retainers):
-    return {
-        re.sub(r"\.rb:\d+", ".rb", " -> ".join(path["steps"])): path["count"] for path in retainers["paths"]
-    }
+    return {re.sub(r":\d+\)", ")", " -> ".join(path["steps"])): path["count"] for path in retainers["paths"]}
 
 
 def check_every_holder(retainers):
@@ -84,11 +82,12 @@ def test_from_a_core_after_a_compaction(start, every_ruby, heap, tmp_path):
     check_every_holder(heap("--core", core, "--retainers", "Held"))
 
 
-@on_rubies("debian", "4.0.6")
+@on_rubies("debian", "4.0.6", *since(4, 1))
 def test_a_weak_or_removed_reference_holds_nothing(start, every_ruby, heap):
     retainers = heap("-p", holders(start, every_ruby).pid, "--retainers", "Loose")
     assert retainers["paths"] == []
-    assert retainers["no_path"] == {"count": 100, "old_count": 0, "bytes": 4000, "share": 1}
+    slot = 32 if every_ruby.series >= (4, 1) else 40
+    assert retainers["no_path"] == {"count": 100, "old_count": 0, "bytes": 100 * slot, "share": 1}
 
 
 def test_the_holders_of_later_rubies(start, ruby, heap):
@@ -111,7 +110,7 @@ def test_the_holders_of_later_rubies(start, ruby, heap):
 def test_the_text_and_the_flamegraph_give_retained_bytes_and_no_strings(start, ruby, tmp_path):
     picture = tmp_path / "heap.svg"
     done = rbsample("heap", "-p", script(start, ruby, SESSIONS).pid, "--retainers", "Session", "-o", picture)
-    assert "8.10 MiB  99.9%  Cache::STORE -> Hash value -> Array[] -> Session (1,200)" in done.stdout
+    assert "8.10 MiB  99.9%     0 B  Cache::STORE -> Hash value -> Array[] -> Session (1,200)" in done.stdout
     assert 'thread "<b>\\e[31m" local kept' in done.stdout
     titles = "\n".join(each.text or "" for each in ElementTree.parse(picture).iter())
     assert all(step in titles for step in ("Cache::STORE", "Session @token", "1,200 objects"))
@@ -122,9 +121,75 @@ def test_the_roots_of_the_whole_heap_add_up_to_its_census(start, ruby, heap, tmp
     pid = script(start, ruby, SESSIONS).pid
     roots, census = heap("-p", pid, "-o", tmp_path / "heap.svg"), heap("-p", pid)
     assert roots["paths"][0]["steps"] == ["Cache::STORE"]
-    for key in ("count", "bytes"):
+    for key, more in (("count", 0), ("bytes", sum(path["shared_bytes"] for path in roots["paths"]))):
         whole = census["totals"][key] + census["internal_totals"][key]
-        assert sum(path[key] for path in roots["paths"]) + roots["no_path"][key] == whole
+        assert sum(path[key] for path in roots["paths"]) + more + roots["no_path"][key] == whole
+
+
+SHARING = """
+class Ticket; def initialize(config) @config, @note = config, "n" * 100_000 end; end
+class Voucher < Ticket; end
+REGISTRY = { a: { b: { c: ["x" * 50_000_000] } } }
+TICKET = Ticket.new(REGISTRY[:a][:b][:c])
+VOUCHERS = Array.new(3) { Voucher.new(nil) }
+GC.start
+ready
+"""
+
+
+def test_what_another_holder_keeps_is_shared_and_not_retained(start, ruby, heap, tmp_path):
+    pid = script(start, ruby, SHARING).pid
+    ticket, vouchers = heap("-p", pid, "--retainers", "Ticket")["paths"][::-1]
+    assert (ticket["steps"], ticket["bytes"], ticket["shared_bytes"]) == (
+        ["TICKET", "Ticket"],
+        100_081,
+        50_000_081,
+    )
+    assert (vouchers["steps"][-1], vouchers["bytes"], vouchers["shared_bytes"]) == ("Voucher", 300_243, 0)
+    assert re.search(
+        r"97.7 KiB +25.0% +47.7 MiB +TICKET", rbsample("heap", "-p", pid, "--retainers", "Ticket").stdout
+    )
+
+    roots = heap("-p", pid, "-o", tmp_path / "heap.svg")["paths"]
+    assert (roots[0]["steps"], roots[0]["bytes"], roots[0]["shared_bytes"]) == (
+        ["TICKET"],
+        100_081,
+        50_000_081,
+    )
+    assert "(shared)" in (tmp_path / "heap.svg").read_text()
+
+
+@on_rubies("debian", "4.0.6", *since(4, 1))
+def test_holders_that_only_c_code_knows(start, every_ruby, heap):
+    source = """
+    class Held; end
+    def capture(kept = Held.new) proc { kept } end
+    FINISHED = Array.new(3) { Thread.new { Thread.current[:context] = Held.new; nil }.join }
+    Thread.new { TracePoint.new(:class, &capture).enable; at_exit(&capture); nil }.join
+    asleep named("mapper") { (0..4).map { |index| index == 4 ? sleep : Held.new } }
+    GC.start
+    ready
+    """
+    found = counts(heap("-p", script(start, every_ruby, source).pid, "--retainers", "Held"))
+    assert sum(found.pop(path) for path in list(found) if path.startswith('thread "mapper" C stack')) == 4
+    assert found == {
+        "FINISHED -> Array[] -> Thread Thread.current[:context] -> Held": 3,
+        "(the VM) -> Ractor (C data) -> TracePoint (C data) -> Proc local kept in capture (-e) -> Held": 1,
+        "(the VM) -> Proc local kept in capture (-e) -> Held": 1,
+    }
+
+
+@on_rubies("debian", "4.0.6", *since(4, 1))
+def test_an_array_that_is_used_as_a_queue_meanwhile(start, every_ruby, heap):
+    source = """
+    class Conn; end
+    POOL = Array.new(10_000) { Conn.new }
+    puts "ready"
+    loop { 100.times { POOL.push(POOL.shift) }; sleep 0.001 }
+    """
+    pid = script(start, every_ruby, source).pid
+    for _ in range(3):
+        assert counts(heap("-p", pid, "--retainers", "Conn"))["POOL -> Array[] -> Conn"] >= 9_990
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """`rbsample stat` against GC.stat."""
 
 import json
+import re
 
 import pytest
 
@@ -75,6 +76,25 @@ def test_a_line_for_each_process_and_interval(start, ruby):
     assert all(int(row[8]) > 10_000 for row in busy)  # allocations a second
     assert sum(int(row[9]) for row in busy) > 0  # minor collections
     assert {tuple(row[8:12]) for row in idle} == {("0", "0", "0", "0.0%")}
+
+
+def test_forks_are_not_charged_for_the_pages_that_they_share(start, ruby):
+    source = '$kept = "x" * 100_000_000; 3.times { fork { $stdin.read } }; ready'
+    pid = script(start, ruby, source).pid
+    readings = list(map(json.loads, rbsample("stat", "-p", pid, "-s", "--json").stdout.splitlines()))
+    assert sum(each["resident_bytes"] for each in readings) > 400e6
+    assert 100e6 < sum(each["pss_bytes"] for each in readings) < 130e6
+    assert all(each["private_bytes"] < 10e6 < each["malloc"]["in_use_bytes"] for each in readings)
+    done = rbsample("stat", "-p", pid, "-s", "-d", 0.1)
+    assert done.stdout.split("\n")[0].split()[-6:] == [
+        "m.in-use",
+        "m.free",
+        "pss",
+        "private",
+        "swap",
+        "limit",
+    ]
+    assert re.match(r"4 processes take 1\d\d MiB, of which", done.stderr)
 
 
 def test_it_ends_with_the_process(start, ruby):

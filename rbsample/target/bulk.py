@@ -2,19 +2,15 @@
 
 from collections.abc import Iterator
 from functools import partial
-from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from rbsample.target.memory import WORD, Memory
+from rbsample.arrays import Words, pieces
+from rbsample.target.memory import MAX_READ, WORD, Memory
 from rbsample.target.proc_mem import ProcMem
-
-Words = NDArray[np.signedinteger[Any]]  # addresses, VALUEs, counts and indexes alike
-Mask = NDArray[np.bool_]
+from rbsample.target.spans import SpanSet
 
 MAX_ADDRESS = 1 << 56
-PIECE_WORDS = 1 << 17
 
 _PAGE = 4096
 # Spans that are closer than this are read in one call. It is less than a page, so that no page is read that
@@ -22,32 +18,6 @@ _PAGE = 4096
 _GAP = 2048
 _MAX_WASTE = 4 << 20
 _MAX_HOLES = 4
-
-
-class Piece(NamedTuple):
-    """Part of the items of some spans."""
-
-    spans: Words  # the indexes of those spans
-    first: Words  # for each, the first of its items that is in the piece
-    counts: Words
-
-
-def ranges(starts: Words, counts: Words) -> Words:
-    """The numbers from each start on, `count` of them, end to end."""
-    ends = np.cumsum(counts)
-    return np.repeat(starts - (ends - counts), counts) + np.arange(ends[-1] if len(ends) else 0)
-
-
-def pieces(counts: Words, size: int = PIECE_WORDS) -> Iterator[Piece]:
-    """Cuts spans into pieces of `size` items, so that one huge Array needs no more memory than small ones."""
-    ends = np.cumsum(counts)
-    for low in range(0, int(ends[-1]) if len(ends) else 0, size):
-        spans = np.arange(np.searchsorted(ends, low, "right"), np.searchsorted(ends, low + size) + 1)
-        spans = spans[spans < len(counts)]
-        spans = spans[counts[spans] > 0]
-        starts = ends[spans] - counts[spans]
-        first = np.maximum(low - starts, 0)
-        yield Piece(spans, first, np.minimum(ends[spans], low + size) - starts - first)
 
 
 class BulkReader:
@@ -91,6 +61,18 @@ class BulkReader:
         at[order] = (starts + (places - run_starts)[np.cumsum(begins_run) - 1]) // WORD
         return words, at
 
+    def scan(self, spans: SpanSet, low: int, high: int) -> Iterator[tuple[Words, Words]]:
+        """The address and the value of each word in `spans` that is at least `low` and less than `high`."""
+        starts = spans.starts & -WORD
+        for piece in pieces((spans.ends - starts) // WORD):
+            addresses = starts[piece.spans] + piece.first * WORD
+            words, at = self.load(addresses, piece.counts)
+            found = np.flatnonzero((words >= low) & (words < high))
+            within = np.searchsorted(at, found, "right") - 1
+            offsets = found - at[within]
+            is_wanted = offsets < piece.counts[within]
+            yield (addresses[within] + offsets * WORD)[is_wanted], words[found[is_wanted]]
+
     def _read_past_holes(self, address: int, buffer: memoryview, done: int) -> None:
         """One stale pointer must not cost the spans that follow it."""
         for _ in range(_MAX_HOLES):
@@ -101,6 +83,9 @@ class BulkReader:
 
 
 def _copy_into(memory: Memory, address: int, buffer: memoryview) -> int:
+    """As a file is read: up to the first byte that is not there."""
     data = memory.try_read(address, len(buffer)) or b""
+    if not data and 0 < address < MAX_ADDRESS:
+        data = memory.read_prefix(address, min(len(buffer), MAX_READ))
     buffer[: len(data)] = data
     return len(data)

@@ -1,0 +1,1 @@
+from tests.ruby.heap.conftest import heap  # noqa: F401
