@@ -67,9 +67,9 @@ def _census(objspace: Objspace, reader: Reader, depth: Depth) -> Census:
 
     A chunk also seems lost if it, or its owner, came or went between two reads.
     """
-    allocated, survey, earlier = objspace.allocated_objects(), _survey(objspace, reader, depth), None
+    allocated, survey, earlier = _allocated(objspace), _survey(objspace, reader, depth), None
     lost, moment = survey.lost, survey.time
-    is_busy = objspace.allocated_objects() != allocated
+    is_busy = _allocated(objspace) != allocated
     if is_busy and (survey.reading.graph or (lost and lost.sizes.sum() > _TRIFLE)):
         earlier = survey.reading.graph and find_reached(survey.reading.graph)
         del survey
@@ -102,6 +102,10 @@ def _census(objspace: Objspace, reader: Reader, depth: Depth) -> Census:
         malloc=_with_lost(survey.malloc, lost) if lost else survey.malloc,
         reachable=graph and find_reachable(graph, c_owners, c_sizes, earlier),
     )
+
+
+def _allocated(objspace: Objspace) -> int:
+    return objspace.state().stat["total_allocated_objects"]
 
 
 def _survey(objspace: Objspace, reader: Reader, depth: Depth) -> _Survey:
