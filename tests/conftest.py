@@ -3,7 +3,7 @@ import signal
 import pytest
 
 from rbsample._core import choose_core
-from tests.support import rubies
+from tests.support import rubies, stacks
 
 
 def pytest_configure():
@@ -29,6 +29,16 @@ def ruby():
     """One Ruby, for tests in which the version does not matter: the latest at hand."""
     at_hand = [name for name in rubies.CONDA if rubies.prefix_of(name).exists()]
     return rubies.find_ruby(at_hand[-1] if at_hand else rubies.DEBIAN)
+
+
+@pytest.fixture(params=[stacks.SYSTEM, stacks.LATER])
+def every_stack(request):
+    return stacks.Stack(request.param)
+
+
+@pytest.fixture
+def later_stack():
+    return stacks.Stack(stacks.LATER)
 
 
 @pytest.fixture(params=["compiled", "python"])
