@@ -307,12 +307,16 @@ def test_backspace_after_back_goes_on_outwards(view_of):
     assert view.share("Order#total") == 0.6
 
 
-def test_the_zoomed_box_stays_in_view_when_folds_open(view_of):
+def test_the_zoomed_box_or_the_match_stays_in_view_when_folds_open(view_of):
     view = view_of(behind_middleware())
     view.open("Order#total")
     for _ in range(2):
         view.press("f")
         assert view.share("Order#total") == 1
+    view.press("Escape")
+    view.search("JSON.generate")
+    view.click(".folding")
+    assert view.labels("match") == ["JSON.generate"]
 
 
 def test_a_search_in_a_diff_gives_both_shares_and_keeps_the_colours(page, tmp_path):

@@ -65,7 +65,8 @@ class FlameViewer {
     const view = [zoom, fold, open, match].join(" ");
     if (tree === this.tree && matches === this.matches && view === this.view) return;
     const [hasZoomed, isNewSearch] = [zoom !== this.zoom, matches?.query !== this.matches?.query];
-    const rowBefore = open === this.opened || fold !== this.fold ? this.zoomedRow : null; // an opened fold stays in view
+    const hasRefolded = fold !== this.fold;
+    const rowBefore = open === this.opened || hasRefolded ? this.zoomedRow : null; // an opened fold stays in view
     Object.assign(this, { tree, matches, zoom, view, fold, opened: open });
     this.listing.close();
     this.zoomed = this.nodeAt(zoom);
@@ -73,7 +74,7 @@ class FlameViewer {
     this.pinned = matches && match && matches.has(this.nodeAt(match)) ? this.nodeAt(match) : this.widestMatch;
     this.arrange();
     if (hasZoomed || (rowBefore && rowBefore !== this.zoomedRow)) this.scroller.scrollTop = (this.zoomedRow - ROWS_ABOVE_ZOOM) * ROW_HEIGHT;
-    if (isNewSearch && this.pinned) this.reveal(this.layout.cellFor(this.pinned));
+    if ((isNewSearch || (hasRefolded && !zoom)) && this.pinned) this.reveal(this.layout.cellFor(this.pinned));
     this.drawRows();
   }
 
