@@ -43,6 +43,25 @@ debian_install() {
         { left_out "Debian's ${absent[*]} (apt-get failed)"; return 1; }
 }
 
+# debian_mirror: the one that this machine's apt uses.
+debian_mirror() {
+    apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' | sed -n 1p | grep . ||
+        { echo "This needs Debian, and lists from apt-get update." >&2; return 1; }
+}
+
+# debian_unpack FOLDER ARCHITECTURE PACKAGE...: Debian 13's, with all that they depend on. None is configured.
+debian_unpack() {
+    local folder=$cache/$1 architecture=$2 packages=${*:3}
+    [ "$(cat "$folder.packages" 2>/dev/null)" = "$packages" ] && return
+    debian_install mmdebstrap debian-archive-keyring
+    echo "Unpacking Debian for $architecture"
+    mkdir -p "$(dirname "$folder")" && rm -rf "$folder" "$folder.packages"
+    quietly mmdebstrap --variant=extract --architectures="$architecture" --include="base-files $packages" \
+        trixie "$folder" "deb $(debian_mirror) trixie main"
+    rm -f "$folder"/etc/{hostname,resolv.conf} # which are this machine's
+    echo "$packages" >"$folder.packages"
+}
+
 # npm_install PACKAGE@VERSION...
 npm_install() {
     local package prefix=$cache/tools/npm PATH=$cache/tools/node/bin:$PATH
@@ -93,16 +112,18 @@ install_test_needs() {
     have apt-get && quietly ci/foreign-rubies || left_out "Debian's Ruby for arm64 and i386"
 }
 
-# install_release_tools: what ci/release builds with. The compiled dependencies come from conda-forge too,
-# because their wheels on PyPI need a newer glibc. Netlib's BLAS is the smallest, and rbsample calls none.
-release_glibc=2.17
+# install_release_tools MACHINE: what ci/release builds with, and the runtime that goes into the executable.
+wheel_glibc=2.17 bundled_glibc=2.28
 install_release_tools() {
-    local platform=linux-64
-    [ "$(uname -m)" = x86_64 ] || platform=linux-$(uname -m)
+    local machine=$1 platform=linux-${1#x86_} blas=()
+    # rbsample calls no BLAS, but NumPy must have one. Netlib's is the smallest.
+    [ "$machine" != x86_64 ] || blas=('libblas=*=*netlib')
+    [ "$machine" = "$(uname -m)" ] || have "qemu-$machine" || debian_install qemu-user
     conda_install pythons/3.10 python python=3.10
-    CONDA_OVERRIDE_GLIBC=$release_glibc conda_install release pyinstaller pyinstaller=6 python=3.13 \
-        python-build auditwheel patchelf "gcc_$platform" "sysroot_$platform=$release_glibc" \
-        psutil numpy 'libblas=*=*netlib'
+    conda_install packaging auditwheel auditwheel python=3.13 python-build patchelf
+    conda_install "compilers/$machine" "$machine-conda-linux-gnu-gcc" "gcc_$platform" "sysroot_$platform=$wheel_glibc"
+    CONDA_OVERRIDE_GLIBC=$bundled_glibc conda_install "runtime/$machine" python python=3.13 psutil numpy "${blas[@]}" \
+        "sysroot_$platform=$bundled_glibc" --platform "$platform" --no-pyc
 }
 
 # any_ruby: sets $ruby to the one on PATH, or else gets one.

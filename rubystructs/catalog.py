@@ -1,13 +1,15 @@
 """The layouts that ship with rbsample, one generated file a series."""
 
 import re
+from importlib.resources import files
 from pathlib import Path
+from typing import cast
 
 from rubystructs.layout import Layout
 from rubystructs.macros import Series
 from rubystructs.structs import Declarations
 
-FOLDER = Path(__file__).with_name("layouts")
+FOLDER = cast(Path, files("rubystructs") / "layouts")  # in the single executable, a zipfile.Path
 DECLARATIONS_FOLDER = FOLDER / "declarations"
 
 # Generated from a development snapshot, so a release may differ in ways that no check at attach would notice.

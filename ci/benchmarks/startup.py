@@ -16,4 +16,4 @@ def run():
         missing("the single executable (run ci/release)")
     figure("The single executable, size", EXECUTABLE.stat().st_size / 1e6, "MB")
     seconds = median(measure(EXECUTABLE, "--help").seconds for _ in range(7))
-    figure("The single executable, --help", seconds * 1000, "ms")
+    figure("The single executable, --help", seconds * 1000, "ms", at_most=150)

@@ -6,7 +6,6 @@ fork. The child records, and starts the command, so that Yama lets it read that.
 
 import os
 import signal
-import sys
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 
@@ -17,8 +16,7 @@ from rbsample.sampling.processes.command import SIGNAL_STATUS, adopt_orphans
 
 def fork_if_needed(numbers: Iterable[int]) -> Callable[[int], object] | None:
     """Returns in the process that is to record. Give the result the command's pid once it runs."""
-    known_as = os.getppid() if getattr(sys, "frozen", False) else os.getpid()  # the bootloader is our parent
-    if str(known_as) not in ("1", os.environ.get("SYSTEMD_EXEC_PID")):
+    if str(os.getpid()) not in ("1", os.environ.get("SYSTEMD_EXEC_PID")):
         return None
     awaited = {*numbers, signal.SIGUSR1, signal.SIGCHLD}
     reader, writer = os.pipe2(os.O_CLOEXEC | os.O_NONBLOCK)
@@ -26,7 +24,7 @@ def fork_if_needed(numbers: Iterable[int]) -> Callable[[int], object] | None:
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
     if recorder := os.fork():
         status = _guard(recorder, reader, awaited)
-        if -status in CLEAN_ENDINGS and known_as != 1:  # pid 1 can't, and the bootloader would exit with 1
+        if -status in CLEAN_ENDINGS and os.getpid() != 1:  # which can't
             _die_of(-status)
         os._exit(status if status >= 0 else SIGNAL_STATUS - status)
     signal.pthread_sigmask(signal.SIG_SETMASK, mask)

@@ -23,7 +23,7 @@ JOB_CONTROL = (*_STOPS, signal.SIGCONT, signal.SIGWINCH)
 CLEAN_ENDINGS = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
 _FROM_KEYBOARD_OR_WINDOW = (signal.SIGINT, signal.SIGQUIT, signal.SIGTSTP, signal.SIGWINCH)
 
-ECHO_SECONDS = 0.25  # sudo, timeout and the single executable's bootloader can deliver one signal twice
+ECHO_SECONDS = 0.25  # sudo and timeout can deliver one signal twice
 _SPREAD_SECONDS = 0.05  # systemd and timeout signal us first, and the others a moment later
 
 

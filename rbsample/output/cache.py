@@ -20,13 +20,14 @@ MAX_BYTES = 1 << 30
 RAW_EXTENSION = ".auto.raw"
 
 _PRIVATE_FOLDER = 0o700
+_SHARED_MEMORY = Path("/dev/shm")
 _AUTOMATIC_NAME = re.compile(
     rf"rbsample-\d{{8}}-\d{{6}}-[0-9a-f]+(_\d+)?{re.escape(RAW_EXTENSION)}", re.ASCII
 )
 
 
 def writable_folder(preferred: Iterable[Path] = ()) -> Path:
-    """The first of `preferred`, the user's cache and the temporary folder that can be written to."""
+    """The first of `preferred`, the user's cache and the temporary folders that can be written to."""
     own = _cache_folder()
     for folder in (*preferred, *own):
         with suppress(OutputError):
@@ -36,6 +37,8 @@ def writable_folder(preferred: Iterable[Path] = ()) -> Path:
     try:
         return Path(tempfile.gettempdir())
     except FileNotFoundError:
+        if os.access(_SHARED_MEMORY, os.W_OK):  # all that a container with a read-only root may have
+            return _SHARED_MEMORY
         advice = "Name the files with --file and --raw-file, or set TMPDIR."
         raise OutputError("found no folder that can be written to", advice) from None
 

@@ -7,7 +7,6 @@ import shutil
 import signal
 import ssl
 import subprocess
-from pathlib import Path
 
 import psutil
 import pytest
@@ -16,9 +15,9 @@ from tests.support.extension import build_extension
 from tests.support.pyroscope import PyroscopeServer
 from tests.support.recording import SPINNER, samples_in, spinner, until
 from tests.support.rubies import DEBIAN, find_ruby
-from tests.support.situations import after, require_root, run
+from tests.support.situations import after, require_root, run, without_syscall
 from tests.support.terminal import terminal  # noqa: F401
-from tests.support.tools import CACHE, ROOT, missing, tool
+from tests.support.tools import ROOT, missing, tool
 
 EXECUTABLE = ROOT / "dist" / "rbsample"
 RUBY = ("/usr/bin/ruby", "--disable-gems")
@@ -62,8 +61,6 @@ def image(tmp_path_factory):
     root, ruby = Root(tmp_path_factory.mktemp("image")), find_ruby(DEBIAN)
     for path in (ruby.path, *re.findall(r"(/\S+) \(0x", run("ldd", ruby.path))):
         root.add(path)
-    for name in ("libutil.so.1", "libdl.so.2", "libpthread.so.0", "librt.so.1"):  # the rest of glibc
-        root.add(run("gcc", f"-print-file-name={name}").strip())
     build_extension(ruby, root.folder)
     assert not [path for path in root.folder.rglob("*") if "python" in path.name]
     return root
@@ -85,7 +82,6 @@ def test_it_records_a_command_and_leaves_its_environment_alone(image):
     )
     assert samples_in(image.folder / "out/nap.raw", "Object#nap")
     assert "<script" in (image.folder / "out/nap.html").read_text()
-    assert not list(image.folder.glob("tmp/_MEI*"))
 
 
 def test_native_frames_get_their_lines_and_names_from_a_worker(image):
@@ -116,23 +112,27 @@ def test_as_pid_1_it_passes_signals_on_to_its_command(image, start):
     container = start(tool("unshare"), "--pid", "--fork", "--kill-child", "--mount-proc", *command)
     assert container.line() == "ready"
     until(lambda: samples_in(image.folder / "out/first.raw"))
-    (bootloader,) = psutil.Process(container.pid).children()
-    bootloader.send_signal(signal.SIGHUP)
+    (first,) = psutil.Process(container.pid).children()
+    first.send_signal(signal.SIGHUP)
     assert container.line() == "HUP"
-    bootloader.terminate()
+    first.terminate()
     assert container.process.wait(60) == 128 + signal.SIGTERM
     assert container.process.stdout.read() == b""
     assert samples_in(image.folder / "out/first.collapsed")
 
 
-def test_kill_9_leaves_nothing_behind(image, target, start):
-    command = image.command("/rbsample", "record", "-p", target.pid)
-    recorder = start(*command, stderr=subprocess.STDOUT)
+def test_it_is_one_process_with_its_own_name_and_outlives_its_file(ruby, start, tmp_path):
+    copy = Root(tmp_path).folder / "rbsample"
+    words = ("record", "-p", spinner(start, ruby).pid, "--rotate", 100, "-f", tmp_path / "out/last.html")
+    recorder = start(copy, *words, stderr=subprocess.STDOUT)
     assert "Recording" in recorder.line()
-    (child,) = psutil.Process(recorder.pid).children()
-    recorder.process.send_signal(signal.SIGKILL)
-    until(lambda: not child.is_running() or child.status() == psutil.STATUS_ZOMBIE)
-    assert not list(image.folder.glob("tmp/_MEI*"))
+    process = psutil.Process(recorder.pid)
+    assert (process.name(), process.cmdline()[1], process.children()) == ("rbsample", "record", [])
+    copy.unlink()
+    process.terminate()
+    assert recorder.process.wait(60) == 0
+    (report,) = tmp_path.glob("out/last-*.html")  # which a worker renders
+    assert "<script" in report.read_text()
 
 
 def test_top(image, target, terminal):  # noqa: F811
@@ -148,30 +148,54 @@ def test_snapshot(image, target):
     assert done.stderr == ""
 
 
-@pytest.mark.parametrize(
-    ("option", "message"),
-    [("noexec", "failed to map segment"), ("ro", "Could not create temporary directory")],
-)
-def test_an_unusable_tmp_is_cured_by_tmpdir(image, option, message):
-    mounts = (
-        f'mount -o bind,ro . .; cd .; cd "$1"; mount -t tmpfs -o {option} none tmp; mount -t tmpfs none out'
-    )
-    mounts += "; mount --rbind /proc proc"
-    failed = image.rbsample("--version", mounts=mounts)
-    assert failed.returncode != 0
-    assert message in failed.stderr
-    assert image.rbsample("--version", mounts=mounts, variables=["TMPDIR=/out"]).returncode == 0
-
-
-def test_it_runs_on_glibc_2_17(start, ruby, tmp_path):
+def test_it_runs_in_a_read_only_root_that_holds_nothing_else(start, ruby, tmp_path):
     root = Root(tmp_path)
-    (libraries,) = CACHE.glob("release/*/sysroot/lib64") or missing("the tools of ci/release")
-    shutil.copytree(
-        libraries, tmp_path / "lib64", symlinks=True, ignore=shutil.ignore_patterns("*.a", "gconv", "locale")
+    (tmp_path / "tmp").rmdir()
+    mounts = 'mount -o bind,ro . .; cd "$1"; mount --rbind /proc proc'
+    mounts += "; mount -t tmpfs none dev; mkdir dev/shm"
+    pid = spinner(start, ruby).pid
+    done = root.rbsample(
+        "record", "--native", "-p", pid, "-d", 0.5, "-o", "collapsed", "-f", "-", mounts=mounts
     )
-    assert Path(tmp_path, "lib64/libc.so.6").resolve().name == "libc-2.17.so"
-    done = root.rbsample("record", "-p", spinner(start, ruby).pid, "-d", 0.3, "-o", "collapsed", "-f", "-")
-    assert "Object#spin" in done.stdout, done.stderr
+    assert (done.returncode, "Object#spin" in done.stdout) == (0, True), done.stderr
+    assert re.search(r"\bString\b", root.rbsample("heap", "-p", pid, mounts=mounts).stdout)
+
+
+def test_what_is_meant_for_other_programs_does_not_reach_it(tmp_path):
+    root = Root(tmp_path)
+    (tmp_path / "etc").mkdir()
+    (tmp_path / "etc/ld.so.preload").write_text("/out/jemalloc.so\n")
+    (tmp_path / "rbsample._pth").write_text("/out\n")
+    (tmp_path / "main.py").write_text("print('the wrong one')")
+    variables = ["LD_PRELOAD=libz.so.1", "PYTHONHOME=/out", "PYTHONVERBOSE=1", "LC_ALL=xx_YY.latin1"]
+    done = root.rbsample("--version", variables=variables)
+    assert (done.stdout.endswith("(compiled core)\n"), done.stderr) == (True, "")
+
+
+@pytest.mark.parametrize("closing", ["<&-", ">&-", "2>&-", "<&- >&- 2>&-"])
+def test_a_standard_stream_may_be_closed(closing, ruby, tmp_path):
+    words = (
+        "record",
+        "-f",
+        tmp_path / "nap.collapsed",
+        "--",
+        ruby.path,
+        "-e",
+        "def nap() sleep 0.3 end; nap",
+    )
+    run("sh", "-c", f'"$@" {closing}', "sh", Root(tmp_path).folder / "rbsample", *words)
+    assert samples_in(tmp_path / "nap.collapsed", "Object#nap")
+
+
+def test_it_says_what_keeps_it_from_starting(tmp_path):
+    root = Root(tmp_path)
+    assert "/proc must be mounted" in root.rbsample("--version", mounts="umount -l proc").stderr
+    blocked = [*without_syscall("memfd_create", "EPERM", tmp_path), tmp_path / "rbsample"]
+    assert (
+        "memfd_create, which a sandbox must" in subprocess.run(blocked, capture_output=True, text=True).stderr
+    )
+    os.truncate(tmp_path / "rbsample", 5_000_000)
+    assert "cut short" in root.rbsample("--version").stderr
 
 
 def test_it_counts_the_heap_with_numpy(image, target):
@@ -181,7 +205,7 @@ def test_it_counts_the_heap_with_numpy(image, target):
 
 def test_it_uploads_over_tls_and_trusts_the_machines_certificates(image, target):
     key, certificate = image.folder / "key.pem", image.folder / "certificate.pem"
-    subject = ("-subj", "/CN=test", "-addext", "subjectAltName=IP:127.0.0.1")
+    subject = ("-subj", "/CN=test", "-addext", "subjectAltName=DNS:profiles.test")
     run(
         "openssl",
         "req",
@@ -199,7 +223,9 @@ def test_it_uploads_over_tls_and_trusts_the_machines_certificates(image, target)
     context.load_cert_chain(certificate, key)
     server = PyroscopeServer()
     server.socket = context.wrap_socket(server.socket, server_side=True)
-    url = server.url.replace("http", "https")
+    url = server.url.replace("http://127.0.0.1", "https://profiles.test")
+    (image.folder / "etc").mkdir(exist_ok=True)
+    (image.folder / "etc/hosts").write_text("127.0.0.1 profiles.test\n")
     words = ("record", "-p", target.pid, "-d", 0.2, "--upload", url, "--service", "shop")
     with server:
         assert "certificate verify failed" in image.rbsample(*words).stderr

@@ -7,7 +7,6 @@ import re
 import shutil
 import signal
 import subprocess
-import sys
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -154,8 +153,7 @@ def _taking_our_place(words: Sequence[str], environment: dict[bytes, bytes]) -> 
     """systemd names the pid that may use its sockets and its watchdog. A shell can put its own there."""
     if not (names := [name for name in ("LISTEN_PID", "WATCHDOG_PID") if name.encode() in environment]):
         return words
-    us = psutil.Process()
-    ours = {b"%d" % each.pid for each in (us, *us.parents()[:2])}  # a guardian and a bootloader may be above
+    ours = {b"%d" % pid for pid in (os.getpid(), os.getppid())}  # a guardian may be above
     script = "".join(f"{name}=$$; " for name in names if environment[name.encode()] in ours)
     return ["/bin/sh", "-c", f'{script}exec "$@"', "sh", *words] if script else words
 
@@ -163,13 +161,7 @@ def _taking_our_place(words: Sequence[str], environment: dict[bytes, bytes]) -> 
 def _original_environment() -> dict[bytes, bytes]:
     # Not os.environ: in the C locale Python adds LC_CTYPE to it, which changes Ruby's default encoding.
     entries = Path("/proc/self/environ").read_bytes().split(b"\0")
-    environment = {name: value for name, _, value in (entry.partition(b"=") for entry in entries) if name}
-    if getattr(sys, "frozen", False):  # undo PyInstaller's bootloader, or Ruby would load our libraries
-        environment.pop(b"LD_LIBRARY_PATH", None)
-        if (original := environment.pop(b"LD_LIBRARY_PATH_ORIG", None)) is not None:
-            environment[b"LD_LIBRARY_PATH"] = original
-        return {name: value for name, value in environment.items() if not name.startswith(b"_PYI_")}
-    return environment
+    return {name: value for name, _, value in (entry.partition(b"=") for entry in entries) if name}
 
 
 def _as_user(user: User, environment: dict[bytes, bytes]) -> dict[str, Any]:
