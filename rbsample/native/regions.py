@@ -6,11 +6,14 @@ from bisect import bisect_right
 from dataclasses import dataclass
 from functools import cached_property
 
+from rbsample.native.capture.registers import IS_ARM
 from rbsample.native.symbolize.catalog import Catalog
 from rbsample.native.symbolize.perf_map import PerfMap, open_perf_map
 from rbsample.native.symbolize.symbols import Symbols
 from rbsample.native.unwind.eh_frame import EhFrame
-from rbsample.native.unwind.rules import Rule
+from rbsample.native.unwind.instructions import aarch64
+from rbsample.native.unwind.instructions.common import Prologue
+from rbsample.native.unwind.rules import RETURN_FROM_SIGNAL, Rule
 from rbsample.profile.frames import Frame, Kind, NativeCode
 from rbsample.profile.text import escape_control_chars
 from rbsample.target.elf.binary import Binary
@@ -35,7 +38,7 @@ class Site:
     frame: Frame
     # Of a binary's code, which does not change, once it has been looked at.
     call_target: int | None = None
-    has_frame: bool | None = None
+    prologue: Prologue | None = None
 
 
 def unwind_index(binary: Binary) -> int | None:
@@ -51,6 +54,7 @@ class Library:
         self.binary = binary
         self._path = escape_control_chars(binary.path)
         self._catalog = catalog
+        self._memory = process.memory
         index = unwind_index(binary)
         self._eh_frame = EhFrame(process.memory, index) if index else None
 
@@ -73,14 +77,11 @@ class Library:
         start = bias + function.start if function else fde.start if fde else None
         name = function.name if function else f"{os.path.basename(path)}+{(start or address) - bias:#x}"
         frame = Frame(name, kind=Kind.NATIVE, code=NativeCode(path, self.binary.build_id, address - bias))
-        return Site(
-            address,
-            self,
-            fde.rule(address) if fde else None,
-            start,
-            function.name if function else "",
-            frame,
-        )
+        rule = fde.rule(address) if fde else None
+        # As a caller's, the address is one less than where a handler returns to.
+        if IS_ARM and aarch64.is_return_from_signal(self._memory, address + 1 & ~3):
+            rule = RETURN_FROM_SIGNAL
+        return Site(address, self, rule, start, function.name if function else "", frame)
 
 
 class Regions:

@@ -9,6 +9,7 @@ from itertools import count
 from rbsample.errors import AttachError
 from rbsample.native.capture import hook
 from rbsample.native.capture.event_pool import EventPool
+from rbsample.native.capture.registers import MACHINES
 from rbsample.native.capture.stack import Capture
 from rbsample.native.markers import NOT_CAPTURED
 from rbsample.native.mixed_sample import MixedSample, ProcessCode
@@ -28,9 +29,9 @@ _MAX_MISSES = 20  # in a row, after which an idle thread is not woken for anothe
 
 def require_supported() -> None:
     machine = os.uname().machine
-    if machine != "x86_64":
+    if machine not in MACHINES:
         raise AttachError(
-            f"Native frames can be read on x86-64 only, and this is {machine}.",
+            f"Native frames can be read on x86-64 and aarch64 only, and this is {machine}.",
             "Leave out --native: Ruby frames and C methods are still shown.",
         )
 

@@ -138,4 +138,4 @@ def test_another_machine_is_refused(busy):
     command = [tool("setarch"), "i686", *RBSAMPLE, "snapshot", "-p", busy().pid, "--native"]
     done = subprocess.run(list(map(str, command)), capture_output=True, text=True, timeout=60)
     assert done.returncode != 0
-    assert "x86-64 only, and this is i686" in done.stderr
+    assert "aarch64 only, and this is i686" in done.stderr

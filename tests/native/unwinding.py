@@ -4,7 +4,7 @@ import subprocess
 import time
 
 from rbsample.native.capture.blocked import blocked_registers
-from rbsample.native.capture.registers import RSP
+from rbsample.native.capture.registers import SP
 from rbsample.native.capture.stack import COPY_SIZE, Capture, Timing
 from rbsample.native.regions import Regions
 from rbsample.native.symbolize.catalog import Catalog
@@ -26,7 +26,7 @@ class Resting:
         deadline = time.monotonic() + 30
         while not (registers := blocked_registers(self.process.pid, tid or self.process.pid)):
             assert time.monotonic() < deadline, "the thread never blocked"
-        return Capture(registers, self.process.memory.read_prefix(registers[RSP], COPY_SIZE), Timing.EXACT)
+        return Capture(registers, self.process.memory.read_prefix(registers[SP], COPY_SIZE), Timing.EXACT)
 
     def stack(self, tid=None):
         return unwind(self.capture(tid), self.regions)

@@ -11,7 +11,7 @@ from typing import NamedTuple, Protocol
 
 from rbsample.native.capture.blocked import blocked_registers, run_count
 from rbsample.native.capture.event_pool import EventPool
-from rbsample.native.capture.registers import RSP, WORD_MASK, Registers
+from rbsample.native.capture.registers import SP, WORD_MASK, Registers
 from rbsample.native.capture.stack import COPY_SIZE, Capture, Timing
 from rbsample.native.capture.switch_event import SP_AT, SwitchEvent, switched_out_registers
 from rbsample.native.capture.timer_event import Miss, TimerEvent
@@ -53,7 +53,7 @@ class Subject(NamedTuple):
 
     def c_stack(self, registers: Registers) -> bytes:
         """A thread's Ruby stack can be a megabyte within its C stack, and the copy stops short of that."""
-        sp = registers[RSP] or 0
+        sp = registers[SP] or 0
         return self.process.memory.read_prefix(sp, min((self.vm_stack - sp) & WORD_MASK, COPY_SIZE))
 
 

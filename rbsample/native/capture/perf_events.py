@@ -16,7 +16,7 @@ LOST, SAMPLE, SWITCH = 2, 9, 14
 
 ENABLE, DISABLE, REFRESH = 0x2400, 0x2401, 0x2402  # ioctls; the last enables for so many more samples
 
-_SYS_PERF_EVENT_OPEN = 298
+_SYS_PERF_EVENT_OPEN = 241 if r.IS_ARM else 298
 _TYPE_SOFTWARE = 1
 _SAMPLE_REGISTERS, _SAMPLE_STACK = 1 << 12, 1 << 13
 _CLOSE_ON_EXEC = 8
@@ -26,12 +26,14 @@ HEADER = struct.Struct("<IHH")
 _WORD = struct.Struct("<Q")
 _HEAD_AT, _TAIL_AT = 1024, 1032
 
-_REGISTER_MASK = 0xFF01FF
-_PERF_ORDER = (r.RAX, r.RBX, r.RCX, r.RDX, r.RSI, r.RDI, r.RBP, r.RSP, r.RIP, *range(r.R8, r.R15 + 1))
-_PLACES = [_PERF_ORDER.index(number) for number in range(r.REGISTER_COUNT)]
-_REGISTERS = struct.Struct(f"<Q{r.REGISTER_COUNT}Q")
+# The registers that a sample holds, as bits of perf's numbers, and in that order by DWARF's.
+# All of aarch64's would not fit in what the core copies, and no unwind rule needs the first eight.
+_REGISTER_MASK = 0x1_FFFF_FF00 if r.IS_ARM else 0xFF01FF
+_PERF_ORDER = range(8, 33) if r.IS_ARM else (0, 3, 2, 1, 4, 5, r.FP, r.SP, r.PC, *range(8, 16))
+_PLACES = [_PERF_ORDER.index(each) if each in _PERF_ORDER else -1 for each in range(r.REGISTER_COUNT)]
+_REGISTERS = struct.Struct(f"<Q{len(_PERF_ORDER)}Q")
 SAMPLE_SIZE = HEADER.size + _REGISTERS.size  # without a stack
-SP_IN_SAMPLE = HEADER.size + _WORD.size * (1 + _PLACES[r.RSP])
+SP_IN_SAMPLE = HEADER.size + _WORD.size * (1 + _PLACES[r.SP])
 
 libc = ctypes.PyDLL(None, use_errno=True)  # keeps the GIL, so that no other thread of ours gets in between
 _mmap = libc.mmap
@@ -110,6 +112,7 @@ def parse_sample(body: bytes) -> tuple[r.Registers, bytes] | None:
     abi, *values = _REGISTERS.unpack_from(body)
     if abi != _ABI_64:
         return None
+    values.append(None)  # for the registers that it lacks
     start = _REGISTERS.size + _WORD.size
     copied = _WORD.unpack_from(body, len(body) - _WORD.size)[0] if len(body) > start else 0
     return [values[place] for place in _PLACES], body[start : start + copied]

@@ -3,7 +3,7 @@
 from enum import Enum, auto
 from typing import NamedTuple
 
-from rbsample.native.capture.registers import RSP, Registers
+from rbsample.native.capture.registers import SP, Registers
 from rbsample.target.memory import WORD, Memory
 
 _PAGE = 4096
@@ -28,7 +28,7 @@ class StackMemory:
     """The copy of a stack, laid on top of the process's memory."""
 
     def __init__(self, capture: Capture, memory: Memory) -> None:
-        self.start = capture.registers[RSP] or 0
+        self.start = capture.registers[SP] or 0
         self._size = len(capture.stack) - len(capture.stack) % WORD
         self.end = self.start + self._size
         self.words = memoryview(capture.stack)[: self._size].cast("Q")

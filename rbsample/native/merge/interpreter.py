@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 
 from rbsample.native.regions import Library, Regions, Site
-from rbsample.native.unwind import instructions
+from rbsample.native.unwind.instructions import instructions
 from rbsample.target.memory import WORD
 
 _MIN_EXEC_CORE_SIZE = 4096

@@ -1,15 +1,14 @@
 """Pairs each segment of the C stack with a segment of the Ruby stack, and checks the pairs.
 
 Both stacks divide into segments where C code calls rb_vm_exec. Within one, the interpreter's registers point
-at the control frame that it is running: r15 and r14 hold cfp and pc (vm_exec.c), and under a JIT r13
-holds cfp.
+at the control frame that it is running, and at its pc. A JIT keeps only the former.
 """
 
 import re
 from enum import IntEnum
 from typing import NamedTuple
 
-from rbsample.native.capture.registers import R13, R14, R15
+from rbsample.native.capture.registers import INTERPRETER_CFP, INTERPRETER_PC, JIT_CFP
 from rbsample.native.capture.stack import Timing
 from rbsample.native.merge.interpreter import DISPATCH, EXEC_CORE, FOREIGN, JIT, RUNTIME, VM_EXEC
 from rbsample.native.merge.segments import Segment
@@ -122,7 +121,7 @@ class Pairer:
         found = [function in functions for _, function in segment.methods]
         if is_jit:
             return _Match.SAME_CALL if found and all(found) else _Match.SAME_DEPTH
-        distance = abs((native.registers[c_segment.engine][R14] or 0) - segment.pc)
+        distance = abs((native.registers[c_segment.engine][INTERPRETER_PC] or 0) - segment.pc)
         self._keeps_cfp |= not distance
         is_same_pc = distance <= (0 if segment.methods else _INSTRUCTION_SIZE)  # it is stored only for calls
         return _Match.SAME_CALL if is_same_pc and all(found[1:]) else _Match.SAME_DEPTH
@@ -153,9 +152,8 @@ def _c_segments(native: NativeStack) -> list[CSegment]:
     for start, end in zip(starts, [*starts[1:], len(roles)], strict=True):
         if found := _UP_TO_ENGINE.match(roles, start, end):
             engine = found.end() - 1
-            c_segments.append(
-                CSegment(start, end, engine, native.registers[engine][R13 if roles[engine] == JIT else R15])
-            )
+            cfp = native.registers[engine][JIT_CFP if roles[engine] == JIT else INTERPRETER_CFP]
+            c_segments.append(CSegment(start, end, engine, cfp))
         else:
             c_segments.append(CSegment(start, end, None))
     return c_segments

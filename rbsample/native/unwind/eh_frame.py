@@ -99,7 +99,7 @@ def _parse_cie(cursor: Cursor) -> Cie:
     if cursor.integer(4) != 0 or cursor.byte() not in (1, 3):
         raise BadUnwindTable("not a CIE")
     augmentation = cursor.string().decode("latin-1")
-    code_factor, data_factor, _return_column = cursor.uleb(), cursor.sleb(), cursor.uleb()
+    code_factor, data_factor, link = cursor.uleb(), cursor.sleb(), cursor.uleb()
     if augmentation and not augmentation.startswith("z"):
         raise BadUnwindTable(f"augmentation {augmentation!r}")
     pointer_encoding = 0
@@ -112,5 +112,11 @@ def _parse_cie(cursor: Cursor) -> Cie:
         elif letter == "L":
             data.byte()
     return Cie(
-        code_factor, data_factor, pointer_encoding, bool(augmentation), "S" in augmentation, cursor.rest()
+        code_factor,
+        data_factor,
+        link,
+        pointer_encoding,
+        bool(augmentation),
+        "S" in augmentation,
+        cursor.rest(),
     )

@@ -27,7 +27,7 @@ def evaluate(code: bytes, registers: Registers, memory: StackMemory, *initial: i
     try:
         while cursor:
             op = cursor.byte()
-            if _BREG0 <= op < _BREG0 + REGISTER_COUNT:
+            if _BREG0 <= op < _BREG0 + min(REGISTER_COUNT, 32):
                 base = registers[op - _BREG0]
                 if base is None:
                     return None

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import NamedTuple
 
-from rbsample.native.capture.registers import REGISTER_COUNT, RIP, RSP, Registers
+from rbsample.native.capture.registers import ADDRESS_MASK, IS_ARM, LINK, PC, REGISTER_COUNT, SP, Registers
 from rbsample.native.capture.stack import StackMemory
 from rbsample.native.unwind.cursor import BadUnwindTable, Cursor
 from rbsample.native.unwind.expressions import evaluate
@@ -41,11 +41,14 @@ class Rule:
     saved: tuple[tuple[int, int], ...]  # registers, and their slots' offsets from the CFA
     recovered: tuple[tuple[int, Recovery], ...]
     is_signal_frame: bool
+    link: int = PC  # the register that holds the return address once the others are recovered
     # For the usual rule, `saved` with offsets in words, and how far below the CFA they reach.
     slots: tuple[tuple[int, int], ...] = ()
     reach: int = 0
+    needs_link: bool = False  # the return address has not been saved
 
     def __post_init__(self) -> None:
+        self.needs_link = all(register != self.link for register, _ in (*self.saved, *self.recovered))
         is_usual = all(offset < 0 and not offset % WORD for _, offset in self.saved)
         if is_usual and self.saved and not (self.cfa_expression or self.recovered):
             self.slots = tuple((register, offset // WORD) for register, offset in self.saved)
@@ -58,27 +61,33 @@ class Rule:
         else:
             base = registers[self.cfa_register]
             cfa = None if base is None else base + self.cfa_offset
-        if cfa is None:
+        if cfa is None or (self.needs_link and registers[self.link] is None):
             return False
         if self.slots and memory.start + self.reach <= cfa <= memory.end and not (cfa - memory.start) & 7:
             words, at = memory.words, (cfa - memory.start) >> 3
             for register, slot in self.slots:
                 registers[register] = words[at + slot]
-            registers[RSP] = cfa
-            return True
+            registers[SP] = cfa
+        else:
+            self._recover_all(cfa, registers, memory)
+        if self.link != PC:
+            address = registers[self.link]
+            registers[PC], registers[LINK] = address and address & ADDRESS_MASK, None
+        return True
+
+    def _recover_all(self, cfa: int, registers: Registers, memory: StackMemory) -> None:
         others = (
             [(n, _recover(way, cfa, registers, memory)) for n, way in self.recovered]
             if self.recovered
             else ()
         )
-        sp = registers[RSP] or 0
+        sp = registers[SP] or 0
         for register, offset in self.saved:
             if cfa + offset >= sp:  # or an epilogue has popped it already, which the tables don't say
                 registers[register] = memory.word(cfa + offset)
-        registers[RSP] = cfa
+        registers[SP] = cfa
         for register, value in others:
             registers[register] = value
-        return True
 
 
 def _recover(way: Recovery, cfa: int, registers: Registers, memory: StackMemory) -> int | None:
@@ -97,10 +106,30 @@ class Cie(NamedTuple):
 
     code_factor: int
     data_factor: int
+    link: int
     pointer_encoding: int
     has_augmentation: bool
     is_signal_frame: bool
     instructions: bytes
+
+
+def _from_signal_context(register: int) -> bytes:
+    """The expression for sp plus an offset, past a siginfo_t and the start of a ucontext_t."""
+    offset = 312 + register * WORD
+    return bytes((0x70 + SP, offset & 0x7F | 0x80, offset >> 7))
+
+
+# Where a signal's handler returns to on aarch64, for which the kernel gives no table.
+RETURN_FROM_SIGNAL = Rule(
+    SP,
+    0,
+    b"",
+    (),
+    tuple(
+        (each, Recovery(How.AT_EXPRESSION, 0, _from_signal_context(each))) for each in range(REGISTER_COUNT)
+    ),
+    is_signal_frame=True,
+)
 
 
 def rule_at(offset: int, cie: Cie, instructions: bytes) -> tuple[range, Rule]:
@@ -117,6 +146,7 @@ _OFFSET_EXTENDED, _RESTORE_EXTENDED, _UNDEFINED, _SAME_VALUE, _REGISTER = range(
 _DEF_CFA, _DEF_CFA_REGISTER, _DEF_CFA_OFFSET, _DEF_CFA_EXPRESSION, _EXPRESSION = range(0x0C, 0x11)
 _OFFSET_EXTENDED_SF, _DEF_CFA_SF, _DEF_CFA_OFFSET_SF, _VAL_OFFSET, _VAL_OFFSET_SF = range(0x11, 0x16)
 _VAL_EXPRESSION, _GNU_ARGS_SIZE = 0x16, 0x2E
+_SIGNING = (0x2C, 0x2D)  # say whether the return address is signed. We take signatures off in any case.
 _CFA_OPS = {
     _DEF_CFA,
     _DEF_CFA_REGISTER,
@@ -135,7 +165,7 @@ class _Machine:
         self.registers: _Saves = {}
         self.initial: _Saves = {}
         self._cie = cie
-        self._cfa: _Cfa = (RSP, 0, b"")
+        self._cfa: _Cfa = (SP, 0, b"")
         self._remembered: list[tuple[_Cfa, _Saves]] = []
 
     def run(self, instructions: bytes, offset: int) -> range:
@@ -160,13 +190,14 @@ class _Machine:
                 self._cfa, self.registers = self._remembered.pop()
             elif op == _GNU_ARGS_SIZE:
                 cursor.uleb()
-            elif op != _NOP:
+            elif op != _NOP and op not in _SIGNING:
                 register = cursor.uleb()
                 self._set(register, self._new_save(op, register, cursor))
         return range(row, location) if location > offset else range(location, _NO_END)
 
     def rule(self) -> Rule:
-        if self._cfa[0] >= REGISTER_COUNT or RIP not in self.registers:
+        link = self._cie.link
+        if max(self._cfa[0], link) >= REGISTER_COUNT or not (IS_ARM or link == PC in self.registers):
             raise BadUnwindTable("a rule lacks its frame or its return address")
         saves = [(number, way) for number, way in self.registers.items() if number < REGISTER_COUNT]
         return Rule(
@@ -174,6 +205,7 @@ class _Machine:
             saved=tuple((number, way) for number, way in saves if isinstance(way, int)),
             recovered=tuple((number, way) for number, way in saves if isinstance(way, Recovery)),
             is_signal_frame=self._cie.is_signal_frame,
+            link=link,
         )
 
     def _set(self, register: int, way: int | Recovery | None) -> None:

@@ -1,6 +1,6 @@
 import pytest
 
-from rbsample.native.capture.registers import RSP
+from rbsample.native.capture.registers import SP
 from rbsample.native.unwind.unwinder import MAX_FRAMES, PreviousStack, unwind
 from tests.native.unwinding import Resting, gdb_backtraces, holds_in_a_row, names
 from tests.support.rubies import DEBIAN, LATEST, find_ruby
@@ -135,7 +135,7 @@ def test_the_previous_stack_changes_no_answer(ruby, extension, start):
     whole = unwind(capture, resting.regions, previous)
     assert unwind(capture, resting.regions, previous) == whole
     for registers in whole.registers[:-1]:  # each return address in turn is no longer the same
-        at = registers[RSP] - 8 - capture.registers[RSP]
+        at = registers[SP] - 8 - capture.registers[SP]
         changed = capture._replace(stack=capture.stack[:at] + bytes([1] * 8) + capture.stack[at + 8 :])
         unwind(capture, resting.regions, previous)
         assert unwind(changed, resting.regions, previous) == unwind(changed, resting.regions) != whole

@@ -1,19 +1,19 @@
-"""The few x86-64 instructions that unwinding has to recognise."""
+"""The instructions of x86-64."""
 
 import re
 import struct
 from collections.abc import Iterator
 
-from rbsample.target.memory import BadMemory, Memory
+from rbsample.native.unwind.instructions.common import INDIRECT, MAX_EXITS, Prologue
+from rbsample.target.memory import WORD, BadMemory, Memory
 
-INDIRECT = -1
-RETURN = b"\xc3"
-SET_FRAME_POINTER = b"\x48\x89\xe5"  # mov %rsp, %rbp
 PROLOGUE_SIZE = 128
+MAX_PUSHES = 5  # rbx and r12 to r15, which lie between the frame pointer and the variables
 
+_RETURN = b"\xc3"
+_SET_FRAME_POINTER = b"\x48\x89\xe5"  # mov %rsp, %rbp
 _CALL = b"\xe8"
 _LONGEST_CALL = 7
-_MAX_EXITS = 64
 _JUMP = re.compile(rb"(?=(\xe9.{4}|\xeb.))", re.DOTALL)
 # Opcode FF /2, by the length of its operand.
 _INDIRECT_CALL = re.compile(
@@ -58,17 +58,21 @@ def calls_to(code: bytes, start: int, target: int) -> Iterator[int]:
 def exits(code: bytes, start: int) -> list[int]:
     """Where a function may jump to outside itself."""
     offsets = (jump.end(1) + _signed(jump[1][1:]) for jump in _JUMP.finditer(code))
-    return [start + offset for offset in offsets if not 0 <= offset < len(code)][:_MAX_EXITS]
+    return [start + offset for offset in offsets if not 0 <= offset < len(code)][:MAX_EXITS]
 
 
-def reserved_by(prologue: bytes) -> int:
-    """The bytes of stack that a function reserves for its variables."""
-    found = _RESERVE.search(prologue)
-    return _signed(found[1] or found[2]) if found else 0
+def read_prologue(code: bytes) -> Prologue:
+    found = _RESERVE.search(code)
+    return Prologue(_SET_FRAME_POINTER in code, _signed(found[1] or found[2]) if found else 0, 2 * WORD)
 
 
 def may_grow_its_frame(code: bytes) -> bool:
     return _GROW.search(code) is not None
+
+
+def is_frameless(memory: Memory, address: int) -> bool:
+    """Whether the instruction alone shows that the frame is no longer there."""
+    return memory.read(address, 1) == _RETURN
 
 
 def _signed(data: bytes) -> int:
