@@ -62,7 +62,7 @@ typedef int64_t i64;
     X(id_last_operator) X(id_scope_shift) X(ids_per_page) X(id_directory_pages) \
     X(id_page_header) X(id_entry_size) X(id_entry_name) \
     X(hash_table) X(hash_is_embedded) X(hash_is_large) X(hash_count_shift) X(hash_entry_words) \
-    X(table_entries) X(table_start) X(table_end) \
+    X(table_entries) X(table_start) X(table_start_mask) X(table_end) \
     X(class_extension) X(class_size) X(class_table) X(class_path) X(class_attached) X(class_permanent) \
     X(class_permanent_mask) X(has_class_names) \
     X(iseq_body) X(body_size) X(body_type) X(body_type_method) X(body_type_eval) X(body_parent_iseq) \

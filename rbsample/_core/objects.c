@@ -160,7 +160,7 @@ static bool load_table(Core *core, Process *process, u64 table, bool has_ids) {
     if (table && (size > sizeof header || !read_bytes(core, process, table, size, header))) {
         return fail(core, "a table that can't be read");
     }
-    u64 start = word_at(header, sizeof header, at->table_start);
+    u64 start = word_at(header, sizeof header, at->table_start) & at->table_start_mask;
     u64 first = word_at(header, sizeof header, at->table_entries) + start * ENTRY_WORDS * WORD;
     u64 count = word_at(header, sizeof header, at->table_end) - start;
     return load_entries(core, process, first, count, ENTRY_WORDS, has_ids);

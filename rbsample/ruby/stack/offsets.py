@@ -131,6 +131,7 @@ class Offsets(NamedTuple):
     hash_entry_words: int
     table_entries: int
     table_start: int  # absent in 2.3
+    table_start_mask: int  # from 4.1 it is narrower than a word
     table_end: int
     class_extension: int  # absent from 3.2, when it follows the class
     class_size: int
@@ -234,6 +235,7 @@ def offsets_of(vm: Vm) -> Offsets:
         "thread_identity_mask": mask(identity),
         "native_pthread": offset("native_thread.pthread"),
         "pthread_tid": ABSENT if vm.os_threads.offset is None else vm.os_threads.offset,
+        "table_start_mask": mask("table.start") if "table.start" in layout.fields else 0,
         "thread_status_mask": mask("thread.status"),
         "thread_runnable": constants["THREAD_RUNNABLE"] << status_shift,
         "thread_killed": constants["THREAD_KILLED"] << status_shift,
