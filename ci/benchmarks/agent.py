@@ -67,7 +67,7 @@ def crowd():
 
 
 def incidents():
-    with fleet() as services, services.under_load(LIGHT), ExitStack() as requests:
+    with fleet() as services, services.under_load(LIGHT, pause=0.3), ExitStack() as requests:
         host = services.host
         agent = Agent(host)
         time.sleep(20)  # in which it learns what is usual
@@ -116,7 +116,7 @@ def incidents():
 
 def soak():
     seconds = float(os.environ.get("RBSAMPLE_SOAK_SECONDS", 3600))
-    with fleet() as services, services.under_load(LIGHT):
+    with fleet() as services, services.under_load(LIGHT, pause=0.3):
         agent = Agent(services.host, "--metrics", 0, "--max-size", "4M")
         process, began, readings, deploys = agent.guest.outside, time.monotonic(), [], 0
         for deploys, app in enumerate(itertools.islice(itertools.cycle(CLIENTS), int(seconds // 60)), 1):

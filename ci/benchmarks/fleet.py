@@ -71,7 +71,7 @@ class Fleet:
         subprocess.run(command, check=True, capture_output=True)
 
     @contextmanager
-    def under_load(self, targets):
+    def under_load(self, targets, pause=0):
         done = threading.Event()
 
         def client(app):
@@ -82,6 +82,7 @@ class Fleet:
                 else:
                     with suppress(OSError):
                         if self.host.ask(app, targets[app]):
+                            done.wait(pause)
                             continue
                     done.wait(0.1)  # it is being deployed
 

@@ -16,7 +16,6 @@ from rbsample.errors import UsageError
 
 _RATE = 19
 _PERIOD_SECONDS = 60
-_LEAST_PERIODS = 4  # in a ring
 
 _DESCRIPTION = """\
 Sample every Ruby of this machine, or those that a selector chooses, until stopped. Keep the
@@ -82,7 +81,7 @@ def run(args: argparse.Namespace) -> int:
     from rbsample.output.plan import Plan
     from rbsample.output.pyroscope import Pyroscope, check_label_name
     from rbsample.output.rendering import Rendering
-    from rbsample.output.ring import INCIDENTS, Ring
+    from rbsample.output.ring import INCIDENTS, LEAST_PERIODS, Ring
     from rbsample.profile.analysis.selection import Selection
     from rbsample.profile.modes import Mode
     from rbsample.profile.text import escape_control_chars
@@ -103,7 +102,8 @@ def run(args: argparse.Namespace) -> int:
         host=socket.gethostname(),
     )
     ring = Ring(Path(args.dir), args.max_size, args.max_age, warn)
-    rotate = args.rotate or min(_PERIOD_SECONDS, max(args.max_age / _LEAST_PERIODS, 1))
+    rotate = args.rotate or min(_PERIOD_SECONDS, max(args.max_age / LEAST_PERIODS, 1))
     plan = Plan(rendering, None, ring, None, rotate, server, incidents=ring.folder / INCIDENTS)
-    options = {"names_services": True, "service": escape_control_chars(args.service or "")}
+    service = escape_control_chars(args.service or "")
+    options = {"names_services": True, "service": service, "stand_ins": False}
     return Recording(args, plan, options, args.metrics).run()

@@ -10,11 +10,11 @@ from rbsample.cli.messages import say, warn
 from rbsample.cli.options import (
     add_core_options,
     add_min_width_option,
-    add_pid_option,
     add_secrets_option,
     add_version_option,
     check_exe,
 )
+from rbsample.cli.selectors import add_selector_options, check_one_source, has_selector, only_pid
 from rbsample.errors import UsageError
 
 if TYPE_CHECKING:
@@ -41,9 +41,9 @@ def add_parser(subparsers: "argparse._SubParsersAction[argparse.ArgumentParser]"
         description="Account for the memory of a process or a core dump; find what grows and what holds it.",
         epilog=_EXAMPLES,
     )
-    add, source = parser.add_argument, parser.add_mutually_exclusive_group()
-    add_pid_option(source.add_argument)
-    add_core_options(source.add_argument, add)
+    add_selector_options(parser)
+    add = parser.add_argument
+    add_core_options(add, add)
     add(
         "saved",
         nargs="*",
@@ -93,7 +93,9 @@ def _wants_retainers(args: argparse.Namespace) -> bool:
 
 def _check(args: argparse.Namespace) -> None:
     check_exe(args)
-    has_target = args.pid is not None or args.core is not None
+    if has_target := has_selector(args) or args.core is not None:
+        check_one_source(args, "heap")
+    args.pid = only_pid(args, "heap")
     if not has_target and not args.saved:
         raise UsageError(
             "no heap to read", "Give -p PID, --core FILE, or files that --save or ObjectSpace.dump_all wrote."

@@ -20,10 +20,6 @@ AddArgument = Callable[..., object]
 _HALF_A_DAY_NS = 12 * 3600 * 10**9
 
 
-def add_pid_option(add: AddArgument) -> None:
-    add("-p", "--pid", type=values.pid, help="a running Ruby process")
-
-
 def add_command_argument(add: AddArgument) -> None:
     add("command", nargs="*", metavar="COMMAND", help="a command to run; put -- before it")
 

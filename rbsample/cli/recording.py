@@ -131,6 +131,8 @@ class Recording:
                 if plan.rotate:  # its end may be weeks away
                     for note in new_notes:
                         say(f"Note: {note}")
+                if isinstance(plan.raws, Ring) and recorder.raw.size > plan.raws.max_period_bytes:
+                    session.sampler.end_period()
                 if recorder.must_stop:
                     session.give_up()
                 if self._wants_profile_so_far:

@@ -13,15 +13,16 @@ from rbsample.cli import values
 from rbsample.cli.messages import say, warn
 from rbsample.cli.options import (
     add_core_options,
-    add_pid_option,
     add_secrets_option,
     add_version_option,
     check_exe,
 )
+from rbsample.cli.selectors import add_selector_options, check_one_source, chosen_pids, selector_from
 from rbsample.errors import UsageError
 
 if TYPE_CHECKING:
-    from rbsample.sampling.gc_monitor import GcMonitor, ProcessStat
+    from rbsample.sampling.gc_monitor import ProcessStat
+    from rbsample.sampling.host.monitors import Monitors
 
 _EXAMPLES = """\
 examples:
@@ -40,9 +41,9 @@ def add_parser(subparsers: "argparse._SubParsersAction[argparse.ArgumentParser]"
         description="Print a process's memory, objects, allocations and collections, like vmstat.",
         epilog=_EXAMPLES,
     )
-    add, source = parser.add_argument, parser.add_mutually_exclusive_group(required=True)
-    add_pid_option(source.add_argument)
-    add_core_options(source.add_argument, add)
+    add_selector_options(parser)
+    add = parser.add_argument
+    add_core_options(add, add)
     add("-s", "--subprocesses", action="store_true", help="also every Ruby process that descends from it")
     add("-d", "--duration", type=values.seconds(0.001), metavar="SECONDS", help="stop after so long")
     add("-i", "--interval", type=values.seconds(0.01), metavar="SECONDS", help="between lines (default: 1)")
@@ -55,7 +56,11 @@ def add_parser(subparsers: "argparse._SubParsersAction[argparse.ArgumentParser]"
 def run(args: argparse.Namespace) -> int:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # or importing NumPy starts a thread for each CPU
     from rbsample.sampling.gc_monitor import GcMonitor, core_stat
+    from rbsample.sampling.host.finder import Finder
+    from rbsample.sampling.host.monitors import Monitors
+    from rbsample.sampling.host.selector import Selector
 
+    check_one_source(args, "stat")
     check_exe(args)
     if (args.json or args.core is not None) and (args.duration or args.interval):
         flag = "--json" if args.json else "--core"
@@ -65,10 +70,13 @@ def run(args: argparse.Namespace) -> int:
             raise UsageError("--subprocesses needs a running process.", "A core dump holds only one.")
         _print_once(core_stat(args.core, args.exe, args.force_version, warn), args.json)
         return 0
-    with_footprints = args.subprocesses or args.json
-    with closing(
-        GcMonitor(args.pid, args.subprocesses, with_footprints, args.force_version, warn)
-    ) as monitor:
+    selector = Selector(tuple(chosen_pids(args))) if args.json else selector_from(args)
+    with_footprints = args.subprocesses or args.json or selector.searches or len(selector.pids) > 1
+
+    def monitor_of(pid: int) -> GcMonitor:
+        return GcMonitor(pid, args.subprocesses, with_footprints, args.force_version, warn)
+
+    with closing(Monitors(Finder(selector, args.force_version), monitor_of, warn)) as monitor:
         if args.json:
             for stat in monitor.read():
                 _print_once(stat, as_json=True)
@@ -97,7 +105,7 @@ def _print_once(stat: "ProcessStat", as_json: bool) -> None:
         print(*(f"{key:<{width}} {value:>15,}" for key, value in rows.items()), sep="\n")
 
 
-def _print_lines(monitor: "GcMonitor", with_footprints: bool, interval: float, duration: float) -> None:
+def _print_lines(monitor: "Monitors", with_footprints: bool, interval: float, duration: float) -> None:
     import shutil
 
     from rbsample.formats.heap.statistics import header, stat_line, total_line
@@ -126,5 +134,5 @@ def _print_lines(monitor: "GcMonitor", with_footprints: bool, interval: float, d
             say(total_line(footprints))
         previous = {stat.pid: stat.reading for stat in stats}
         if monitor.is_over:
-            warn(f"Process {monitor.pid} has exited.")
+            warn(f"Process {monitor.pids[0]} has exited." if len(monitor.pids) == 1 else "All have exited.")
             return

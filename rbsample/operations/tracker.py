@@ -30,7 +30,8 @@ class Tracker:
         self._activities: defaultdict[int, Activity] = defaultdict(Activity)  # by thread
         self._provisional_names: set[str] = set()
 
-    def begin_period(self) -> None:
+    def begin_period(self, period_ns: int) -> None:
+        self._period_ns = period_ns
         self._provisional_names.clear()
 
     def update(self, thread: int, calls: Sequence[Call], moment: Moment, is_first_tick: bool) -> None:

@@ -19,6 +19,7 @@ from rbsample.profile.io.folders import PERIOD_NAME, PERIODS, STAMP
 from rbsample.profile.io.recording import MAGIC
 
 INCIDENTS = "incidents"
+LEAST_PERIODS = 4  # or deleting one would empty it
 
 _MAX_UNSAVED_BYTES = 32 << 20
 _MAX_UNSAVED_PERIODS = 200  # each takes two descriptors
@@ -29,7 +30,8 @@ class Ring:
 
     def __init__(self, folder: Path, max_bytes: int, max_seconds: float, warn: Callable[[str], None]) -> None:
         self.folder = folder
-        self.max_bytes = max_bytes
+        self.max_period_bytes = max_bytes // LEAST_PERIODS
+        self._max_bytes = max_bytes
         self.size = 0  # of the finished periods
         self.lost = 0  # periods for which there was room neither on the disk nor in memory
         self._max_seconds = max_seconds
@@ -84,7 +86,8 @@ class Ring:
         with self._changing:
             current_size, oldest = current.size if current else 0, time.time() - self._max_seconds
             while self._kept and (
-                self.size + current_size > self.max_bytes or next(iter(self._kept.values())).st_mtime < oldest
+                self.size + current_size > self._max_bytes
+                or next(iter(self._kept.values())).st_mtime < oldest
             ):
                 self._delete_oldest()
             self._save_held()

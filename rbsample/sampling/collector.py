@@ -51,7 +51,8 @@ class Seen(NamedTuple):
 class Collector:
     """In each profile, ids count from the start and times from its origin."""
 
-    def __init__(self, header: Header) -> None:
+    def __init__(self, header: Header, has_stand_ins: bool = True) -> None:
+        self._has_stand_ins = has_stand_ins
         self._stand_ins = StandIns(header.period_ns)
         self._threads: dict[int, Thread] = {}
         self._states: dict[int, _ThreadState] = {}
@@ -108,7 +109,7 @@ class Collector:
             self.count(LATE, tick.missed)
         if tick.start_ns > self._end_ns:
             self._close_all()
-        if self._standing_in or not self._running:
+        if self._has_stand_ins and (self._standing_in or not self._running):
             standing_in = set() if self._running else self._stand_ins.chosen()
             self._changed |= standing_in ^ self._standing_in
             self._standing_in = standing_in
@@ -151,7 +152,7 @@ class Collector:
         self._changed.add(thread)
         if status & STATE_MASK > NATIVE:
             self._running.discard(thread)
-            if status == BLOCKED:
+            if status == BLOCKED and self._has_stand_ins:
                 self._stand_ins.see_waiting(thread, stack, self._end_ns)
         elif thread not in self._running:
             self._running.add(thread)

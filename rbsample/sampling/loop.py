@@ -30,12 +30,15 @@ from rbsample.profile.samples import ON_CPU, STATE_MASK
 from rbsample.ruby.heap.objspace import HeapUnreadable, Objspace
 from rbsample.ruby.heap.statistics import gc_reading, resident_bytes
 from rbsample.ruby.vm import Vm
+from rbsample.sampling.budget import Budget
 from rbsample.sampling.collector import Collector, Seen, Tick
 from rbsample.sampling.options import SamplerOptions
 from rbsample.sampling.processes.tree import NEVER, ProcessTree, TrackedProcess
+from rbsample.sampling.resting import Resting
 from rbsample.sampling.source import GONE, Sample, Settings, open_source
 from rbsample.target.memory import BadMemory, TargetGone
 from rbsample.target.process import LiveProcess
+from rbsample.workers import Worker
 
 if TYPE_CHECKING:
     from rbsample.sampling.native_pipeline import NativePipeline
@@ -53,6 +56,7 @@ _BUSY_SHARE = 20  # a gap is of our own making if we computed for a twentieth of
 _DESCRIBE_EVERY = 4  # batches
 _WORTH_A_NOTE = 100  # ticks or reads; and they must be a fifth of all
 _MAX_NOTES = 100
+_CLOCK_STEP_NS = 1_000_000_000
 
 _log = logging.getLogger("rbsample")
 
@@ -61,6 +65,10 @@ class Ending(Enum):
     DURATION = "duration"
     STOPPED = "stopped"
     TARGET_EXITED = "target exited"
+
+
+def _clocks() -> tuple[float, float]:
+    return time.monotonic(), time.process_time() + Worker.cpu_seconds
 
 
 class Loop:
@@ -75,7 +83,7 @@ class Loop:
         self._period_ns = period_ns = round(1e9 / options.rate)
         self._start_unix_ns, self._start_ns = time.time_ns(), time.monotonic_ns()
         self._header = Header(self._start_unix_ns, period_ns, recording=os.urandom(8).hex())
-        self._collector = Collector(self._header)
+        self._collector = Collector(self._header, options.stand_ins)
         self._tracker = Tracker(period_ns)
         self._pipeline: NativePipeline | None = None
         self._resources, native = ExitStack(), None
@@ -110,6 +118,9 @@ class Loop:
         self._rotate_ns = self._rotate_at_ns = round(options.rotate * 1e9) if options.rotate else NEVER
         self._origin_ns = self._reached_ns = self._seen_ns = self._batches = self._ticks = 0
         self._cpu_ns = (time.process_time_ns(),) * 2  # ours, as last noted twice, half a second or more apart
+        self._slots_from_ns = 0
+        self._titles, self._figures = Resting(), Resting()
+        self._budget = Budget(options.max_cpu, options.rate, *_clocks()) if options.max_cpu else None
         self._share_stacks()
         if not (choice := choose_core()).compiled:
             self._note(f"rbsample is on its slow path: it runs its {choice.description}.")
@@ -117,9 +128,8 @@ class Loop:
             self.tree.adopt(self.tree.root, vm, 0)
 
     def run(self, should_stop: Callable[[], bool]) -> Ending:
-        options, tree, period_ns = self._options, self.tree, self._period_ns
-        end_ns = NEVER if options.duration is None else max(round(options.duration * 1e9), period_ns)
-        end_slot = (end_ns + period_ns // 2) // period_ns
+        options, tree = self._options, self.tree
+        end_ns = NEVER if options.duration is None else max(round(options.duration * 1e9), self._period_ns)
         batch_at_ns, clocked_ns, births_from_ns, may_have_births = _BATCH_NS, 0, 0, False
         while not should_stop():
             now_ns = self._now_ns()
@@ -127,13 +137,16 @@ class Loop:
                 tree.update(now_ns, may_have_births)
                 if tree.is_over:
                     return Ending.TARGET_EXITED
-            if now_ns >= end_ns + (period_ns if self._reached_ns < end_slot * period_ns else 0):
-                self._cover_the_rest(end_slot * period_ns)
-                return Ending.DURATION
-            if now_ns >= batch_at_ns:
+            if end_ns > now_ns >= batch_at_ns:
                 self._finish_batch()
                 is_long = options.long_batches and self._batches >= _FIRST_BATCHES
                 batch_at_ns = now_ns + (_LONG_BATCH_NS if is_long else _BATCH_NS)
+            period_ns = self._period_ns
+            end_slot = (end_ns - self._slots_from_ns + period_ns // 2) // period_ns
+            slots_end_ns = self._slots_from_ns + end_slot * period_ns
+            if now_ns >= end_ns + (period_ns if self._reached_ns < slots_end_ns else 0):
+                self._cover_the_rest(slots_end_ns)
+                return Ending.DURATION
             if now_ns >= clocked_ns + _BATCH_NS:
                 clocked_ns, self._cpu_ns = now_ns, (self._cpu_ns[1], time.process_time_ns())
             births_every_ns = 0
@@ -152,9 +165,13 @@ class Loop:
                 started_ns + until_ns, end_slot, started_ns + births_from_ns, births_every_ns
             )
             self.collect()
-            if self._reached_ns >= end_slot * period_ns or self._now_ns() >= end_ns:
+            if self._reached_ns >= slots_end_ns or self._now_ns() >= end_ns:
                 time.sleep(min(max(end_ns - self._now_ns(), 0), _NATIVE_BURST_NS) / 1e9)
         return Ending.STOPPED
+
+    def end_period(self) -> None:
+        """Has the next tick begin another. Safe on any thread."""
+        self._rotate_at_ns = 0
 
     def collect(self) -> None:
         """Takes what the source has found."""
@@ -218,14 +235,15 @@ class Loop:
         self._describe(member)
 
     def _remove_process(self, member: TrackedProcess) -> None:
-        threads = self.source.remove_process(member.key)
-        self._tracker.end_process(threads, self._reached_ns, member.process.exit_code())
+        threads, exit_code = self.source.remove_process(member.key), member.process.exit_code()
+        self._tracker.end_process(threads, self._reached_ns, exit_code)
         self._first_ticks.pop(member.key, None)
         for thread in threads:
             self._tags.pop(thread, None)
             self._to_collector(partial(Collector.forget, thread=thread))
         if known := self._descriptions.pop(member.key, None):
-            ended = known._replace(end_ns=max(known.start_ns, self._reached_ns - self._origin_ns))
+            end_ns = max(known.start_ns, self._reached_ns - self._origin_ns)
+            ended = known._replace(end_ns=end_ns, exit_code=exit_code)
             self._to_collector(partial(Collector.describe_process, key=member.key, process=ended))
         self._objspaces.pop(member.key, None)
 
@@ -239,7 +257,7 @@ class Loop:
 
     def _collect_tick(self, first_slot: int, slot: int, samples: Iterable[Sample]) -> None:
         period_ns, last_ns = self._period_ns, self._reached_ns
-        seen_ns = slot * period_ns
+        seen_ns = self._slots_from_ns + slot * period_ns
         gap_ns = seen_ns - last_ns
         tick = Tick(
             last_ns if self._speaks_for(gap_ns) else seen_ns, seen_ns + period_ns, gap_ns // period_ns
@@ -250,7 +268,7 @@ class Loop:
         sample_ns = tick.start_ns if gap_ns + period_ns <= _USUAL_SPACINGS * self._spacing_ns else seen_ns
         self._spacing_ns += (gap_ns + period_ns - self._spacing_ns) / 8
         moment = Moment(last_ns, sample_ns, self._seen_ns, seen_ns)
-        self._reached_ns, self._seen_ns = tick.end_ns, (first_slot + 1) * period_ns
+        self._reached_ns, self._seen_ns = tick.end_ns, self._slots_from_ns + (first_slot + 1) * period_ns
         self._ticks += 1
         if not self._pipeline:
             self._collector.tick(tick, [self._see(it, moment) for it in samples])
@@ -295,14 +313,19 @@ class Loop:
 
     def _begin_profile(self, origin_ns: int) -> None:
         self.hand_on()
+        step_ns = time.time_ns() - self._now_ns() - self._start_unix_ns
+        if abs(step_ns) > _CLOCK_STEP_NS:  # the clock has been set, or the machine has slept
+            self._start_unix_ns += step_ns
         header = self._header = self._header._replace(
-            start_unix_ns=self._start_unix_ns + origin_ns, sequence=self._header.sequence + 1
+            start_unix_ns=self._start_unix_ns + origin_ns,
+            period_ns=self._period_ns,
+            sequence=self._header.sequence + 1,
         )
         self._origin_ns = origin_ns
         self._to_collector(lambda collector: collector.begin_profile(header, origin_ns))
         self._share_stacks()
         self._descriptions.clear()
-        self._tracker.begin_period()
+        self._tracker.begin_period(self._period_ns)
         self._has_rotated = True
         for member in self.tree.attached():
             self._describe(member)
@@ -310,13 +333,27 @@ class Loop:
     def _finish_batch(self) -> None:
         self._batches += 1
         self._note_losses()
-        for member in self.tree.attached() if self._batches % _DESCRIBE_EVERY == 1 else ():
+        for member in self._worth_reading(self._titles) if self._batches % _DESCRIBE_EVERY == 1 else ():
             self._describe(member)
         self.hand_on()
         self.source.refresh()
         if self._has_rotated:
             self._has_rotated = False
             self.source.end_period()
+        if self._budget and self._budget.update(*_clocks()):
+            self._set_rate(self._budget.rate)
+
+    def _worth_reading(self, resting: Resting) -> Iterable[TrackedProcess]:
+        members = self.tree.attached()
+        return resting.due(members, self._now_ns()) if self._budget else members
+
+    def _set_rate(self, rate: float) -> None:
+        """A period has one rate, which its header gives, so that no reader need know that it may change."""
+        self._spacing_ns = self._period_ns = round(1e9 / rate)
+        self._slots_from_ns = self._reached_ns
+        self.source.pace(self._period_ns, self._start_ns + self._reached_ns)
+        self.end_period()
+        _log.debug("the rate is now %g Hz", rate)
 
     def _note_losses(self) -> None:
         counters = self.source.counters()
@@ -338,7 +375,7 @@ class Loop:
 
     def _gc_readings(self) -> list[GcReading]:
         readings, time_ns = [], max(self._now_ns() - self._origin_ns, 0)
-        for member in self.tree.attached():
+        for member in self._worth_reading(self._figures):
             with suppress(BadMemory, TargetGone):
                 if objspace := self._objspaces.get(member.key):
                     readings.append(

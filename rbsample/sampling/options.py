@@ -24,3 +24,5 @@ class SamplerOptions:
     long_batches: bool = False  # of a second and not half a second, once under way; that is cheaper
     names_services: bool = False  # each process gets its service, container and pod
     service: str = ""  # the name for all, in place of each one's own
+    max_cpu: float | None = None  # the share of one core within which to stay, by lowering the rate
+    stand_ins: bool = True  # while no thread runs, one of each process counts in the default mode

@@ -118,6 +118,10 @@ class PlainSource(Source):
             self._newest_pid = newest_pid()
         return self._newest_pid != before
 
+    def pace(self, period_ns: int, start_ns: int) -> None:
+        super().pace(period_ns, start_ns)
+        self._slot = self._next_slot = self._due_ns = 0
+
     def tick(self) -> None:
         found: list[tuple[Sample, list[Frame]]] = []
         for process in self._processes.values():

@@ -99,6 +99,11 @@ class Sampler:
         if self._loop:
             self._loop.source.interrupt()
 
+    def end_period(self) -> None:
+        """Under `rotate`: begins the next one early."""
+        if self._loop:
+            self._loop.end_period()
+
     def _sample(self) -> None:
         signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
         outcome: BaseException | None = None

@@ -119,6 +119,10 @@ class Source(ABC):
     @abstractmethod
     def close(self) -> None: ...
 
+    def pace(self, period_ns: int, start_ns: int) -> None:
+        """After `take`: from now on, slots have another length and count from another start."""
+        self.settings = self.settings._replace(period_ns=period_ns, start_ns=start_ns)
+
     def wake(self, thread: KnownThread) -> None:  # noqa: B027
         """Has a thread read at the next tick, even if it is idle."""
 

@@ -58,18 +58,18 @@ class LiveProcess(Target):
         self._shares_pid_namespace = len(status.get("NSpid", ())) <= 1
         self._host_tids: dict[int, int] = {}
         self._files: tuple[object, TargetFiles] | None = None
-        self._pidfd: int | None = None
+        self.pidfd: int | None = None
         self._open_pidfd()
 
     def is_alive(self) -> bool:
         """False once it has exited, even if another process has its pid. A tick can afford the pidfd."""
-        if self._pidfd is not None and (ready := _libc.poll(self._pollfd, 1, 0)) >= 0:
+        if self.pidfd is not None and (ready := _libc.poll(self._pollfd, 1, 0)) >= 0:
             return not ready
         return self._state() not in _EXITED
 
     def exit_code(self) -> int | None:
         """Negative for a signal, and None if it runs or can't be learned. Ask as soon as it has gone."""
-        return exits.exit_code(self.pid, self._pidfd)
+        return exits.exit_code(self.pid, self.pidfd)
 
     @property
     def is_stopped(self) -> bool:
@@ -177,8 +177,8 @@ class LiveProcess(Target):
 
     def close(self) -> None:
         """`files` stays usable for whoever holds it."""
-        if self._pidfd is not None:
-            descriptor, self._pidfd = self._pidfd, None
+        if self.pidfd is not None:
+            descriptor, self.pidfd = self.pidfd, None
             os.close(descriptor)
 
     def open_mapped(self, binary: Binary) -> FoundFile | None:
@@ -202,7 +202,7 @@ class LiveProcess(Target):
         """It names one process for good. Linux has it since 5.3."""
         descriptor = _libc.syscall(*map(ctypes.c_long, (_SYS_PIDFD_OPEN, self.pid, 0)))
         if descriptor >= 0:
-            self._pidfd = descriptor
+            self.pidfd = descriptor
             self._pollfd = ctypes.create_string_buffer(struct.pack("ihh", descriptor, select.POLLIN, 0))
             if self._state() in _EXITED:  # so the descriptor may name a successor
                 self.close()

@@ -64,7 +64,7 @@ def test_each_kind_of_trouble_is_saved_with_its_cause(host):
     )
     assert "GET /export" in reports["hungry"].splitlines()[0]
     assert line_of("runs out of memory") in reports["hungry"].partition("# Profile")[0]
-    assert "Work.crash" in reports["crashing"]
+    assert "killed by SIGKILL" in reports["crashing"] and "Work.crash" in reports["crashing"]
     assert "of 150 MiB" in reports["full"]
     assert json.loads((found["locked"]["folder"] / "snapshot.json").read_text())["deadlocks"]
     for app, each in found.items():

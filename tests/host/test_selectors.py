@@ -22,11 +22,9 @@ def test_each_flag_chooses_its_processes(host, ruby):
     jailed = host.ruby(ruby, "sleep", title="jobs 2", cgroups=[jail]).pid
     host.start("bash", "-c", "exec -a jobs sleep 100", cgroups=[unit])
     for flags, expected in [
-        (["--all"], [web, jobs, jailed]),
-        (["-p", web, "-p", jailed], [web, jailed]),
         (["--match", "^jobs"], [jobs, jailed]),
         (["--match", "^web", "--match", "2$"], [web, jailed]),
-        (["--unit", "shop"], [web, jobs]),
+        (["--all"], [web, jobs, jailed]),
         (["--unit", "sh*.service", "--match", "jobs"], [jobs]),
         (["--container", "containerd://abc123", "-p", web], [web, jailed]),
     ]:
@@ -34,7 +32,9 @@ def test_each_flag_chooses_its_processes(host, ruby):
         assert [each["pid"] for each in json.loads(done.stdout)] == expected, flags
 
     assert f"{web}" in host.rbsample("inspect", "--match", "web").stdout
-    several = host.rbsample("inspect", "--match", "jobs")
+    lines = host.rbsample("stat", "--unit", "shop", "-i", 0.05, "-d", 0.05).stdout.splitlines()
+    assert [int(line.split()[1]) for line in lines[1:]] == [web, jobs]
+    several = host.rbsample("heap", "--match", "jobs")
     assert several.returncode == 2
     assert [line.split()[:3] for line in several.stderr.splitlines()[2:]] == [
         ["-p", str(pid), "jobs"] for pid in (jobs, jailed)

@@ -15,8 +15,18 @@ from tests.support.tools import RBSAMPLE
 class Agent:
     def __init__(self, host, *flags, folder=None, **options):
         self.folder, self._log = folder or host.folder / "agent", host.folder / "agent.log"
+        # In a session of its own it has its own share of the CPUs, as a service has.
         with open(self._log, "w") as log:
-            self.guest = host.start(*RBSAMPLE, "agent", "--dir", self.folder, *flags, stderr=log, **options)
+            self.guest = host.start(
+                *RBSAMPLE,
+                "agent",
+                "--dir",
+                self.folder,
+                *flags,
+                stderr=log,
+                start_new_session=True,
+                **options,
+            )
         self.stop = self.guest.stop
         self.await_message("Recording")
 

@@ -87,8 +87,8 @@ class Host:
 
     def await_server(self, app):
         def answers():
-            with suppress(OSError):
-                return self.ask(app, "/up")
+            with suppress(OSError), self.request(app, "/up") as connection:
+                return connection.recv(1)
 
         until(answers)
 

@@ -13,7 +13,7 @@ from rbsample.output.present import Present
 from rbsample.profile.model import Batch, Process
 from rbsample.profile.operations import JOB, REQUEST, WAITS_ON_TAG, Operation
 from rbsample.profile.survey import STUCK_SECONDS
-from rbsample.target.proc.memory_group import (
+from rbsample.target.proc.limits import (
     NEAR_LIMIT,
     MemoryGroup,
     limiting_group,

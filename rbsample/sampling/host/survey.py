@@ -21,8 +21,8 @@ from rbsample.sampling.host.selector import Selector
 from rbsample.sampling.sampler import Sampler, SamplerOptions
 from rbsample.sampling.snapshots.process import snapshot_vm
 from rbsample.target.memory import BadMemory, TargetGone
-from rbsample.target.proc.memory_group import NEAR_LIMIT, limiting_group, memory_folders
-from rbsample.target.proc.tasks import Tasks
+from rbsample.target.proc.limits import NEAR_LIMIT, limiting_group, memory_folders
+from rbsample.target.proc.tasks import process_cpu_ns
 from rbsample.target.process import LiveProcess
 
 WATCH_SECONDS = 0.4
@@ -90,15 +90,15 @@ def _add_threads(status: RubyStatus, snapshot: Snapshot) -> None:
 
 
 def _watch(finder: Finder, rubies: dict[int, RubyStatus], seconds: float) -> None:
-    profile, tasks = Profile(), Tasks()
-    began_ns, cpu_ns = time.monotonic_ns(), {pid: tasks.process_cpu_ns(pid) for pid in rubies}
+    profile = Profile()
+    began_ns, cpu_ns = time.monotonic_ns(), {pid: process_cpu_ns(pid) for pid in rubies}
     options = SamplerOptions(rate=_RATE, duration=seconds, operations=False)
     with suppress(NoRubySeen), Sampler(finder, options) as sampler:
         for batch in sampler:
             profile.add(batch)
     elapsed_ns = time.monotonic_ns() - began_ns
     for pid, ruby in rubies.items():
-        if used_ns := tasks.process_cpu_ns(pid):
+        if used_ns := process_cpu_ns(pid):
             ruby.cpu = round((used_ns - cpu_ns[pid]) / elapsed_ns, 3)
     held_ns: Counter[int] = Counter()
     in_gc_ns: Counter[int] = Counter()

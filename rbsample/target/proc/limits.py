@@ -4,18 +4,55 @@ import os
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path, PurePath
+from typing import NamedTuple
 
 import psutil
 
 from rbsample.target.files import open_regular
 from rbsample.target.proc import procfs
 
+NEAR_LIMIT = 0.9
+
 _PROC = Path("/proc")
 _MAX_FILE_SIZE = 1 << 16
 _NO_LIMIT = 1 << 62  # version 1 writes a huge number
-# The limit, the usage, and the key in memory.stat of cache that can be dropped.
-_VERSION_2 = ("memory.max", "memory.current", "inactive_file")
-_VERSION_1 = ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file")
+
+
+class _Files(NamedTuple):
+    limit: str
+    usage: str
+    pinned: tuple[str, ...]  # the keys in memory.stat of what the kernel can't drop
+    cache: str  # and of what it would drop first
+    events: str
+
+
+_VERSIONS = (
+    _Files("memory.max", "memory.current", ("anon", "shmem"), "inactive_file", "memory.events"),
+    _Files(
+        "memory.limit_in_bytes",
+        "memory.usage_in_bytes",
+        ("total_rss", "total_shmem"),
+        "total_inactive_file",
+        "memory.oom_control",
+    ),
+)
+
+
+class MemoryGroup(NamedTuple):
+    """The cgroup with the lowest limit, of a process's own and those above it."""
+
+    folder: Path
+    limit: int
+    files: _Files
+    identity: tuple[int, int]  # the same for all of its processes, by whatever path they see it
+
+    def used(self, at_least: float = 0) -> int:
+        """Bytes, without the cache of files. 0 if unknown, or if a quick look shows less than `at_least`."""
+        with suppress(OSError, ValueError, KeyError):
+            if not at_least or int(_read(self.folder / self.files.usage)) >= at_least:
+                figures = _figures(_read(self.folder / "memory.stat"))
+                return sum(figures[key] for key in self.files.pinned)
+        return 0
 
 
 def free_memory(pid: int | None) -> int:
@@ -30,22 +67,50 @@ def free_memory(pid: int | None) -> int:
         groups += _cgroups(target, seen_by=target)
     free = psutil.virtual_memory().available
     for group in groups:
-        for limit, usage, cache in (_VERSION_2, _VERSION_1):
+        for files in _VERSIONS:
             with suppress(OSError, ValueError, KeyError):  # the other version, or no limit
-                stat = dict(map(str.split, _read(group / "memory.stat").splitlines()))
-                used = int(_read(group / usage)) - int(stat[cache])
-                free = min(free, int(_read(group / limit)) - used)
+                used = int(_read(group / files.usage)) - _figures(_read(group / "memory.stat"))[files.cache]
+                free = min(free, int(_read(group / files.limit)) - used)
     return max(free, 0)
 
 
 def memory_limit(pid: int) -> int | None:
     """The lowest limit of a process's cgroup and of those above it that can be seen."""
-    target, limits = _PROC / str(pid), []
-    for group in list(_cgroups(target, seen_by=_PROC / "self")) or _cgroups(target, seen_by=target):
-        for name, _, _ in (_VERSION_2, _VERSION_1):
+    group = limiting_group(memory_folders(pid))
+    return group.limit if group else None
+
+
+def memory_folders(pid: int) -> list[Path]:
+    """Innermost first."""
+    target = _PROC / str(pid)
+    return list(_cgroups(target, seen_by=_PROC / "self")) or list(_cgroups(target, seen_by=target))
+
+
+def limiting_group(folders: list[Path]) -> MemoryGroup | None:
+    groups = []
+    for folder in folders:
+        for files in _VERSIONS:
             with suppress(OSError, ValueError):  # the other version, or no limit
-                limits.append(int(_read(group / name)))
-    return min((limit for limit in limits if limit < _NO_LIMIT), default=None)
+                if 0 < (limit := int(_read(folder / files.limit))) < _NO_LIMIT:
+                    status = folder.stat()
+                    groups.append(MemoryGroup(folder, limit, files, (status.st_dev, status.st_ino)))
+    return min(reversed(groups), key=lambda group: group.limit, default=None)
+
+
+def oom_kills_in(folder: Path) -> int | None:
+    for files in _VERSIONS:
+        with suppress(OSError, ValueError, KeyError):
+            return _figures(_read(folder / files.events))["oom_kill"]
+    return None
+
+
+def oom_kills() -> int:
+    """On the whole machine. A container's own count goes with its last process."""
+    return int(procfs.read("/proc/vmstat").partition(b"\noom_kill ")[2].partition(b"\n")[0] or 0)
+
+
+def _figures(text: str) -> dict[str, int]:
+    return {key: int(value) for key, value in map(str.split, text.splitlines())}
 
 
 def _cgroups(process: Path, seen_by: Path) -> Iterator[Path]:

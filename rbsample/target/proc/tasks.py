@@ -13,6 +13,14 @@ _MAX_OPEN_FILES = 32
 _FIELDS_TO_CPU = 36  # after the name
 
 
+def process_cpu_ns(pid: int) -> int:
+    """The sum of its threads' times, to the nanosecond; 0 if that is not known."""
+    try:
+        return pid and time.clock_gettime_ns(~pid << 3 | _CPUCLOCK_SCHED)
+    except OSError:
+        return 0
+
+
 class Tasks:
     """For a pid or a thread id of 0, nothing is known."""
 
@@ -33,13 +41,6 @@ class Tasks:
         """Of the system call that the thread is blocked in, or 0."""
         fields = self._read_task(pid, tid, "syscall").split()
         return int(fields[1], 16) if len(fields) > 1 else 0
-
-    def process_cpu_ns(self, pid: int) -> int:
-        """The sum of its threads' times, to the nanosecond; 0 if that is not known."""
-        try:
-            return pid and time.clock_gettime_ns(~pid << 3 | _CPUCLOCK_SCHED)
-        except OSError:
-            return 0
 
     def close(self) -> None:
         while self._files:

@@ -1,0 +1,3 @@
+from tests.support.host import host
+
+__all__ = ["host"]
