@@ -275,7 +275,8 @@ typedef struct {
 // The struct that holds a GVL: a ractor, or the VM.
 typedef struct {
     u64 address, owner, waiters;
-    u64 threads[2], queue[2];               // the heads of these lists,
+    uint32_t count, walked_count; // from 3.0 the number of its threads follows the head of their list
+    u64 threads[2], queue[2];     // the heads of these lists,
     u64 walked_threads[2], walked_queue[2]; // and what they were when the lists were last walked
     i64 paid_off_ns;
 } Home;
@@ -283,10 +284,12 @@ typedef struct {
 typedef struct {
     i64 key, pid, sampled_ns;
     void *delegate;
-    bool reads_by_callback, is_gone, is_stale, has_calls, has_other_collectors, must_list, must_compare;
+    bool reads_by_callback, is_gone, is_stale, is_quiet, has_calls, has_other_collectors, must_list,
+        must_compare;
     int cpu, failures; // on which it last ran; and ticks in a row at which its threads could not be listed
     Offsets at;
-    u64 layout_hash, ractors[2], listing, fiber_context, fiber_resumer, cpu_ns;
+    bool counts_threads; // then the end of any of them shows in the heads
+    u64 layout_hash, checked_at, ractors[2], listing, fiber_context, fiber_resumer, cpu_ns;
     i64 unaccounted_ns;                 // the time that we have slept, less its CPU time
     Buffer homes, threads, due, queued; // of Home; the others of Thread *, and `threads` by address
     size_t rota, rota_left, uncompared_ticks;

@@ -33,6 +33,7 @@ static bool have_others_run(Core *core, Process *process) {
 // threads are also compared as often as that is cheap, and at least once a second.
 bool may_idle_threads_have_changed(Core *core, Process *process) {
     size_t count = COUNT(process->threads, Thread *);
+    process->is_quiet = false;
     if (COUNT(process->due, Thread *) == count) {
         return false;
     }
@@ -43,6 +44,7 @@ bool may_idle_threads_have_changed(Core *core, Process *process) {
     u64 most_ticks =
         process->due.size ? ticks_per_second : MIN(core->thread_count / FEW_THREADS, ticks_per_second);
     process->must_compare = have_run || ++process->uncompared_ticks >= most_ticks;
+    process->is_quiet = !process->must_compare && !process->due.size;
     return process->must_compare || process->rota_left;
 }
 

@@ -139,6 +139,9 @@ static bool load_entries(Core *core, Process *process, u64 address, u64 count, u
     if (!fits(core, words) || (count && !read_bytes(core, process, address, count * step * WORD, words))) {
         return false;
     }
+    for (u64 index = 0; step == ENTRY_WORDS && !has_ids && index < MIN(count, 128); index++) {
+        cache_prefetch(&core->cache, key_of(process, KNOWN_KEY_HASH, words[index * step]));
+    }
     for (u64 index = 0; index < count; index++, words += step) {
         const u64 *hash = step == ENTRY_WORDS && !has_ids ? words : NULL;
         u64 key = has_ids ? words[step - 2] << 8 | STATIC_SYMBOL_TAG : words[step - 2];

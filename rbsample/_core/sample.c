@@ -161,14 +161,28 @@ static int status_of(Core *core, Process *process, const Thread *thread) {
 }
 
 // Begins the fingerprint of a sample. `copy_calls` and `read_tags` add to it.
-static void trace_stack(const Process *process, const Copy *copy, Fingerprint *fingerprint) {
+// A thread that waits within Ruby can't go on without a change in its frames, or in the one above them,
+// unless it ends. Otherwise its context counts too, which has its registers and leads to its tags.
+static void trace_stack(const Core *core, const Process *process, Thread *thread) {
     const Offsets *at = &process->at;
-    fingerprint->hash = fingerprint->size = fingerprint->count = 0;
+    const Copy *copy = core->copy;
+    bool is_within_ruby = is_in_queue(thread) || !thread_word(process, copy, at->thread_blocking_region);
+    bool do_frames_tell = process->counts_threads && is_within_ruby && has_kernel_thread(process, copy) &&
+                          !core->settings.reads_tags && !core->settings.captures &&
+                          at->frame_jit_return == ABSENT;
+    thread->idle.hash = thread->idle.size = thread->idle.count = 0;
     for (size_t index = 0; index < copy->fiber_count; index++) {
         const Fiber *fiber = &copy->fibers[index];
         u64 size = (fiber->cut ? MAX_DEPTH / 2 : fiber->depth) * at->frame_size;
-        add_span(fingerprint, (Span){fiber->context, at->context_size}, copy->bytes.data + fiber->context_at);
-        add_span(fingerprint, (Span){fiber->top, size}, copy->bytes.data + fiber->frames_at);
+        u64 above = do_frames_tell &&
+                            fiber->frames_at >= fiber->context_at + at->context_size + at->frame_size &&
+                            !fiber->cut
+                        ? at->frame_size
+                        : 0;
+        add_span(&thread->idle, (Span){fiber->context, above ? 0 : at->context_size},
+                 copy->bytes.data + fiber->context_at);
+        add_span(&thread->idle, (Span){fiber->top - above, above + size},
+                 copy->bytes.data + fiber->frames_at - above);
     }
 }
 
@@ -259,7 +273,7 @@ static i64 read_stack(Core *core, Process *process, Thread *thread, bool *is_cop
                 node = reading->is_exact && core->copy->holds_gvl
                            ? without_unfilled_frame(core, process, node)
                            : node;
-                trace_stack(process, core->copy, &thread->idle);
+                trace_stack(core, process, thread);
                 // A value that can't be read is no reason to lose the stack. It is tried again at the next
                 // tick.
                 if (copy_calls(core, process, thread) || attempt >= REPEATS) {

@@ -57,10 +57,29 @@ static void take_home(const Offsets *at, const uint8_t *bytes, Home *home) {
             word_at(bytes, at->home_size, at->home_threads + index * WORD - at->home_start);
         home->queue[index] = word_at(bytes, at->home_size, at->gvl_queue + index * WORD - at->home_start);
     }
+    home->count = (uint32_t)word_at(bytes, at->home_size, at->home_threads + LINKS - at->home_start);
     bool is_taken =
         at->gvl_acquired == ABSENT || word_at(bytes, at->home_size, at->gvl_acquired - at->home_start);
     home->owner = is_taken ? word_at(bytes, at->home_size, at->gvl_owner - at->home_start) : 0;
     home->waiters = word_at(bytes, at->home_size, at->gvl_waiting - at->home_start);
+}
+
+static bool have_threads_changed(const Process *process, const Home *home) {
+    return memcmp(home->threads, home->walked_threads, LINKS) != 0 ||
+           (process->counts_threads && home->count != home->walked_count);
+}
+
+// The kernel learns late of a thread that has just begun to run, so the GVL is read even if none had run.
+static bool is_still_quiet(Core *core, Process *process) {
+    const Offsets *at = &process->at;
+    Home *home = ITEMS(process->homes, Home);
+    uint8_t bytes[MAX_STRUCT];
+    if (!process->is_quiet || COUNT(process->homes, Home) != 1 ||
+        !read_bytes(core, process, home->address + at->home_start, at->home_size, bytes)) {
+        return false;
+    }
+    take_home(at, bytes, home);
+    return !home->owner && !have_threads_changed(process, home);
 }
 
 // In one call: the VM's address, the head of its list of ractors, the lists and the GVL of each home, and how
@@ -92,7 +111,8 @@ static bool read_known_heads(Core *core, Process *process) {
     for (size_t index = 0; index < homes; index++) {
         Home *home = &ITEMS(process->homes, Home)[index];
         take_home(at, heads + WORD + LINKS + index * at->home_size, home);
-        process->is_stale |= memcmp(home->threads, home->walked_threads, LINKS) != 0;
+        process->is_stale |= have_threads_changed(process, home);
+        process->counts_threads |= at->ractors && home->count == home->walked_count && home->count > 2;
     }
     process->allocated = 0;
     for (size_t index = 0; index < counters; index++) {
@@ -103,7 +123,7 @@ static bool read_known_heads(Core *core, Process *process) {
 
 // False if the VM has gone.
 bool read_heads(Core *core, Process *process) {
-    if (read_known_heads(core, process)) {
+    if (is_still_quiet(core, process) || read_known_heads(core, process)) {
         return true;
     }
     if (COUNT(process->homes, Home) <= 1) {
@@ -201,8 +221,10 @@ void list_threads(Core *core, Process *process) {
     core->links.size = 0;
     for (size_t index = 0; is_listed && index < COUNT(process->homes, Home); index++) {
         Home *home = &ITEMS(process->homes, Home)[index];
+        size_t before = COUNT(core->links, Span);
         is_listed = walk_list(core, process, home->address + process->at.home_threads, home->address,
                               home->walked_threads);
+        home->walked_count = (uint32_t)(COUNT(core->links, Span) - before);
         home->walked_queue[0] =
             0; // the last walk of the queue passed over any thread that was not listed yet
     }

@@ -119,11 +119,16 @@ void remove_process(Core *core, Process *process) {
 }
 
 // Memory is read by pid, and a fork that came to have this one would have the same addresses too.
-static bool has_kept_its_pid(Core *core, Process *process, i64 now) {
-    i64 unwatched_ns = MAX(now - process->sampled_ns, core->settings.period_ns);
-    process->sampled_ns = now;
-    return !process->pid || unwatched_ns < PID_REUSE_NS ||
-           ask(core, process, (Question){.method = "is_alive"});
+static bool has_kept_its_pid(Core *core, Process *process) {
+    if (process->checked_at != core->tick) {
+        i64 now = now_ns();
+        i64 unwatched_ns = MAX(now - process->sampled_ns, core->settings.period_ns);
+        process->checked_at = core->tick;
+        process->sampled_ns = now;
+        process->is_gone |= process->pid && unwatched_ns >= PID_REUSE_NS &&
+                            !ask(core, process, (Question){.method = "is_alive"});
+    }
+    return !process->is_gone;
 }
 
 // Within a HOLD, since each running thread is read from its own CPU.
@@ -132,7 +137,7 @@ static void sample_owners(Core *core, Process *process) {
     for (size_t index = 0; index < COUNT(process->homes, Home) && !process->is_gone; index++) {
         Home *home = &ITEMS(process->homes, Home)[index];
         Thread *owner = thread_at(process, home->owner);
-        if (owner && owner->sampled_at != core->tick) {
+        if (owner && owner->sampled_at != core->tick && has_kept_its_pid(core, process)) {
             wake(process, owner);
             sample_thread(core, process, owner, home);
             process->cpu = core->reading.cpu == NOWHERE ? process->cpu : core->reading.cpu;
@@ -143,10 +148,8 @@ static void sample_owners(Core *core, Process *process) {
 
 // What can't wait: who holds each GVL at this moment, and where that thread is. Within a HOLD.
 static void begin_process(Core *core, Process *process) {
-    i64 now = now_ns();
-    core->give_up_ns = now + core->settings.longest_tick_ns;
-    process->is_gone =
-        process->is_gone || !has_kept_its_pid(core, process, now) || !read_heads(core, process);
+    core->give_up_ns = now_ns() + core->settings.longest_tick_ns;
+    process->is_gone = process->is_gone || !read_heads(core, process);
     process->must_list = process->is_stale;
     if (!process->is_gone && !process->must_list) {
         sample_owners(core, process);
@@ -177,7 +180,7 @@ static void finish_process(Core *core, Process *process, bool has_asked_kernel) 
     size_t kept = 0;
     for (size_t index = 0; index < COUNT(process->due, Thread *); index++) {
         Thread *thread = due[index];
-        if (thread->sampled_at != core->tick && !process->is_gone) {
+        if (thread->sampled_at != core->tick && has_kept_its_pid(core, process)) {
             HOLD(core);
             sample_thread(core, process, thread, NULL);
         }

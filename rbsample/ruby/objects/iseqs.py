@@ -16,6 +16,7 @@ from rbsample.target.memory import WORD, BadMemory
 TEXT_HEADER = struct.Struct("<QQ")  # the flags that hold a String's encoding, and its whole length
 
 _MAX_PATHS = 4096
+_COMMON_TEXTS = 256
 _INT = (1 << 32) - 1
 _OWN_LABELS = ("<main>", "<compiled>", "singleton class", "<top (required)>")
 _NESTING = re.compile(r"((?:block(?: \(\d+ levels\))?|rescue|ensure) in )*")
@@ -61,6 +62,7 @@ class Iseqs:
         self._handler_types = constants["ISEQ_TYPE_RESCUE"], constants["ISEQ_TYPE_ENSURE"]
         self._c_attribute = constants.get("BUILTIN_ATTR_C_TRACE", 0)
         self._path = lru_cache(_MAX_PATHS)(self._decode_path)
+        self.common_text = lru_cache(_COMMON_TEXTS)(self.text)  # for those that recur, as a request's do
 
     def decode(self, copy: Sequence[bytes]) -> Iseq:
         """Takes the parts of an IseqCopy. Raises BadMemory."""

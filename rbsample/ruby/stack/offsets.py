@@ -227,7 +227,7 @@ def offsets_of(vm: Vm) -> Offsets:
         "gc_compacting": vm.gc_bits.compacting,
         "objspace_flags": gc.flags - gc.objspace if gc else ABSENT,
         "home_start": min(in_home),
-        "home_size": max(in_home) + _LIST_HEAD - min(in_home),
+        "home_size": max(in_home) + _LIST_HEAD + WORD - min(in_home),
         "home_threads": offset(f"{home}.threads"),
         "gvl_end": offset("vm.main_thread"),
         "thread_size": max(size_to_read("thread"), layout.sizes["thread"]),

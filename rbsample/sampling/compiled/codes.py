@@ -59,7 +59,7 @@ class Codes:
             self._roles += bytes(len(words) // 3)
 
     def text(self, vm: Vm, number: int) -> str:
-        return vm.iseqs.text(self.texts[abs(number)]) if number else ""
+        return vm.iseqs.common_text(self.texts[abs(number)]) if number else ""
 
     def stack(self, node: int, stacks: Stacks) -> int:
         if stacks is not self._stacks:

@@ -101,7 +101,7 @@ def _value(vm: Vm, codes: Codes, step: Step, part: bytes) -> Any:
 
 def _text(vm: Vm, codes: Codes, part: bytes) -> str | None:
     if len(part) >= TEXT_HEADER.size:
-        return vm.iseqs.text(part)
+        return vm.iseqs.common_text(part)
     if len(part) == _SYMBOL.size:
         return codes.text(vm, *_SYMBOL.unpack(part))
     value = int.from_bytes(part, "little")

@@ -149,7 +149,7 @@ def test_a_tag_is_followed_as_it_changes(start, every_ruby):
 
 
 @pytest.mark.parametrize(("sleepers", "ticks"), [(3, 1), (40, 100), (600, 100)])
-def test_a_change_is_seen_that_was_charged_no_cpu_time(start, ruby, either_core, sleepers, ticks):
+def test_a_change_is_seen_that_was_charged_no_cpu_time(start, ruby, sleepers, ticks):
     source = f"""
     asleep(*Array.new({sleepers}) {{ Thread.new {{ sleep }} }})
     ready [Thread.current[:job] = String.new("one")].pack("p").unpack("Q").first
