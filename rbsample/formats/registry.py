@@ -74,6 +74,14 @@ FORMATS = {
             needs_whole_stacks=True,
         ),
         Format(
+            "memory",
+            "text.memory",
+            (".memory.txt",),
+            needs_times=True,
+            needs_all_states=True,
+            needs_whole_stacks=True,
+        ),
+        Format(
             "markdown",
             "text.markdown",
             (".md", ".markdown"),

@@ -229,7 +229,7 @@ def shares(weights):
 
 
 def test_every_format_that_shows_methods_has_a_reader():
-    assert FORMATS.keys() - OUTPUTS.keys() == {"operations"}
+    assert FORMATS.keys() - OUTPUTS.keys() == {"operations", "memory"}
 
 
 @pytest.mark.parametrize("kind", INPUTS)

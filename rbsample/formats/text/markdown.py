@@ -24,6 +24,7 @@ from rbsample.formats.wording import (
     subject_of,
 )
 from rbsample.profile.analysis.calltree import CallTree, Node
+from rbsample.profile.analysis.memory_growth import find_memory_growth
 from rbsample.profile.analysis.names import name_and_place
 from rbsample.profile.analysis.operations.activity import Activities, Activity
 from rbsample.profile.analysis.operations.totals import OperationAnalysis
@@ -51,6 +52,7 @@ class _Report:
     def __init__(self, profile: Profile, options: FormatOptions) -> None:
         self._options = options
         self._operations = OperationAnalysis(profile)
+        self._growth = find_memory_growth(profile)
         mask, self._what_counts = _counted(profile, options.mode)
         self._profile = replace(profile, runs=kept(profile.runs, mask))
         self._weights = Weights(profile.stacks, self._profile.runs)
@@ -195,9 +197,18 @@ class _Report:
     def _memory(self) -> list[str]:
         by_process = gc_intervals(self._profile.gc)
         largest = nlargest(_PROCESSES, by_process, key=lambda key: _peak(by_process[key]))
-        return [
+        lines = [
             f"- Process {self._profile.processes[key].pid}: {_memory_of(by_process[key])}." for key in largest
         ]
+        growth = self._growth
+        leaders = growth.operations[: bool(self._profile.operations)] + growth.lines[:1]
+        if leaders and growth.is_telling:
+            shares = (
+                f"{code(name)} ({size(resident)} resident, {size(malloc)} of malloc)"
+                for name, resident, malloc in leaders
+            )
+            lines[_PROCESSES - 1 :] = [f"- Most of the rises, by estimate: {', '.join(shares)}."]
+        return lines
 
     def _warnings(self) -> list[str]:
         profile = self._profile

@@ -45,7 +45,9 @@ def find_reachable(
     classes, count, names = graph.objects.classes, graph.object_count, graph.class_names
     is_reached = tree.parents[:count] != UNREACHED
     if earlier:
-        is_reached &= earlier.are_in(graph) | graph.objects.is_old & (tree.tiers[:count] == Tier.CERTAIN)
+        # An old object that only one reading reaches was moved to another holder while it went on.
+        was_reached, is_certain = earlier.are_in(graph), is_reached & (tree.tiers[:count] == Tier.CERTAIN)
+        is_reached = np.where(graph.objects.is_old, was_reached | is_certain, was_reached & is_reached)
     sizes = graph.objects.sizes * is_reached
     columns = (
         sums(classes, is_reached, len(names)),
