@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from rbsample.arrays import Mask, Words, index_in
+from rbsample.arrays import Mask, Words, index_in, joined
 from rbsample.errors import AttachError
 from rbsample.profile.analysis.heap.graph import (
     MAX_ITEMS,
@@ -23,7 +23,9 @@ from rbsample.ruby.heap.data_types import DataTypes
 from rbsample.ruby.heap.ownership import Owners
 from rbsample.ruby.heap.pages import Batch, Walk
 from rbsample.ruby.heap.references import References, keep_pointers
+from rbsample.ruby.heap.replacements import Replacements
 from rbsample.ruby.heap.roots import THE_VM, Roots
+from rbsample.target.spans import SpanSet
 
 _OBJECT_BYTES, _REFERENCE_BYTES = 60, 20  # at the peak, as measured
 _PLAIN_TYPES = ("OBJECT", "ARRAY", "HASH", "STRING", "STRUCT", "MATCH")
@@ -87,7 +89,8 @@ class GraphBuilder:
         if self._walk.has_collected:
             self._threads = list(self._roots.lasting(self._threads, objects))
 
-    def finish(self, owners: Owners | None) -> Graph:
+    def finish(self, owners: Owners | None, pages: SpanSet) -> Graph:
+        unsettled = self._unsettled() if self._walk.has_allocated else None
         labels, roots, objects = self._labels, [*self._found, *self._threads], self._objects
         if owners:
             np.add.at(objects.sizes, owners.charges.objects, owners.charges.sizes)
@@ -101,7 +104,19 @@ class GraphBuilder:
             label = labels.of("", Tier.INTERNAL)
             for name, addresses in owners.held_by_libraries.items():
                 roots.append(Root(name, Tier.INTERNAL, [(label, each) for each in addresses.tolist()]))
-        return self._pruned(link(objects, self._edges, roots, labels, self._contents.classes.names))
+        graph = self._pruned(link(objects, self._edges, roots, labels, self._contents.classes.names))
+        if unsettled is None:
+            return graph
+        return Replacements(self._contents, self._references, self._roots, pages).added_to(graph, unsettled)
+
+    def _unsettled(self) -> Words:
+        """The old objects that refer to a young one, or to none that the walk saw."""
+        objects, is_certain, found = self._objects, np.array(self._labels.tiers) == Tier.CERTAIN, []
+        for sources, words, labels in self._edges.parts():
+            chosen = objects.is_old[sources] & is_certain[labels]
+            targets = index_in(objects.addresses, words[chosen])
+            found.append(np.unique(sources[chosen][(targets < 0) | ~objects.is_old[targets]]))
+        return np.unique(joined(found))
 
     def _pruned(self, graph: Graph) -> Graph:
         """The VM's memory is full of stale words, and young objects take the slots of the dead.

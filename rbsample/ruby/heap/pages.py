@@ -57,12 +57,8 @@ class Slots:
         return Slots(self.copy, self.at[chosen], self.flags[chosen], self.index[chosen])
 
     def read_again(self, reader: BulkReader) -> "Slots":
-        """As they are now, each as a page of its own. One that has become another type is dropped."""
-        rows = reader.rows(self.addresses, 1 << _REREAD_SHIFT)
-        copy = Copy(
-            rows.reshape(-1), _REREAD_SHIFT, self.addresses, np.minimum(self.sizes, rows.shape[1] * WORD)
-        )
-        again = Slots(copy, np.arange(len(self)) << _REREAD_SHIFT, rows[:, 0], self.index)
+        """As they are now. One that has become another type is dropped."""
+        again = read_slots(reader, self.addresses, self.sizes, self.index)
         return again.where((again.flags ^ self.flags) & _TYPE_MASK == 0)
 
     def has(self, flag: int) -> Mask:
@@ -79,6 +75,16 @@ class Slots:
     @cached_property
     def sizes(self) -> Words:
         return self.copy.slot_sizes[self.at >> self.copy.shift]
+
+
+def read_slots(
+    reader: BulkReader, addresses: Words, sizes: Words | None = None, index: Words | None = None
+) -> Slots:
+    """The beginnings of some objects, each as a page of its own."""
+    rows, size = reader.rows(addresses, 1 << _REREAD_SHIFT), WORD << _REREAD_SHIFT
+    sizes = np.full(len(addresses), size) if sizes is None else np.minimum(sizes, size)
+    copy = Copy(rows.reshape(-1), _REREAD_SHIFT, addresses, sizes)
+    return Slots(copy, np.arange(len(addresses)) << _REREAD_SHIFT, rows[:, 0], index)
 
 
 class Batch(NamedTuple):
@@ -152,6 +158,10 @@ class Walk:
         return self.began.has_other_ractors or any(
             before[key] != after[key] for key in ("count", "total_freed_objects")
         )
+
+    @property
+    def has_allocated(self) -> bool:
+        return self.began.stat["total_allocated_objects"] != self._latest.stat["total_allocated_objects"]
 
     @property
     def page_use(self) -> PageUse:

@@ -103,9 +103,9 @@ class Reader:
                 raise self._too_large("Following the pointers in malloc's chunks") from None
             del ownership
             tally.add(owners.charges.classes, owners.charges.sizes, owners.charges.is_old, is_c_memory=True)
-        if builder:
+        graph = builder.finish(owners, space.ruby_pages) if builder else None
+        if graph:
             walk.require_no_compaction()
-        graph = builder.finish(owners) if builder else None
         return Reading(walk, contents, tally, owners, graph, roots.notes if roots and builder else [])
 
     def _too_large(self, task: str) -> TooLarge:

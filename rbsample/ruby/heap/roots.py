@@ -88,6 +88,9 @@ class Roots:
         for module in self.modules.tolist():
             with suppress(BadMemory):
                 yield Root(self._values.module_name(module), Tier.CERTAIN, [(PART, module)])
+        yield from self.globals()
+
+    def globals(self) -> Iterator[Root]:
         held = []
         for name, word in global_variables(self._contents.scan, self._values):
             pointee = self._memory.try_read(word, WORD) if is_pointer(word) else None

@@ -192,6 +192,24 @@ def test_an_array_that_is_used_as_a_queue_meanwhile(start, every_ruby, heap):
         assert counts(heap("-p", pid, "--retainers", "Conn"))["POOL -> Array[] -> Conn"] >= 9_990
 
 
+@on_rubies("debian", "4.0.6", *since(4, 1))
+def test_holders_that_are_replaced_meanwhile(start, every_ruby, heap):
+    source = """
+    class Item; end
+    def items() Array.new(2000) { Item.new } end
+    module Store
+      @list, @map, $all = items, { a: items }, items
+      def self.step() @list, @map, $all = @list + [], { a: @map[:a].dup }, $all.dup end
+    end
+    4.times { GC.start }
+    puts "ready"
+    loop { Store.step; 30.times { "x" * 30 }; sleep 0.002 }
+    """
+    found = heap("-p", script(start, every_ruby, source).pid, "--retainers", "Item")
+    assert found["no_path"]["count"] == 0
+    assert {"Store @list", "Store @map", "$all"} <= {path["steps"][0] for path in found["paths"]}
+
+
 @pytest.mark.parametrize(
     ("flags", "message"),
     [

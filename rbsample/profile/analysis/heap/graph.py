@@ -95,6 +95,11 @@ class EdgeList:
         if self.count - self._packed > PIECE_WORDS or len(self._latest) > 1000:
             self._pack()
 
+    def parts(self) -> list[tuple[Words, Words, Words]]:
+        """The sources, targets and labels so far."""
+        self._pack()
+        return self._parts
+
     def sorted(self, nodes: int, addresses: Words | None = None, label_type: type = np.int32) -> Edges:
         """Empties the list. With `addresses`, the targets are looked up there, and dropped if absent."""
         self._pack()
