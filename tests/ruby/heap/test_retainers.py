@@ -6,6 +6,10 @@ from xml.etree import ElementTree
 
 import pytest
 
+from rbsample.ruby.attach.discovery import attach
+from rbsample.ruby.heap.objspace import Objspace
+from rbsample.ruby.heap.retainers import find_retainers
+from rbsample.target.process import LiveProcess
 from tests.support.rubies import foreign_root
 from tests.support.scripts import on_rubies, script, since
 from tests.support.situations import gcore, run, unprivileged
@@ -156,7 +160,10 @@ def test_what_another_holder_keeps_is_shared_and_not_retained(start, ruby, heap,
         100_081,
         50_000_081,
     )
-    assert "(shared)" in (tmp_path / "heap.svg").read_text()
+    with LiveProcess(pid) as process:
+        boxes = {box.steps: box.bytes for box in find_retainers(Objspace(attach(process)), None, None).tree}
+    assert boxes["(shared)", "TICKET", "Ticket @config", "Array[]", "String"] == 50_000_041
+    assert boxes["TICKET", "Ticket @note", "String"] == 100_041
 
 
 @on_rubies("debian", "4.0.6", *since(4, 1))

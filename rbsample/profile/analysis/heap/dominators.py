@@ -63,7 +63,7 @@ def _other_edges(graph: Graph, tree: Tree) -> Iterator[tuple[Words, Words]]:
         counts = (tiers <= np.maximum(tree.tiers[targets], Tier.GUESSED)) & (
             tree.parents[sources] != UNREACHED
         )
-        counts &= tree.parents[targets] != sources
+        counts &= (tree.parents[targets] != sources) & ~tree.is_root_object[targets]
         yield sources[counts], targets[counts]
 
 

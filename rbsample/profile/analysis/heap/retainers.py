@@ -46,7 +46,7 @@ class _Totals:
         tree = search_from_roots(graph)
         self.paths, self._path_of = find_paths(graph, tree)
         self._parents = tree.parents
-        self._is_root_object = (tree.parents >= graph.object_count) & (tree.labels == PART)
+        self._is_root_object = tree.is_root_object
         tree = tree._replace(labels=tree.labels[:0], levels=[])  # which frees them
         self._dominators = find_dominators(graph, tree)
         self._sizes = graph.objects.sizes

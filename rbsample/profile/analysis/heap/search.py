@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rbsample.arrays import PIECE_WORDS, Mask, Words, joined, pieces, ranges
-from rbsample.profile.analysis.heap.graph import Edges, Graph, Tier
+from rbsample.profile.analysis.heap.graph import PART, Edges, Graph, Tier
 
 UNREACHED = -1
 
@@ -90,6 +90,7 @@ class Tree(NamedTuple):
     labels: Words  # of the edge from the parent
     tiers: Words
     levels: list[Level]
+    is_root_object: Mask  # such as a class with a name, or a thread: it is alive whoever else refers to it
 
     def tier_levels(self) -> Iterator[tuple[int, Level]]:
         return ((int(self.tiers[level.nodes[0]]), level) for level in self.levels if len(level.nodes))
@@ -106,7 +107,8 @@ def search_from_roots(graph: Graph) -> Tree:
         for level in search.levels[done:]:
             tiers[level.nodes] = tier
     labels = graph.edges.labels.take(search.via, mode="clip") if len(graph.edges.labels) else search.via
-    return Tree(search.parents, labels, tiers, search.levels)
+    is_root_object = (search.parents >= graph.object_count) & (labels == PART)
+    return Tree(search.parents, labels, tiers, search.levels, is_root_object)
 
 
 def nearest(parents: Words, is_wanted: Mask) -> Words:
