@@ -9,7 +9,7 @@ import numpy as np
 
 from rbsample.arrays import Mask, Words, joined, sums
 from rbsample.profile.analysis.heap.dominators import find_dominators
-from rbsample.profile.analysis.heap.graph import GUESSED_PART, PART, Graph, Tier
+from rbsample.profile.analysis.heap.graph import GUESSED_PART, Graph, Tier
 from rbsample.profile.analysis.heap.paths import NO_PATH, Steps, find_paths
 from rbsample.profile.analysis.heap.search import UNREACHED, Search, nearest, search_from_roots
 from rbsample.profile.heap import SHARED, ClassCount, RetainingPath
