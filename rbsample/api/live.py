@@ -107,7 +107,8 @@ def snapshot(
     pid: int, *, force_version: str | None = None, operations: bool = True, show_secrets: bool = False
 ) -> list[Thread]:
     """What each thread of process `pid` is doing now. The main thread is first."""
-    details = Details(operations, show_secrets=show_secrets)
+    taken = snapshot_process(pid, force_version, details=Details(operations, show_secrets=show_secrets))
+    deadlocked = {number for cycle in taken.deadlocks() for number in cycle}
     return [
         Thread(
             pid=pid,
@@ -118,6 +119,9 @@ def snapshot(
             operation=thread.operation.name if thread.operation else "",
             query=thread.query,
             waits_on=thread.waits_on,
+            operation_seconds=thread.operation.seconds if thread.operation else None,
+            waits_for=tuple(number - 1 for number in thread.waits_for),
+            deadlocked=thread.number in deadlocked,
         )
-        for thread in snapshot_process(pid, force_version, details=details).threads
+        for thread in taken.threads
     ]

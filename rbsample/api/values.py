@@ -28,6 +28,10 @@ class Thread:
     operation: str = ""  # the name of its request, job or test
     query: str = ""  # the SQL in flight, without its literals
     waits_on: str = ""
+    # Only a snapshot has these.
+    operation_seconds: float | None = None  # for which its operation has been running, where that is known
+    waits_for: tuple[int, ...] = ()  # the threads that are in its way, as indexes into the snapshot
+    deadlocked: bool = False  # it is part of a cycle of such waits
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

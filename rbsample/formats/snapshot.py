@@ -7,11 +7,11 @@ from fnmatch import fnmatchcase
 from itertools import groupby
 from typing import NamedTuple
 
-from rbsample.formats.wording import counted
+from rbsample.formats.wording import counted, duration
 from rbsample.profile.analysis.names import display_name, name_and_place, place
 from rbsample.profile.analysis.origins import Origin, origin_of, source_of
 from rbsample.profile.frames import Frame, Kind
-from rbsample.profile.operations import REQUEST, UNKNOWN_WAIT
+from rbsample.profile.operations import AUTOLOAD, INTERLOCK, POOL, REQUEST, REQUIRE, THREAD, UNKNOWN_WAIT
 from rbsample.profile.snapshot import CurrentOperation, FrameValues, Snapshot, ThreadSnapshot
 
 _STATES = {
@@ -27,6 +27,11 @@ _WITH_ARTICLE = (
     "child process",
     "pipe",
 )
+_HELD = {  # what a thread waits for, and how that is tied to its holder
+    REQUIRE: ("a require", "in"),
+    AUTOLOAD: ("an autoload", "in"),
+    INTERLOCK: ("Rails' interlock", "behind"),
+}
 _LIBRARY_CODE = (Origin.GEM, Origin.STDLIB, Origin.C, Origin.NATIVE)
 _MAX_NAMED = 4
 _MAX_LISTED = 16  # operations of threads that are folded together
@@ -120,19 +125,14 @@ def _frame_json(frame: Frame, values: FrameValues | None) -> dict[str, object]:
 def _lines(snapshot: Snapshot, view: View) -> Iterator[str]:
     threads, shown = {thread.number: thread for thread in snapshot.threads}, view.threads_of(snapshot)
     yield _heading(snapshot, len(shown))
-    waiters = Counter(
-        holder
-        for it in threads.values()
-        for holder in {it.mutex_owner, *it.holders}
-        if it.waits_on != "thread"
-    )
+    waiters = Counter(holder for it in threads.values() for holder in it.waits_for if it.waits_on != THREAD)
     alike: dict[tuple[str, str, tuple[str, ...]], list[ThreadSnapshot]] = defaultdict(list)
     idle: dict[str, list[ThreadSnapshot]] = defaultdict(list)
     for thread in shown:
         if not (view.threads or waiters[thread.number]) and (where := _idle_place(thread)):
             idle[where].append(thread)
             continue
-        condition = _condition(thread, threads, waiters[thread.number], snapshot.watched_seconds)
+        condition = _condition(snapshot, thread, threads, waiters[thread.number])
         stack = tuple(_stack(view.rows_of(thread.frames, thread.values)))
         alike[condition, thread.query, stack].append(thread)
     for (condition, query, stack), group in alike.items():
@@ -148,11 +148,11 @@ def _lines(snapshot: Snapshot, view: View) -> Iterator[str]:
             yield from _stack(view.rows_of(frames, {}))
     for cycle in snapshot.deadlocks():
         yield from ("", "Deadlock:")
-        for waiter, owner in zip(cycle, [*cycle[1:], cycle[0]], strict=True):
+        for waiter in cycle:
             places = (place(frame, short=False) for frame in reversed(threads[waiter].frames) if frame.path)
             at = next((f" at {text}" for text in places if not text.startswith("<internal:")), "")
-            holder = _name(threads[owner])
-            yield f"  thread {_name(threads[waiter])} waits{at} for a Mutex held by thread {holder}"
+            wait = _waiting(threads[waiter], threads).removeprefix("waiting")
+            yield f"  thread {_name(threads[waiter])} waits{at}{wait}"
 
 
 def _heading(snapshot: Snapshot, shown: int) -> str:
@@ -186,10 +186,11 @@ def _operations(group: list[ThreadSnapshot]) -> Iterator[str]:
 
 
 def _operation(operation: CurrentOperation) -> str:
-    kind, name, detail = operation
+    kind, name, detail, seconds = operation
+    age = "" if seconds is None else f", for {duration(round(seconds * 1e9))}"
     if kind == REQUEST:
-        return f"{kind} {detail}" + f" ({name})" * ("#" in name)
-    return " ".join(filter(None, (kind, name or "(unknown)", detail)))
+        return f"{kind} {detail}" + f" ({name})" * ("#" in name) + age
+    return " ".join(filter(None, (kind, name or "(unknown)", detail))) + age
 
 
 def _idle_place(thread: ThreadSnapshot) -> str:
@@ -199,7 +200,7 @@ def _idle_place(thread: ThreadSnapshot) -> str:
     if is_busy or thread.state_name != "blocked" or not origins <= {Origin.GEM, Origin.STDLIB, Origin.C}:
         return ""
     frames = [frame for frame in thread.frames if frame.kind is Kind.RUBY and source_of(frame.path).library]
-    if not frames or thread.waits_on == "connection pool":
+    if not frames or thread.waits_on == POOL:
         return ""
     # The innermost frame of the library that owns the thread says more than that of a client which it uses.
     owner = source_of(frames[0].path).library
@@ -208,21 +209,29 @@ def _idle_place(thread: ThreadSnapshot) -> str:
 
 
 def _condition(
-    thread: ThreadSnapshot, threads: dict[int, ThreadSnapshot], waiters: int, seconds: float
+    snapshot: Snapshot, thread: ThreadSnapshot, threads: dict[int, ThreadSnapshot], waiters: int
 ) -> str:
     parts = [_STATES.get(thread.state_name, thread.state_name), _waiting(thread, threads)]
+    if holder := snapshot.gvl_holder(thread):
+        name = holder.operation and holder.operation.name
+        parts.append(f"held by thread {_name(holder)}" + (f" ({name})" if name else ""))
     if waiters:  # which also keeps it from being folded in among threads that are in nobody's way
         parts.append(f"holding up {counted(waiters, 'thread')}")
     if thread.has_moved is False:
         woke = thread.wakeups and thread.state_name == "blocked"
-        parts.append(f"did not move in {seconds:g} s" + " (but woke meanwhile)" * bool(woke))
+        parts.append(f"did not move in {snapshot.watched_seconds:g} s" + " (but woke meanwhile)" * bool(woke))
     if thread.ractor != 1:
         parts.append(f"in ractor {thread.ractor}")
     return ", ".join(filter(None, [*parts, *(f"{key}={value}" for key, value in thread.labels)]))
 
 
 def _waiting(thread: ThreadSnapshot, threads: dict[int, ThreadSnapshot]) -> str:
-    if thread.waits_for_mutex and thread.waits_on != "connection pool":
+    if thread.waits_on in _HELD:
+        (what, tie), holders = _HELD[thread.waits_on], [threads[number] for number in thread.waits_for]
+        return f"waiting for {what}" + f" {tie} thread{'s' * (len(holders) > 1)} {_names(holders)}" * bool(
+            holders
+        )
+    if thread.waits_for_mutex and thread.waits_on != POOL:
         owner = threads.get(thread.mutex_owner or 0)
         return "waiting for a Mutex" + (f" held by thread {_name(owner)}" if owner else "")
     what, holders = thread.waits_on, [threads[number] for number in thread.holders]
@@ -230,7 +239,7 @@ def _waiting(thread: ThreadSnapshot, threads: dict[int, ThreadSnapshot]) -> str:
         return ""
     if what == UNKNOWN_WAIT:
         return f"its wait is {what.strip('()')}"
-    if what == "thread":
+    if what == THREAD:
         return f"waiting for thread {_names(holders)} to end" if holders else "waiting for a thread to end"
     text = f"waiting on {'a ' * (what in _WITH_ARTICLE)}{what}"
     return text + f" held by thread{'s' * (len(holders) > 1)} {', '.join(map(_name, holders))}" * bool(

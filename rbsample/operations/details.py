@@ -5,9 +5,13 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from rbsample.operations.activity import Activity
+from rbsample.operations.ages import Ages
 from rbsample.operations.finder import Finder, Found, Recognisers
+from rbsample.operations.holders import holders
 from rbsample.operations.recogniser import Call
-from rbsample.operations.waiting import holders, wait_in_ruby
+from rbsample.operations.waiting import wait_in_ruby
+from rbsample.profile.frames import Frame, Kind
+from rbsample.profile.operations import AUTOLOAD, REQUIRE
 from rbsample.profile.samples import State
 from rbsample.profile.snapshot import CurrentOperation, FrameValues, ThreadSnapshot
 from rbsample.ruby.gc import may_have_reused
@@ -15,6 +19,7 @@ from rbsample.ruby.locals import ControlFrame, FrameGone, Local
 from rbsample.ruby.objects.basic import is_pointer
 from rbsample.ruby.objects.inspection import UNREADABLE, Inspector
 from rbsample.ruby.stack.names import RawFrame, calls_of, shown_frames
+from rbsample.ruby.threads.autoloads import autoloader
 from rbsample.ruby.vm import Vm
 from rbsample.target.memory import BadMemory
 
@@ -44,14 +49,14 @@ def add_details(
         pairs.append((thread, frames := shown_frames(stack)))
         thread.position = [(frame.frame, frame.receiver) for frame in frames]
         if details.operations:
-            _add_operation(finder, thread, calls_of(stack))
+            _add_operation(vm, finder, thread, calls_of(stack))
     if details.locals:
         _add_values(vm, finder, pairs, details.show_secrets)
     if details.operations:
         _add_waits(vm, finder, pairs)
 
 
-def _add_operation(finder: Finder, thread: ThreadSnapshot, frames: Sequence[ControlFrame]) -> None:
+def _add_operation(vm: Vm, finder: Finder, thread: ThreadSnapshot, frames: Sequence[ControlFrame]) -> None:
     found: list[Found] = []
     with suppress(BadMemory):  # an inner call has returned
         found.extend(finder.calls(frames))
@@ -59,19 +64,35 @@ def _add_operation(finder: Finder, thread: ThreadSnapshot, frames: Sequence[Cont
     activity.update([Call(number, it.recogniser, it.copies) for number, it in enumerate(found)])
     thread.query = activity.query
     if (instance := activity.operation) and (description := instance.description):
-        thread.operation = CurrentOperation(instance.recogniser.kind, description.name, description.detail)
+        call = next(found[number] for number, it in activity.instances.items() if it is instance)
+        kind = instance.recogniser.kind
+        seconds = Ages(vm, finder.locals).seconds(kind, frames[frames.index(call.frame) :])
+        thread.operation = CurrentOperation(kind, description.name, description.detail, seconds)
     thread.position = thread.position, [it.identity[1:] for it in found]
 
 
 def _add_waits(vm: Vm, finder: Finder, pairs: list[tuple[ThreadSnapshot, Sequence[ControlFrame]]]) -> None:
     numbers = {thread.address: thread.number for thread, _ in pairs}
     for thread, frames in pairs:
-        if thread.state is State.BLOCKED:
-            with suppress(BadMemory):
-                in_ruby = wait_in_ruby([each.frame for each in frames])
-                thread.waits_on = in_ruby or finder.waiting.outside_ruby(thread.address, thread.tid)
-                found = holders(vm, finder.values, thread.waits_on, frames, numbers)
-                thread.holders = sorted(numbers[address] for address in found)
+        if thread.state is not State.BLOCKED or not frames:
+            continue
+        with suppress(BadMemory):
+            thread.waits_on = (
+                wait_in_ruby([each.frame for each in frames])
+                or (_load_at(frames[-1].frame) if thread.waits_for_mutex else "")
+                or finder.waiting.outside_ruby(thread.address, thread.tid)
+            )
+            found = holders(vm, thread.address, thread.waits_on, frames, numbers)
+            if not thread.waits_on and (loader := autoloader(vm, thread.address, numbers)):
+                thread.waits_on, found = AUTOLOAD, [loader]
+            thread.holders = sorted(numbers[address] for address in found)
+
+
+def _load_at(frame: Frame) -> str:
+    """For a thread that waits for a Mutex of the VM's own."""
+    if frame.name.endswith(("require", "require_relative")):
+        return REQUIRE
+    return AUTOLOAD if frame.kind is Kind.RUBY or frame.name.endswith("const_get") else ""
 
 
 def _add_values(

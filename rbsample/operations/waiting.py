@@ -1,20 +1,16 @@
-"""What a blocked thread waits on, in Ruby's terms where the kernel's say nothing, and who holds that."""
+"""What a blocked thread waits on, in Ruby's terms where the kernel's say nothing."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
 from rbsample.profile.frames import Frame
-from rbsample.ruby.locals import ControlFrame
-from rbsample.ruby.objects.basic import is_pointer, read_fields, signed
-from rbsample.ruby.objects.values import Values
-from rbsample.ruby.threads.locks import thread_of
-from rbsample.ruby.threads.tags import fiber_locals
+from rbsample.profile.operations import INTERLOCK, MUTEX, POOL, THREAD
+from rbsample.ruby.objects.basic import read_fields, signed
 from rbsample.ruby.vm import Vm
 from rbsample.target.proc.waits import Waits
 
-MUTEX, POOL, THREAD = "Mutex", "connection pool", "thread"
-
-_RECORD_POOL = "ActiveRecord::ConnectionAdapters::ConnectionPool"
-_POOL_METHODS = frozenset({f"{_RECORD_POOL}::Queue#wait_poll", "ConnectionPool#checkout"})
+SHARE_LOCK = "ActiveSupport::Concurrency::ShareLock"
+RECORD_POOL = "ActiveRecord::ConnectionAdapters::ConnectionPool"
+_POOL_METHODS = frozenset({f"{RECORD_POOL}::Queue#wait_poll", "ConnectionPool#checkout"})
 
 _METHODS = {
     MUTEX: "Mutex#lock Mutex#synchronize Monitor#enter Monitor#synchronize Monitor#mon_enter",
@@ -27,7 +23,6 @@ _METHODS = {
     "Kernel#system Kernel.system",
 }
 _BY_METHOD = {method: what for what, methods in _METHODS.items() for method in methods.split()}
-_MAX_CONNECTIONS = 1000
 
 
 def wait_in_ruby(frames: Sequence[Frame]) -> str:
@@ -35,6 +30,8 @@ def wait_in_ruby(frames: Sequence[Frame]) -> str:
     what = _BY_METHOD.get(frames[-1].name.removeprefix("Thread::"), "") if frames else ""
     if what in (MUTEX, "ConditionVariable") and any(each.name in _POOL_METHODS for each in frames):
         return POOL
+    if what == "ConditionVariable" and any(each.name == f"{SHARE_LOCK}#wait_for" for each in frames):
+        return INTERLOCK
     return what
 
 
@@ -58,29 +55,3 @@ class Waiting:
                 )
                 return waits.of_descriptor(signed(descriptor, 32)) if is_io and flags <= 0xFF else ""
         return waits.of_thread(tid) if tid else ""
-
-
-def holders(
-    vm: Vm, values: Values, waits_on: str, frames: Sequence[ControlFrame], threads: Collection[int]
-) -> list[int]:
-    """Those of `threads` that hold a connection of the pool which a thread waits on, or that it joins."""
-    found: list[int | None] = []
-    for frame in reversed(frames):
-        name, receiver = frame.frame.name, frame.receiver
-        if waits_on == THREAD:
-            found = [thread_of(vm, receiver, threads)]
-        elif waits_on == POOL and name == f"{_RECORD_POOL}#acquire_connection":
-            connections = vm.objects.array_items(values.variable(receiver, "@connections"), _MAX_CONNECTIONS)
-            found = [thread_of(vm, values.variable(each, "@owner"), threads) for each in connections]
-        elif waits_on == POOL and name == "ConnectionPool#checkout":
-            key = values.text(values.variable(receiver, "@key"))
-            found = [thread for thread in threads if is_pointer(_thread_variable(vm, thread, key))]
-        else:
-            continue
-        break
-    return [thread for thread in threads if thread in found]
-
-
-def _thread_variable(vm: Vm, thread: int, key: str | None) -> int:
-    context = vm.word("thread.context", thread) if vm.layout.has("thread.context") else thread
-    return dict(fiber_locals(vm.objects, vm.ids, vm.word("context.locals", context))).get(key, 0)

@@ -12,6 +12,9 @@ OPERATION_TAG = "operation"
 QUERY_TAG = "query"
 WAITS_ON_TAG = "waits_on"
 UNKNOWN_WAIT = "(unknown without CAP_DAC_READ_SEARCH)"
+# Those values of `waits_on` that have a holder.
+MUTEX, POOL, THREAD = "Mutex", "connection pool", "thread"
+REQUIRE, AUTOLOAD, INTERLOCK = "require", "autoload", "interlock"
 
 # Kinds. Readers accept any other word too.
 REQUEST, JOB, TEST, TASK = "request", "job", "test", "task"

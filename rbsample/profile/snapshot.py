@@ -1,10 +1,12 @@
 """Every thread of a process at one moment."""
 
+from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from rbsample.profile.frames import Frame
 from rbsample.profile.model import Labels
+from rbsample.profile.operations import POOL
 from rbsample.profile.samples import State
 
 
@@ -12,6 +14,7 @@ class CurrentOperation(NamedTuple):
     kind: str
     name: str  # empty where unknown
     detail: str
+    seconds: float | None = None  # for which it has been running, where that is known
 
 
 class FrameValues(NamedTuple):
@@ -39,9 +42,7 @@ class ThreadSnapshot:
     operation: CurrentOperation | None = None
     query: str = ""
     waits_on: str = ""
-    holders: list[int] = field(
-        default_factory=list
-    )  # the threads that have the pool's connections, or that it joins
+    holders: list[int] = field(default_factory=list)  # of what it waits on, if that is no Mutex
     values: dict[int, FrameValues] = field(default_factory=dict)  # by index in `frames`
     has_moved: bool | None = None  # None if it was not watched
     wakeups: int | None = None  # how often its OS thread was put on a CPU while it was watched
@@ -51,6 +52,11 @@ class ThreadSnapshot:
     @property
     def state_name(self) -> str:
         return "stopped" if self.is_stopped else self.state.value
+
+    @property
+    def waits_for(self) -> list[int]:
+        """The numbers of the threads that are in its way: its edges in the graph of who waits for whom."""
+        return [self.mutex_owner] if self.mutex_owner else self.holders
 
 
 @dataclass
@@ -63,18 +69,39 @@ class Snapshot:
     is_exiting: bool = False
     watched_seconds: float = 0
 
+    def gvl_holder(self, waiter: ThreadSnapshot) -> ThreadSnapshot | None:
+        running = (it for it in self.threads if it.state is State.RUNNING and it.ractor == waiter.ractor)
+        return next(running, None) if waiter.state is State.GVL_WAIT else None
+
     def deadlocks(self) -> list[list[int]]:
-        """Cycles of thread numbers, each waiting for a Mutex that the next one holds."""
-        owners = {thread.number: thread.mutex_owner for thread in self.threads}
+        """Cycles of thread numbers, each of which waits for the next."""
+        stuck = self._stuck()
         cycles = []
         seen: set[int] = set()
-        for start in owners:
+        for start in stuck:
             path: list[int] = []
-            number: int | None = start
-            while number is not None and number not in seen:
+            number = start
+            while number not in seen:
                 seen.add(number)
                 path.append(number)
-                number = owners.get(number)
+                number = next(it for it in stuck[number].waits_for if it in stuck)
             if number in path:
                 cycles.append(path[path.index(number) :])
         return cycles
+
+    def _stuck(self) -> dict[int, ThreadSnapshot]:
+        """Those that are left once all that can go on have. A pool needs only one of its holders to."""
+        stuck = {it.number: it for it in self.threads if it.waits_for}
+        needed = {number: 1 if it.waits_on == POOL else len(it.waits_for) for number, it in stuck.items()}
+        waiters = defaultdict(list)
+        for thread in stuck.values():
+            for holder in thread.waits_for:
+                waiters[holder].append(thread.number)
+        free = list(waiters.keys() - stuck.keys())
+        for holder in free:  # which grows
+            for number in waiters[holder]:
+                needed[number] -= 1
+                if not needed[number]:
+                    del stuck[number]
+                    free.append(number)
+        return stuck

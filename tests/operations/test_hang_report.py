@@ -31,7 +31,7 @@ def test_a_sidekiq_with_six_of_eight_workers_stuck(sidekiq, peer, tmp_path):
     assert [thread["holders"] for thread in waiting_on(threads, "connection pool")] == [holders] * 4
     jobs = [thread["operation"] for thread in threads if thread["operation"]]
     assert sorted(jobs, key=lambda job: ids.index(job["detail"])) == [
-        {"kind": "job", "name": "ChargeJob", "detail": each} for each in ids
+        {"kind": "job", "name": "ChargeJob", "detail": each, "seconds": ANY} for each in ids
     ]
 
     text = snapshot(worker.pid, "--app-only")
@@ -50,7 +50,9 @@ def test_a_sidekiq_with_six_of_eight_workers_stuck(sidekiq, peer, tmp_path):
     core = gcore(worker.pid, tmp_path / "core")
     from_core = json.loads(rbsample("snapshot", "--core", core, "--json").stdout)["threads"]
     core.unlink()
-    assert [thread["operation"] for thread in from_core if thread["operation"]] == jobs
+    assert [thread["operation"] for thread in from_core if thread["operation"]] == [
+        job | {"seconds": None} for job in jobs
+    ]
     assert [thread["holders"] for thread in waiting_on(from_core, "connection pool")] == [holders] * 4
 
 
@@ -71,12 +73,12 @@ def test_rails_stuck_on_postgres_its_pool_and_a_peer(rails, postgres, peer, star
     assert [thread["query"] for thread in in_database] == [query] * 2
     (queued,) = waiting_on(threads, "connection pool")
     assert queued["holders"] == [thread["number"] for thread in in_database]
-    assert queued["operation"] == {"kind": "request", "name": "orders#report", "detail": ANY}
+    assert queued["operation"] == {"kind": "request", "name": "orders#report", "detail": ANY, "seconds": ANY}
     assert re.fullmatch(r"GET /report [-0-9a-f]{36}", queued["operation"]["detail"])
 
     text = snapshot(server.pid, "--app-only", "-d", 0.3)
     assert f"waiting on tcp 127.0.0.1:{peer.port}, did not move in 0.3 s\n" in text
-    assert "\n  > request POST /pay/:token (orders#pay)\n" in text
+    assert re.search(r"\n  > request POST /pay/:token \(orders#pay\), for [\d.]+ m?s\n", text)
     assert f"\n  > query {query}\n" in text
     assert PLANTED not in text + snapshot(server.pid, "--json")
     without = snapshot(server.pid, "--no-operations")

@@ -78,7 +78,7 @@ class Objspace:
 
     def __init__(self, vm: Vm) -> None:
         self.vm = vm
-        self.layout = layout = _heap_layout(vm)
+        self.layout = layout = heap_layout(vm)
         self.page_size = 1 << layout.constants["HEAP_PAGE_ALIGN_LOG"]
         self.smallest_slot = layout.constants["SMALLEST_SLOT"]
         self._memory = vm.memory
@@ -241,7 +241,7 @@ class Objspace:
         return sum(counts) if max(counts, default=0) <= _UNCOUNTED_LIMIT else 0
 
 
-def _heap_layout(vm: Vm) -> Layout:
+def heap_layout(vm: Vm) -> Layout:
     heap, version = vm.findings.heap, vm.findings.version
     if vm.layout.name not in heap_series() or not version.startswith(vm.layout.name):
         first, *_, last = heap_series()

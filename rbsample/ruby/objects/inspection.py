@@ -1,7 +1,6 @@
 """Values as short text in the manner of Ruby's `inspect`, with secrets masked."""
 
 import re
-import struct
 import time
 from collections.abc import Callable, Iterable
 from datetime import datetime, timedelta
@@ -13,6 +12,7 @@ from rbsample.privacy.sql_tokens import Dialect
 from rbsample.profile.text import escape_control_chars
 from rbsample.ruby.locals import GIVEN_BLOCK
 from rbsample.ruby.objects.basic import read_fields
+from rbsample.ruby.objects.numbers import float_if_any, unix_ns_of
 from rbsample.ruby.objects.values import Values
 from rbsample.target.memory import BadMemory
 
@@ -34,7 +34,6 @@ _PLAIN_SYMBOL = re.compile(
     r"(?:@@?|\$)?[^\W\d]\w*[?!=]?|\[\]=?|[-+]@?|\*\*?|[/%&|^~`]|<=>|<<|>>|[<>]=?|===?|[=!]~|!=?"
 )
 _LABEL = re.compile(r"[^\W\d]\w*[?!]?")
-_FLONUM_ZERO = 0x8000000000000002
 _NANOSECONDS = 10**9
 
 
@@ -112,7 +111,7 @@ class Inspector:
         if value & 1:
             return self._number(value)
         if value & 3 == 2:
-            return _float_text(_flonum(value))
+            return self._float(value)
         if (symbol := self._values.ids.symbol_name(value)) is not None:
             symbol = masked_shapes(symbol) if self._masks else symbol
             return f":{symbol}" if _PLAIN_SYMBOL.fullmatch(symbol) else f':"{symbol[:_MAX_STRING_BYTES]}"'
@@ -127,8 +126,8 @@ class Inspector:
         return str(self._objects.integer(value, _MAX_INTEGER_BYTES))
 
     def _float(self, value: int) -> str:
-        data = self._objects.memory.read(value + self._objects.layout.offset("float.value"), 8)
-        return _float_text(struct.unpack("<d", data)[0])
+        number = float_if_any(self._objects, value)
+        return UNREADABLE if number is None else _float_text(number)
 
     def _rational(self, value: int) -> str:
         return "({}/{})".format(*map(self._integer, self._fields("rational", "numerator denominator", value)))
@@ -217,19 +216,14 @@ class Inspector:
         address = self._objects.typed_data(value)[1]
         lineage = self._lineage(value)  # a core need not hold the type's name, which is in Ruby's binary
         if "Time" in lineage:
-            return self._time(self._objects.memory.word(address))
+            return self._time(value)
         if "Set" in lineage and self._objects.layout.has("set.entries"):
             return self._set(value, *self._values.tables.set_items(address, _MAX_ITEMS))
         return self._opaque(value)
 
-    def _time(self, scaled: int) -> str:
-        """A time_object begins with the nanoseconds since 1970, as an Integer or a Rational."""
-        parts: Iterable[int] = (scaled, 3)  # the VALUE of 1
-        if self._objects.is_a(scaled, "RUBY_T_RATIONAL"):
-            parts = self._fields("rational", "numerator denominator", scaled)
-        numerator, denominator = (self._objects.integer(part, _MAX_INTEGER_BYTES) for part in parts)
+    def _time(self, value: int) -> str:
         try:
-            seconds, nanoseconds = divmod(numerator // denominator, _NANOSECONDS)
+            seconds, nanoseconds = divmod(unix_ns_of(self._objects, value), _NANOSECONDS)
             moment = datetime(1970, 1, 1) + timedelta(seconds=seconds)
         except ArithmeticError:
             return "#<Time>"
@@ -276,15 +270,6 @@ class Inspector:
 
     def _fields(self, struct_name: str, names: str, value: int) -> tuple[int, ...]:
         return read_fields(self._objects.memory, self._objects.layout.unpacker(struct_name, names), value)
-
-
-def _flonum(value: int) -> float:
-    """As rb_float_flonum_value in internal/numeric.h."""
-    if value == _FLONUM_ZERO:
-        return 0.0
-    bits = (2 - (value >> 63)) | (value & ~3)
-    rotated = (bits >> 3 | bits << 61) & (1 << 64) - 1
-    return float(struct.unpack("<d", rotated.to_bytes(8, "little"))[0])
 
 
 def _float_text(number: float) -> str:

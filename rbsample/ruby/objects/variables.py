@@ -224,10 +224,12 @@ class Variables:
         children = [each for each in enumerate(others, 1) if each[1][3] == self._constants["SHAPE_IVAR"]]
         return is_root and bool(children) and all(name and up < at for at, (name, _, up, _) in children)
 
-    def extension_word(self, module: int, field: str) -> int:
+    def extension_of(self, module: int) -> int:
+        """The address of its rb_classext_t."""
         layout = self._layout
         if layout.has("class.extension"):
-            extension = self._memory.word(module + layout.offset("class.extension"))
-        else:
-            extension = module + layout.sizes["class"]
-        return self._memory.word(extension + layout.offset(f"class_extension.{field}"))
+            return self._memory.word(module + layout.offset("class.extension"))
+        return module + layout.sizes["class"]
+
+    def extension_word(self, module: int, field: str) -> int:
+        return self._memory.word(self.extension_of(module) + self._layout.offset(f"class_extension.{field}"))
