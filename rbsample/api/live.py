@@ -44,7 +44,7 @@ class Sampler:
         """Samples as they come, up to a second late, until sampling ends. They are not kept."""
         wanted = mode_named(mode)
         for batch in map(self._tagger.tag, self._batches()):
-            self._profile.add(replace(batch, runs=Runs(), gc=[], operations={}, spans=[]))
+            self._profile.add(replace(batch, runs=Runs(), gc=[], servers=[], operations={}, spans=[]))
             yield from samples_of(self._profile, batch.runs, wanted)
 
     def record(self) -> Recording:

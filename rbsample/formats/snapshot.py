@@ -11,7 +11,9 @@ from rbsample.formats.wording import counted, duration
 from rbsample.profile.analysis.names import display_name, name_and_place, place
 from rbsample.profile.analysis.origins import Origin, origin_of, source_of
 from rbsample.profile.frames import Frame, Kind
+from rbsample.profile.gc import UNKNOWN
 from rbsample.profile.operations import AUTOLOAD, INTERLOCK, POOL, REQUEST, REQUIRE, THREAD, UNKNOWN_WAIT
+from rbsample.profile.servers import Load
 from rbsample.profile.snapshot import CurrentOperation, FrameValues, Snapshot, ThreadSnapshot
 
 _STATES = {
@@ -83,8 +85,22 @@ def _process_json(snapshot: Snapshot, view: View) -> dict[str, object]:
         "ruby_version": snapshot.ruby_version,
         "stopped": snapshot.is_stopped,
         "exiting": snapshot.is_exiting,
+        "server": snapshot.load and _load_json(snapshot.load),
         "threads": [_thread_json(thread, view) for thread in view.threads_of(snapshot)],
         "deadlocks": snapshot.deadlocks(),
+    }
+
+
+def _load_json(load: Load) -> dict[str, object]:
+    figures = {
+        "busy": load.busy,
+        "capacity": load.capacity,
+        "queued": load.queued,
+        "backlog": load.backlog,
+        "queue_seconds": load.waited_ns if load.waited_ns == UNKNOWN else load.waited_ns / 1e9,
+    }
+    return {"name": load.server} | {
+        key: None if value == UNKNOWN else value for key, value in figures.items()
     }
 
 
@@ -125,6 +141,8 @@ def _frame_json(frame: Frame, values: FrameValues | None) -> dict[str, object]:
 def _lines(snapshot: Snapshot, view: View) -> Iterator[str]:
     threads, shown = {thread.number: thread for thread in snapshot.threads}, view.threads_of(snapshot)
     yield _heading(snapshot, len(shown))
+    if snapshot.load:
+        yield _load(snapshot.load)
     waiters = Counter(holder for it in threads.values() for holder in it.waits_for if it.waits_on != THREAD)
     alike: dict[tuple[str, str, tuple[str, ...]], list[ThreadSnapshot]] = defaultdict(list)
     idle: dict[str, list[ThreadSnapshot]] = defaultdict(list)
@@ -160,6 +178,14 @@ def _heading(snapshot: Snapshot, shown: int) -> str:
     parts = [f"Ruby {snapshot.ruby_version}", f"{shown} of " * (shown < total) + counted(total, "thread")]
     parts += ["stopped by a signal or a debugger"] * snapshot.is_stopped + ["exiting"] * snapshot.is_exiting
     return f"Process {snapshot.pid} ({snapshot.command}): {', '.join(parts)}"
+
+
+def _load(load: Load) -> str:
+    parts = [f"{load.busy} of {load.capacity} busy"]
+    parts += [f"{load.queued:,} in its own queue"] * (load.queued != UNKNOWN)
+    parts += [f"{load.backlog:,} in the listening socket's queue"] * (load.backlog != UNKNOWN)
+    parts += [f"its jobs had been queued for {duration(load.waited_ns)}"] * (load.waited_ns != UNKNOWN)
+    return f"{load.server}: {', '.join(parts)}"
 
 
 def _name(thread: ThreadSnapshot) -> str:

@@ -9,6 +9,7 @@ from rbsample.profile.frames import Frame
 from rbsample.profile.gc import GcReading
 from rbsample.profile.operations import Operation, Span, continued
 from rbsample.profile.samples import Runs
+from rbsample.profile.servers import ServerReading
 from rbsample.profile.stacks import Stacks
 
 Labels = tuple[tuple[str, str], ...]
@@ -81,6 +82,7 @@ class Batch:
     counters: Counter[str] = field(default_factory=Counter)
     notes: list[str] = field(default_factory=list)  # things that the user should be told
     gc: list[GcReading] = field(default_factory=list)
+    servers: list[ServerReading] = field(default_factory=list)
     operations: dict[int, Operation] = field(default_factory=dict)  # all that were under way in this batch
     spans: list[Span] = field(default_factory=list)  # of those operations, within the time of this batch
 
@@ -97,9 +99,11 @@ class Profile:
     counters: Counter[str] = field(default_factory=Counter)
     notes: list[str] = field(default_factory=list)
     gc: list[GcReading] = field(default_factory=list)  # those of one process are in time order
+    servers: list[ServerReading] = field(default_factory=list)  # in time order
     operations: dict[int, Operation] = field(default_factory=dict)  # by a key from 1, which users see
     spans: list[Span] = field(default_factory=list)
     sources: dict[str, list[str]] = field(default_factory=dict)  # lines by path, for formats that show code
+    unfiltered: "Profile | None" = None  # the running threads and the operations from before any filter
 
     def add(self, batch: Batch) -> None:
         if batch.header is not None:
@@ -113,6 +117,7 @@ class Profile:
         self.counters.update(batch.counters)
         self.notes.extend(batch.notes)
         self.gc.extend(batch.gc)
+        self.servers.extend(batch.servers)
         for key, operation in batch.operations.items():
             self.operations[key] = continued(self.operations.get(key), operation)
         self.spans.extend(batch.spans)

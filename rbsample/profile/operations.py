@@ -7,10 +7,13 @@ the samples have been written. Readers join the two, and give each sample the ta
 from dataclasses import dataclass
 from typing import NamedTuple
 
-# Tags. A sampler sets the last two itself; readers derive the first.
+# Tags. A sampler sets SAMPLED_TAGS itself; readers derive the first.
 OPERATION_TAG = "operation"
 QUERY_TAG = "query"
 WAITS_ON_TAG = "waits_on"
+CALL_TAG = "call"
+TRANSACTION_TAG = "transaction"
+SAMPLED_TAGS = (QUERY_TAG, CALL_TAG, TRANSACTION_TAG, WAITS_ON_TAG)
 UNKNOWN_WAIT = "(unknown without CAP_DAC_READ_SEARCH)"
 # Those values of `waits_on` that have a holder.
 MUTEX, POOL, THREAD = "Mutex", "connection pool", "thread"

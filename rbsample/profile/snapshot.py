@@ -8,6 +8,7 @@ from rbsample.profile.frames import Frame
 from rbsample.profile.model import Labels
 from rbsample.profile.operations import POOL
 from rbsample.profile.samples import State
+from rbsample.profile.servers import Load
 
 
 class CurrentOperation(NamedTuple):
@@ -68,6 +69,7 @@ class Snapshot:
     is_stopped: bool = False  # by a signal or a debugger
     is_exiting: bool = False
     watched_seconds: float = 0
+    load: Load | None = None  # of the server that it runs
 
     def gvl_holder(self, waiter: ThreadSnapshot) -> ThreadSnapshot | None:
         running = (it for it in self.threads if it.state is State.RUNNING and it.ractor == waiter.ractor)

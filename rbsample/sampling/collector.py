@@ -20,6 +20,7 @@ from rbsample.profile.model import (
 )
 from rbsample.profile.operations import Operation, Span
 from rbsample.profile.samples import ACTIVE, BLOCKED, NATIVE, STATE_MASK, Runs
+from rbsample.profile.servers import ServerReading
 from rbsample.profile.stacks import Stacks
 from rbsample.sampling.stand_ins import StandIns
 
@@ -126,6 +127,7 @@ class Collector:
         self,
         gc: list[GcReading] | None = None,
         operations: tuple[Mapping[int, Operation], list[Span]] | None = None,
+        servers: Iterable[ServerReading] = (),
     ) -> Batch:
         self._close_all()
         batch, stacks = self._batch, self.stacks
@@ -134,7 +136,7 @@ class Collector:
         batch.parents, batch.leaves = stacks.parents[self._stacks_sent :], stacks.leaves[self._stacks_sent :]
         batch.runs = Runs(self._rows)
         batch.counters[TICKS] = self._ticks - self._ticks_sent
-        batch.gc = gc or []
+        batch.gc, batch.servers = gc or [], list(servers)
         if operations:
             batch.operations, batch.spans = dict(operations[0]), operations[1]
         self._has_markers |= UNREADABLE in batch.frames or WAITING_FOR_CPU in batch.frames

@@ -53,7 +53,7 @@ class LiveSummary:
             self._start_profile()
         batch = self._tagger.tag(batch)
         self._profile.operations, self._profile.spans = {}, []  # only this batch's are needed
-        self._profile.add(replace(batch, runs=Runs(), notes=[], gc=[]))
+        self._profile.add(replace(batch, runs=Runs(), notes=[], gc=[], servers=[]))
         self._uncounted.extend(self._selector.select(batch.runs).runs)
         if self._painter.is_terminal and time.monotonic() >= self._next_draw:
             self._next_draw = time.monotonic() + _REDRAW_SECONDS

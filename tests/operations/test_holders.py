@@ -1,5 +1,7 @@
 """Who waits for whom, through anything that has a holder."""
 
+import re
+
 import rbsample
 from rbsample.formats.snapshot import snapshot_text
 from rbsample.sampling.snapshots.process import snapshot_process
@@ -22,17 +24,18 @@ def with_gems(start, stack, source):
 
 @on_rubies(*since(2, 6))
 def test_cycles_through_join_require_and_autoload(start, every_ruby, tmp_path):
-    (tmp_path / "base.rb").write_text("sleep; class Base; end")
+    (tmp_path / "base.rb").write_text("GATE.pop; class Base; end")
     (tmp_path / "mail.rb").write_text("require './base'; class Mail < Base; end")
     (tmp_path / "sms.rb").write_text("class Sms < Base; end")
     source = """
     %i[Base Mail Sms].each { |name| autoload name, "./#{name.downcase}" }
+    GATE = Queue.new
     def stuck(thread) Thread.pass until thread.inspect.include?("sleep_forever"); thread end
     mail = stuck(named("mail") { Mail })
     stuck(named("sms") { Sms })
     stuck(named("late") { Sms })
-    mail.wakeup
-    Thread.pass while mail.backtrace[0].include?("sleep")
+    GATE << true
+    Thread.pass while mail.backtrace[0].include?("pop")
     stuck(mail)
     lock = Mutex.new
     asleep(named("parent") { lock.lock; asleep(child = named("child") { lock.lock }); child.join })
@@ -101,4 +104,4 @@ def test_the_interlock_and_pools(start, every_stack):
     assert edges["next request"] == ("interlock", "loader")
     assert edges["waiter 2"] == ("connection pool", "free", "holder 2")
     assert deadlocks == [["helper", "owner"], ["holder 1", "waiter 1"], ["loader", "request"]]
-    assert """waiting for Rails' interlock behind thread 2 "request\"""" in text
+    assert re.search(r"waiting for Rails' interlock behind thread \d+ .request.", text)

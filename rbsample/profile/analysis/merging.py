@@ -157,6 +157,10 @@ def append_profile(whole: Profile, part: Profile, ongoing: Ongoing) -> tuple[Run
         reading._replace(time_ns=reading.time_ns + offset_ns, process=mapper.process(reading.process))
         for reading in part.gc
     )
+    whole.servers += (
+        reading._replace(time_ns=reading.time_ns + offset_ns, process=mapper.process(reading.process))
+        for reading in part.servers
+    )
     keys = _instance_keys(whole, part, ongoing.operations)
     for key, each in part.operations.items():
         start_ns, end_ns = each.start_ns + offset_ns, each.end_ns + offset_ns

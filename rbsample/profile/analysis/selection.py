@@ -130,11 +130,19 @@ def select(profile: Profile, selection: Selection) -> Profile:
         selected.gc = [
             each for each in profile.gc if profile.processes[each.process].pid in selection.process
         ]
+        selected.servers = [
+            each for each in profile.servers if profile.processes[each.process].pid in selection.process
+        ]
+    if selection.mode is Mode.WALL and (selection.has_filters or selection.ignore):
+        running = between(kept(profile.runs, Mode.GVL.mask(profile.runs)), *selection.span_ns)
+        selected.unfiltered = replace(profile, runs=running)
     return crop(selected, selection)
 
 
 def crop(profile: Profile, selection: Selection) -> Profile:
     """Make `profile`, whose runs all lie in the selected span of time, begin and end with that span."""
+    if profile.unfiltered:
+        crop(profile.unfiltered, selection)
     from_ns, to_ns = selection.span_ns
     end_ns = profile.duration_ns if to_ns is None else min(profile.duration_ns, to_ns)
     profile.duration_ns = max(0, end_ns - from_ns)
@@ -154,6 +162,11 @@ def _crop_timelines(profile: Profile, from_ns: int, end_ns: int) -> None:
     profile.gc = [
         each._replace(time_ns=each.time_ns - from_ns)
         for each in readings_between(profile.gc, from_ns, end_ns)
+    ]
+    profile.servers = [
+        each._replace(time_ns=each.time_ns - from_ns)
+        for each in profile.servers
+        if from_ns <= each.time_ns <= end_ns
     ]
     profile.operations = {
         key: each._replace(

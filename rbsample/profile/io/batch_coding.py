@@ -15,6 +15,7 @@ from rbsample.profile.io.streams import Stream
 from rbsample.profile.model import Batch, Header, Labels, Process, Thread
 from rbsample.profile.operations import Operation, Span
 from rbsample.profile.samples import RECORDED_STATUS_LIMIT
+from rbsample.profile.servers import Load, ServerReading
 
 _SIZES = struct.Struct("<III")  # bytes of JSON, stacks, runs
 _KINDS = {kind.value: kind for kind in Kind}
@@ -35,6 +36,7 @@ def encode(batch: Batch) -> bytes:
         "counters": batch.counters,
         "notes": batch.notes,
         "gc": batch.gc,
+        "servers": [(each.time_ns, each.process, *each.load) for each in batch.servers],
         "operations": batch.operations,
         "spans": batch.spans,
     }
@@ -103,6 +105,8 @@ class Decoder:
             raise ValueError("a thread is of an unknown process")
         if not self._processes.issuperset(reading.process for reading in batch.gc):
             raise ValueError("GC figures are of an unknown process")
+        if not self._processes.issuperset(reading.process for reading in batch.servers):
+            raise ValueError("a server's figures are of an unknown process")
 
     def _check_operations(self, batch: Batch) -> None:
         stretches: list[Operation | Span] = [*batch.operations.values(), *batch.spans]
@@ -147,6 +151,7 @@ def _tables(tables: dict[str, Any]) -> Batch:
         counters=Counter({text(key, "a counter"): integer(n, "a counter") for key, n in keyed("counters")}),
         notes=[text(note, "a note") for note in listed("notes")],
         gc=list(map(_gc_reading, listed("gc"))),
+        servers=list(map(_server_reading, listed("servers"))),
         operations={_key(key, _KEYS[1:]): _operation(value) for key, value in keyed("operations")},
         spans=list(map(_span, listed("spans"))),
     )
@@ -227,6 +232,18 @@ def _gc_reading(value: object) -> GcReading:
     return GcReading(
         integer(time_ns, "a reading's time", _TIMES),
         *(integer(figure, "a GC figure", _FIGURES) for figure in figures),
+    )
+
+
+def _server_reading(value: object) -> ServerReading:
+    time_ns, process, server, *figures = row(value, "a reading of a server", 2 + len(Load._fields))
+    return ServerReading(
+        integer(time_ns, "a reading's time", _TIMES),
+        integer(process, "a reading's process"),
+        Load(
+            sys.intern(text(server, "a server's name")),
+            *(integer(figure, "a server's figure", _FIGURES) for figure in figures),
+        ),
     )
 
 

@@ -41,6 +41,7 @@ def of_processes(batches: Iterable[Batch], is_wanted: Callable[[Process], bool])
             runs=runs,
             counters=counters,
             gc=[each for each in batch.gc if each.process in processes],
+            servers=[each for each in batch.servers if each.process in processes],
             operations=operations,
             spans=[each for each in batch.spans if each.operation in operations],
         )
@@ -103,6 +104,7 @@ def _earlier(batch: Batch, ns: int) -> Batch:
         end_ns=moved(batch.end_ns),
         processes={key: each.shifted(-ns) for key, each in batch.processes.items()},
         gc=[each._replace(time_ns=moved(each.time_ns)) for each in batch.gc],
+        servers=[each._replace(time_ns=moved(each.time_ns)) for each in batch.servers],
         operations={
             key: it._replace(
                 start_ns=moved(it.start_ns),

@@ -196,7 +196,11 @@ class _Loader:
             batch = replace(batch, counters=self._counters_in_span(batch, part))
         if not self._keeps_times:
             batch = replace(
-                batch, gc=[], spans=[], operations=batch.operations if self._keeps_operations else {}
+                batch,
+                gc=[],
+                servers=[],
+                spans=[],
+                operations=batch.operations if self._keeps_operations else {},
             )
         part.add(batch)
         if batch.frames or batch.labels:
@@ -267,7 +271,9 @@ class _Loader:
             limits.STACKS.check(len(profile.stacks))
             for table in (profile.threads, profile.processes, profile.labels, profile.counters):
                 limits.THREADS.check(len(table))
-            limits.OPERATIONS.check(len(profile.operations) + len(profile.spans) + len(profile.gc))
+            limits.OPERATIONS.check(
+                len(profile.operations) + len(profile.spans) + len(profile.gc) + len(profile.servers)
+            )
 
 
 def _check_same_scale(earlier: Header, later: Header) -> None:

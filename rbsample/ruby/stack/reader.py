@@ -74,6 +74,13 @@ class StackReader:
         gc_state = self._vm.gc_state()
         return self.unwind([self.copy(context)], gc_state)
 
+    def read_outermost(self, context: int, count: int) -> list[RawFrame]:
+        """The first few control frames, which stay while the rest of a stack comes and goes."""
+        gc_state, fiber, size = self._vm.gc_state(), self.copy(context), self.at.frame_size
+        kept = fiber.frames[-count * size :]
+        top = fiber.top + len(fiber.frames) + fiber.cut * size - len(kept)
+        return self.unwind([fiber._replace(top=top, frames=kept, cut=0)], gc_state)
+
     def _walk(self, fiber: FiberCopy) -> Iterator[tuple[RawFrame, _Named | None]]:
         at, depth = self.at, len(fiber.frames) // self.at.frame_size
         for index in reversed(range(depth)):  # which counts from the innermost

@@ -6,9 +6,11 @@ from contextlib import closing, suppress
 
 from rbsample.errors import AttachError
 from rbsample.operations.details import USUAL_DETAILS, Details, add_details
+from rbsample.operations.servers.gauge import Gauge
 from rbsample.privacy.command_line import shown_command
 from rbsample.profile.frames import NO_FRAMES, UNREADABLE, Frame
 from rbsample.profile.samples import ON_CPU, State, state_of
+from rbsample.profile.servers import Load
 from rbsample.profile.snapshot import Snapshot, ThreadSnapshot
 from rbsample.ruby.attach.discovery import Progress, attach
 from rbsample.ruby.stack.names import RawFrame, shown_frames
@@ -76,7 +78,8 @@ def snapshot_vm(
     for thread in threads:
         thread.is_stopped = is_stopped and thread.state in (State.RUNNING, State.NATIVE)
     command = shown_command(target.command_line(), details.show_secrets)
-    return Snapshot(target.pid, command, vm.findings.version, threads, is_stopped, is_exiting)
+    load = _load_of(vm, threads, command) if details.operations else None
+    return Snapshot(target.pid, command, vm.findings.version, threads, is_stopped, is_exiting, load=load)
 
 
 def snapshot_core(
@@ -92,6 +95,16 @@ def snapshot_core(
 
     with CoreFile(path, executable) as core:
         return snapshot_vm(attach(core, force_version, progress), tags, fibers, details=details)
+
+
+def _load_of(vm: Vm, threads: Sequence[ThreadSnapshot], command: str) -> Load | None:
+    operations = (thread.operation for thread in threads if thread.operation)
+    starts = {
+        it.detail: time.time_ns() - round(it.seconds * 1e9) for it in operations if it.seconds is not None
+    }
+    with suppress(TargetGone):
+        return Gauge(vm).read(((it.address, it.name) for it in threads), command, starts.get, {})
+    return None
 
 
 def _read_threads(
