@@ -103,7 +103,7 @@ class Profile:
     operations: dict[int, Operation] = field(default_factory=dict)  # by a key from 1, which users see
     spans: list[Span] = field(default_factory=list)
     sources: dict[str, list[str]] = field(default_factory=dict)  # lines by path, for formats that show code
-    unfiltered: "Profile | None" = None  # the running threads and the operations from before any filter
+    unfiltered: "Profile | None" = None  # as it was before filters left samples out
 
     def add(self, batch: Batch) -> None:
         if batch.header is not None:

@@ -14,6 +14,7 @@ from rbsample.profile.analysis.names import display_name, line_of, method_of, pl
 from rbsample.profile.analysis.operations.tagging import SpanIndex
 from rbsample.profile.analysis.origins import origin_of
 from rbsample.profile.analysis.runs import by_thread
+from rbsample.profile.analysis.servers import load_series
 from rbsample.profile.analysis.tables import Grouping
 from rbsample.profile.frames import Frame
 from rbsample.profile.model import Profile
@@ -43,7 +44,7 @@ def _events(profile: Profile, options: FormatOptions) -> Iterator[Verbatim]:
     for key, process in profile.processes.items():
         name = (process.command or "ruby") + filters
         yield _json(ph="M", name="process_name", pid=pids[key], tid=0, args={"name": name})
-    for key, series in gc_series(profile.gc).items():
+    for key, series in (*gc_series(profile.gc).items(), *load_series(profile.servers).items()):
         for name, points in series.items():
             for ns, value in points:
                 yield _json(ph="C", name=name, pid=pids[key], tid=0, ts=ns // 1000, args={"value": value})

@@ -14,6 +14,7 @@ from rbsample.profile.analysis.memory import RESIDENT, Series, gc_series
 from rbsample.profile.analysis.names import display_name, file_of
 from rbsample.profile.analysis.origins import Origin, origin_of
 from rbsample.profile.analysis.runs import by_thread
+from rbsample.profile.analysis.servers import load_series
 from rbsample.profile.analysis.tables import Grouping
 from rbsample.profile.frames import Frame, Kind
 from rbsample.profile.model import Profile
@@ -172,7 +173,10 @@ def write(profile: Profile, out: BinaryIO, options: FormatOptions) -> None:
         for process, key in first_threads.items()
         if RESIDENT in figures.get(process, ())
     ]
-    graphs = {key: figures.get(process, {}) for process, key in first_threads.items()}
+    loads = load_series(profile.servers)
+    graphs = {
+        key: figures.get(process, {}) | loads.get(process, {}) for process, key in first_threads.items()
+    }
     threads = _tracks(profile, by_key, graphs, tables, options.mode)
     # The threads come first, because they add to the shared strings.
     document = {"meta": meta, "libs": [], "threads": threads, "shared": tables.as_json()}

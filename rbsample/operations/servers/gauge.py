@@ -55,7 +55,7 @@ class Gauge:
         return self._server
 
     def _frame_of(self, server: Server, thread: int) -> ControlFrame | None:
-        """The GC may move its receiver, and it is then found anew. One that is not there is sought ever less."""
+        """Found anew if the GC has moved its receiver. One that is not there is sought ever less often."""
         if (known := self._frames.get(thread)) and self._locals.is_on_stack(known):
             return known
         vm, misses = self._vm, self._misses.get(thread, 0)

@@ -33,7 +33,7 @@ class Sidekiq(Server):
         )
 
     def _waited_ns(self, work: int, start_of: StartOf) -> int | None:
-        """A UnitOfWork has the queue and then the job's JSON, in which its arguments come before these keys."""
+        """A UnitOfWork has the queue and then the job's JSON, whose arguments come before these keys."""
         objects = self.vm.objects
         with suppress(BadMemory, IndexError):
             text, size = objects.raw_string(objects.struct_items(work, 2)[1], _MAX_JOB_BYTES)

@@ -134,8 +134,10 @@ def select(profile: Profile, selection: Selection) -> Profile:
             each for each in profile.servers if profile.processes[each.process].pid in selection.process
         ]
     if selection.mode is Mode.WALL and (selection.has_filters or selection.ignore):
-        running = between(kept(profile.runs, Mode.GVL.mask(profile.runs)), *selection.span_ns)
-        selected.unfiltered = replace(profile, runs=running)
+        runs = between(
+            kept(profile.runs, Mode.WALL.mask(profile.runs)), *selection.span_ns
+        )  # a copy, to crop
+        selected.unfiltered = replace(profile, runs=runs)
     return crop(selected, selection)
 
 

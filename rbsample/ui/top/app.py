@@ -141,6 +141,7 @@ class Top:
         if self._listed != (self._view, context):
             self._listed = self._view, context
             self._counted.gc_readings = self._history.gc_readings(self._choice.window_ns)
+            self._counted.server_readings = self._history.server_readings(self._choice.window_ns)
             if isinstance(self._view, Chooser):
                 self._counted.superseded_names = self._history.superseded_names
                 self._counted.last_seen = self._history.last_seen(self._choice.window_ns)

@@ -15,6 +15,7 @@ from rbsample.profile.gc import GcReading
 from rbsample.profile.model import Profile
 from rbsample.profile.modes import Mode
 from rbsample.profile.samples import Runs
+from rbsample.profile.servers import ServerReading
 from rbsample.ui.top.history import Ended, LastSeen, Slice
 from rbsample.ui.top.states import TimeKey, times_of
 
@@ -37,9 +38,10 @@ class Figures:
     def __init__(self, profile: Profile, choice: Choice, slices: list[Slice]) -> None:
         self.profile = profile
         self.choice = choice
-        self.last_seen: dict[int, LastSeen] = {}  # these three are no sums, so they are set from outside
+        self.last_seen: dict[int, LastSeen] = {}  # these four are no sums, so they are set from outside
         self.superseded_names: set[str] = set()
         self.gc_readings: list[GcReading] = []
+        self.server_readings: list[ServerReading] = []
         self.charges = Charges(profile.stacks)
         self._activities = Activities(profile)
         # The history has seen to these.

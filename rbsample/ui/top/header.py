@@ -3,8 +3,9 @@
 import re
 
 from rbsample.formats.advice import cpu_wait_share, waits_much_for_cpu
-from rbsample.formats.wording import has_times, is_too_late, ruby_versions, size
+from rbsample.formats.wording import duration, has_times, is_too_late, ruby_versions, size
 from rbsample.profile.analysis.selection import Selection
+from rbsample.profile.analysis.servers import server_totals
 from rbsample.profile.gc import UNKNOWN, gc_intervals
 from rbsample.profile.model import LATE, NATIVE_LOST, TICKS, UNLISTED, UNREADABLE_SAMPLES, Profile
 from rbsample.profile.text import escape_control_chars
@@ -23,7 +24,7 @@ def header(figures: Figures, source: str, status: str, span: str, width: int) ->
         _identity(figures.profile, source, status, width),
         _health(figures),
         _meters(figures, width),
-        *filter(None, [_memory(figures)]),
+        *filter(None, [_memory(figures), _server(figures)]),
         _choices(figures, span),
     ]
 
@@ -100,6 +101,26 @@ def _memory(figures: Figures) -> Line:
         line += _fact("minor GC", f"{sum(each.minor_collections for each in intervals) / seconds:.1f}/s")
         line += _fact("major", f"{sum(each.major_collections for each in intervals) / seconds:.1f}/s")
     return line and _flush_left(line)
+
+
+def _server(figures: Figures) -> Line:
+    """The fullest of the chosen ones: as it is now, and over the window."""
+    pids, processes = figures.choice.selection.process, figures.profile.processes
+    readings = [each for each in figures.server_readings if not pids or processes[each.process].pid in pids]
+    if not readings:
+        return []
+    server = server_totals(figures.profile, readings)[0]
+    now = server.latest
+    line = _fact(
+        now.server, f"{now.busy}/{now.capacity} busy", _TROUBLE if now.busy >= now.capacity else _VALUE
+    )
+    line += _fact("utilisation", f"{server.utilisation:.0%}")
+    for label, length in (("own queue", now.queued), ("socket queue", now.backlog)):
+        if length != UNKNOWN:
+            line += _fact(label, f"{length:,}", _TROUBLE if length else _VALUE)
+    if server.wait_ns:
+        line += _fact("queued", "≤ " * server.wait_is_limit + duration(server.wait_ns))
+    return _flush_left(line)
 
 
 def _compact(number: float) -> str:

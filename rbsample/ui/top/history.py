@@ -3,7 +3,7 @@
 from collections import Counter, deque
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from rbsample.formats.wording import has_timeline
 from rbsample.profile.analysis.merging import IdMapper
@@ -14,6 +14,7 @@ from rbsample.profile.gc import GcReading
 from rbsample.profile.model import Batch, Profile
 from rbsample.profile.operations import OPERATION_TAG, Operation, Span, continued
 from rbsample.profile.samples import Run, Runs
+from rbsample.profile.servers import ServerReading
 
 SECOND_NS = 10**9
 WINDOWS_NS = (10 * SECOND_NS, 60 * SECOND_NS)
@@ -21,6 +22,8 @@ PERIOD_SECONDS = 60  # the sampler is to start afresh so often, or its own table
 GENERATION_SIZE = 200_000  # entries; some 30 MB
 
 _ENTRIES_A_RECORD = 5  # a frame, thread or set of labels takes about as much memory as so many stacks
+
+_Reading = TypeVar("_Reading", GcReading, ServerReading)
 
 
 class Ended(NamedTuple):
@@ -75,6 +78,10 @@ class RecordedHistory:
     def gc_readings(self, window_ns: int | None) -> list[GcReading]:
         start_ns, end_ns = self._span(window_ns)
         return [reading for reading in self.profile.gc if start_ns <= reading.time_ns <= end_ns]
+
+    def server_readings(self, window_ns: int | None) -> list[ServerReading]:
+        start_ns, end_ns = self._span(window_ns)
+        return [reading for reading in self.profile.servers if start_ns <= reading.time_ns <= end_ns]
 
     def _span(self, window_ns: int | None) -> tuple[int, int]:
         if window_ns is None:
@@ -132,7 +139,9 @@ class LiveHistory:
             self.profile.header = batch.header
         batch = self._tagger.tag(batch)
         self._period.add(
-            replace(batch, runs=Runs(), counters=Counter(), notes=[], gc=[], operations={}, spans=[])
+            replace(
+                batch, runs=Runs(), counters=Counter(), notes=[], gc=[], servers=[], operations={}, spans=[]
+            )
         )
         operations = self._follow_operations(batch)
         self._mapper.refresh(batch)
@@ -155,7 +164,8 @@ class LiveHistory:
             offset_ns, thread_of = self._period_start_ns, self._mapper.thread
             spans = (Span(key, thread_of(t), a + offset_ns, b + offset_ns) for key, t, a, b in batch.spans)
             self._last_seen = _last_seen(runs, spans, operations)
-        self._keep_gc_readings(batch)
+        self.profile.gc = self._with_new(self.profile.gc, batch.gc)
+        self.profile.servers = self._with_new(self.profile.servers, batch.servers)
         self.profile.duration_ns += length_ns
         self.profile.counters.update(batch.counters)
         self._younger.length_ns += length_ns
@@ -185,6 +195,12 @@ class LiveHistory:
             each for each in readings if not window_ns or each.time_ns >= readings[-1].time_ns - window_ns
         ]
 
+    def server_readings(self, window_ns: int | None) -> list[ServerReading]:
+        """Those of the last minute at most."""
+        return [
+            it for it in self.profile.servers if not window_ns or it.time_ns >= self.elapsed_ns - window_ns
+        ]
+
     def _follow_operations(self, batch: Batch) -> dict[int, Operation]:
         """Those of `batch`, each from its true start, which may lie in an earlier period."""
         offset_ns = self._period_start_ns
@@ -201,13 +217,13 @@ class LiveHistory:
         self._under_way = {key: each for key, each in operations.items() if each.unfinished}
         return operations
 
-    def _keep_gc_readings(self, batch: Batch) -> None:
-        kept = [each for each in self.profile.gc if each.time_ns >= self.elapsed_ns - max(WINDOWS_NS)]
-        self.profile.gc = kept + [
+    def _with_new(self, earlier: list[_Reading], new: list[_Reading]) -> list[_Reading]:
+        kept = [each for each in earlier if each.time_ns >= self.elapsed_ns - max(WINDOWS_NS)]
+        return kept + [
             each._replace(
                 time_ns=each.time_ns + self._period_start_ns, process=self._mapper.process(each.process)
             )
-            for each in batch.gc
+            for each in new
         ]
 
     def _size(self) -> int:
@@ -226,6 +242,7 @@ class LiveHistory:
         self._older.totals.runs = mapper.renumber(totals.runs)  # it gains no more, so it needs no index
         self._recent = deque(piece._replace(runs=mapper.renumber(piece.runs)) for piece in self._recent)
         self.profile.gc = [each._replace(process=mapper.process(each.process)) for each in before.gc]
+        self.profile.servers = [it._replace(process=mapper.process(it.process)) for it in before.servers]
         self._last_seen = {}
         self.superseded_names &= {dict(labels).get(OPERATION_TAG) for labels in self.profile.labels}
         self._mapper = _mapper(self._period, self.profile)

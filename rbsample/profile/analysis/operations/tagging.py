@@ -1,7 +1,8 @@
 """Joins a sampler's spans to its runs, so that each sample says which operation it belongs to.
 
 Afterwards no run straddles two instances. Those inside one have the flag IN_OPERATION and the tag
-`operation`, and while no thread runs they are the ones that the default mode counts.
+`operation`, and while no thread runs they are the ones that the default mode counts. Those that wait
+for the GVL or a CPU lose the tags of their query, call or peer, whose time that is not.
 """
 
 from array import array
@@ -11,12 +12,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import compress, count, pairwise
 
+from rbsample.profile.frames import WAITING_FOR_CPU
 from rbsample.profile.model import Batch, Labels
-from rbsample.profile.operations import OPERATION_TAG, Span
+from rbsample.profile.operations import CALL_TAG, OPERATION_TAG, QUERY_TAG, WAITS_ON_TAG, Span
 from rbsample.profile.samples import ACTIVE, GVL_WAIT, IN_OPERATION, STATE_MASK, Run, Runs
 
 NO_OPERATION = 0
 
+_OUTSIDE_TAGS = frozenset({QUERY_TAG, CALL_TAG, WAITS_ON_TAG})
 _MOST_HELD = 240  # batches: two minutes, in which a request may yet reach its router and get its name
 
 
@@ -95,7 +98,10 @@ class OperationTagger:
     def _begin(self) -> None:
         self._recorded: list[Labels] = [()]
         self._ids = [0]  # ours, by the recorded id
-        self._tagged_ids: dict[tuple[int, str], int] = {}
+        self._tagged_ids: dict[tuple[int, str, bool], int] = {}
+        self._outside: set[int] = set()  # the recorded ids that have one of _OUTSIDE_TAGS
+        self._frame_count, self._cpu_wait_frame = 0, -1
+        self._waits_for_cpu = bytearray(1)  # by stack
         self._processes: dict[int, int] = {}  # by thread
 
     def tag(self, batch: Batch) -> Batch:
@@ -103,32 +109,49 @@ class OperationTagger:
         if batch.header is not None:
             self._begin()
         first_id = len(self._ids) + len(self._tagged_ids)
-        self._recorded += batch.labels
+        self._learn(batch)
         self._ids += range(first_id, first_id + len(batch.labels))
         self._processes.update((key, thread.process) for key, thread in batch.threads.items())
-        if not batch.spans and not self._tagged_ids:
+        if not (batch.spans or self._tagged_ids or self._outside):
             return batch
         labels, index = list(batch.labels), SpanIndex(batch.spans)
         runs = _cut(batch.runs, index.cuts(batch.runs))
         keys = index.instances(runs)
-        pairs = list(zip(runs.labels, keys, strict=True))
+        outside, waits_for_cpu = self._outside, self._waits_for_cpu
+        looks = [
+            (tags, key, tags in outside and bool(status & STATE_MASK == GVL_WAIT or waits_for_cpu[stack]))
+            for tags, key, status, stack in zip(runs.labels, keys, runs.statuses, runs.stacks, strict=True)
+        ]
         ids = {
-            (tags, key): self._tagged_id(tags, batch.operations[key].label, labels)
-            if key
-            else self._ids[tags]
-            for tags, key in dict.fromkeys(pairs)
+            (tags, key, is_ready): self._tagged_id(
+                tags, batch.operations[key].label if key else "", is_ready, labels
+            )
+            for tags, key, is_ready in dict.fromkeys(looks)
         }
-        runs.labels[:] = array("I", map(ids.__getitem__, pairs))
+        runs.labels[:] = array("I", map(ids.__getitem__, looks))
         statuses = zip(runs.statuses, keys, strict=True)
         runs.statuses[:] = array("B", [status | IN_OPERATION if key else status for status, key in statuses])
         return replace(batch, labels=labels, runs=_prefer_operations(runs, self._processes))
 
-    def _tagged_id(self, recorded: int, name: str, new_labels: list[Labels]) -> int:
-        if (recorded, name) not in self._tagged_ids:
-            self._tagged_ids[recorded, name] = len(self._ids) + len(self._tagged_ids)
-            # A --tag of the same name wins.
-            new_labels.append(tuple({OPERATION_TAG: name, **dict(self._recorded[recorded])}.items()))
-        return self._tagged_ids[recorded, name]
+    def _learn(self, batch: Batch) -> None:
+        numbered = enumerate(batch.labels, len(self._recorded))
+        self._outside.update(at for at, tags in numbered if not _OUTSIDE_TAGS.isdisjoint(dict(tags)))
+        self._recorded += batch.labels
+        if WAITING_FOR_CPU in batch.frames:
+            self._cpu_wait_frame = self._frame_count + batch.frames.index(WAITING_FOR_CPU)
+        self._frame_count += len(batch.frames)
+        self._waits_for_cpu += bytes(map(self._cpu_wait_frame.__eq__, batch.leaves))
+
+    def _tagged_id(self, recorded: int, name: str, is_ready: bool, new_labels: list[Labels]) -> int:
+        """`is_ready`: the thread could run, so whatever it had asked for keeps it waiting no longer."""
+        if not (name or is_ready):
+            return self._ids[recorded]
+        if (recorded, name, is_ready) not in self._tagged_ids:
+            self._tagged_ids[recorded, name, is_ready] = len(self._ids) + len(self._tagged_ids)
+            tags = {OPERATION_TAG: name} if name else {}  # a --tag of the same name wins
+            tags.update(it for it in self._recorded[recorded] if not (is_ready and it[0] in _OUTSIDE_TAGS))
+            new_labels.append(tuple(tags.items()))
+        return self._tagged_ids[recorded, name, is_ready]
 
 
 def _cut(runs: Runs, cuts: dict[int, list[int]], flip: int = 0) -> Runs:
