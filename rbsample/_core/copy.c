@@ -236,6 +236,29 @@ bool copy_thread(Core *core, Process *process, Thread *thread, Copy *copy) {
     return false;
 }
 
+// Fibers of which each has resumed the next. Core.copy then begins with the flags of the last.
+bool copy_parked(Core *core, Process *process, const u64 *contexts, size_t count, Span flags) {
+    const Offsets *at = &process->at;
+    Copy *copy = core->copy;
+    u64 gc_size = at->gc_flags ? sizeof(GcState) : 0;
+    Span extra[] = {
+        flags,
+        {at->gc_flags, gc_size ? WORD : 0},
+        {at->gc_counters, gc_size ? gc_size - 2 * WORD : 0},
+        {at->gc_runs, gc_size ? WORD : 0},
+    };
+    copy->bytes.size = copy->fiber_count = 0;
+    copy->holds_gvl = copy->has_tags = false;
+    copy->gc = (GcState){0};
+    for (size_t left = count; left--;) {
+        if (!copy_fiber(core, process, copy, contexts[left], extra, left + 1 == count ? 4 : 0)) {
+            return false;
+        }
+    }
+    memcpy(&copy->gc, copy->bytes.data + WORD, gc_size);
+    return true;
+}
+
 static bool have_same_frames(const Process *process, const Copy *one, const Copy *other) {
     const Fiber *a = one->fibers;
     const Fiber *b = other->fibers;

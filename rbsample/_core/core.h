@@ -28,6 +28,7 @@ typedef int64_t i64;
 #define MAX_PAIRS 16384 // of one Hash
 #define MAX_STEPS 64    // of one watch
 #define MAX_CALLS 4096  // of one thread, those of its parked fibers included
+#define INNER_FRAMES 12 // of a parked fiber, from which Python tells its wait
 #define STATIC_SYMBOL_TAG 0x0C
 #define NOWHERE (-1)     // in place of a CPU
 #define PAUSE_NS 60000   // long enough for a thread that can run to do so
@@ -46,7 +47,7 @@ typedef int64_t i64;
     X(thread_size) X(thread_link) X(thread_gvl_link) X(thread_identity) X(thread_identity_mask) \
     X(thread_context) X(thread_pthread) X(thread_native) X(native_pthread) X(pthread_tid) X(thread_status) \
     X(thread_status_mask) X(thread_runnable) X(thread_killed) X(thread_blocking_region) \
-    X(thread_root_fiber) X(thread_name) \
+    X(thread_root_fiber) X(thread_name) X(thread_scheduler) X(context_thread) \
     X(context_size) X(context_stack) X(context_stack_words) X(context_top_frame) X(context_fiber) \
     X(context_locals) X(context_storage) X(context_machine_stack) X(context_machine_stack_size) \
     X(frame_size) X(frame_pc) X(frame_sp) X(frame_iseq) X(frame_self) X(frame_ep) X(frame_flags) \
@@ -103,6 +104,7 @@ enum { GC_MODE_SHIFT = 6 };
 enum { NODE_GONE = -2, NODE_UNREADABLE = -1, NODE_EMPTY = 0 };
 enum { CODE_FIBER, CODE_CUT, FIRST_CODE };
 enum { CALL_PLAIN, CALL_FORWARDS, CALL_METHOD_MISSING };
+enum { FLAGS_AFTER_RESUMER = 16, FIBER_STATUS = 3, FIBER_RESUMED = 1, FIBER_BLOCKING = 8 };
 enum { CAPTURED_BY_CORE = -1 };
 enum { STEP_SELF, STEP_LOCAL, STEP_KEY, STEP_VARIABLE, STEP_CLASS };
 enum { COPY_ADDRESS = STEP_CLASS + 1, COPY_TEXT, COPY_PAIRS, COPY_NAME, COPY_IS_SET };
@@ -261,7 +263,7 @@ typedef struct {
     int samples, contended_windows;
 } Times;
 
-typedef struct {
+typedef struct Thread {
     u64 address;
     i64 key, tid, node, paid_off_ns;
     int status;
@@ -269,6 +271,11 @@ typedef struct {
     bool is_due, is_owner, is_queued, is_known, is_described, can_change_unseen, has_wait;
     Buffer calls;
     Times times;
+    // tracks.c explains these. A track is the stack of the fiber that `key` stands for, or 0 for a thread's
+    // own.
+    u64 stack, track, root, glance, glanced; // the last two are an address and its word
+    bool has_scheduler;
+    struct Thread *partner;
     Fingerprint idle, tags;
 } Thread;
 
@@ -298,6 +305,11 @@ typedef struct {
     u64 counters[FEW_SPANS / 2]; // the addresses of the words whose sum is how many objects it has allocated
     size_t counter_count;
     u64 allocated, charged;
+    Buffer slots; // of Thread *, by stack
+    bool has_scheduler, was_busy;
+    u64 pool, newest_allocation, context_pointer, fibers_cpu_ns;
+    size_t glances, unglanced, compared,
+        uncompared; // where each round of the slots is, and how many are left
 } Process;
 
 typedef struct {
@@ -492,6 +504,7 @@ typedef enum {
     KNOWN_CALL_KIND,
     KNOWN_TID,
     KNOWN_DOUBTS,
+    KNOWN_TRACK,
 } Known;
 
 static inline u64 key_of(const Process *process, Known kind, u64 key) {
@@ -550,6 +563,7 @@ bool find_code(Core *core, Process *process, u64 iseq, u64 word, i64 *id);
 // copy.c
 
 bool copy_thread(Core *core, Process *process, Thread *thread, Copy *copy);
+bool copy_parked(Core *core, Process *process, const u64 *contexts, size_t count, Span flags);
 bool recopy(Core *core, bool must_pause);
 
 // unwind.c
@@ -576,10 +590,23 @@ bool is_displaced(Core *core, Process *process, Thread *thread);
 bool is_contended(Core *core, const Process *process, Thread *thread);
 bool waits_for_cpu(Core *core, const Process *process, Thread *thread);
 
+// tracks.c
+
+void add_record(Core *core, const Process *process, const Thread *thread, Record *record);
+void record_end(Core *core, const Process *process, Thread *thread);
+Thread *slot_at(const Process *process, u64 stack, size_t count);
+void list_slots(Core *core, Process *process, const Thread *thread);
+Span flags_span(const Process *process, u64 context);
+bool is_task(Core *core, Process *process, u64 context);
+void assign_slot(Core *core, Process *process, Thread *slot, const Thread *thread, u64 context);
+void enter_fiber(Core *core, Process *process, Thread *thread);
+
 // sample.c
 
 void sample_thread(Core *core, Process *process, Thread *thread, Home *owned);
-void record_end(Core *core, const Process *process, Thread *thread);
+void trace_stack(const Core *core, const Process *process, Thread *thread);
+i64 read_tags(Core *core, Process *process, Thread *thread);
+void describe(Core *core, Process *process, Thread *thread);
 
 // threads.c
 
@@ -594,7 +621,12 @@ void free_threads(Core *core, Process *process);
 // idle.c
 
 bool may_idle_threads_have_changed(Core *core, Process *process);
+size_t compare_idle(Core *core, Process *process, Thread **threads, size_t first, size_t count);
 void wake_changed(Core *core, Process *process);
+
+// fibers.c
+
+void sample_fibers(Core *core, Process *process);
 
 // tick.c
 

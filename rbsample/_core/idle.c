@@ -49,9 +49,7 @@ bool may_idle_threads_have_changed(Core *core, Process *process) {
 }
 
 // Compares as many idle threads from `first` on as one read holds. Returns the index of the next.
-static size_t compare_idle(Core *core, Process *process, size_t first) {
-    Thread **threads = ITEMS(process->threads, Thread *);
-    size_t count = COUNT(process->threads, Thread *);
+size_t compare_idle(Core *core, Process *process, Thread **threads, size_t first, size_t count) {
     size_t end = first;
     size_t size = 0;
     core->spans.size = core->scratch.size = 0;
@@ -102,7 +100,8 @@ static void continue_rota(Core *core, Process *process) {
 void wake_changed(Core *core, Process *process) {
     for (size_t next = 0;
          process->must_compare && next < COUNT(process->threads, Thread *) && !process->is_gone;) {
-        next = compare_idle(core, process, next);
+        next = compare_idle(core, process, ITEMS(process->threads, Thread *), next,
+                            COUNT(process->threads, Thread *));
         process->uncompared_ticks = 0;
     }
     continue_rota(core, process);

@@ -6,24 +6,6 @@
 #define STEP_ASIDE_NS 20000
 #define MAX_NAME_BYTES 1024
 
-static void add_record(Core *core, const Process *process, const Thread *thread, Record *record) {
-    record->tick = (i64)COUNT(core->ticks, Slots);
-    record->process = process->key;
-    record->thread = thread->key;
-    record->node = thread->node;
-    record->status = thread->status;
-    core->has_failed |= !buffer_append(&core->records, record, sizeof *record);
-}
-
-void record_end(Core *core, const Process *process, Thread *thread) {
-    thread->node = NODE_GONE;
-    if (thread->is_known) {
-        add_record(core, process, thread, &(Record){0});
-    }
-    thread->is_known = thread->is_described = false;
-    thread->stores_hash = thread->calls.size = 0;
-}
-
 // Ruby's own record of a thread's id is missing before 3.1 and stale after a fork, so libc's is read.
 static i64 read_tid(Core *core, Process *process, u64 pthread) {
     const Offsets *at = &process->at;
@@ -162,11 +144,13 @@ static int status_of(Core *core, Process *process, const Thread *thread) {
 
 // Begins the fingerprint of a sample. `copy_calls` and `read_tags` add to it.
 // A thread that waits within Ruby can't go on without a change in its frames, or in the one above them,
-// unless it ends. Otherwise its context counts too, which has its registers and leads to its tags.
-static void trace_stack(const Core *core, const Process *process, Thread *thread) {
+// unless it ends. Otherwise, and under a scheduler, its context counts too, which has its registers and leads
+// to its tags.
+void trace_stack(const Core *core, const Process *process, Thread *thread) {
     const Offsets *at = &process->at;
     const Copy *copy = core->copy;
-    bool is_within_ruby = is_in_queue(thread) || !thread_word(process, copy, at->thread_blocking_region);
+    bool is_within_ruby = !thread->stack && !thread->has_scheduler &&
+                          (is_in_queue(thread) || !thread_word(process, copy, at->thread_blocking_region));
     bool do_frames_tell = process->counts_threads && is_within_ruby && has_kernel_thread(process, copy) &&
                           !core->settings.reads_tags && !core->settings.captures &&
                           at->frame_jit_return == ABSENT;
@@ -204,7 +188,7 @@ static void take_fingerprint(const Buffer *reply, Fingerprint *fingerprint) {
 
 // A tag may lead through any object, so Python reads it, from the bytes that were copied with the stack.
 // Returns the number of its answer, or 0 if the tags are as they were.
-static i64 read_tags(Core *core, Process *process, Thread *thread) {
+i64 read_tags(Core *core, Process *process, Thread *thread) {
     const Copy *copy = core->copy;
     Buffer *bytes = &core->scratch;
     bytes->size = 0;
@@ -266,6 +250,9 @@ static i64 read_stack(Core *core, Process *process, Thread *thread, bool *is_cop
             (!core->copy->fibers->depth || has_status(process, core->copy, process->at.thread_killed))) {
             return NODE_GONE;
         }
+        if (*is_copied) {
+            enter_fiber(core, process, thread);
+        }
         i64 node = NODE_UNREADABLE;
         if (*is_copied && unwind(core, process, reading->is_exact, &node)) {
             repeats = node == doubted ? repeats + 1 : 1;
@@ -287,9 +274,9 @@ static i64 read_stack(Core *core, Process *process, Thread *thread, bool *is_cop
     return NODE_UNREADABLE;
 }
 
-// Its id, its ractor's, its address and its name.
-static void describe(Core *core, Process *process, Thread *thread) {
-    u64 numbers[] = {(u64)thread->tid, 1, thread->address};
+// Its id, its ractor's, its address, its track and its name.
+void describe(Core *core, Process *process, Thread *thread) {
+    u64 numbers[] = {(u64)thread->tid, 1, thread->address, thread->track};
     if (process->at.ractor_id != ABSENT) {
         read_bytes(core, process, thread->home + process->at.ractor_id, WORD, &numbers[1]);
     }

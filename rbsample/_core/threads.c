@@ -23,7 +23,8 @@ Thread *thread_at(const Process *process, u64 address) {
 
 void wake(Process *process, Thread *thread) {
     if (!thread->is_due) {
-        thread->is_due = buffer_append(&process->due, (const void *)&thread, sizeof(Thread *));
+        thread->is_due =
+            thread->stack || buffer_append(&process->due, (const void *)&thread, sizeof(Thread *));
     }
 }
 
@@ -284,6 +285,11 @@ void free_threads(Core *core, Process *process) {
     for (size_t index = 0; index < COUNT(process->threads, Thread *); index++) {
         free_thread(core, ITEMS(process->threads, Thread *)[index]);
     }
+    for (size_t index = 0; index < COUNT(process->slots, Thread *); index++) {
+        buffer_free(&ITEMS(process->slots, Thread *)[index]->calls);
+        free(ITEMS(process->slots, Thread *)[index]);
+    }
+    buffer_free(&process->slots);
     buffer_free(&process->threads);
     buffer_free(&process->due);
     buffer_free(&process->queued);

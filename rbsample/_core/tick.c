@@ -77,6 +77,7 @@ Process *add_process(Core *core, i64 key, i64 pid, const Offsets *offsets) {
                          .epoch = 1,
                          .homes = BUFFER(MAX_THREADS, Home),
                          .threads = BUFFER(MAX_THREADS, Thread *),
+                         .slots = BUFFER(MAX_THREADS, Thread *),
                          .due = BUFFER(MAX_THREADS, Thread *),
                          .queued = BUFFER(MAX_THREADS, Thread *),
                          .places = BUFFER(MAX_DEPTH, Place)};
@@ -189,6 +190,9 @@ static void finish_process(Core *core, Process *process, bool has_asked_kernel) 
         kept += thread->is_due;
     }
     process->due.size = kept * sizeof(Thread *);
+    if (process->has_scheduler && has_kept_its_pid(core, process)) {
+        sample_fibers(core, process);
+    }
 }
 
 // Those that were running come first, in the order of their CPUs, so that we move as seldom as we can.
@@ -214,7 +218,8 @@ void take_tick(Core *core) {
             } while (next < count && processes[next]->cpu != NOWHERE);
             // If one thread is all that runs, we sleep on its CPU. That is cheaper for both than coming back.
             Process *only = count == 1 && processes[0]->cpu != NOWHERE ? processes[0] : NULL;
-            if (only && !only->must_list && is_only_owner_due(core, only) && !have_queues_changed(only)) {
+            if (only && !only->must_list && !only->has_scheduler && is_only_owner_due(core, only) &&
+                !have_queues_changed(only)) {
                 has_asked_kernel = may_idle_threads_have_changed(core, only);
                 core->hold.stays = !has_asked_kernel;
                 finished += !has_asked_kernel;
@@ -309,6 +314,13 @@ bool run_ticks(Core *core, i64 until_ns, i64 end_slot, i64 births_from_ns, i64 b
     return has_births;
 }
 
+static void forget_nodes(Process *process, const Buffer *threads) {
+    for (size_t index = 0; index < COUNT(*threads, Thread *); index++) {
+        ITEMS(*threads, Thread *)[index]->node = NODE_GONE;
+        wake(process, ITEMS(*threads, Thread *)[index]);
+    }
+}
+
 // Empties the cache. The numbers of texts, code and nodes start again, and every thread is read anew.
 bool forget_stacks(Core *core) {
     buffer_free(&core->codes);
@@ -317,10 +329,8 @@ bool forget_stacks(Core *core) {
     for (size_t index = 0; index < COUNT(core->processes, Process *); index++) {
         Process *process = ITEMS(core->processes, Process *)[index];
         process->places.size = 0;
-        for (size_t each = 0; each < COUNT(process->threads, Thread *); each++) {
-            ITEMS(process->threads, Thread *)[each]->node = NODE_GONE;
-            wake(process, ITEMS(process->threads, Thread *)[each]);
-        }
+        forget_nodes(process, &process->threads);
+        forget_nodes(process, &process->slots);
     }
     return cache_reset(&core->cache, core->cache.capacity);
 }

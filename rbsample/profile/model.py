@@ -57,6 +57,8 @@ class Thread(NamedTuple):
     tid: int = 0  # the OS thread that last ran it, 0 where unknown
     name: str = ""
     ractor: int = 1
+    # From 1 for a fiber of that thread's scheduler, and for those that later have its stack; else 0.
+    fiber: int = 0
 
 
 class Header(NamedTuple):

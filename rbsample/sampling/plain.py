@@ -19,6 +19,7 @@ from rbsample.ruby.stack.names import RAW_FRAME, RawFrame, calls_of, shown_frame
 from rbsample.ruby.threads.reader import Listed, Reading, ThreadReader
 from rbsample.ruby.threads.tags import advice
 from rbsample.ruby.vm import Vm
+from rbsample.sampling.fiber_reader import FiberReader, Track
 from rbsample.sampling.source import GONE, KnownThread, Sample, Settings, Source, Ticked, leaves_of
 from rbsample.target.memory import BadMemory, TargetGone
 from rbsample.target.proc.children import newest_pid
@@ -45,12 +46,14 @@ class _Process:
     key: int
     vm: Vm
     reader: ThreadReader
+    fibers: FiberReader
     finder: Finder | None
     allocation_counters: Sequence[int]
     allocated: int = 0
     is_unlisted: bool = False
     listed: list[Listed] = field(default_factory=list)
-    threads: dict[int, _Thread] = field(default_factory=dict)  # by address
+    threads: dict[tuple[int, int], _Thread] = field(default_factory=dict)  # by address and Track.stack
+    fiber_keys: dict[tuple[int, int, int], int] = field(default_factory=dict)  # by those and identity
 
 
 class _Elsewhere:
@@ -88,7 +91,8 @@ class PlainSource(Source):
     def add_process(self, key: int, vm: Vm, allocation_counters: Sequence[int] = ()) -> None:
         recognisers, reader = self.settings.recognisers, ThreadReader(vm, self._tasks)
         finder = Finder(vm, recognisers, is_sampling=True) if recognisers else None
-        self._processes[key] = _Process(key, vm, reader, finder, allocation_counters)
+        fibers = FiberReader(vm, reader, finder.waits if finder else None)
+        self._processes[key] = _Process(key, vm, reader, fibers, finder, allocation_counters)
         if self.settings.native:
             self.settings.native.add_process(key, vm.target, reader.stacks.at)
 
@@ -163,32 +167,41 @@ class PlainSource(Source):
         except BadMemory:  # it stays as it was known. Once, that is a list in mid-change.
             self._counters["unlisted"] += process.is_unlisted
             process.is_unlisted = True
-        give_up_ns, before, process.threads = (
-            time.monotonic_ns() + self.settings.longest_tick_ns,
-            process.threads,
-            {},
+        give_up_ns = time.monotonic_ns() + self.settings.longest_tick_ns
+        before, process.threads = process.threads, {}
+        listing = {it.address: it for it in process.listed}
+        readings = (
+            (listed.address, reading)
+            for listed in sorted(process.listed, key=lambda it: not it.is_owner)  # the running can't wait
+            if (reading := process.reader.read(listed, _ATTEMPTS if time.monotonic_ns() < give_up_ns else 0))
         )
-        for listed in sorted(
-            process.listed, key=lambda it: not it.is_owner
-        ):  # only the running ones can't wait
-            if reading := process.reader.read(listed, _ATTEMPTS if time.monotonic_ns() < give_up_ns else 0):
-                known = before.get(listed.address)
-                is_same = known and reading.identity in (0, known.identity)
-                thread = (
-                    before.pop(listed.address) if is_same else _Thread(next(self._numbers), reading.identity)
-                )
-                process.threads[listed.address] = thread
-                yield self._sample(process, listed, thread, reading)
+        for track in process.fibers.tracks(readings):
+            place, reading = track[:2], track.reading
+            known = before.get(place)
+            if known and (not reading or reading.identity in (0, known.identity)):
+                process.threads[place] = before.pop(place)
+            elif reading:
+                process.threads[place] = _Thread(self._new_key(process, track, reading), reading.identity)
+            if reading:
+                yield self._sample(process, listing[track.thread], process.threads[place], track, reading)
+        self.notes |= dict.fromkeys(process.fibers.caveats.values())
         for thread in before.values():
             del self.threads[thread.key]
             yield Sample(thread.key, process.key, GONE), []
 
+    def _new_key(self, process: _Process, track: Track, reading: Reading) -> int:
+        """The fibers that have one stack in turn share a key, so that keys don't pile up as fibers do."""
+        key = next(self._numbers)
+        return process.fiber_keys.setdefault((*track[:2], reading.identity), key) if track.stack else key
+
     def _sample(
-        self, process: _Process, listed: Listed, thread: _Thread, reading: Reading
+        self, process: _Process, listed: Listed, thread: _Thread, track: Track, reading: Reading
     ) -> tuple[Sample, list[Frame]]:
-        vm, settings = process.vm, self.settings
+        vm, settings, is_parked = process.vm, self.settings, track.waits_on is not None
         flags = self._with_cpu_wait(vm, thread, reading)
-        description = self._describe(process, listed, thread, reading)
+        description = self._describe(
+            process, listed, thread, reading, self.fiber_number(process.key, track.stack)
+        )
         sample = Sample(thread.key, process.key, 0, flags, description=description)
         if reading.frames is None:
             return sample, [UNREADABLE]
@@ -201,17 +214,19 @@ class PlainSource(Source):
         if finder := process.finder:
             with suppress(BadMemory):
                 sample = sample._replace(calls=self._calls(finder, thread, reading.frames))
-                if flags == BLOCKED:
+                if is_parked:
+                    sample = sample._replace(wait=track.waits_on or "")
+                elif flags == BLOCKED:
                     sample = sample._replace(
                         wait=wait_in_ruby(frames) or finder.waiting.outside_ruby(listed.address, reading.tid)
                     )
-                if listed.is_owner:
+                if listed.is_owner and not is_parked:
                     before, process.allocated = (
                         process.allocated,
                         sum(map(vm.memory.word, process.allocation_counters)),
                     )
                     sample = sample._replace(allocated=max(process.allocated - before, 0) if before else 0)
-        if native := settings.native:
+        if (native := settings.native) and not is_parked:
             hooked = _Elsewhere(process.reader, listed, reading)
             capture = (
                 native.capture(hooked, process.key, reading.fibers[0].base, reading.tid, reading.cpu)
@@ -226,13 +241,13 @@ class PlainSource(Source):
         return sample, [*(frames or [NO_FRAMES]), *leaves_of(flags)]
 
     def _describe(
-        self, process: _Process, listed: Listed, thread: _Thread, reading: Reading
+        self, process: _Process, listed: Listed, thread: _Thread, reading: Reading, fiber: int
     ) -> Thread | None:
         known = self.threads.get(thread.key)
         description = known.description if known else Thread(process.key)
         with suppress(BadMemory):
             name, ractor = process.vm.thread_name(listed.address), process.reader.ractor_of(listed)
-            description = Thread(process.key, reading.tid or description.tid, name, ractor)
+            description = Thread(process.key, reading.tid or description.tid, name, ractor, fiber)
         self.threads[thread.key] = KnownThread(listed.address, description)
         return None if known and known.description == description else description
 

@@ -80,6 +80,7 @@ class Source(ABC):
         self.notes: dict[str, None] = {}  # what the user should know, each once
         self.ended: list[int] = []  # processes that have exited, shut their VM down or become another program
         self._refreshed = 0
+        self._fiber_numbers: dict[int, dict[int, int]] = {}
 
     @abstractmethod
     def add_process(self, key: int, vm: Vm, allocation_counters: Sequence[int] = ()) -> None:
@@ -90,6 +91,7 @@ class Source(ABC):
         keys = [thread for thread, known in self.threads.items() if known.description.process == key]
         for thread in keys:
             del self.threads[thread]
+        self._fiber_numbers.pop(key, None)
         if self.settings.native:
             self.settings.native.remove_process(key)
         return keys
@@ -122,6 +124,11 @@ class Source(ABC):
     def pace(self, period_ns: int, start_ns: int) -> None:
         """After `take`: from now on, slots have another length and count from another start."""
         self.settings = self.settings._replace(period_ns=period_ns, start_ns=start_ns)
+
+    def fiber_number(self, process: int, stack: int) -> int:
+        """For the fibers that have this VM stack. 0 stands for a thread's own, in place of both."""
+        numbers = self._fiber_numbers.setdefault(process, {0: 0})
+        return numbers.setdefault(stack, len(numbers))
 
     def wake(self, thread: KnownThread) -> None:  # noqa: B027
         """Has a thread read at the next tick, even if it is idle."""

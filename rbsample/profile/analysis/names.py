@@ -2,11 +2,12 @@
 
 import re
 from collections import Counter
+from collections.abc import Collection
 from posixpath import basename
 
 from rbsample.profile.analysis.origins import short_path
 from rbsample.profile.frames import Frame, Kind
-from rbsample.profile.model import Process, Profile
+from rbsample.profile.model import Process, Profile, Thread
 
 C_SUFFIX = " [c function]"
 NATIVE_SUFFIX = " [native]"
@@ -68,12 +69,27 @@ def process_name(process: Process) -> str:
     return f"process {process.pid} ({process.command})" if process.command else f"process {process.pid}"
 
 
+def fiber_suffix(thread: Thread) -> str:
+    return f" fiber {thread.fiber}" if thread.fiber else ""
+
+
+def thread_name(thread: Thread) -> str:
+    """For a fiber, that of its thread."""
+    return f"thread {thread.name}".rstrip() + (f" (tid {thread.tid})" if thread.tid else "")
+
+
+def threads_and_fibers(profile: Profile, keys: Collection[int]) -> tuple[int, int]:
+    """How many of those keys stand for each."""
+    fibers = sum(bool(profile.threads[key].fiber) for key in keys)
+    return len(keys) - fibers, fibers
+
+
 def thread_names(profile: Profile) -> dict[int, str]:
-    """A name for each thread, by key, that no other has."""
+    """A name for each thread and each scheduler's fiber, by key, that no other has."""
     names = {}
     uses: Counter[str] = Counter()
     for key, thread in profile.threads.items():
-        name = f"thread {thread.name}".rstrip() + (f" (tid {thread.tid})" if thread.tid else "")
+        name = thread_name(thread) + fiber_suffix(thread)
         uses[name] += 1  # Ruby threads share OS threads under M:N, and take over those of dead ones
         names[key] = name if uses[name] == 1 else f"{name} #{uses[name]}"
     return names

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 
 from rbsample.errors import UsageError
-from rbsample.profile.analysis.names import process_name, thread_names
+from rbsample.profile.analysis.names import process_name, thread_name, thread_names
 from rbsample.profile.analysis.operations.tagging import SpanIndex
 from rbsample.profile.analysis.rewriting.allocations import ESTIMATED_ALLOCATIONS, AllocationSites
 from rbsample.profile.analysis.rewriting.folding import BlamingRewriter, Rewriter, StackPattern
@@ -288,7 +288,8 @@ class Selector:
             if not pids or self._source.processes[thread.process].pid in pids
             if not patterns
             or any(
-                pattern in (thread.name, str(thread.tid), names[key]) or fnmatchcase(thread.name, pattern)
+                pattern in (thread.name, str(thread.tid), names[key], thread.fiber and thread_name(thread))
+                or fnmatchcase(thread.name, pattern)
                 for pattern in patterns
             )
         }
@@ -309,7 +310,8 @@ class Selector:
             if selection.by_process:
                 names.append(process_name(source.processes[source.threads[thread].process]))
             if selection.by_thread:
-                names.append(threads[thread])
+                described = source.threads[thread]  # a fiber counts with its thread
+                names.append(thread_name(described) if described.fiber else threads[thread])
             tags = dict(source.labels[labels])
             names += [f"{key}={tags[key]}" if key in tags else f"(no {key})" for key in selection.by_tag]
             roots[thread, labels] = self.stacks.intern(

@@ -224,6 +224,7 @@ def _thread(value: object) -> Thread:
         integer(fields.get("tid"), "a thread's id"),
         text(fields.get("name"), "a thread's name"),
         integer(fields.get("ractor"), "a thread's Ractor"),
+        integer(fields.get("fiber", 0), "a thread's fiber"),
     )
 
 

@@ -60,6 +60,8 @@ class Offsets(NamedTuple):
     thread_blocking_region: int
     thread_root_fiber: int
     thread_name: int
+    thread_scheduler: int  # absent before 3.0
+    context_thread: int
     context_size: int
     context_stack: int
     context_stack_words: int
@@ -239,6 +241,10 @@ def offsets_of(vm: Vm) -> Offsets:
         "thread_status_mask": mask("thread.status"),
         "thread_runnable": constants["THREAD_RUNNABLE"] << status_shift,
         "thread_killed": constants["THREAD_KILLED"] << status_shift,
+        # Between the two lies only a count of blocking fibers, in a word of its own.
+        "thread_scheduler": offset("thread.name") - 2 * WORD
+        if home == "ractor" and "thread.name" in layout.fields
+        else ABSENT,
         "context_size": layout.sizes["context"],
         "context_machine_stack": offset("context.machine_stack_start"),
         "frame_size": layout.sizes["frame"],

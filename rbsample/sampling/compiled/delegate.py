@@ -3,15 +3,17 @@
 import struct
 from array import array
 from contextlib import suppress
+from functools import cached_property
 from itertools import chain
 from typing import TYPE_CHECKING
 
+from rbsample.operations.fiber_waits import OWN_FIBERS, FiberWaits
 from rbsample.operations.finder import Finder
 from rbsample.ruby.gc import STATE_SIZE
 from rbsample.ruby.objects.variables import ABSENT
 from rbsample.ruby.paths import Kind, Step, take_step
 from rbsample.ruby.stack.call_sites import call_kind
-from rbsample.ruby.stack.names import HANDLER
+from rbsample.ruby.stack.names import HANDLER, RawFrame
 from rbsample.ruby.vm import Vm
 from rbsample.target.fingerprint import Fingerprint
 from rbsample.target.memory import SPAN, BadMemory, TargetGone
@@ -22,6 +24,7 @@ if TYPE_CHECKING:
 
 Answer = int | tuple[int, bytes]
 
+_RAW_FRAME = struct.Struct("<qq6Q")  # a RawFrame, with a number for its code
 _YOUNG, _OLD, _FOREVER = range(3)  # for how long an answer holds
 
 
@@ -122,6 +125,44 @@ class Delegate:
                 and (what := self.finder.waiting.outside_ruby(thread, tid))
             ):
                 return self._source.keep(what), b"?" * bool(self.finder.waits and self.finder.waits.was_vague)
+        return 0
+
+    @cached_property
+    def _fibers(self) -> FiberWaits:
+        return FiberWaits(self.vm, self.finder.waits if self.finder else None)
+
+    def fiber_stacks(self, thread: int) -> Answer:
+        """Of a thread with a scheduler: where the pool of fibers is, or ABSENT if they can't be followed."""
+        pool = self._fibers.pool
+        with suppress(BadMemory, TargetGone):
+            newest = pool.address and self.vm.memory.word(pool.address)
+            stacks = pool.stacks()
+            if caveat := self._fibers.caveat(thread):
+                self._source.notes[caveat] = None
+            if pool.geometry:
+                return pool.address, array("Q", (newest, *pool.geometry[1:], *stacks)).tobytes()
+        return ABSENT if pool.is_lost else 0
+
+    def ready_fibers(self, _: int, __: int, busy_threads: bytes) -> Answer:
+        with suppress(TargetGone):
+            return 0, array("Q", self._fibers.changed(array("Q", busy_threads))).tobytes()
+        return 0
+
+    def fiber_wait(self, stack: int, node: int, inner_frames: bytes) -> Answer:
+        """Of a parked fiber. The reply says whether it is ready, and whether to ask at the next tick."""
+        source = self._source
+        if not stack:
+            return source.keep(OWN_FIBERS if self.finder else "")
+        source.name_code()
+        raw = (
+            RawFrame(source.codes.codes[code], *rest) for code, *rest in _RAW_FRAME.iter_unpack(inner_frames)
+        )
+        frames = [it.named(it.code.first) for it in raw if it.code.first]
+        with suppress(TargetGone):
+            wait = self._fibers.wait_of(stack, source.parking_at(node), frames)
+            return source.keep(wait.what if self.finder else ""), struct.pack(
+                "<QQ", wait.is_ready, wait.is_vague
+            )
         return 0
 
     def capture(self, vm_stack: int, tid: int, cpu: int) -> int:

@@ -9,6 +9,7 @@ from itertools import count, groupby
 from operator import itemgetter
 from typing import Any, NamedTuple
 
+from rbsample.operations.fiber_waits import Wait, parking_of
 from rbsample.operations.waiting import wait_in_ruby
 from rbsample.profile.frames import NO_FRAMES, UNREADABLE
 from rbsample.profile.model import Thread
@@ -33,7 +34,7 @@ NODE_GONE, NODE_UNREADABLE = -2, -1
 _MAX_CODES, _MAX_NODES, _MAX_CODE_BYTES = 20_000, 300_000, 32 << 20
 _FEW_CODES = 3000  # so many are kept from period to period, however old
 _SLOTS = struct.Struct("<qq")
-_DESCRIPTION = struct.Struct("<qQQ")  # a thread's id, its ractor's, and its address
+_DESCRIPTION = struct.Struct("<qQQQ")  # a thread's id, its ractor's, its address, and its fiber's stack
 
 _log = logging.getLogger("rbsample")
 
@@ -144,7 +145,13 @@ class CompiledSource(Source):
             self._waits[node] = wait_in_ruby(self.stacks.frames_of(self.codes.stack(node, self.stacks)))
         return self._waits[node]
 
+    def parking_at(self, node: int) -> Wait:
+        if node not in self._parkings:
+            self._parkings[node] = parking_of(self.stacks.frames_of(self.codes.stack(node, self.stacks)))
+        return self._parkings[node]
+
     def _begin_cache(self) -> None:
+        self._parkings: dict[int, Wait] = {}  # by node
         self.codes = Codes(self._learn)
         self._waits = {NODE_UNREADABLE: ""}  # by node
         self._codes_per_period = 0
@@ -198,10 +205,11 @@ class CompiledSource(Source):
 
     def _describe(self, record: Record) -> Thread:
         numbers, *copies = record.description
-        (tid, ractor, address), delegate = _DESCRIPTION.unpack(numbers), self._delegates[record.process]
+        tid, ractor, address, stack = _DESCRIPTION.unpack(numbers)
+        delegate, fiber = self._delegates[record.process], self.fiber_number(record.process, stack)
         name = "main" if address == delegate.main_thread else ""
         if copies and len(copies[0]) >= TEXT_HEADER.size:
             name = delegate.vm.iseqs.text(copies[0])
-        description = Thread(record.process, tid, name, ractor & MAX_RACTOR)
+        description = Thread(record.process, tid, name, ractor & MAX_RACTOR, fiber)
         self.threads[record.thread] = KnownThread(address, description)
         return description
