@@ -46,6 +46,13 @@ def test_an_ephemeral_container_stays_within_what_the_target_has_left(process):
     assert limits.free_memory(None) > 12 * MB
 
 
+def test_the_target_s_limit_is_the_lowest_above_it(process):
+    process("self", "/pod/debug", "/", {"pod": 25, "pod/debug": 1, "pod/app": 70})
+    process(TARGET, "/pod/app", "/pod/app", {".": 70})
+    process(TARGET + 1, "/free", "/free", {".": None})
+    assert (limits.memory_limit(TARGET), limits.memory_limit(TARGET + 1)) == (55 * MB, None)
+
+
 def test_containers_without_a_cgroup_namespace(process):
     process("self", "/pod/debug", "/pod/debug", {".": 20})
     process(TARGET, "/pod/app", "/pod/app", {".": 12})

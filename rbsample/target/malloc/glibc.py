@@ -53,7 +53,7 @@ class Glibc(Allocator):
         free_bytes = min(self._free.size, system_bytes)
         notes = []
         if not all(arena.is_whole for arena in arenas):
-            notes.append("malloc's lists changed as they were read, so some free space may count as in use.")
+            notes.append("malloc's lists changed or are damaged, so some free space may count as in use.")
         extent = self._heaps | SpanSet(starts, starts + sizes)
         in_use_bytes = system_bytes - free_bytes + int(sizes.sum())
         return Usage(in_use_bytes, free_bytes, len(arenas), extent, self._free, notes)

@@ -122,3 +122,24 @@ def test_without_room_for_the_chunks_the_census_says_so(start, every_ruby, heap)
     census = heap("-p", script(start, every_ruby, "ready").pid, "--max-memory", 50)
     assert "the limit is 50 MB. So that is left out." in census["notes"][0]
     assert (census["malloc"]["lost_bytes"], by_class(census, "slot_only")["Class"]) == (None, True)
+
+
+def test_a_heap_that_c_code_has_overwritten(start, every_ruby, heap):
+    """One chunk's size is nonsense, and the list of a free one leads back to itself."""
+    source = """
+    require "fiddle"
+    GC.disable
+    blocks = Array.new(20_000) { Fiddle.malloc(3000) }
+    header, links = Fiddle::Pointer.new(blocks[5000] - 8), Fiddle::Pointer.new(blocks[9000])
+    size, loop, line = [-16].pack("q"), [blocks[9000] - 16].pack("q") * 2, "ready\\n"
+    2.times do |round| # the first makes the VM's caches, so that the second calls no malloc
+      Fiddle.free(round * blocks[9000])
+      header[0, 8 * round] = size
+      links[0, 16 * round] = loop
+      $stdout.syswrite(round == 0 ? "" : line)
+      sleep round * 1000
+    end
+    """
+    census = heap("-p", script(start, every_ruby, source).pid)
+    assert "malloc's lists changed" in census["notes"][0]
+    assert census["malloc"]["lost_bytes"] == pytest.approx(20_000 * 3008, 0.01)

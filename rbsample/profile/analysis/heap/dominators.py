@@ -6,50 +6,64 @@ Lengauer and Tarjan settles the others. igraph has it too, but takes 300 bytes f
 
 from array import array
 from collections.abc import Iterator
+from itertools import chain
 
 import numpy as np
 
-from rbsample.arrays import Mask, Words
+from rbsample.arrays import PIECE_WORDS, Mask, Words
 from rbsample.profile.analysis.heap.graph import EdgeList, Edges, Graph, Tier
 from rbsample.profile.analysis.heap.search import UNREACHED, Tree, nearest
 
 
 def find_dominators(graph: Graph, tree: Tree) -> Words:
-    parents, top = tree.parents, graph.top
-    branches = nearest(parents, parents == top)
-    is_between_roots, is_joined = np.zeros(top + 1, bool), np.zeros(top + 1, bool)
-    for sources, targets in _other_edges(graph, tree):
-        is_between_roots[targets[branches[sources] != branches[targets]]] = True
-    del branches
-    dominators = np.where(is_between_roots, top, parents).astype(np.int32)
-    # The top's edge to such a node can take the place of all others, and changes no node's dominator.
+    top = graph.top
+    dominators, is_entered = _first_guess(graph, tree)
+
+    def open_edges() -> Iterator[tuple[Words, Words]]:
+        """An edge back to the parent says nothing if the parent is the only way to its source."""
+        for sources, targets in _other_edges(graph, tree):
+            is_open = (dominators[targets] != top) & (
+                (tree.parents[sources] != targets) | is_entered[sources]
+            )
+            yield sources[is_open], targets[is_open]
+
     is_tangled = np.zeros(top + 1, bool)
-    for sources, targets in _other_edges(graph, tree):
-        is_open = ~is_between_roots[targets]
-        is_tangled[sources[is_open]] = is_joined[targets[is_open]] = True
-    is_tangled |= is_joined
+    for sources, targets in open_edges():
+        is_tangled[sources] = is_tangled[targets] = True
     is_tangled[top] = True
     _add_ancestors(is_tangled, dominators)
-
     nodes = np.flatnonzero(is_tangled).astype(np.int32)
     numbers = np.cumsum(is_tangled, dtype=np.int32) - 1
 
-    def among_them() -> Iterator[tuple[Words, Words]]:
-        for part in np.array_split(nodes[:-1], len(nodes) // (1 << 17) + 1):
-            yield numbers[dominators[part]], numbers[part]
-        for sources, targets in _other_edges(graph, tree):
-            yield numbers[sources[is_joined[targets]]], numbers[targets[is_joined[targets]]]
+    def among_them(is_backward: bool) -> Edges:
+        edges = EdgeList()
+        parts = np.array_split(nodes[:-1], len(nodes) // PIECE_WORDS + 1)
+        for pair in chain(((dominators[part], part) for part in parts), open_edges()):
+            sources, targets = reversed(pair) if is_backward else pair
+            edges.add(numbers[sources], numbers[targets], 0)
+        return edges.sorted(len(nodes), label_type=np.int8)
 
-    forward = EdgeList()
-    for sources, targets in among_them():
-        forward.add(sources, targets, 0)
-    order, places, tree_parents = _depth_first(forward.sorted(len(nodes)))
-    backward = EdgeList()
-    for sources, targets in among_them():
-        backward.add(places[targets], places[sources], 0)
-    nodes = nodes[order]
-    dominators[nodes] = nodes[_lengauer_tarjan(backward.sorted(len(nodes)), tree_parents)]
+    order, numbers[nodes], tree_parents = _depth_first(among_them(is_backward=False))
+    found = _lengauer_tarjan(among_them(is_backward=True), tree_parents)
+    order = nodes[order]
+    dominators[order] = order[found]
     return dominators
+
+
+def _first_guess(graph: Graph, tree: Tree) -> tuple[Words, Mask]:
+    """Each node's parent, and whether there may be a way to the node that avoids it.
+
+    For a node that two roots lead to, it is the top, whose edge can take the place of all others to it.
+    """
+    parents, top = tree.parents, graph.top
+    branches, guesses = nearest(parents, parents == top), parents.copy()
+    is_entered, ways_back = np.zeros(top + 1, bool), np.arange(top + 1, dtype=np.int32)
+    for sources, targets in _other_edges(graph, tree):
+        guesses[targets[branches[sources] != branches[targets]]] = top
+        is_back = parents[sources] == targets
+        is_entered[targets[~is_back]], ways_back[sources[is_back]] = True, targets[is_back]
+    _add_ancestors(is_entered, ways_back)
+    return guesses, is_entered
 
 
 def _other_edges(graph: Graph, tree: Tree) -> Iterator[tuple[Words, Words]]:

@@ -39,8 +39,9 @@ def test_an_object_dominates_those_that_would_be_freed_with_it(seed):
     chance = random.Random(seed)
     for _ in range(50):
         count, reach = chance.randrange(1, 60), chance.choice([3, 60])
-        sources = chance.choices(range(count), k=int(count * chance.uniform(1, 3)))
+        sources = chance.choices(range(count), k=int(count * chance.uniform(0.8, 2.5)))
         edges = [(each, (each + chance.randint(-reach, reach)) % count) for each in sources]
+        edges += [(b, a) for a, b in edges if chance.random() < seed / 4]
         graph = graph_of(
             count, edges, [chance.choices(range(count), k=2) for _ in range(chance.randint(1, 3))]
         )
