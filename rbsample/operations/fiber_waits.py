@@ -79,7 +79,7 @@ class FiberWaits:
         self._contexts: dict[int, int] = {}  # by stack
         self._stacks: dict[int, int] = {}
         self._deadlines: dict[int, float] = {}  # by time.monotonic
-        self._sockets: dict[int, bytes] = {}  # whose input they wait for; the longest unasked first
+        self._sockets: dict[int, int] = {}  # descriptors whose input they wait for; the longest unasked first
         self._queued: set[int] = set()
         self._ready: set[int] = set()
         self._soonest = inf  # of the deadlines that have not been seen to pass
@@ -143,7 +143,7 @@ class FiberWaits:
         if context in self._queued or self._deadlines.get(context, inf) <= self._now():
             return True
         socket = self._sockets.get(context)
-        return bool(socket and self._busy and self._unread and self._unread.has_input(socket))
+        return bool(socket is not None and self._busy and self._unread and self._unread.has_input(socket))
 
     def _forget(self, context: int) -> int:
         self._deadlines.pop(context, None)
@@ -196,9 +196,8 @@ class FiberWaits:
             self._waits.was_vague = False
             wait = Wait(self._waits.of_descriptor(descriptor), is_vague=self._waits.was_vague)
         # Clients mostly wait between requests, and would crowd out the sockets that requests wait on.
-        if self._unread and is_input and not wait.what.startswith(("client", "listening")):
-            socket = self._unread.request_for(descriptor)
-            self._sockets |= {frames[-1].ec: socket} if socket else {}
+        if is_input and "client" not in wait.what and "listening" not in wait.what:
+            self._sockets[frames[-1].ec] = descriptor
         return wait
 
     def _deadline(self, timer: int) -> float:
