@@ -1,9 +1,8 @@
 """A machine for the agent to watch: 4 services with 30 processes, among 1,000 others."""
 
-import itertools
 import json
 import signal
-import subprocess
+import socket
 import threading
 import time
 from contextlib import closing, contextmanager, suppress
@@ -13,19 +12,15 @@ from tests.support.host import APP, Host
 from tests.support.recording import until
 from tests.support.tools import WORKLOADS, tool
 
-# Ten requests or jobs are under way at any time. Under the heavy load they compute, and take every CPU.
-CLIENTS = {"shop": 4, "api": 3, "blog": 2, "mail": 1}
-HEAVY = {
-    "shop": "/articles",
-    "api": "/orders?compute=0.05&wait=0.01",
-    "blog": "/search?compute=0.1",
-    "mail": "compute=0.3",
-}
-LIGHT = {
-    "shop": "/nap",
-    "api": "/orders?compute=0.002&wait=0.15",
-    "blog": "/search?wait=0.2",
-    "mail": "wait=0.3",
+WORKERS = {"shop": 6, "api": 9, "blog": 8, "mail": 4}  # Rails on Puma, Rack on Puma and on Unicorn, Sidekiq
+# By service, how many clients there are and what each asks for. The first two keep ten processes busy.
+WAITING = {"shop": (6, "/nap"), "mail": (4, "wait=0.3")}
+COMPUTING = {"shop": (6, "/articles"), "mail": (4, "compute=0.3")}
+SPREAD = {
+    "shop": (4, "/nap"),
+    "api": (3, "/orders?compute=0.002&wait=0.15"),
+    "blog": (2, "/search?wait=0.2"),
+    "mail": (1, "wait=0.3"),
 }
 PROCESSES = 30
 
@@ -49,8 +44,8 @@ class Fleet:
         ]
         host.start(*redis)
         until(self._redis.exists)
-        (host.folder / "unicorn.rb").write_text("worker_processes 5")
-        self.services = {app: self._start(app) for app in CLIENTS}
+        (host.folder / "unicorn.rb").write_text(f"worker_processes {WORKERS['blog']}")
+        self.services = {app: self._start(app) for app in WORKERS}
 
     def deploy(self, app):
         for guest in self.services[app]:
@@ -67,27 +62,32 @@ class Fleet:
         job = json.dumps(
             {"class": "ExportJob", "args": [steps], "jid": f"{time.time_ns():024x}", "retry": False}
         )
-        command = [tool("redis-cli"), "-s", self._redis, "lpush", f"queue:{app}", job]
-        subprocess.run(command, check=True, capture_output=True)
+        with socket.socket(socket.AF_UNIX) as redis:
+            redis.connect(str(self._redis))
+            redis.sendall(f"LPUSH queue:{app} '{job}'\r\n".encode())
+            assert redis.recv(100).startswith(b":")
 
     @contextmanager
-    def under_load(self, targets, pause=0):
+    def under_load(self, load, pause=0):
         done = threading.Event()
 
-        def client(app):
+        def client(app, target):
             while not done.is_set():
                 if app == "mail":
-                    self.enqueue(app, targets[app])
-                    done.wait(0.35)
+                    self.enqueue(app, target)
+                    done.wait(0.31)
                 else:
                     with suppress(OSError):
-                        if self.host.ask(app, targets[app]):
+                        if self.host.ask(app, target):
                             done.wait(pause)
                             continue
                     done.wait(0.1)  # it is being deployed
 
-        apps = itertools.chain.from_iterable([app] * count for app, count in CLIENTS.items())
-        clients = [threading.Thread(target=client, args=(app,)) for app in apps]
+        clients = [
+            threading.Thread(target=client, args=(app, target))
+            for app, (count, target) in load.items()
+            for _ in range(count)
+        ]
         for each in clients:
             each.start()
         try:
@@ -99,7 +99,7 @@ class Fleet:
 
     def _start(self, app):
         if app == "mail":
-            return [self.sidekiq(app) for _ in range(4)]
+            return [self.sidekiq(app) for _ in range(WORKERS[app])]
         address = self.host.folder / app / "socket"
         if app == "blog":
             command = [tool("unicorn"), "-E", "none", "-c", self.host.folder / "unicorn.rb", "-l", address]
@@ -109,7 +109,7 @@ class Fleet:
                 "-e",
                 "production",
                 "-w",
-                9,
+                WORKERS[app],
                 "-t",
                 "5:5",
                 "--preload",

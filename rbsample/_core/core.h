@@ -290,6 +290,7 @@ typedef struct {
 
 typedef struct {
     i64 key, pid, sampled_ns;
+    int pidfd; // Python's, or 0 if there is none
     void *delegate;
     bool reads_by_callback, is_gone, is_stale, is_quiet, has_calls, has_other_collectors, must_list,
         must_compare;

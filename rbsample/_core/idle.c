@@ -3,6 +3,7 @@
 
 #define FEW_THREADS 16 // for more, even the process's CPU clock takes the kernel too long to add up
 #define FEW_DUE 4
+#define MANY_PROCESSES 8
 #define ROTA_PER_TICK 4            // under a capture hook, which sees more of C code; else 1
 #define COMPARED_BYTES (256 << 10) // in one read
 #define NS_PER_SECOND 1000000000
@@ -85,11 +86,15 @@ size_t compare_idle(Core *core, Process *process, Thread **threads, size_t first
 static void continue_rota(Core *core, Process *process) {
     size_t count = COUNT(process->threads, Thread *);
     int most = core->settings.captures ? ROTA_PER_TICK : 1;
+    bool is_crowd = !core->settings.captures && COUNT(core->processes, Process *) > MANY_PROCESSES;
     for (int asked = 0; process->rota_left && count && asked < most; process->rota_left--) {
         Thread *thread = ITEMS(process->threads, Thread *)[process->rota++ % count];
         if (!thread->is_due && thread->can_change_unseen && process->pid) {
             u64 before = thread->times.run_ns;
-            if (!read_times(core, process, thread) || thread->times.run_ns != before) {
+            bool has_run = !read_times(core, process, thread) || thread->times.run_ns != before;
+            // Every idle worker of a server wakes at each connection, and goes back to the same wait.
+            bool is_idle_worker = is_crowd && !thread->calls.size;
+            if (has_run && !(is_idle_worker && running_on(core, process, thread->tid) == NOWHERE)) {
                 wake(process, thread);
             }
             asked++;

@@ -199,9 +199,10 @@ static PyObject *core_add_process(CoreObject *self, PyObject *arguments) {
     PyObject *given = NULL;
     PyObject *delegate = NULL;
     int reads_by_callback = 0;
+    int pidfd = 0;
     Core *core = idle_core(self);
-    if (!core || !PyArg_ParseTuple(arguments, "O!LOy#Op", &PyLong_Type, &key, &pid, &given, &counters, &size,
-                                   &delegate, &reads_by_callback)) {
+    if (!core || !PyArg_ParseTuple(arguments, "O!LOy#Op|i", &PyLong_Type, &key, &pid, &given, &counters,
+                                   &size, &delegate, &reads_by_callback, &pidfd)) {
         return NULL;
     }
     static const char *const names[] = {
@@ -229,6 +230,7 @@ static PyObject *core_add_process(CoreObject *self, PyObject *arguments) {
     process->counter_count = (size_t)size <= sizeof process->counters ? (size_t)size / WORD : 0;
     memcpy(process->counters, counters, process->counter_count * WORD);
     process->delegate = delegate;
+    process->pidfd = pidfd;
     process->reads_by_callback = reads_by_callback;
     Py_RETURN_NONE;
 }
@@ -255,6 +257,21 @@ static PyObject *core_run(CoreObject *self, PyObject *arguments) {
     bool has_births = false;
     TICKING(self, has_births = run_ticks(core, until, end_slot, births_from, births_every));
     return result_of(core, has_births ? Py_True : Py_False);
+}
+
+// From now on, slots have another length and count from another start. Every tick must have been taken.
+static PyObject *core_pace(CoreObject *self, PyObject *arguments) {
+    long long period = 0;
+    long long start = 0;
+    Core *core = idle_core(self);
+    if (!core || !PyArg_ParseTuple(arguments, "LL", &period, &start)) {
+        return NULL;
+    }
+    core->settings.period_ns = MAX(period, 1);
+    core->settings.start_ns = start;
+    core->slot = 0;
+    core->due_ns = -1;
+    Py_RETURN_NONE;
 }
 
 static PyObject *core_tick(CoreObject *self, PyObject *Py_UNUSED(arguments)) {
@@ -419,6 +436,7 @@ static PyMethodDef core_methods[] = {
     METHOD("add_process", core_add_process, METH_VARARGS),
     METHOD("remove_process", core_remove_process, METH_O),
     METHOD("run", core_run, METH_VARARGS),
+    METHOD("pace", core_pace, METH_VARARGS),
     METHOD("tick", core_tick, METH_NOARGS),
     METHOD("interrupt", core_interrupt, METH_NOARGS),
     METHOD("take", core_take, METH_NOARGS),

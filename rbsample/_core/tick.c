@@ -1,6 +1,7 @@
 // When to take each tick, and the order of the work within one.
 #include "core.h"
 
+#include <poll.h>
 #include <stdlib.h>
 
 #define DEADLINE_SLACK_NS 12000000 // a deadline waits this long for a tick, instead of waking us for itself
@@ -119,6 +120,13 @@ void remove_process(Core *core, Process *process) {
     free(process);
 }
 
+// A question would end the hold, and at a low rate there is one for each process at each tick.
+static bool has_ended(Core *core, Process *process) {
+    struct pollfd ending = {.fd = process->pidfd, .events = POLLIN};
+    int ready = process->pidfd ? poll(&ending, 1, 0) : -1;
+    return ready < 0 ? !ask(core, process, (Question){.method = "is_alive"}) : ready > 0;
+}
+
 // Memory is read by pid, and a fork that came to have this one would have the same addresses too.
 static bool has_kept_its_pid(Core *core, Process *process) {
     if (process->checked_at != core->tick) {
@@ -126,8 +134,7 @@ static bool has_kept_its_pid(Core *core, Process *process) {
         i64 unwatched_ns = MAX(now - process->sampled_ns, core->settings.period_ns);
         process->checked_at = core->tick;
         process->sampled_ns = now;
-        process->is_gone |= process->pid && unwatched_ns >= PID_REUSE_NS &&
-                            !ask(core, process, (Question){.method = "is_alive"});
+        process->is_gone |= process->pid && unwatched_ns >= PID_REUSE_NS && has_ended(core, process);
     }
     return !process->is_gone;
 }

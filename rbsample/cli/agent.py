@@ -105,5 +105,5 @@ def run(args: argparse.Namespace) -> int:
     rotate = args.rotate or min(_PERIOD_SECONDS, max(args.max_age / LEAST_PERIODS, 1))
     plan = Plan(rendering, None, ring, None, rotate, server, incidents=ring.folder / INCIDENTS)
     service = escape_control_chars(args.service or "")
-    options = {"names_services": True, "service": service, "stand_ins": False}
+    options = {"names_services": True, "service": service, "max_cpu": args.max_cpu / 100, "stand_ins": False}
     return Recording(args, plan, options, args.metrics).run()

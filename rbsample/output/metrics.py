@@ -13,6 +13,8 @@ from rbsample.output.present import Present
 from rbsample.profile.gc import UNKNOWN, GcInterval, GcReading, follows
 from rbsample.profile.model import Batch
 from rbsample.profile.samples import GVL_WAIT, RUNNING, STATE_MASK
+from rbsample.profile.servers import Load
+from rbsample.profile.survey import waiting_in
 
 MAX_SERVICES, MAX_OPERATIONS = 100, 100  # the latter of each service
 OTHER = "(other)"
@@ -37,6 +39,9 @@ OF_SERVICES = {
     "gvl_held_seconds_total": _Kind("Time for which a GVL was held."),
     "gvl_wait_seconds_total": _Kind("Time for which threads waited for a GVL."),
     "busy_threads": _Kind("Threads at work on a request or job."),
+    "server_threads": _Kind("How many requests or jobs its servers can work on at once."),
+    "queued_requests": _Kind("Requests in the queues of its servers and of their listening sockets."),
+    "queue_wait_seconds": _Kind("How long the jobs in hand had waited in their queue."),
     "operation_seconds_total": _Kind("Time in requests, jobs and tests, waits included.", "operation"),
     "incidents_total": _Kind("Incidents that were noticed.", "cause"),
 }
@@ -76,7 +81,8 @@ class Metrics:
         self._services: dict[str, _Service] = {}
         self._service_of: dict[int, _Service] = {}  # by living process
         self._readings: dict[int, GcReading] = {}
-        self._busy: Counter[int] = Counter()
+        self._busy: dict[int, int] = {}  # by process
+        self._loads: list[tuple[_Service, Load]] = []  # of each server
         registry = CollectorRegistry()
         registry.register(self)
         host, port = address
@@ -144,19 +150,27 @@ class Metrics:
             service.add("operation_seconds_total", (end_ns - start_ns) / 1e9, batch.operations[key].label)
         if batch.runs:
             working = {span.thread for span in batch.spans if span.end_ns == batch.end_ns}
-            self._busy = Counter(process_of[thread] for thread in working)
+            self._busy = dict(Counter(process_of[thread] for thread in working))
+            self._busy |= {key: load.busy for key, load in present.loads.items()}
+            self._loads = [
+                (self._service_of[keys[0]], present.load_of(keys)) for keys in present.servers().values()
+            ]
 
     def _set_gauges(self) -> None:
         for service in self._services.values():
             keys = [key for key, its in self._service_of.items() if its is service]
             readings = [self._readings[key] for key in keys if key in self._readings]
+            loads = [load for its, load in self._loads if its is service]
             resident = [max(each.resident_bytes, 0) for each in readings]
-            gauges = {
+            gauges: dict[str, float] = {
                 "processes": len(keys),
                 "resident_bytes": sum(resident),
                 "largest_resident_bytes": max(resident, default=0),
                 "live_objects": sum(each.live_objects for each in readings),
-                "busy_threads": sum(self._busy[key] for key in keys),
+                "busy_threads": sum(self._busy.get(key, 0) for key in keys),
+                "server_threads": sum(each.capacity for each in loads),
+                "queued_requests": sum(map(waiting_in, loads)),
+                "queue_wait_seconds": max((0, *(each.waited_ns for each in loads))) / 1e9,
             }
             for name, value in gauges.items():
                 service.figures[name][""] = value

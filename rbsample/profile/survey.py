@@ -5,16 +5,25 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from rbsample.profile.operations import JOB, REQUEST
+from rbsample.profile.servers import Load
+from rbsample.profile.snapshot import CurrentOperation
 
 # Seconds after which one counts as stuck, where nothing is known of how long its kind takes.
 STUCK_SECONDS = {REQUEST: 10, JOB: 300}
 
+_FULL = 0.9  # of a server's threads, since one is always between two requests
+_LONG_IN_QUEUE_NS = 10 * 10**9  # for a job, whose queue's length is not known
 
-class OldestOperation(NamedTuple):
-    kind: str
-    name: str
-    detail: str
-    seconds: float | None
+
+def waiting_in(load: Load) -> int:
+    return max(load.queued, 0) + max(load.backlog, 0)
+
+
+def is_saturated(load: Load) -> bool:
+    """Of all the processes of a server together: it is full, and work is waiting."""
+    return load.busy >= _FULL * load.capacity and (
+        waiting_in(load) > 0 or load.waited_ns >= _LONG_IN_QUEUE_NS
+    )
 
 
 @dataclass
@@ -38,10 +47,10 @@ class RubyStatus:
     memory_used_bytes: int | None = None  # by all of that cgroup
     busy_threads: int | None = None
     threads: int | None = None
-    queued: int | None = None
+    queued: int | None = None  # requests that wait for its server
     gvl_share: float | None = None
     gc_share: float | None = None
-    operation: OldestOperation | None = None
+    operation: CurrentOperation | None = None  # the oldest
     trouble: list[str] = field(default_factory=list)
 
 

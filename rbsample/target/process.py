@@ -181,6 +181,12 @@ class LiveProcess(Target):
             descriptor, self.pidfd = self.pidfd, None
             os.close(descriptor)
 
+    def close_files(self) -> None:
+        """For all who hold `files`. They keep the file systems of a container that has ended mounted."""
+        for files in (self._files and self._files[1], vars(self).get("_our_files")):
+            if files:
+                files.close()
+
     def open_mapped(self, binary: Binary) -> FoundFile | None:
         head = binary.mappings[0]
         if not head.inode:

@@ -1,6 +1,5 @@
 """What counts as an incident. Each rule sees every batch, and keeps only what its living processes need."""
 
-import re
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,8 +10,19 @@ from rbsample.formats.wording import duration, size
 from rbsample.output.incidents.incident import Cause, Incident
 from rbsample.output.present import Present
 from rbsample.profile.model import Batch, Process
-from rbsample.profile.operations import JOB, REQUEST, WAITS_ON_TAG, Operation
-from rbsample.profile.survey import STUCK_SECONDS
+from rbsample.profile.operations import (
+    AUTOLOAD,
+    INTERLOCK,
+    JOB,
+    MUTEX,
+    POOL,
+    REQUEST,
+    REQUIRE,
+    THREAD,
+    WAITS_ON_TAG,
+    Operation,
+)
+from rbsample.profile.survey import STUCK_SECONDS, is_saturated, waiting_in
 from rbsample.target.proc.limits import (
     NEAR_LIMIT,
     MemoryGroup,
@@ -84,8 +94,7 @@ class Slow:
 class Deadlock:
     """Threads go on waiting for locks. That is only a suspicion, which a snapshot must bear out."""
 
-    _LOCK = re.compile("Mutex|Monitor|require|autoload|interlock|connection pool")
-    _JOIN = "thread"
+    _LOCKS = MUTEX, POOL, INTERLOCK, REQUIRE, AUTOLOAD
     _PAUSE_NS = 10 * SECOND_NS  # between suspicions of one process
 
     def __init__(self) -> None:
@@ -98,8 +107,8 @@ class Deadlock:
         if batch.header is not None:
             self._waits = {}
         for label, tags in enumerate(batch.labels, len(present.labels) - len(batch.labels)):
-            if (wait := dict(tags).get(WAITS_ON_TAG, "")) == self._JOIN or self._LOCK.match(wait):
-                self._waits[label] = wait != self._JOIN
+            if (wait := dict(tags).get(WAITS_ON_TAG, "")) in (THREAD, *self._LOCKS):
+                self._waits[label] = wait != THREAD
         if not batch.runs:
             return
         runs, waits = batch.runs, self._waits
@@ -124,6 +133,49 @@ class Deadlock:
                     yield Incident(
                         Cause.DEADLOCK, key, present.processes[key], present.now_ns, since_ns, "", stuck
                     )
+
+
+class Saturated:
+    """A server stays full, with work waiting for it."""
+
+    _SECONDS, _MOSTLY = 10, 0.8
+
+    def __init__(self) -> None:
+        self._lately: dict[
+            tuple[str, int], deque[tuple[int, bool]]
+        ] = {}  # by server: when, and whether it was
+        self._told: set[tuple[str, int]] = set()
+
+    def check(self, batch: Batch, present: Present) -> Iterator[Incident]:
+        if not batch.servers:
+            return
+        servers, since_ns = present.servers(), present.now_ns - self._SECONDS * SECOND_NS
+        self._lately = {server: self._lately.get(server, deque()) for server in servers}
+        self._told &= servers.keys()
+        for server, keys in servers.items():
+            lately, load = self._lately[server], present.load_of(keys)
+            lately.append((present.now_ns, is_saturated(load)))
+            if lately[0][0] > since_ns:
+                continue
+            while len(lately) > 1 and lately[1][0] <= since_ns:
+                lately.popleft()
+            share = sum(was for _, was in lately) / len(lately)
+            if not share:
+                self._told.discard(server)
+            elif share >= self._MOSTLY and lately[-1][1] and server not in self._told:
+                self._told.add(server)
+                key = max(keys, key=lambda key: present.loads[key].busy)
+                queue = (
+                    f"{waiting_in(load):,} more wait"
+                    if waiting_in(load)
+                    else f"jobs wait {duration(load.waited_ns)}"
+                )
+                facts = (
+                    f"{load.server} has been full for {self._SECONDS} s: "
+                    f"{load.busy} of {load.capacity} are busy, and {queue}."
+                )
+                process, operations = present.processes[key], present.under_way(key)
+                yield Incident(Cause.SATURATED, key, process, present.now_ns, since_ns, facts, operations)
 
 
 class Memory:

@@ -13,7 +13,7 @@ from rbsample.errors import RbsampleError
 from rbsample.formats.wording import counted
 from rbsample.output.incidents.folder import new_incident
 from rbsample.output.incidents.incident import Cause, Incident
-from rbsample.output.incidents.rules import SECOND_NS, Deadlock, Memory, Rule, Slow
+from rbsample.output.incidents.rules import SECOND_NS, Deadlock, Memory, Rule, Saturated, Slow
 from rbsample.output.present import Present
 from rbsample.profile.model import Batch
 from rbsample.profile.snapshot import Snapshot
@@ -52,7 +52,7 @@ class Watcher:
         self.not_saved = 0
         self._folder, self._take_snapshot, self._with_source = folder, take_snapshot, with_source
         self._say, self._warn = say, warn
-        self._rules: list[Rule] = [Memory(), Deadlock(), Slow(slow_seconds)]
+        self._rules: list[Rule] = [Memory(), Deadlock(), Slow(slow_seconds), Saturated()]
         self._pending: dict[int, _Pending] = {}  # by process
         self._deadlocked: set[int] = set()  # processes, in which more and more operations will be slow
         self._periods: deque[tuple[int, int]] = deque()  # the start of each, and a descriptor

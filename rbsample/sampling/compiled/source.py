@@ -76,7 +76,8 @@ class CompiledSource(Source):
             array("Q", allocation_counters).tobytes(),
             not isinstance(vm.memory, LiveMemory),
         )
-        self.core.add_process(key, pid, at, counters, self._delegates[key], reads_by_callback)
+        pidfd = vm.target.pidfd if isinstance(vm.target, LiveProcess) else None
+        self.core.add_process(key, pid, at, counters, self._delegates[key], reads_by_callback, pidfd or 0)
         if self.settings.native:
             self.settings.native.add_process(key, vm.target, at)
 
@@ -88,6 +89,10 @@ class CompiledSource(Source):
 
     def run(self, until_ns: int, end_slot: int, births_from_ns: int, births_every_ns: int) -> bool:
         return bool(self.core.run(until_ns, end_slot, births_from_ns, births_every_ns))
+
+    def pace(self, period_ns: int, start_ns: int) -> None:
+        super().pace(period_ns, start_ns)
+        self.core.pace(period_ns, start_ns)
 
     def tick(self) -> None:
         self.core.tick()

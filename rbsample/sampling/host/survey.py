@@ -1,18 +1,21 @@
 """Watches the chosen Rubies for a moment, and says how each is doing."""
 
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from contextlib import closing, suppress
 
 import psutil
 
 from rbsample.errors import AttachError, NoRubySeen
 from rbsample.privacy.command_line import shown_command
+from rbsample.profile.analysis.servers import combined
 from rbsample.profile.frames import Kind
+from rbsample.profile.gc import UNKNOWN
 from rbsample.profile.model import Profile
 from rbsample.profile.samples import RUNNING, STATE_MASK, State
+from rbsample.profile.servers import Load
 from rbsample.profile.snapshot import Snapshot
-from rbsample.profile.survey import STUCK_SECONDS, LeftOut, OldestOperation, RubyStatus, Survey
+from rbsample.profile.survey import STUCK_SECONDS, LeftOut, RubyStatus, Survey, is_saturated, waiting_in
 from rbsample.ruby.jit import jit_of
 from rbsample.ruby.vm import Vm
 from rbsample.sampling.host.finder import Finder
@@ -29,18 +32,27 @@ WATCH_SECONDS = 0.4
 
 _RATE = 99
 
+Servers = defaultdict[tuple[str, int | str], list[tuple[RubyStatus, Load]]]  # by their socket, or service
+
 
 def survey(selector: Selector, seconds: float = WATCH_SECONDS) -> Survey:
     with closing(Finder(selector)) as finder:
         finder.open_pids(lambda _: None)
         finder.look_once()
         rubies = []
+        servers: Servers = defaultdict(list)
         for process, vm, _ in finder.found:
             with suppress(BadMemory, TargetGone):
-                if vm and (status := _status_of(process, vm)).command:  # or else it has ended
+                if vm and (status := _status_of(process, vm, servers)).command:  # or else it has ended
                     rubies.append(status)
         if rubies:
             _watch(finder, {each.pid: each for each in rubies}, seconds)
+    for members in servers.values():
+        load = combined([each for _, each in members])
+        for ruby, own in members:
+            ruby.busy_threads, ruby.threads = own.busy, own.capacity
+            ruby.queued = None if own.queued == own.backlog == UNKNOWN else waiting_in(own)
+            ruby.trouble += ["saturated"] * is_saturated(load)
     parents = {each.parent_pid for each in rubies if each.role == "puma worker"}
     for ruby in rubies:
         ruby.role = "puma master" if ruby.role == "puma" and ruby.pid in parents else ruby.role
@@ -49,7 +61,7 @@ def survey(selector: Selector, seconds: float = WATCH_SECONDS) -> Survey:
     )
 
 
-def _status_of(process: LiveProcess, vm: Vm) -> RubyStatus:
+def _status_of(process: LiveProcess, vm: Vm, servers: Servers) -> RubyStatus:
     identity = identify(process)
     status = RubyStatus(
         pid=process.pid,
@@ -67,7 +79,9 @@ def _status_of(process: LiveProcess, vm: Vm) -> RubyStatus:
     with suppress(psutil.Error, OSError):
         status.private_bytes = psutil.Process(process.pid).memory_full_info().uss
     with suppress(AttachError):
-        _add_threads(status, snapshot_vm(vm))
+        _add_threads(status, snapshot := snapshot_vm(vm))
+        if load := snapshot.load:
+            servers[load.server, load.socket or status.service].append((status, load))
     if group := limiting_group(memory_folders(process.pid)):
         status.memory_limit_bytes, status.memory_used_bytes = group.limit, group.used()
         if status.memory_used_bytes >= NEAR_LIMIT * group.limit:
@@ -79,7 +93,7 @@ def _add_threads(status: RubyStatus, snapshot: Snapshot) -> None:
     threads = snapshot.threads
     status.threads = len(threads)
     status.busy_threads = sum(bool(it.operation) or it.state is not State.BLOCKED for it in threads)
-    operations = [OldestOperation(*it.operation[:3], None) for it in threads if it.operation]
+    operations = [it.operation for it in threads if it.operation]
     status.operation = max(operations, key=lambda it: it.seconds or 0, default=None)
     if snapshot.deadlocks():
         status.trouble.append("deadlocked")

@@ -146,6 +146,8 @@ class ProcessTree:
             self.members.remove(member)
             if self._options.subprocesses:  # its parent lists it until it has waited for it
                 self._left_out.add(member.process.pid)
+            if member.is_match and not self._options.native:  # C stacks may have yet to be unwound
+                member.process.close_files()
             if self.finder:
                 self.finder.release(member.process.pid)
         if self.finder:
