@@ -216,7 +216,7 @@ static bool copy_lines(Core *core, Process *process, const uint8_t *body) {
     return fits(core, room) && (!count || read_spans(core, process, spans, 2, room));
 }
 
-// Gives Python new code. If its label or its path is a clue, Python names it now and may ask for a watch.
+// Gives Python new code. If its name or its path is a clue, Python names it now and may ask for a watch.
 static bool hand_over(Core *core, Process *process, const Names *names, const uint8_t *body, u64 iseq,
                       Code *code) {
     Buffer *new_codes = &core->new_codes;
@@ -229,7 +229,7 @@ static bool hand_over(Core *core, Process *process, const Names *names, const ui
         core->codes.size -= place ? sizeof *code : 0;
         return fail(core, "more code than the cache can hold");
     }
-    if (iseq && (names->label < 0 || names->path < 0)) {
+    if (names->label < 0 || names->path < 0 || names->method_name < 0) {
         u64 watch = ask(core, process, (Question){.method = "watch", 1, {iseq}});
         add_watch(core);
         code->watch = watch <= COUNT(core->watches, Watch) ? (uint32_t)watch : 0;

@@ -32,6 +32,45 @@ static bool read_local(Core *core, Process *process, const ControlFrame *frame, 
     return true;
 }
 
+// A C method's arguments lie where its caller pushed them: after the receiver, and below its own environment.
+// The operand's bytes are a position, a number of callers, and how many words of an environment are below ep.
+static bool read_argument(Core *core, Process *process, const ControlFrame *frame, u64 operand, u64 *value) {
+    const Offsets *at = &process->at;
+    u64 cfp = frame->cfp + (operand >> 8 & 0xFF) * at->frame_size;
+    struct {
+        u64 self, ep, callers_sp;
+    } call;
+    Span spans[] = {{cfp + at->frame_self, WORD},
+                    {cfp + at->frame_ep, WORD},
+                    {cfp + at->frame_size + at->frame_sp, WORD}};
+    u64 receiver = 0;
+    if (!read_spans(core, process, spans, 3, &call)) {
+        return false;
+    }
+    u64 address = call.callers_sp + (1 + (operand & 0xFF)) * WORD;
+    return address >= call.ep - (operand >> 16) * WORD ||
+           (read_local(core, process, frame, call.callers_sp, &receiver) &&
+            (receiver != call.self || read_local(core, process, frame, address, value)));
+}
+
+// The operand's halves are a position, and the bits of an Array's flags that hold an embedded length.
+static bool find_item(Core *core, Process *process, u64 array, u64 operand, u64 *value) {
+    const Offsets *at = &process->at;
+    uint8_t slot[SLOT_SIZE];
+    *value = 0;
+    if (!read_slot(core, process, array, slot)) {
+        return false;
+    }
+    u64 flags = word_at(slot, SLOT_SIZE, 0);
+    u64 position = (uint32_t)operand;
+    u64 mask = operand >> 32;
+    // An Array that is not embedded has its length in place of the first item.
+    u64 length = flags & at->array_is_embedded ? (flags & mask) / MAX(mask & -mask, 1)
+                                               : word_at(slot, SLOT_SIZE, at->array_embedded);
+    return !has_type(process, slot, at->type_array) || position >= length ||
+           array_items(core, process, array, position, 1, value);
+}
+
 // As Object#class, which passes over a singleton class.
 static bool find_class(Core *core, Process *process, u64 object, const Step *step, u64 *value) {
     ClassName name;
@@ -86,9 +125,11 @@ static bool take_step(Core *core, Process *process, const ControlFrame *frame, c
     case STEP_LOCAL:
         *value = 0;
         return !step->operand || !frame->ep ||
-               read_local(core, process, frame, frame->ep - step->operand, value);
+               (frame->place.iseq ? read_local(core, process, frame, frame->ep - step->operand, value)
+                                  : read_argument(core, process, frame, step->operand, value));
     case STEP_KEY:
-        return find_key(core, process, from, step, value);
+        return *step->name ? find_key(core, process, from, step, value)
+                           : find_item(core, process, from, step->operand, value);
     case STEP_VARIABLE:
         return find_variable(core, process, from, step, value);
     case STEP_CLASS:

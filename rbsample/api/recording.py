@@ -23,7 +23,7 @@ from rbsample.profile.analysis.selection import Selection, select
 from rbsample.profile.io import loading
 from rbsample.profile.model import LATE, UNREADABLE_SAMPLES, Profile
 from rbsample.profile.modes import ALLOCATIONS, Mode
-from rbsample.profile.operations import OPERATION_TAG, QUERY_TAG, WAITS_ON_TAG
+from rbsample.profile.operations import CALL_TAG, OPERATION_TAG, QUERY_TAG, TRANSACTION_TAG, WAITS_ON_TAG
 from rbsample.profile.samples import Runs, state_of
 
 
@@ -117,6 +117,8 @@ def samples_of(profile: Profile, runs: Runs, mode: Mode) -> Iterator[Sample]:
                     frames=frames_of(run.stack),
                     operation=tags.get(OPERATION_TAG, ""),
                     query=tags.get(QUERY_TAG, ""),
+                    call=tags.get(CALL_TAG, ""),
+                    in_transaction=TRANSACTION_TAG in tags,
                     waits_on=tags.get(WAITS_ON_TAG, ""),
                 ),
                 start=run.start_ns / 1e9,

@@ -27,9 +27,12 @@ class Thread:
     frames: tuple[Frame, ...]  # innermost first, as in a Ruby backtrace
     operation: str = ""  # the name of its request, job or test
     query: str = ""  # the SQL in flight, without its literals
+    call: str = ""  # the outbound call in flight, such as "HTTP GET billing.internal"
     waits_on: str = ""
+    in_transaction: bool = False  # it is known to have a database transaction open
     # Only a snapshot has these.
     operation_seconds: float | None = None  # for which its operation has been running, where that is known
+    local_ports: tuple[int, ...] = ()  # of the database connections that it queries or has a transaction on
     waits_for: tuple[int, ...] = ()  # the threads that are in its way, as indexes into the snapshot
     deadlocked: bool = False  # it is part of a cycle of such waits
 
@@ -51,7 +54,7 @@ class Operation:
 
     id: int  # as `--operation` takes it
     name: str  # shared by all instances of the same work
-    kind: str  # "request", "job", "test" or "task"
+    kind: str  # "request", "message", "job", "test" or "task"
     detail: str
     pid: int
     start: float  # seconds since sampling began

@@ -173,7 +173,7 @@ def add_selection_options(parser: argparse.ArgumentParser, reads_files: bool = T
         help=f"only threads in this state: {', '.join(STATE_NAMES)}; implies --mode wall",
     )
     add_list("--operation", "ID", "only this request, job or test, by its id or name; implies --mode wall")
-    add_list("--where", "KEY=VALUE", "only samples with this tag: operation, query, waits_on or a --tag")
+    add_list("--where", "KEY=VALUE", "only samples with this tag, such as operation, query, call or waits_on")
     add_list("--focus", "REGEX", "only samples with a frame whose name or file matches")
     add_list("--ignore", "REGEX", "drop samples with a frame that matches")
     add_list("--hide", "REGEX", "remove frames that match, giving their time to the caller")

@@ -14,7 +14,7 @@ from rbsample.profile.analysis.selection import Selection
 from rbsample.profile.io.loading import STANDARD_INPUT, Progress, input_name, load
 from rbsample.profile.model import Profile
 from rbsample.profile.modes import Mode
-from rbsample.profile.operations import OPERATION_TAG, QUERY_TAG, WAITS_ON_TAG
+from rbsample.profile.operations import OPERATION_TAG, SAMPLED_TAGS
 from rbsample.profile.text import clock_time
 
 _MAX_CHOICES = 12
@@ -105,7 +105,7 @@ def require_samples(profile: Profile, paths: Sequence[str], selection: Selection
 
 
 def _how_to_get(key: str, profile: Profile) -> str:
-    if key in (OPERATION_TAG, QUERY_TAG, WAITS_ON_TAG):
+    if key in (OPERATION_TAG, *SAMPLED_TAGS):
         return "It is recorded by default, where there is a request, job or test that rbsample knows."
     others = [other for labels in profile.labels for other, _ in labels]
     cause = f"Either record was not given --tag {key}, or no thread had set it."

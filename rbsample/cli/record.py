@@ -114,12 +114,12 @@ def _plan(args: argparse.Namespace) -> Plan:
     """Checks the flags against each other."""
     from rbsample.output.plan import plan_once, plan_rotation
     from rbsample.output.rendering import Rendering
-    from rbsample.profile.operations import OPERATION_TAG, QUERY_TAG, WAITS_ON_TAG
+    from rbsample.profile.operations import OPERATION_TAG, SAMPLED_TAGS
 
     check_target(args)
     selection = live_selection_from(args)
     for key in (*selection.by_tag, *(key for key, _ in selection.where)):
-        if key not in (*args.tag, OPERATION_TAG, QUERY_TAG, WAITS_ON_TAG):
+        if key not in (*args.tag, OPERATION_TAG, *SAMPLED_TAGS):
             raise UsageError(f"the tag {key!r} would not be recorded", f"Add --tag {key}.")
     rendering = Rendering(
         _format(args),

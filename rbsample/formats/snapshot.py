@@ -115,6 +115,8 @@ def _thread_json(thread: ThreadSnapshot, view: View) -> dict[str, object]:
         "tags": dict(thread.labels),
         "operation": thread.operation and thread.operation._asdict(),
         "query": thread.query or None,
+        "call": thread.call or None,
+        "connections": [each._asdict() for each in thread.connections],
         "waits_on": thread.waits_on or None,
         "holders": thread.holders,
         "waits_for_mutex": thread.waits_for_mutex,
@@ -144,7 +146,7 @@ def _lines(snapshot: Snapshot, view: View) -> Iterator[str]:
     if snapshot.load:
         yield _load(snapshot.load)
     waiters = Counter(holder for it in threads.values() for holder in it.waits_for if it.waits_on != THREAD)
-    alike: dict[tuple[str, str, tuple[str, ...]], list[ThreadSnapshot]] = defaultdict(list)
+    alike: dict[tuple[str, str, str, tuple[str, ...]], list[ThreadSnapshot]] = defaultdict(list)
     idle: dict[str, list[ThreadSnapshot]] = defaultdict(list)
     for thread in shown:
         if not (view.threads or waiters[thread.number]) and (where := _idle_place(thread)):
@@ -152,10 +154,12 @@ def _lines(snapshot: Snapshot, view: View) -> Iterator[str]:
             continue
         condition = _condition(snapshot, thread, threads, waiters[thread.number])
         stack = tuple(_stack(view.rows_of(thread.frames, thread.values)))
-        alike[condition, thread.query, stack].append(thread)
-    for (condition, query, stack), group in alike.items():
+        alike[condition, thread.query, thread.call, stack].append(thread)
+    for (condition, query, call, stack), group in alike.items():
         yield from ("", f"{_title(group)}: {condition}", *_operations(group))
         yield from [f"  > query {query}"] * bool(query)
+        yield from [f"  > call {call}"] * bool(call)
+        yield from _connections(group)
         yield from stack
     yield from [""] * bool(idle)
     for where, group in idle.items():
@@ -211,17 +215,36 @@ def _operations(group: list[ThreadSnapshot]) -> Iterator[str]:
         yield f"  > and {len(busy) - _MAX_LISTED} more, which --json lists"
 
 
+def _connections(group: list[ThreadSnapshot]) -> Iterator[str]:
+    """All of them, since a user searches for one port."""
+    for thread in group:
+        for port, in_transaction in thread.connections:
+            facts = [f"connection from port {port}"] * bool(port) + ["in a transaction"] * bool(
+                in_transaction
+            )
+            if facts:
+                yield f"  > {f'thread {thread.number}: ' * (len(group) > 1)}{', '.join(facts)}"
+
+
 def _operation(operation: CurrentOperation) -> str:
     kind, name, detail, seconds = operation
     age = "" if seconds is None else f", for {duration(round(seconds * 1e9))}"
     if kind == REQUEST:
-        return f"{kind} {detail}" + f" ({name})" * ("#" in name) + age
+        adds_to_path = "#" in name or (name.startswith("GraphQL ") and name != detail)
+        return f"{kind} {detail}" + f" ({name})" * adds_to_path + age
     return " ".join(filter(None, (kind, name or "(unknown)", detail))) + age
 
 
 def _idle_place(thread: ThreadSnapshot) -> str:
     """Where it waits, if it is a library's own thread that has nothing to do."""
-    is_busy = thread.operation or thread.query or thread.labels or thread.waits_for_mutex or thread.holders
+    is_busy = (
+        thread.operation
+        or thread.query
+        or thread.connections
+        or thread.labels
+        or thread.waits_for_mutex
+        or thread.holders
+    )
     origins = set(map(origin_of, thread.frames))
     if is_busy or thread.state_name != "blocked" or not origins <= {Origin.GEM, Origin.STDLIB, Origin.C}:
         return ""

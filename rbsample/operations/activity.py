@@ -3,14 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from rbsample.operations.clients.lookups import NAME_LOOKUP, Connecting
 from rbsample.operations.recogniser import Call, Copies, Description, Recogniser
-from rbsample.profile.operations import QUERY_TAG
+from rbsample.profile.operations import CALL_TAG, QUERY_TAG, SAMPLED_TAGS, UNKNOWN_WAIT, WAITS_ON_TAG
 
 
 @dataclass(eq=False, slots=True)
 class Instance:
     recogniser: Recogniser
-    description: Description | None  # None for a call that is no operation or query
+    description: Description | None  # None for a call that is no operation and sets no tag
     is_improved: bool = False  # since whoever records it last looked
     key: int = 0  # of Profile.operations, once it has been recorded
     start_ns: int = 0
@@ -19,7 +20,8 @@ class Instance:
 class Activity:
     def __init__(self) -> None:
         self.operation: Instance | None = None
-        self.query = ""
+        self._tags: dict[str, Description] = {}
+        self._connecting: Description | None = None  # a lookup, if its thread does not yet wait on the peer
         self.instances: dict[int, Instance] = {}  # by the number of each call, those of parked fibers too
 
     def update(self, calls: Sequence[Call]) -> list[Instance]:
@@ -44,18 +46,37 @@ class Activity:
         self._choose(on_stack)
         return ended
 
+    @property
+    def query(self) -> str:
+        return self._tags[QUERY_TAG].name if QUERY_TAG in self._tags else ""
+
+    def tags(self, wait: str, is_blocked: bool) -> dict[str, Description]:
+        """Those that its calls set. `wait` is what the kernel or the stack says that it waits on."""
+        tags = self._tags
+        if self._connecting and is_blocked and "tcp" not in wait and wait != UNKNOWN_WAIT:
+            tags = tags | {CALL_TAG: self._connecting}
+        # From Ruby 3.3 another OS thread asks the resolver, and this one waits for that.
+        is_lookup = CALL_TAG in tags and tags[CALL_TAG].name.startswith(NAME_LOOKUP)
+        if is_lookup and is_blocked and wait in ("", "pipe"):
+            tags = tags | {WAITS_ON_TAG: Description(NAME_LOOKUP)}
+        return tags
+
     def _choose(self, on_stack: list[Instance]) -> None:
-        """The innermost query. The outermost operation, so that a test's request is part of that test."""
-        self.operation, self.query = None, ""
+        """The innermost of each tag. The outermost operation, so that a test's request is part of it."""
+        self.operation, self._tags, self._connecting = None, {}, None
         for instance in on_stack:
+            recogniser = instance.recogniser
             if instance.description is None:
                 continue
-            if instance.recogniser.kind == QUERY_TAG:
-                self.query = instance.description.name
+            if isinstance(recogniser, Connecting):
+                self._connecting = instance.description
+            elif recogniser.kind in SAMPLED_TAGS:
+                if not (recogniser.yields_to_outer and recogniser.kind in self._tags):
+                    self._tags[recogniser.kind] = instance.description
             elif self.operation is None or self.operation.recogniser.yields_to_inner:
                 self.operation = instance
 
 
 def _improve(instance: Instance, recogniser: Recogniser, copies: Copies | None) -> None:
-    if copies and instance.description and not instance.description.is_final:
+    if copies and instance.description and (recogniser.overrules or not instance.description.is_final):
         instance.description, instance.is_improved = recogniser.improve(copies, instance.description), True

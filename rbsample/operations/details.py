@@ -1,4 +1,4 @@
-"""What a snapshot says of a thread besides its stack: its operation, query, wait and variables."""
+"""What a snapshot says of a thread besides its stack: its operation, query, call, wait and variables."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -6,12 +6,13 @@ from typing import NamedTuple
 
 from rbsample.operations.activity import Activity
 from rbsample.operations.ages import Ages
+from rbsample.operations.clients.connections import connections
 from rbsample.operations.finder import Finder, Found, Recognisers
 from rbsample.operations.holders import holders
 from rbsample.operations.recogniser import Call
 from rbsample.operations.waiting import wait_in_ruby
 from rbsample.profile.frames import Frame, Kind
-from rbsample.profile.operations import AUTOLOAD, REQUIRE
+from rbsample.profile.operations import AUTOLOAD, CALL_TAG, REQUIRE, UNKNOWN_WAIT, WAITS_ON_TAG
 from rbsample.profile.samples import State
 from rbsample.profile.snapshot import CurrentOperation, FrameValues, ThreadSnapshot
 from rbsample.ruby.gc import may_have_reused
@@ -42,6 +43,7 @@ def add_details(
     """`stacks` has the control frames of each thread, outermost first."""
     finder = Finder(vm, Recognisers(details.show_secrets))
     pairs: list[tuple[ThreadSnapshot, Sequence[ControlFrame]]] = []
+    activities: list[Activity] = []
     # The frames of those that are not blocked will not last.
     for thread, stack in sorted(
         zip(threads, stacks, strict=True), key=lambda it: it[0].state is State.BLOCKED
@@ -49,26 +51,40 @@ def add_details(
         pairs.append((thread, frames := shown_frames(stack)))
         thread.position = [(frame.frame, frame.receiver) for frame in frames]
         if details.operations:
-            _add_operation(vm, finder, thread, calls_of(stack))
+            activities.append(_add_operation(vm, finder, thread, calls_of(stack)))
     if details.locals:
         _add_values(vm, finder, pairs, details.show_secrets)
     if details.operations:
         _add_waits(vm, finder, pairs)
+        for (thread, _), activity in zip(pairs, activities, strict=True):
+            _add_call(finder, thread, activity)
 
 
-def _add_operation(vm: Vm, finder: Finder, thread: ThreadSnapshot, frames: Sequence[ControlFrame]) -> None:
+def _add_operation(
+    vm: Vm, finder: Finder, thread: ThreadSnapshot, frames: Sequence[ControlFrame]
+) -> Activity:
     found: list[Found] = []
     with suppress(BadMemory):  # an inner call has returned
         found.extend(finder.calls(frames))
     activity = Activity()
     activity.update([Call(number, it.recogniser, it.copies) for number, it in enumerate(found)])
-    thread.query = activity.query
+    thread.query, thread.connections = activity.query, connections(finder, found)
     if (instance := activity.operation) and (description := instance.description):
         call = next(found[number] for number, it in activity.instances.items() if it is instance)
         kind = instance.recogniser.kind
         seconds = Ages(vm, finder.locals).seconds(kind, frames[frames.index(call.frame) :])
         thread.operation = CurrentOperation(kind, description.name, description.detail, seconds)
     thread.position = thread.position, [it.identity[1:] for it in found]
+    return activity
+
+
+def _add_call(finder: Finder, thread: ThreadSnapshot, activity: Activity) -> None:
+    """A core does not say what the kernel had a thread wait on."""
+    tags = activity.tags(thread.waits_on if finder.waits else UNKNOWN_WAIT, thread.state is State.BLOCKED)
+    if CALL_TAG in tags:
+        thread.call = tags[CALL_TAG].name
+    if WAITS_ON_TAG in tags:
+        thread.waits_on = tags[WAITS_ON_TAG].name
 
 
 def _add_waits(vm: Vm, finder: Finder, pairs: list[tuple[ThreadSnapshot, Sequence[ControlFrame]]]) -> None:

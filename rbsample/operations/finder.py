@@ -1,10 +1,11 @@
 """Which code the recognisers watch, and the calls of it on one stack, read in plain Python."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache, partial
 from typing import Any, NamedTuple
 
+from rbsample.operations.clients import clients
 from rbsample.operations.frameworks import recognisers
 from rbsample.operations.recogniser import Copies, Paths, Recogniser
 from rbsample.operations.requests import names_of
@@ -13,13 +14,14 @@ from rbsample.operations.waiting import Waiting
 from rbsample.profile.frames import Frame
 from rbsample.profile.operations import REQUEST
 from rbsample.ruby.locals import ControlFrame, Locals, Scope
-from rbsample.ruby.paths import follow
+from rbsample.ruby.paths import Kind, Step, follow
 from rbsample.ruby.vm import Vm
 from rbsample.target.memory import BadMemory
 from rbsample.target.proc.waits import Waits
 from rbsample.target.process import LiveProcess
 
 _MAX_CANDIDATES = 32  # watched frames of one stack that are looked at
+_NO_SCOPE = Scope((), 0, False, 0)  # a C method's
 
 
 class Recognisers:
@@ -28,7 +30,8 @@ class Recognisers:
     def __init__(self, show_secrets: bool = False) -> None:
         self.vocabulary = vocabulary = Vocabulary()
         self.knows = None if show_secrets else vocabulary.knows
-        self.all = recognisers(partial(names_of, knows=vocabulary.knows, show_secrets=show_secrets))
+        namer = partial(names_of, knows=vocabulary.knows, show_secrets=show_secrets)
+        self.all = *recognisers(namer), *clients(vocabulary.knows)
         self.clues = tuple({clue for each in self.all for clue in each.clues})
 
 
@@ -62,9 +65,9 @@ class Finder:
 
     def watched(self, frame: Frame, iseq: int) -> Watched | None:
         clues = self._recognisers.clues
-        if not (iseq and (frame.name.endswith(clues) or frame.path.endswith(clues))):
+        if not (frame.name.endswith(clues) or frame.path.endswith(clues)):
             return None
-        scope = cache(partial(self.locals.scope, iseq))
+        scope: Callable[[], Scope] = cache(partial(self.locals.scope, iseq)) if iseq else lambda: _NO_SCOPE
         with suppress(BadMemory):
             for recogniser in self._recognisers.all:
                 if recogniser.watches(frame, scope):
@@ -103,6 +106,8 @@ class Finder:
     def _follow(self, paths: Paths, frame: ControlFrame, read_local: Any) -> dict[str, Any]:
         return {name: follow(self.values, path, frame.receiver, read_local) for name, path in paths.items()}
 
-    def _local(self, frame: ControlFrame, scope: Scope, name: str) -> int:
-        place = scope.place_of(name)
+    def _local(self, frame: ControlFrame, scope: Scope, step: Step) -> int:
+        if step.kind is Kind.ARGUMENT:
+            return self.locals.argument(frame, step.position, step.callers)
+        place = scope.place_of(step.name)
         return 0 if place is None else self.locals.own_values(frame, len(scope.names))[place]

@@ -18,16 +18,19 @@ class Description(NamedTuple):
     detail: str = ""  # tells this instance from others. It is recorded, so it must hold no secret
     is_final: bool = True  # False if `improve` may yet give it a better name
     request: Request | None = None  # what it was made from
+    fallback: str = ""  # for a name that the app's users may choose: what it is called once there are many
 
 
 class Recogniser(ABC):
     """It reads no process. A path that meets a shape it does not know leads to None, and that is no name."""
 
-    kind = ""  # of its operations. Empty if it only improves another's
+    kind = ""  # of its operations, or the tag that it sets. Empty if it only improves another's
     clues: tuple[str, ...]  # how the label or the path ends of all code that it may watch
     family = ""  # of nested calls of one family, only the outermost counts
     improves = ""  # the family of a call around this one, whose description it can improve
+    overrules = False  # it does so even if that is final
     yields_to_inner = False  # an operation that runs inside this one takes its place for that time
+    yields_to_outer = False  # it sets its tag only if no call around it has
 
     # Read at every tick: while these stay the same, so does the instance. The first must lead somewhere.
     identity: ClassVar[Paths] = {"subject": SELF.address()}
@@ -46,6 +49,18 @@ class Recogniser(ABC):
     def improve(self, copies: Copies, earlier: Description) -> Description:
         """That of the call around it, or its own once it has ended."""
         return earlier
+
+
+class ByName(Recogniser):
+    """It watches the methods that it lists, as frames are named."""
+
+    methods: tuple[str, ...]
+
+    def __init__(self) -> None:
+        self.clues = tuple(name.replace(".", "#").partition("#")[2] for name in self.methods)
+
+    def watches(self, frame: Frame, scope: Callable[[], Scope]) -> bool:
+        return frame.name in self.methods
 
 
 class Call(NamedTuple):

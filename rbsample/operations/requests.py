@@ -41,8 +41,12 @@ class Names(NamedTuple):
 Namer = Callable[[Request], Names]
 
 
+def shown_method(method: str) -> str:
+    return method if method in _METHODS else "OTHER"
+
+
 def names_of(request: Request, knows: paths.Knows, show_secrets: bool = False) -> Names:
-    method = request.method if request.method in _METHODS else "OTHER"
+    method = shown_method(request.method)
     path, route = paths.whole_path(request.path), request.route
     if route is None:
         shown = paths.folded(path, knows)

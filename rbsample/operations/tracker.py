@@ -6,11 +6,12 @@ from typing import NamedTuple
 
 from rbsample.operations.activity import Activity, Instance
 from rbsample.operations.recogniser import Call, Description
-from rbsample.profile.operations import OperationLog, is_cut_off
+from rbsample.profile.operations import WAITS_ON_TAG, OperationLog, is_cut_off
 
 OTHER_PATHS = "(other paths)"
 
 _MAX_PROVISIONAL_NAMES = 2000
+_MAX_CHOSEN_TAGS = 100  # that have one fallback
 
 
 class Moment(NamedTuple):
@@ -29,10 +30,12 @@ class Tracker:
         self.paths_left_out = 0
         self._activities: defaultdict[int, Activity] = defaultdict(Activity)  # by thread
         self._provisional_names: set[str] = set()
+        self._chosen_names: defaultdict[str, set[str]] = defaultdict(set)  # by their fallback
 
     def begin_period(self, period_ns: int) -> None:
         self._period_ns = period_ns
         self._provisional_names.clear()
+        self._chosen_names.clear()
 
     def update(self, thread: int, calls: Sequence[Call], moment: Moment, is_first_tick: bool) -> None:
         activity, log = self._activities[thread], self.log
@@ -54,9 +57,13 @@ class Tracker:
             log.switch(thread, current.key, moment.sampled_from_ns)
         self._rename(current)
 
-    def query_of(self, thread: int) -> str:
+    def tags_of(self, thread: int, wait: str, is_blocked: bool) -> dict[str, str]:
         activity = self._activities.get(thread)
-        return activity.query if activity else ""
+        found = activity.tags(wait, is_blocked) if activity else {}
+        tags = {tag: self._among_few(description, _MAX_CHOSEN_TAGS) for tag, description in found.items()}
+        if wait:
+            tags.setdefault(WAITS_ON_TAG, wait)
+        return tags
 
     def add_allocations(self, thread: int, objects: int) -> None:
         if (activity := self._activities.get(thread)) and activity.operation:
@@ -84,9 +91,17 @@ class Tracker:
             instance.is_improved = False
             self.log.rename(instance.key, self._bounded(instance.description), instance.description.detail)
 
+    def _among_few(self, description: Description, limit: int) -> str:
+        name, fallback = description.name, description.fallback
+        if fallback and name not in (chosen := self._chosen_names[fallback]):
+            if len(chosen) >= limit:
+                return fallback
+            chosen.add(name)
+        return name
+
     def _bounded(self, description: Description) -> str:
         """Anyone can request any path, and each name is a series on a server that takes uploads."""
-        name = description.name
+        name = self._among_few(description, _MAX_PROVISIONAL_NAMES)
         if not description.is_final and name not in self._provisional_names:
             if len(self._provisional_names) >= _MAX_PROVISIONAL_NAMES:
                 self.paths_left_out += 1

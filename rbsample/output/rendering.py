@@ -17,7 +17,7 @@ from rbsample.profile.frames import FRAMES_CUT
 from rbsample.profile.io.loading import load
 from rbsample.profile.model import Labels, Process, Profile, Thread
 from rbsample.profile.modes import Mode
-from rbsample.profile.operations import QUERY_TAG, WAITS_ON_TAG
+from rbsample.profile.operations import SAMPLED_TAGS
 from rbsample.profile.samples import Runs
 
 _PART_SPACING_NS = 1_000_000  # Pyroscope takes profiles of one series and one time for replicas
@@ -56,7 +56,7 @@ class Rendering:
         """The recording as pprof, in as many parts as the server's limits call for."""
         profile = _load(raw, self.selection, keep_times=False)
         # The server makes a series of each set of labels. Pids, threads or queries would use up its 5,000.
-        unwanted = {QUERY_TAG, WAITS_ON_TAG}.difference(self.tags)
+        unwanted = set(SAMPLED_TAGS).difference(self.tags)
         profile.labels = [tuple(tag for tag in tags if tag[0] not in unwanted) for tags in profile.labels]
         series = {key: self._series_of(profile.processes[it.process]) for key, it in profile.threads.items()}
         profile.processes, profile.threads = {0: Process(0)}, dict.fromkeys(profile.threads, Thread(0))

@@ -18,6 +18,13 @@ class CurrentOperation(NamedTuple):
     seconds: float | None = None  # for which it has been running, where that is known
 
 
+class Connection(NamedTuple):
+    """To a database. Either is None where it is not known."""
+
+    local_port: int | None
+    in_transaction: bool | None
+
+
 class FrameValues(NamedTuple):
     """A frame's variables, each as text."""
 
@@ -42,6 +49,8 @@ class ThreadSnapshot:
     is_stopped: bool = False  # it would run, but its process is stopped
     operation: CurrentOperation | None = None
     query: str = ""
+    call: str = ""
+    connections: list[Connection] = field(default_factory=list)  # that it queries, or has a transaction on
     waits_on: str = ""
     holders: list[int] = field(default_factory=list)  # of what it waits on, if that is no Mutex
     values: dict[int, FrameValues] = field(default_factory=dict)  # by index in `frames`

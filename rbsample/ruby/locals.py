@@ -98,6 +98,19 @@ class Locals:
         """The `count` slots of the frame's own scope. FrameGone if it has left its stack."""
         return self._environment(frame, count)[:count]
 
+    def argument(self, frame: ControlFrame, position: int, callers: int = 0) -> int:
+        """Of a C method, or 0. They lie after the receiver that its caller pushed, below its environment."""
+        size = self._layout.sizes["frame"]
+        cfp = frame.cfp + callers * size
+        _, receiver, ep = read_fields(self._memory, self._frame, cfp)
+        pushed = self._memory.word(cfp + size + self._layout.offset("frame.sp"))
+        address = pushed + (1 + position) * WORD
+        is_there = address < ep - self._below_ep * WORD and self._memory.word(pushed) == receiver
+        value = self._memory.word(address) if is_there else 0
+        if not self.is_on_stack(frame):
+            raise FrameGone("a frame that has returned")
+        return value
+
     def visible(self, frame: ControlFrame) -> list[Local]:
         """What Binding#local_variables would list: the frame's own, then those of the scopes around it."""
         found: dict[str, Local] = {}

@@ -19,19 +19,24 @@ class Kind(IntEnum):
     KEY = 2
     VARIABLE = 3
     CLASS = 4
-    # Each of the rest ends a path.
+    # Each of the next six ends a path.
     ADDRESS = 5
     TEXT = 6
     PAIRS = 7
     NAME = 8
     IS_SET = 9
     RAW_TEXT = 10
+    # The core takes these for a kind of LOCAL and a kind of KEY.
+    ARGUMENT = 11
+    ITEM = 12
 
 
 class Step(NamedTuple):
     kind: Kind
     name: str = ""
     limit: int = 0  # in bytes
+    position: int = 0  # of an argument or an item
+    callers: int = 0  # how many frames further out an argument is
 
 
 class RawText(NamedTuple):
@@ -47,6 +52,10 @@ class Path(NamedTuple):
     def key(self, name: str) -> "Path":
         """Of a Hash, as a String or as a Symbol."""
         return self._then(Kind.KEY, name)
+
+    def item(self, position: int) -> "Path":
+        """Of an Array."""
+        return Path((*self.steps, Step(Kind.ITEM, position=position)))
 
     def variable(self, name: str) -> "Path":
         return self._then(Kind.VARIABLE, name)
@@ -86,6 +95,11 @@ def local(name: str) -> Path:
     return Path((Step(Kind.LOCAL, name),))
 
 
+def argument(position: int, callers: int = 0) -> Path:
+    """Of a C method, which has no locals. One that was called from C has none, but its caller may."""
+    return Path((Step(Kind.ARGUMENT, position=position, callers=callers),))
+
+
 SELF = Path((Step(Kind.SELF),))
 FIRST_ARGUMENT = local("")
 
@@ -95,6 +109,10 @@ def take_step(values: Values, step: Step, value: int) -> Any:
     match step.kind:
         case Kind.KEY:
             return values.fetch(value, (step.name,)).get(step.name, 0)
+        case Kind.ITEM:
+            is_array = values.objects.is_a(value, "RUBY_T_ARRAY")
+            items = values.objects.array_items(value, step.position + 1) if is_array else ()
+            return items[step.position] if step.position < len(items) else 0
         case Kind.VARIABLE:
             return values.variable(value, step.name)
         case Kind.CLASS:
@@ -113,9 +131,9 @@ def take_step(values: Values, step: Step, value: int) -> Any:
     return value if step.kind is Kind.ADDRESS else None
 
 
-def follow(values: Values, path: Path, receiver: int, read_local: Callable[[str], int]) -> Any:
+def follow(values: Values, path: Path, receiver: int, read_local: Callable[[Step], int]) -> Any:
     first, *others = path.steps
-    value = receiver if first.kind is Kind.SELF else read_local(first.name)
+    value = receiver if first.kind is Kind.SELF else read_local(first)
     for step in others:
         if not value:
             return None

@@ -25,8 +25,7 @@ from rbsample.profile.model import (
     Labels,
     Process,
 )
-from rbsample.profile.operations import QUERY_TAG, WAITS_ON_TAG
-from rbsample.profile.samples import ON_CPU, STATE_MASK
+from rbsample.profile.samples import BLOCKED, ON_CPU, STATE_MASK
 from rbsample.ruby.heap.objspace import HeapUnreadable, Objspace
 from rbsample.ruby.heap.statistics import gc_reading, resident_bytes
 from rbsample.ruby.vm import Vm
@@ -292,10 +291,9 @@ class Loop:
             tracker.add_allocations(thread, sample.allocated)
         if sample.tags is not None:
             self._tags[thread] = sample.tags
-        labels, query = self._tags.get(thread, ()), tracker.query_of(thread)
-        if query or sample.wait:
-            ours = ((QUERY_TAG, query), (WAITS_ON_TAG, sample.wait))
-            labels += tuple([it for it in ours if it[1] and not (labels and it[0] in dict(labels))])
+        labels = self._tags.get(thread, ())
+        if ours := tracker.tags_of(thread, sample.wait, sample.flags & STATE_MASK == BLOCKED):
+            labels += tuple([it for it in ours.items() if it[1] and not (labels and it[0] in dict(labels))])
         return Seen(thread, sample.stack, sample.flags & (STATE_MASK | ON_CPU), labels, sample.description)
 
     def _speaks_for(self, gap_ns: int) -> bool:

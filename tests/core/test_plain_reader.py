@@ -10,12 +10,12 @@ import pytest
 
 from rbsample._core import choose_core
 from rbsample.operations.finder import Recognisers
-from rbsample.operations.recogniser import Recogniser
+from rbsample.operations.recogniser import ByName, Recogniser
 from rbsample.profile import samples
 from rbsample.profile.frames import UNREADABLE
 from rbsample.ruby import gc
 from rbsample.ruby.attach.discovery import attach
-from rbsample.ruby.paths import FIRST_ARGUMENT, SELF, Kind, RawText, local
+from rbsample.ruby.paths import FIRST_ARGUMENT, SELF, Kind, RawText, argument, local
 from rbsample.ruby.stack import call_sites, copy
 from rbsample.ruby.stack.offsets import Offsets
 from rbsample.ruby.vm import Vm
@@ -96,6 +96,7 @@ end
 small = { "text" => "caf\\xE9".force_encoding("ISO-8859-1"), static: :symbol, "dyna#{1}mic".to_sym => 1.5 }
 large = (1..50).map { |n| ["key#{n}", n] }.to_h.merge("small" => small, "long" => "a\\n" * 100)
 large.delete("key1")
+large["lists"] = [%w[a b], (0..200).to_a, []]
 boxes = [0, 1, 1, 30, 30].map { |count| Box.new(count) }
 def (boxes[2]).singular() end
 asleep(*boxes.each_with_index.map { |box, n| named(n.to_s) { box.watched(n.zero? ? nil : large, small) } })
@@ -113,6 +114,11 @@ class EveryStep(Recogniser):
         "nested": FIRST_ARGUMENT.key("small").key("static").text(),
         "raw": FIRST_ARGUMENT.key("long").raw_text(4),
         "is_set": FIRST_ARGUMENT.key("key2").is_set(),
+        **{
+            f"item {outer} {inner}": FIRST_ARGUMENT.key("lists").item(outer).item(inner).text()
+            for outer, inner in ((0, 1), (0, 2), (1, 200), (1, 201), (2, 0), (3, 0))
+        },
+        "item of a Hash": FIRST_ARGUMENT.item(0).text(),
         "pairs": local("second").pairs(),
         "third": local("third").text(),
         "no such local": local("absent").text(),
@@ -139,9 +145,47 @@ def test_every_kind_of_step(start, every_ruby):
         "nested": "symbol",
         "raw": RawText("a\na\n", is_cut=True),
         "is_set": True,
+        "item 0 1": "b",
+        "item 1 200": "200",
         "pairs": {"text": "café", "static": "symbol", "dyna1mic": ""},
         "third": "-7",
     }
+
+
+ARGUMENTS = """
+asleep(
+  named("one") { [1].cycle(7) { sleep } },
+  named("none") { [1].cycle { sleep } },
+  named("two") { 1.step(5, 2) { sleep } },
+  named("from C") { [1].to_enum(:cycle, 8).each { sleep } },
+  named("of new") { Array.new(3) { sleep } },
+)
+ready
+"""
+
+
+class EveryArgument(ByName):
+    methods = ("Array#cycle", "Numeric#step", "Array#initialize")
+    details = {  # noqa: RUF012
+        **{position: argument(position).text() for position in range(3)},
+        "caller's": argument(0, callers=1).text(),
+    }
+
+
+def test_the_arguments_of_c_methods(start, every_ruby):
+    recognisers = Recognisers()
+    recognisers.all = (EveryArgument(),)
+    recognisers.clues = recognisers.all[0].clues
+    with LiveProcess(script(start, every_ruby, ARGUMENTS).pid) as process:
+        threads = read_both_ways(process, attach(process).findings, recognisers)
+    copies = {name: it["copies"][0] for name, it in threads.items() if it["copies"]}
+    assert {name: [copies[name][at] for at in range(3)] for name in ("one", "none", "two", "from C")} == {
+        "one": ["7", None, None],
+        "none": [None] * 3,
+        "two": ["5", "2", None],
+        "from C": [None] * 3,
+    }
+    assert "3" in (copies["of new"][0], copies["of new"]["caller's"])
 
 
 def test_a_count_of_collections_that_would_overflow(start, ruby):

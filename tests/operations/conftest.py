@@ -45,12 +45,22 @@ def running(folder, command, port=None, stop=signal.SIGKILL, env=(), **options):
 
 
 @pytest.fixture
-def serve(tmp_path):
+def stack(every_stack):
+    """Where the programs in Ruby come from. A module whose tests are slow may narrow it."""
+    return every_stack
+
+
+@pytest.fixture
+def serve(tmp_path, stack):
     """Starts a server, and ends it and its workers after the test."""
-    with ExitStack() as stack:
-        yield lambda name, *arguments, **options: stack.enter_context(
-            running(tmp_path, [debian(name), *arguments], **options)
-        )
+
+    def serve(name, *arguments, **options):
+        is_ruby = name in ("puma", "ruby", "sidekiq", "unicorn")
+        command = stack.command(name, *arguments) if is_ruby else [debian(name), *arguments]
+        return servers.enter_context(running(tmp_path, command, **options))
+
+    with ExitStack() as servers:
+        yield serve
 
 
 class Peer:
@@ -100,15 +110,15 @@ def postgres():
 
 @pytest.fixture
 def mariadb():
-    """Its URL. It needs no system tables, since it checks no passwords on its private socket."""
+    """Its URL. It needs no system tables, since it checks no passwords on its empty database."""
     with tempfile.TemporaryDirectory(prefix="rbsample-maria-") as folder:
-        path = Path(folder, "socket")
+        port = free_port()
         Path(folder, "shop").mkdir()
-        flags = [f"--datadir={folder}", f"--socket={path}", "--skip-networking", "--skip-grant-tables"]
+        flags = [f"--datadir={folder}", f"--socket={folder}/socket", "--skip-grant-tables"]
+        flags += ["--bind-address=127.0.0.1", f"--port={port}", "--skip-name-resolve"]
         flags += ["--skip-innodb", "--default-storage-engine=MyISAM", f"--user={getpass.getuser()}"]
-        with running(folder, [debian("mariadbd"), "--no-defaults", *flags]):
-            wait_for(path.exists)
-            yield f"mysql2:///shop?socket={path}&encoding=utf8mb4"
+        with running(folder, [debian("mariadbd"), "--no-defaults", *flags], port):
+            yield f"mysql2://test@127.0.0.1:{port}/shop?encoding=utf8mb4"
 
 
 @pytest.fixture
@@ -123,14 +133,14 @@ def rails(serve, peer):
 
 
 @pytest.fixture
-def sidekiq(serve, peer):
+def sidekiq(serve, peer, stack):
     """A Sidekiq with 8 workers, and a function that enqueues jobs and gives their ids."""
     port = free_port()
     serve("redis-server", "--bind", "127.0.0.1", "--port", port, "--save", "", port=port)
     env = {"REDIS_URL": f"redis://127.0.0.1:{port}", "PEER": str(peer.port), "RAILS_ENV": "production"}
 
     def enqueue(*names):
-        command = [debian("ruby"), APPS / "jobs.rb", *names]
+        command = stack.command("ruby", APPS / "jobs.rb", *names)
         done = subprocess.run(command, env=os.environ | env, check=True, stdout=subprocess.PIPE, text=True)
         return done.stdout.split()
 

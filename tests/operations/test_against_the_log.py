@@ -35,6 +35,12 @@ end
 
 
 @pytest.fixture
+def stack(later_stack):
+    """These take long, and the other modules cover the machine's own gems."""
+    return later_stack
+
+
+@pytest.fixture
 def loaded(serve, tmp_path):
     """Starts a server of logged.ru, and clients that send request after request."""
 

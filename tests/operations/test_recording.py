@@ -18,7 +18,6 @@ from tests.operations.support import (
     APPS,
     PLANTED,
     REQUEST_ID,
-    debian,
     finish,
     free_port,
     threads_once,
@@ -26,6 +25,7 @@ from tests.operations.support import (
 )
 from tests.support.sampling import share, stack_times
 from tests.support.scripts import on_rubies, script
+from tests.support.stacks import SYSTEM
 from tests.support.tools import RBSAMPLE, rbsample
 
 NAP = 0.1  # how long the slow parts of the apps take
@@ -70,7 +70,7 @@ def assert_holds_no_secret(raw, formats=("operations",)):
     profile = load([raw])
     assert PLANTED not in repr((profile.operations, list(profile.labels), profile.processes))
     assert PLANTED not in raw.with_suffix(".svg").read_text()
-    tags = ["--by-tag", "operation", "--by-tag", "query", "--by-tag", "waits_on"]
+    tags = ["--by-tag", "operation", "--by-tag", "query", "--by-tag", "call", "--by-tag", "waits_on"]
     for name in formats:
         done = rbsample("report", "-i", raw, "--mode", "wall", "-f", name, "-o", "-", *tags, text=False)
         assert done.returncode == 0, done.stderr
@@ -150,7 +150,7 @@ def test_rails_with_sqlite_and_one_request_after_another(rails, tmp_path):
     assert_holds_no_secret(raw)
 
 
-def test_sinatra_grape_and_bare_rack_on_unicorn(serve, tmp_path):
+def test_sinatra_grape_and_bare_rack_on_unicorn(serve, stack, tmp_path):
     port, raw = free_port(), tmp_path / "unicorn.raw"
     server = serve("unicorn", "-E", "production", "-l", f"127.0.0.1:{port}", APPS / "sinatra.ru", port=port)
     names = {
@@ -163,6 +163,8 @@ def test_sinatra_grape_and_bare_rack_on_unicorn(serve, tmp_path):
         "/shop/v1/carts/planted.json": "GET /shop/:version/carts/:code",
         "/bare/checkout/planted": "GET /bare/checkout/:id",
     }
+    if stack.name != SYSTEM:  # later releases of Debian have no Grape
+        del names["/shop/v1/carts/planted.json"]
     server.get("/bare")
     server.get("/shop/v1/carts/1")
     with recording(server.pid, raw, "-s"):
@@ -187,7 +189,7 @@ def test_sidekiq(sidekiq, tmp_path):
     assert_holds_no_secret(raw)
 
 
-def test_active_job_without_sidekiq(tmp_path):
+def test_active_job_without_sidekiq(tmp_path, stack):
     source = """
     require "active_job"
     ActiveJob::Base.logger = nil
@@ -196,14 +198,14 @@ def test_active_job_without_sidekiq(tmp_path):
     end
     File.write("ids", Array.new(2) { MailJob.new.tap(&:perform_now).job_id }.join(" "))
     """
-    profile = record_command(tmp_path, debian("ruby"), "-e", source)
+    profile = record_command(tmp_path, *stack.command("ruby", "-e", source))
     ids = (tmp_path / "ids").read_text().split()
     assert [(it.kind, it.name, it.detail) for it in slow_ones(profile)] == [
         ("job", "MailJob", it) for it in ids
     ]
 
 
-def test_rspec(tmp_path):
+def test_rspec(tmp_path, stack):
     (tmp_path / "cart_spec.rb").write_text("""\
     class App; def call(env) = sleep(0.1); end
     RSpec.describe "Cart" do
@@ -211,7 +213,7 @@ def test_rspec(tmp_path):
       it("is served") { App.new.call("REQUEST_METHOD" => "GET", "PATH_INFO" => "/") }
     end
     """)
-    profile = record_command(tmp_path, debian("rspec"), "cart_spec.rb")
+    profile = record_command(tmp_path, *stack.command("rspec", "cart_spec.rb"))
     assert [(it.kind, it.name, it.detail) for it in slow_ones(profile)] == [
         ("test", "Cart is served", "./cart_spec.rb:4"),  # with the request that it makes
         ("test", "Cart when empty costs nothing", "./cart_spec.rb:3"),
@@ -238,7 +240,7 @@ def test_every_wait_within_one_request_is_tagged(every_ruby, tmp_path):
     assert {what for what in WAITS if times["GET /", what] > 0.25} == WAITS.keys()
 
 
-def test_minitest_within_rake(tmp_path):
+def test_minitest_within_rake(tmp_path, stack):
     (tmp_path / "Rakefile").write_text("""
     require "minitest"
     require "minitest/spec"
@@ -249,7 +251,7 @@ def test_minitest_within_rake(tmp_path):
     namespace(:db) { task(:seed) { sleep 0.1 } }
     task(default: "db:seed") { sleep 0.1; Minitest.run; sleep 0.1 }
     """)
-    profile = record_command(tmp_path, debian("rake"))
+    profile = record_command(tmp_path, *stack.command("rake"))
     tests = ["Cart#test_0001_adds", "CartTest#test_total"]
     assert sorted(it.name for it in slow_ones(profile)) == [*tests, "rake db:seed", "rake default"]
     times = seconds_by(profile, "operation", "waits_on")

@@ -1,4 +1,4 @@
-"""The Ruby and the gems of a release of Debian: this machine's, or a later one that ci/stacks has unpacked."""
+"""The Ruby and gems of a release of Debian: this machine's, or a later one that ci/stacks has unpacked."""
 
 import os
 from dataclasses import dataclass

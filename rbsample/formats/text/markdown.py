@@ -7,6 +7,7 @@ from typing import BinaryIO
 
 from rbsample.formats.advice import warnings_of
 from rbsample.formats.registry import FormatOptions
+from rbsample.formats.text.dependencies import ranking_table
 from rbsample.formats.text.markup import code, section, table
 from rbsample.formats.wording import (
     CUT_OFF,
@@ -27,6 +28,8 @@ from rbsample.profile.analysis.calltree import CallTree, Node
 from rbsample.profile.analysis.memory_growth import find_memory_growth
 from rbsample.profile.analysis.names import name_and_place
 from rbsample.profile.analysis.operations.activity import Activities, Activity
+from rbsample.profile.analysis.operations.dependencies import dependencies
+from rbsample.profile.analysis.operations.spec_files import by_spec_file
 from rbsample.profile.analysis.operations.totals import OperationAnalysis
 from rbsample.profile.analysis.origins import Origin, origin_of
 from rbsample.profile.analysis.rewriting.allocations import ESTIMATED_ALLOCATIONS
@@ -39,8 +42,10 @@ from rbsample.profile.model import TICKS, Profile
 from rbsample.profile.modes import Mode
 from rbsample.profile.samples import ACTIVE, RUNNING, STATE_MASK, is_idle
 
-# Rows of each section. With their headings they come to 80 lines.
+# Rows of each section. The app's lines and the steps of the path get fewer where others need the room.
 _NAMES, _INSTANCES, _LINES, _METHODS, _STEPS, _PROCESSES, _WARNINGS = 5, 3, 8, 8, 10, 3, 6
+_WAITS, _FILES = 4, 3
+_MOST_LINES, _HEADINGS_BETWEEN = 80, 8
 _BRANCH = 0.05
 
 
@@ -62,14 +67,19 @@ class _Report:
         self._unit = "Time" if self._shows_time else "Samples"
 
     def lines(self) -> list[str]:
-        return [
+        above = [
             *self._heading(),
-            *section("Where the time went", self._activities()),
+            *section("Where the time went", [*self._activities(), *self._dependencies()]),
             *(section("Operations", self._slowest()) or section("Costliest methods", self._methods())),
-            *section("The app's costliest lines", self._costliest_lines()),
-            *section("Hottest call path", self._hottest_path()),
-            *section("Memory", self._memory()),
-            *section("Warnings", self._warnings()),
+        ]
+        below = [*section("Memory", self._memory()), *section("Warnings", self._warnings())]
+        room = _MOST_LINES - len(above) - len(below) - _HEADINGS_BETWEEN
+        lines = self._costliest_lines(min(_LINES, room // 2))
+        return [
+            *above,
+            *section("The app's costliest lines", lines),
+            *section("Hottest call path", self._hottest_path(min(_STEPS, room - room // 2))),
+            *below,
         ]
 
     def _amount(self, ns: int) -> list[str]:
@@ -112,10 +122,21 @@ class _Report:
         if not self._has_states() or not self._whole_ns:
             return []
         times = Activities(self._profile).times(self._profile.runs)
-        shown = [each for each in Activity if times[each] or each not in (Activity.CPU_WAIT, Activity.IDLE)]
+        rare = Activity.POOL, Activity.CPU_WAIT, Activity.IDLE
+        shown = [each for each in Activity if times[each] or each not in rare]
         words = {Activity.IO: "other I/O, sleeps and locks"}
         rows = ([words.get(each, each.value), *self._amount(times[each])] for each in shown)
         return table(["Spent on", "Share", "Time"], "<>>", rows)
+
+    def _dependencies(self) -> list[str]:
+        ranked = dependencies(self._profile) if self._has_states() else []
+        rows = ranking_table(ranked, _WAITS, self._whole_ns)
+        return ["", *rows] if rows else []
+
+    def _spec_files(self) -> list[str]:
+        files = by_spec_file(self._operations.instances)[:_FILES]
+        rows = [[code(each.name), f"{each.seen:,}", duration(each.total_ns)] for each in files]
+        return [*table(["Spec file", "Seen", "Total"], "<>>", rows), ""] if rows else []
 
     def _slowest(self) -> list[str]:
         analysis = self._operations
@@ -133,13 +154,19 @@ class _Report:
             name = f"{instance.key}: {code(operation.detail or operation.label)}"
             name += f" ({CUT_OFF})" * operation.cut_off
             instances.append(
-                [name, length_of(operation), _costliest(costs.lines), _costliest(costs.queries + costs.waits)]
+                [
+                    name,
+                    length_of(operation),
+                    _costliest(costs.lines),
+                    _costliest(costs.queries + costs.calls + costs.waits),
+                ]
             )
         return [
             *table(["Operation", "Seen", "Total", "Median", "Longest", "Mostly"], "<>>>><", names),
             "",
+            *self._spec_files(),
             *table(
-                ["Slowest instance", "Duration", "Costliest line", "Costliest query or wait"],
+                ["Slowest instance", "Duration", "Costliest line", "Costliest query, call or wait"],
                 "<><<",
                 instances,
             ),
@@ -159,7 +186,7 @@ class _Report:
         ]
         return table(["Self", self._unit, "Total", "Method"], ">>><", rows) if rows else []
 
-    def _costliest_lines(self) -> list[str]:
+    def _costliest_lines(self, most: int) -> list[str]:
         profile, charges = self._profile, Charges(self._profile.stacks)
         times: Counter[str] = Counter()
         sources = {}
@@ -170,13 +197,13 @@ class _Report:
                 sources[charge.text] = source[line.line - 1]
         rows = [
             [*self._amount(ns), code(text), code(sources.get(text, ""))]
-            for text, ns in times.most_common(_LINES)
+            for text, ns in times.most_common(most)
         ]
         if not sources:
             return table(["Share", self._unit, "Line"], ">><", (row[:3] for row in rows)) if rows else []
         return table(["Share", self._unit, "Line", "Source"], ">><<", rows)
 
-    def _hottest_path(self) -> list[str]:
+    def _hottest_path(self, most: int) -> list[str]:
         tree, path = CallTree(self._weights), []
         node = tree.root()
         while (callees := tree.children(node)) and callees[0].total_ns >= node.self_ns:
@@ -184,7 +211,7 @@ class _Report:
         lines: list[str] = []
         before, interest = -1, {index: _interest(path, index) for index in range(len(path))}
         for index in sorted(
-            nlargest(_STEPS, filter(lambda index: any(interest[index]), interest), key=interest.__getitem__)
+            nlargest(most, filter(lambda index: any(interest[index]), interest), key=interest.__getitem__)
         ):
             share, amount = self._amount(path[index].total_ns)
             skipped = f", {counted(index - before - 1, 'frame')} further in" if index - before > 1 else ""

@@ -1,4 +1,4 @@
-"""Requests, jobs and tests: the time of each name, and then the slowest instances."""
+"""Requests, jobs and tests: the time of each name, what they waited for, and the slowest instances."""
 
 import time
 from collections import Counter
@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import BinaryIO
 
 from rbsample.formats.registry import FormatOptions
+from rbsample.formats.text.dependencies import LONGEST_QUERY, ranking_lines
 from rbsample.formats.wording import (
     CUT_OFF,
     CUT_OFF_MEANS,
@@ -19,22 +20,25 @@ from rbsample.formats.wording import (
     whole_percent,
 )
 from rbsample.profile.analysis.operations.activity import Activity
+from rbsample.profile.analysis.operations.dependencies import dependencies
+from rbsample.profile.analysis.operations.spec_files import by_spec_file
 from rbsample.profile.analysis.operations.totals import Instance, OperationAnalysis, OperationTotals
 from rbsample.profile.model import Profile
+from rbsample.profile.operations import CALL_TAG, QUERY_TAG
 
-_NAMES, _INSTANCES = 30, 10  # listed unless --rows says otherwise
-_LONGEST_QUERY = 300
+_NAMES, _FILES, _WAITS, _INSTANCES = 30, 10, 10, 10  # listed unless --rows says otherwise
 _HEADINGS = {
     Activity.RUBY: "Ruby",
     Activity.DATABASE: "DB",
+    Activity.POOL: "pool",
     Activity.IO: "I/O",
     Activity.GVL: "GVL",
     Activity.GC: "GC",
     Activity.CPU_WAIT: "no CPU",
 }
 _NONE_SEEN = (
-    "No request, job or test was seen. rbsample finds those of Rack, Sidekiq, ActiveJob, RSpec, minitest and",
-    "Rake, unless it records with --no-operations. For a server with workers, record with -s.",
+    "No request, job or test was seen. rbsample finds those of Rack, Sidekiq, ActiveJob, RSpec, Rake and",
+    "others, unless it records with --no-operations. For a server with workers, record with -s.",
 )
 
 
@@ -45,13 +49,20 @@ def write(profile: Profile, out: BinaryIO, options: FormatOptions) -> None:
 def _lines(profile: Profile, options: FormatOptions) -> Iterator[str]:
     analysis = OperationAnalysis(profile)
     yield title_of(profile, options)
+    ranked = dependencies(profile)
     if not analysis.instances:
         yield from _NONE_SEEN
+        if any(each.tag in (QUERY_TAG, CALL_TAG) for each in ranked):
+            yield from ("", *ranking_lines(ranked, options.rows or _WAITS))
         return
     yield f"{counted(len(analysis.instances), 'operation')} seen in {duration(profile.duration_ns)}"
     yield ""
-    yield from _by_name(analysis.by_name(), options.rows or _NAMES)
+    yield from _by_name(analysis.by_name(), options.rows or _NAMES, "operation", "more name")
     yield ""
+    if files := by_spec_file(analysis.instances):
+        yield from (*_by_name(files, options.rows or _FILES, "spec file", "more file"), "")
+    if any(each.tag for each in ranked):
+        yield from (*ranking_lines(ranked, options.rows or _WAITS), "")
     yield f"{'id':>7} {'start':>10} {'duration':>9}  slowest instances"
     slowest = analysis.slowest(options.rows or _INSTANCES)
     for instance in slowest:
@@ -63,15 +74,15 @@ def _lines(profile: Profile, options: FormatOptions) -> Iterator[str]:
         yield f"One is {CUT_OFF} when {CUT_OFF_MEANS}."
     tick = duration(profile.header.period_ns)
     yield f"Operations are sampled, not counted: one shorter than a tick ({tick}) is often missed, and a"
-    yield "duration may be off by a tick. I/O is any wait but for a database, a sleep or a lock included."
+    yield "duration may be off by a tick. I/O is any wait but for a database or a pool, sleeps and locks too."
     yield f"For one instance in any format, add --operation {slowest[0].key} or another id."
     if any(instance.times[Activity.CPU_WAIT] for instance in analysis.instances):
         yield '"no CPU" is time in which a thread was ready to run, but the kernel gave it no CPU.'
 
 
 def activity_columns(times: Counter[Activity]) -> dict[Activity, str]:
-    """The heading of each, as wide as its column. Waiting for a CPU has one only if `times` has some."""
-    shown = (each for each in _HEADINGS if times[each] or each is not Activity.CPU_WAIT)
+    """The heading of each, as wide as its column. A pool or a CPU has one only if it was waited for."""
+    shown = (each for each in _HEADINGS if times[each] or each not in (Activity.POOL, Activity.CPU_WAIT))
     return {each: f" {_HEADINGS[each]:>4}" for each in shown}
 
 
@@ -79,10 +90,10 @@ def activity_shares(times: Counter[Activity], columns: dict[Activity, str]) -> s
     return "".join(whole_percent(times[each], times.total()).rjust(len(columns[each])) for each in columns)
 
 
-def _by_name(names: list[OperationTotals], rows: int) -> Iterator[str]:
+def _by_name(names: list[OperationTotals], rows: int, heading: str, more: str) -> Iterator[str]:
     columns = activity_columns(sum((each.times for each in names), Counter()))
     headings = "".join(columns.values())
-    yield f"{'seen':>7} {'total':>10} {'median':>9} {'longest':>9} {headings}  operation"
+    yield f"{'seen':>7} {'total':>10} {'median':>9} {'longest':>9} {headings}  {heading}"
     for each in names[:rows]:
         shares = activity_shares(each.times, columns)
         median, longest = median_and_longest(each)
@@ -90,7 +101,7 @@ def _by_name(names: list[OperationTotals], rows: int) -> Iterator[str]:
         yield f"{each.seen:7,} {times} {shares}  {each.name}{cut_off_count(each.cut_off)}"
     if rest := names[rows:]:
         seen, total = sum(each.seen for each in rest), duration(sum(each.total_ns for each in rest))
-        yield f"{seen:7,} {total:>10}  in {counted(len(rest), 'more name')}; --rows shows them"
+        yield f"{seen:7,} {total:>10}  in {counted(len(rest), more)}; --rows shows them"
 
 
 def _instance(profile: Profile, analysis: OperationAnalysis, instance: Instance) -> Iterator[str]:
@@ -104,6 +115,7 @@ def _instance(profile: Profile, analysis: OperationAnalysis, instance: Instance)
     yield f"{instance.key:7} {start:>10} {length_of(operation):>9}  {'  '.join(filter(None, words))}"
     yield from _costliest("line", costs.lines)
     yield from _costliest("query", costs.queries)
+    yield from _costliest("call", costs.calls)
     yield from _costliest("waits on", costs.waits)
     if operation.allocated:
         yield f"{'':30}allocated about {operation.allocated:,} objects"
@@ -111,4 +123,4 @@ def _instance(profile: Profile, analysis: OperationAnalysis, instance: Instance)
 
 def _costliest(label: str, times: Counter[str]) -> Iterator[str]:
     for text, ns in times.most_common(1):
-        yield f"{duration(ns):>28}  {label} {shortened(text, _LONGEST_QUERY)}"
+        yield f"{duration(ns):>28}  {label} {shortened(text, LONGEST_QUERY)}"

@@ -10,6 +10,11 @@ from rbsample.ruby.locals import Scope
 from rbsample.ruby.paths import SELF
 
 
+def is_wrapper(class_name: str) -> bool:
+    """Whether a queue's job only runs ActiveJob's, which then count in its place."""
+    return "ActiveJob::" in class_name and class_name.endswith(("::JobWrapper", "::Consumer"))
+
+
 class ActiveJob(Recogniser):
     kind = JOB
     clues = ("perform_now",)

@@ -102,4 +102,5 @@ def shown_frames(raw_frames: Iterable[RawFrame]) -> list[ControlFrame]:
 
 def calls_of(raw_frames: Iterable[RawFrame]) -> list[ControlFrame]:
     """The frames of methods and blocks, also of those that a handler stands for in the backtrace."""
-    return [raw.named(raw.code.first) for raw in raw_frames if raw.code.role == RUBY and raw.code.first]
+    calls = (raw for raw in raw_frames if raw.code.role in (RUBY, C_METHOD))
+    return [raw.named(raw.code.first) for raw in calls if raw.code.first]

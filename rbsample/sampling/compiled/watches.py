@@ -72,10 +72,16 @@ class Watches:
 
 
 def _packed(vm: Vm, watched: Watched, step: Step, origin: int) -> bytes:
+    constants = vm.layout.constants
+    below_ep = constants["VM_ENV_WORDS_BELOW_EP"]
+    if step.kind is Kind.ARGUMENT:  # paths.c takes these two operands apart
+        return STEP.pack(Kind.LOCAL, 0, step.position | step.callers << 8 | below_ep << 16, b"")
+    if step.kind is Kind.ITEM:
+        return STEP.pack(Kind.KEY, origin, step.position | constants["RARRAY_EMBED_LEN_MASK"] << 32, b"")
     if step.kind is not Kind.LOCAL:
         kind = Kind.TEXT if step.kind is Kind.RAW_TEXT else step.kind
         return STEP.pack(kind, origin, step.limit, step.name.encode())
-    place, below_ep = watched.scope.place_of(step.name), vm.layout.constants["VM_ENV_WORDS_BELOW_EP"]
+    place = watched.scope.place_of(step.name)
     return STEP.pack(
         step.kind, 0, 0 if place is None else (len(watched.scope.names) - place + below_ep) * WORD, b""
     )

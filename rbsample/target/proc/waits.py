@@ -111,6 +111,17 @@ class Waits:
             return "" if name == "eventfd" else name  # Ruby adds its own, by which signals wake the thread
         return f"file {folded(link, self._knows) if self._knows else escape_control_chars(link)}"
 
+    def local_port(self, descriptor: int) -> int | None:
+        """Of a TCP socket: the port by which the server knows this client."""
+        link = procfs.read_link(f"{self._folder}/fd/{descriptor}")
+        inode = link[len("socket:[") : -1].encode()
+        for table in ("tcp", "tcp6") if link.startswith("socket:") else ():
+            if _row(self._tables.get(table, b""), inode) is None:
+                self._tables[table] = procfs.read(f"{self._folder}/net/{table}")
+            if row := _row(self._tables[table], inode):
+                return int(row[1][-4:], 16)
+        return None
+
     def _descriptors(self, kind: str, first: int, others: list[int]) -> list[int]:
         if kind == "poll":
             data = self._memory.read(first, min(others[0], _MAX_DESCRIPTORS + 1) * _POLL_ENTRY.size)

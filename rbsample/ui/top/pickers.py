@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 from rbsample.formats.wording import length_of
 from rbsample.profile.analysis.names import process_name, thread_names
 from rbsample.profile.model import Profile
-from rbsample.profile.operations import QUERY_TAG, WAITS_ON_TAG
+from rbsample.profile.operations import CALL_TAG, QUERY_TAG, TRANSACTION_TAG, WAITS_ON_TAG
 from rbsample.profile.samples import State, is_idle, state_of
 from rbsample.ui.columns import SHARE_WIDTH
 from rbsample.ui.paint import Line, cut_end
@@ -96,7 +96,9 @@ def what_it_does(figures: Figures, seen: LastSeen, with_length: bool = True) -> 
         words += [operation.label, operation.detail if operation.detail != operation.name else ""]
         words += [f"for {length_of(operation._replace(unfinished=False))}"] * with_length
     state = state_of(run.status).value
-    words.append(tags.get(QUERY_TAG) or tags.get(WAITS_ON_TAG) or ("" if is_idle(run.status) else state))
+    named = tags.get(QUERY_TAG) or tags.get(CALL_TAG) or tags.get(WAITS_ON_TAG)
+    words.append(named or ("" if is_idle(run.status) else state))
+    words += ["in a transaction"] * (TRANSACTION_TAG in tags)
     return "  ".join(filter(None, (*words, figures.charges.of(run.stack).text)))
 
 

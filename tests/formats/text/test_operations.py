@@ -9,13 +9,19 @@ def lines(profile, *selection, **options):
 
 def test_names_then_the_slowest_instances():
     found = lines(server())
-    assert found[1:16] == [
+    assert found[1:22] == [
         "4 operations seen in 2 s",
         "",
         "seen total median longest Ruby DB I/O GVL GC operation",
         "1 1 s 1 s 1 s 10% - 90% - - ExportJob",
         "2 800 ms 400 ms 600 ms 50% 38% - - 12% orders#index",
         "1 200 ms 200 ms 200 ms 50% - - 50% - orders#show",
+        "",
+        "share total queries, calls and other waits",
+        "75.0% 900 ms tcp 10.0.0.9:443",
+        "ExportJob; app/models/order.rb:16, in net/http",
+        f"25.0% 300 ms {QUERY}",
+        "orders#index; app/models/order.rb:12, in ActiveRecord",
         "",
         "id start duration slowest instances",
         "4 0.80 s 1 s ExportJob jid b4a577 at 22:13:20 UTC",

@@ -3,7 +3,7 @@ require "active_job"
 require "net/http"
 require "sidekiq"
 
-Redis.silence_deprecations = true
+Redis.silence_deprecations = true if Sidekiq::VERSION < "7"
 ActiveJob::Base.queue_adapter = :sidekiq
 ActiveJob::Base.logger = nil
 GATEWAYS = ConnectionPool.new(size: 2, timeout: 100) { Net::HTTP.new("127.0.0.1", ENV.fetch("PEER")) }

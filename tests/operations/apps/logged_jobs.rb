@@ -2,7 +2,7 @@
 require "sidekiq"
 require_relative "app_log"
 
-Redis.silence_deprecations = true
+Redis.silence_deprecations = true if Sidekiq::VERSION < "7"
 
 class WaitingJob
   include Sidekiq::Worker

@@ -1,4 +1,3 @@
-require "grape"
 require "net/http"
 require "sinatra/base"
 
@@ -10,10 +9,14 @@ class Api < Sinatra::Base
   post("/pay") { Net::HTTP.get(URI("http://127.0.0.1:#{ENV.fetch("PEER")}/")) }
 end
 
-class Shop < Grape::API
-  format :json
-  version "v1", using: :path
-  resource(:carts) { get(":code") { sleep 0.1 } }
+if Gem.find_files("grape.rb").any?
+  require "grape"
+
+  class Shop < Grape::API
+    format :json
+    version "v1", using: :path
+    resource(:carts) { get(":code") { sleep 0.1 } }
+  end
 end
 
 # Is slow only once the app has answered.
@@ -23,5 +26,5 @@ end
 
 use Late
 map("/api") { run Api }
-map("/shop") { run Shop }
+map("/shop") { run Shop } if defined?(Shop)
 map("/bare") { run ->(env) { sleep 0.1; [env["PATH_INFO"] == "/checkout" ? 201 : 200, {}, []] } }

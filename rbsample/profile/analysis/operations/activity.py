@@ -1,4 +1,4 @@
-"""What time was spent on: Ruby, a database, other I/O, the GVL or the collector."""
+"""What time was spent on: Ruby, a database, a pool, other I/O, the GVL or the collector."""
 
 import re
 from collections import Counter
@@ -8,7 +8,7 @@ from functools import cache
 from rbsample.profile.analysis.rewriting.folding import StackPattern
 from rbsample.profile.frames import WAITING_FOR_CPU, Kind
 from rbsample.profile.model import Profile
-from rbsample.profile.operations import QUERY_TAG, WAITS_ON_TAG
+from rbsample.profile.operations import POOL, QUERY_TAG, WAITS_ON_TAG
 from rbsample.profile.samples import BLOCKED, GVL_WAIT, STATE_MASK, Runs, is_idle
 
 _DRIVERS = r"^(?:PG|Mysql2|Trilogy|SQLite3|TinyTds|OCI8|RedisClient|Redis|Mongo)(?:::[\w:]+)?[#.]"
@@ -25,6 +25,7 @@ class Activity(Enum):
 
     RUBY = "Ruby"  # with the C that it calls
     DATABASE = "database"
+    POOL = "pool wait"  # for a connection that other threads are using
     IO = "other I/O"  # any other wait, such as a sleep or a lock
     GVL = "GVL wait"
     GC = "GC"
@@ -63,6 +64,8 @@ class Activities:
             return Activity.GVL
         if is_idle(status) and profile.operations:
             return Activity.IDLE
+        if tags.get(WAITS_ON_TAG) == POOL:
+            return Activity.POOL
         if in_driver or QUERY_TAG in tags or _SERVERS.search(tags.get(WAITS_ON_TAG, "")):
             return Activity.DATABASE
         return Activity.IO if status & STATE_MASK == BLOCKED else Activity.RUBY

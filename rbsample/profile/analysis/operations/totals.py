@@ -1,7 +1,7 @@
 """Where the time of requests, jobs and tests went: for each instance, and summed by name."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from statistics import median
 
@@ -10,7 +10,7 @@ from rbsample.profile.analysis.operations.tagging import SpanIndex
 from rbsample.profile.analysis.rewriting.blame import Charges
 from rbsample.profile.frames import WAITING_FOR_CPU
 from rbsample.profile.model import Profile
-from rbsample.profile.operations import QUERY_TAG, WAITS_ON_TAG, Operation
+from rbsample.profile.operations import CALL_TAG, QUERY_TAG, WAITS_ON_TAG, Operation
 
 
 @dataclass(slots=True)
@@ -55,15 +55,27 @@ class OperationTotals:
         return round(median(each.duration_ns for each in self.middle))
 
 
+def summed(groups: Mapping[str, list[Instance]]) -> list[OperationTotals]:
+    """Most time first."""
+    found = []
+    for name, instances in groups.items():
+        found.append(totals := OperationTotals(name, instances[0].operation.kind))
+        for instance in instances:
+            totals.operations.append(instance.operation)
+            totals.times.update(instance.times)
+    return sorted(found, key=lambda totals: (-totals.total_ns, totals.name))
+
+
 @dataclass
 class Costs:
-    """The nanoseconds of some samples, by the app's line as --blame words it, by query and by peer.
+    """The nanoseconds of some samples, by the app's line as --blame words it, by query, call and peer.
 
     Time spent waiting for a CPU is in none of them.
     """
 
     lines: Counter[str] = field(default_factory=Counter)
     queries: Counter[str] = field(default_factory=Counter)
+    calls: Counter[str] = field(default_factory=Counter)
     waits: Counter[str] = field(default_factory=Counter)
 
 
@@ -88,13 +100,7 @@ class OperationAnalysis:
         groups = defaultdict(list)
         for instance in self.instances:
             groups[instance.operation.label].append(instance)
-        found = []
-        for name, instances in groups.items():
-            found.append(totals := OperationTotals(name, instances[0].operation.kind))
-            for instance in instances:
-                totals.operations.append(instance.operation)
-                totals.times.update(instance.times)
-        return sorted(found, key=lambda totals: (-totals.total_ns, totals.name))
+        return summed(groups)
 
     def slowest(self, count: int, most_of_a_name: int = 3) -> list[Instance]:
         """Slowest first. One slow endpoint must not crowd out the others, so it gives way after a few."""
@@ -115,6 +121,8 @@ class OperationAnalysis:
             costs.lines[line] += ns
             if QUERY_TAG in tags:
                 costs.queries[tags[QUERY_TAG]] += ns
+            elif CALL_TAG in tags:
+                costs.calls[tags[CALL_TAG]] += ns
             elif WAITS_ON_TAG in tags:
                 costs.waits[tags[WAITS_ON_TAG]] += ns
         return costs
