@@ -76,9 +76,9 @@ def other_cpu():
 )
 def test_stacks_are_not_torn_from_another_cpu(start, every_ruby, jit, other_cpu):
     program = workload(start, every_ruby, "tear.rb", jit, prefix=other_cpu)
-    times = within(stack_counts(program.pid, 400), "Object#run")
-    assert share(times, is_torn) < 3.5
-    assert share(times, is_unreadable) < 20
+    times = within(stack_counts(program.pid, 800), "Object#run")
+    assert share(times, is_torn) < 0.5  # without the check of call sites, 1.5 to 4.5
+    assert share(times, is_unreadable) < 2
 
 
 CALLS_BY_THE_VM = """
@@ -132,21 +132,31 @@ loop { 20.times { take_a(a) }; take_b }
 
 
 def has_wrong_resumer(stack):
-    return any(f"Object#make_{x}" in stack and f"Object#take_{x}" not in stack for x in "ab")
+    return "<main>" in stack and any(
+        f"Object#make_{x}" in stack and f"Object#take_{x}" not in stack for x in "ab"
+    )
+
+
+def has_no_resumer(stack):
+    """Ruby forgets the resumer shortly before Fiber.yield switches, so a few such stacks are true."""
+    return "<main>" not in stack and "Object#make_a" in stack
 
 
 @on_rubies(*ERAS)
 def test_fibers_that_switch_rapidly_keep_their_resumers(start, every_ruby):
     times = stack_counts(script(start, every_ruby, SWITCHING).pid, 1000)
     assert share(times, lambda stack: "Object#make_a" in stack) > 10
-    assert share(times, has_wrong_resumer) < 4
-    assert share(times, is_unreadable) < 5
+    assert share(times, has_wrong_resumer) < 0.3
+    assert share(times, lambda stack: has_no_resumer(stack) and "Fiber.yield" not in stack) < 1
+    assert share(times, is_unreadable) < 1
 
 
-@on_rubies("2.4.5", "3.4.8")
-def test_fibers_mostly_keep_their_resumers_from_another_cpu(start, every_ruby, other_cpu):
-    times = stack_counts(script(start, every_ruby, SWITCHING, prefix=other_cpu).pid, 400)
-    assert share(times, lambda stack: has_wrong_resumer(stack) or is_unreadable(stack)) < 33
+@on_rubies("2.7.2", "3.4.8")
+def test_fibers_keep_their_resumers_from_another_cpu(start, every_ruby, other_cpu):
+    times = stack_counts(script(start, every_ruby, SWITCHING, prefix=other_cpu).pid, 1500)
+    assert share(times, has_wrong_resumer) < 1.5
+    assert share(times, lambda stack: has_no_resumer(stack) and "Fiber.yield" not in stack) < 1.5
+    assert share(times, is_unreadable) < 3
 
 
 def test_no_lock_step_at_100_hz(start, ruby):
