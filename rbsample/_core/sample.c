@@ -257,9 +257,8 @@ static i64 read_stack(Core *core, Process *process, Thread *thread, bool *is_cop
         if (*is_copied && unwind(core, process, reading->is_exact, &node)) {
             repeats = node == doubted ? repeats + 1 : 1;
             if (reading->is_exact || call_sites_agree(core, process) || repeats >= REPEATS) {
-                node = reading->is_exact && core->copy->holds_gvl
-                           ? without_unfilled_frame(core, process, node)
-                           : node;
+                // The kernel may have stopped it within a push, wherever we read it from.
+                node = core->copy->holds_gvl ? without_unfilled_frame(core, process, node) : node;
                 trace_stack(core, process, thread);
                 // A value that can't be read is no reason to lose the stack. It is tried again at the next
                 // tick.
