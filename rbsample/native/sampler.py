@@ -19,6 +19,7 @@ from rbsample.ruby.stack.names import Code
 from rbsample.ruby.stack.offsets import Offsets
 from rbsample.target.base import Target
 from rbsample.target.memory import BadMemory, TargetGone
+from rbsample.target.proc import procfs
 from rbsample.target.proc.tasks import NOT_RUNNING
 from rbsample.target.process import LiveProcess
 
@@ -51,11 +52,17 @@ class NativeSampler:
         self._waiting: list[weakref.ref[MixedSample]] = []
         self._backlog = 0  # bytes
         self._misses: dict[int, int] = {}  # by the id of each thread whose last capture failed or was put off
-        self._has_lost = False
+        self._has_lost = self._lacks_blocked = False
 
     def add_process(self, key: int, target: Target, at: Offsets) -> None:
         assert isinstance(target, LiveProcess)
         self._processes[key] = target, ProcessCode(target, at, self.catalog, self._keep_all)
+        if not self._lacks_blocked and procfs.is_forbidden(f"/proc/{target.pid}/syscall"):
+            self._lacks_blocked = True
+            self._tell(
+                "Blocked threads of another user get no native frames without CAP_DAC_READ_SEARCH. "
+                "Add it (Docker: --cap-add DAC_READ_SEARCH)."
+            )
 
     def remove_process(self, key: int) -> None:
         del self._processes[key]

@@ -176,7 +176,7 @@ def explain_refusal(
             f"{way}, or run `sysctl kernel.perf_event_paranoid=2` as root on the host.",
         )
     if has_seccomp:
-        cure = "Give the container CAP_PERFMON (Docker: --cap-add PERFMON)."
+        cure = "Give the container CAP_PERFMON (Docker: --cap-add PERFMON; podman: --cap-add SYS_ADMIN)."
         return "a seccomp filter forbids perf_event_open", cure
     way = "See that rbsample has CAP_PERFMON," if is_root else "Use sudo, and see"
     cure = f"{way} that SELinux or AppArmor allows perf events, and that `ulimit -l` is not 0."
