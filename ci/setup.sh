@@ -62,6 +62,18 @@ debian_unpack() {
     echo "$packages" >"$folder.packages"
 }
 
+# enter_ruby_source: fetches the source of Debian 13's Ruby into this folder, and enters it, ready to configure.
+enter_ruby_source() {
+    debian_install make autoconf automake ruby dpkg-dev debian-archive-keyring
+    local apt=(apt-get -o "Dir::State::Lists=$PWD/lists" -o "Dir::Etc::SourceList=$PWD/sources.list"
+        -o Dir::Etc::SourceParts=/dev/null -o "Dir::Cache=$PWD" -o "APT::Sandbox::User=$(id -un)")
+    mkdir -p lists/partial
+    echo "deb-src $(debian_mirror) trixie main" >sources.list
+    quietly "${apt[@]}" update
+    quietly "${apt[@]}" source ruby3.3
+    cd ruby3.3-*/ && cp /usr/share/misc/config.{guess,sub} tool/ && quietly autoconf
+}
+
 # npm_install PACKAGE@VERSION...
 npm_install() {
     local package prefix=$cache/tools/npm PATH=$cache/tools/node/bin:$PATH
