@@ -29,6 +29,7 @@ module Mail
 end
 
 if $PROGRAM_NAME == __FILE__
+  Sidekiq.logger.level = :error
   arguments = ["planted-argument", { "currency" => "EUR", "api_token" => "planted-token" }]
   ARGV.map { |name| Object.const_get(name) }.each do |job|
     puts job < ActiveJob::Base ? job.perform_later(*arguments).provider_job_id : job.perform_async(*arguments)
