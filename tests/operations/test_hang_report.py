@@ -9,6 +9,7 @@ from unittest.mock import ANY
 from tests.operations.support import APPS, PLANTED, debian, free_port, snapshot, threads_once, wait_for
 from tests.support.scripts import script
 from tests.support.situations import gcore
+from tests.support.stacks import SYSTEM
 from tests.support.tools import rbsample
 
 SCREEN = 40
@@ -18,7 +19,7 @@ def waiting_on(threads, what):
     return [thread for thread in threads if thread["waits_on"] == what]
 
 
-def test_a_sidekiq_with_six_of_eight_workers_stuck(sidekiq, peer, tmp_path):
+def test_a_sidekiq_with_six_of_eight_workers_stuck(sidekiq, stack, peer, tmp_path):
     worker, enqueue = sidekiq
     ids = enqueue(*["ChargeJob"] * 6)
     peer.accept(2)
@@ -47,6 +48,8 @@ def test_a_sidekiq_with_six_of_eight_workers_stuck(sidekiq, peer, tmp_path):
     assert "planted-token" not in with_values
     assert '"api_token" => "planted-token"' in snapshot(worker.pid, "--locals", "--show-secrets")
 
+    if stack.name != SYSTEM:  # this machine's gdb would look for the binaries in its own /usr
+        return
     core = gcore(worker.pid, tmp_path / "core")
     from_core = json.loads(rbsample("snapshot", "--core", core, "--json").stdout)["threads"]
     core.unlink()
