@@ -16,13 +16,26 @@ from rbsample.formats.registry import FORMATS
 from rbsample.output.files import StandardOutputClosed
 
 # Each has add_parser(subparsers), which sets `run`, and leaves heavy imports to it so that --help is quick.
-SUBCOMMANDS = ("ps", "record", "agent", "top", "snapshot", "stat", "heap", "report", "diff", "inspect")
+SUBCOMMANDS = (
+    "explain",
+    "ps",
+    "record",
+    "agent",
+    "top",
+    "snapshot",
+    "stat",
+    "heap",
+    "report",
+    "diff",
+    "inspect",
+)
 
 _USAGE_STATUS = 2
 _INTERRUPTED_STATUS = 130
 
 _EXAMPLES = """\
 examples:
+  rbsample explain -p 1234               say what is wrong with a running process
   rbsample ps                            list the Rubies of this machine
   rbsample record -- ruby script.rb      run a script and write its flamegraph
   rbsample record -p 1234 -d 30          record a running process for 30 seconds

@@ -179,30 +179,49 @@ def add_selection_options(parser: argparse.ArgumentParser, reads_files: bool = T
     add_list("--hide", "REGEX", "remove frames that match, giving their time to the caller")
     add("--app-only", action="store_true", help="fold each run of gem and stdlib frames into one")
     add("--blame", action="store_true", help="charge all time to the innermost line of the app's own code")
-    clock_times = ", or as 14:05, '2030-01-02 14:05' or '10m ago'" * reads_files
-    add("--from", dest="start", type=moment, metavar="TIME", help=f"start here: in seconds{clock_times}")
-    add("--to", dest="end", type=moment, metavar="TIME", help="end here")
-    if reads_files:
-        add("--service", dest="services", action="append", metavar="NAME", help="only this service, or app")
+    add_span_options(add, reads_files)
     add("--by-process", action="store_true", help="put each stack under its process")
     add("--by-thread", action="store_true", help="put each stack under its thread")
     add_list("--by-tag", "KEY", "put each stack under the value of its tag KEY")
 
 
-def selection_from(args: argparse.Namespace) -> "Selection":
+def add_span_options(add: AddArgument, reads_files: bool) -> None:
+    clock_times = ", or as 14:05, '2030-01-02 14:05' or '10m ago'" * reads_files
+    add("--from", dest="start", type=moment, metavar="TIME", help=f"start here: in seconds{clock_times}")
+    add("--to", dest="end", type=moment, metavar="TIME", help="end here")
+    if reads_files:
+        add("--service", dest="services", action="append", metavar="NAME", help="only this service, or app")
+
+
+def span_from(args: argparse.Namespace) -> "Selection":
+    """Every sample of the time and the services that were chosen."""
     from rbsample.profile.analysis.selection import Selection
 
-    if args.on_cpu and args.mode not in (None, Mode.CPU.value):
-        raise UsageError(f"--on-cpu means --mode cpu, so it can't go with --mode {args.mode}")
-    inputs, services = getattr(args, "input", None) or (), tuple(getattr(args, "services", None) or ())
-    # Most of a machine's processes are idle, and no one of them stands for the rest.
-    default_mode = Mode.BUSY if any(map(os.path.isdir, inputs)) else Mode.ACTIVE
-    default_mode = Mode.WALL if args.state or args.operation else default_mode
     start, end = args.start, args.end
     if isinstance(start, Clock) and isinstance(end, Clock) and end.next_ns and end.unix_ns <= start.unix_ns:
         end = Clock(end.next_ns) if end.next_ns - start.unix_ns < _HALF_A_DAY_NS else end
-    allocations = args.mode == ALLOCATIONS
     return Selection(
+        mode=Mode.WALL,
+        from_seconds=start if isinstance(start, float) else 0,
+        to_seconds=end if isinstance(end, float) else None,
+        from_unix_ns=start.unix_ns if isinstance(start, Clock) else None,
+        to_unix_ns=end.unix_ns if isinstance(end, Clock) else None,
+        service=tuple(getattr(args, "services", None) or ()),
+    )
+
+
+def selection_from(args: argparse.Namespace) -> "Selection":
+    from dataclasses import replace
+
+    if args.on_cpu and args.mode not in (None, Mode.CPU.value):
+        raise UsageError(f"--on-cpu means --mode cpu, so it can't go with --mode {args.mode}")
+    inputs = getattr(args, "input", None) or ()
+    # Most of a machine's processes are idle, and no one of them stands for the rest.
+    default_mode = Mode.BUSY if any(map(os.path.isdir, inputs)) else Mode.ACTIVE
+    default_mode = Mode.WALL if args.state or args.operation else default_mode
+    allocations = args.mode == ALLOCATIONS
+    return replace(
+        span_from(args),
         mode=Mode.CPU if args.on_cpu else Mode.ACTIVE if allocations else Mode(args.mode or default_mode),
         allocations=allocations,
         state=tuple(args.state),
@@ -214,11 +233,6 @@ def selection_from(args: argparse.Namespace) -> "Selection":
         ignore=tuple(args.ignore),
         hide=tuple(args.hide),
         app_only=args.app_only,
-        from_seconds=start if isinstance(start, float) else 0,
-        to_seconds=end if isinstance(end, float) else None,
-        from_unix_ns=start.unix_ns if isinstance(start, Clock) else None,
-        to_unix_ns=end.unix_ns if isinstance(end, Clock) else None,
-        service=services,
         by_thread=args.by_thread,
         by_process=args.by_process,
         by_tag=tuple(args.by_tag),

@@ -123,7 +123,7 @@ class Recording:
                 from rbsample.ui.summary import LiveSummary
 
                 summary = stack.enter_context(LiveSummary(sys.stderr, plan.rendering.selection))
-            for batch in session.sampler if self._is_agent else _once_ruby_is_seen(session.sampler):
+            for batch in session.sampler if self._is_agent else once_ruby_is_seen(session.sampler):
                 recorder.add(batch)
                 if monitoring:
                     monitoring.add(batch)
@@ -165,7 +165,7 @@ class Recording:
             say(f"Waiting for a program to read {name}.")
 
 
-def _once_ruby_is_seen(batches: Iterable[Batch]) -> Iterator[Batch]:
+def once_ruby_is_seen(batches: Iterable[Batch]) -> Iterator[Batch]:
     """Holds the first batches back, so that a command that turns out not to be Ruby replaces no file."""
     batches, held = iter(batches), []
     for batch in batches:

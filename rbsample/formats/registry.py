@@ -9,6 +9,7 @@ from rbsample.profile.modes import Mode
 if TYPE_CHECKING:
     from rbsample.profile.analysis.selection import Selection
     from rbsample.profile.model import Profile
+    from rbsample.profile.snapshot import Snapshot
 
 
 class FormatOptions(NamedTuple):
@@ -20,6 +21,8 @@ class FormatOptions(NamedTuple):
     rows: int | None = None  # the most that a table lists; None for the format's own choice
     by_total: bool = False  # a summary is sorted by total time, not self time
     source: bool = True  # lines of source are shown, in the formats that can
+    recording: tuple[str, ...] = ()  # the paths that a suggested command should read, where they are known
+    snapshots: "tuple[Snapshot, ...]" = ()  # of the processes at the profile's end, for the findings
 
 
 class Format(NamedTuple):

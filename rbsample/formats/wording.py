@@ -6,6 +6,11 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from rbsample.formats.registry import FormatOptions
+from rbsample.profile.figures import counted as counted
+from rbsample.profile.figures import duration as duration
+from rbsample.profile.figures import shortened as shortened
+from rbsample.profile.figures import size as size
+from rbsample.profile.figures import whole_percent as whole_percent
 from rbsample.profile.model import (
     LATE,
     NATIVE_LOST,
@@ -91,30 +96,9 @@ def ruby_versions(processes: Iterable[Process]) -> str:
     return ", ".join(sorted({process.ruby_version for process in processes} - {""}))
 
 
-def counted(number: int, noun: str, plural: str = "") -> str:
-    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
-
-
 def percent(part: float, whole: float) -> str:
     share = 100 * part / whole if whole else 0
     return "<0.01%" if 0 < share < 0.01 else f"{share:.{2 if 0 < share < 1 else 1}f}%"
-
-
-def whole_percent(part: float, whole: float) -> str:
-    share = 100 * part / whole if whole else 0
-    return "-" if not part else "<1%" if share < 0.5 else f"{share:.0f}%"
-
-
-def size(amount: int) -> str:
-    """Bytes to three digits, in the units of `top` and `ps`."""
-    power = next((power for power in range(4) if abs(amount) < 999.5 * 1024**power), 4)
-    digits = f"{amount / 1024**power:#.3g}".rstrip(".") if power else str(amount)
-    return f"{digits} {('B', 'KiB', 'MiB', 'GiB', 'TiB')[power]}"
-
-
-def shortened(text: str, most: int) -> str:
-    """Keeps both ends: a query's tables and conditions come after its list of columns."""
-    return text if len(text) <= most else f"{text[: most // 2]}…{text[-(most // 2 - 1) :]}"
 
 
 def length_of(operation: Operation) -> str:
@@ -137,15 +121,6 @@ def rate_of(profile: Profile) -> str:
     if not is_too_late(profile.counters):
         return f"{asked:.5g} Hz"
     return f"{asked * ticks / (ticks + late):.0f} Hz of {asked:.5g}"
-
-
-def duration(ns: int) -> str:
-    seconds = ns / 1e9
-    if seconds < 0.9995:
-        return f"{seconds * 1000:.3g} ms"
-    if seconds < 600:
-        return f"{seconds:.3g} s"
-    return f"{seconds / 60:.3g} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
 
 
 def amount(value: float, measure: "Measure") -> str:

@@ -94,6 +94,12 @@ def peer():
 
 @pytest.fixture
 def postgres():
+    with running_postgres() as server:
+        yield server
+
+
+@contextmanager
+def running_postgres():
     with tempfile.TemporaryDirectory(prefix="rbsample-pg-") as folder:
         user = {"user": "nobody"} if os.geteuid() == 0 else {}  # it refuses to run as root
         if user:

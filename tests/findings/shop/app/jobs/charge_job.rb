@@ -1,0 +1,5 @@
+class ChargeJob
+  include Sidekiq::Worker
+
+  def perform = Gateway.charge
+end

@@ -1,0 +1,5 @@
+class ReceiptJob
+  include Sidekiq::Worker
+
+  def perform = Product.find(1).name
+end

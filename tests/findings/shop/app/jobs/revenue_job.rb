@@ -1,0 +1,5 @@
+class RevenueJob
+  include Sidekiq::Worker
+
+  def perform = Order.revenue
+end
