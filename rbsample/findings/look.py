@@ -66,12 +66,16 @@ class Look:
         self.boot_end_ns: dict[int, int] = {}  # by process
         self._sum_runs()
         self.busy_ns = sum(cell.ns for cell in self.work)
-        self.operation_ns: Counter[str] = Counter()
+        self.operation_ns: Counter[str] = Counter()  # by name, without the waits for a CPU
+        self.starved_ns: Counter[int] = Counter()  # those waits, by instance
         # By instance: the time that it lost to other threads and the collector, and the rest.
         self.held_up_ns: Counter[int] = Counter()
         self.own_ns: Counter[int] = Counter()
         for cell in self.work:
-            self.operation_ns[cell.operation] += cell.ns
+            if cell.activity is Activity.CPU_WAIT:
+                self.starved_ns[cell.instance] += cell.ns
+            else:
+                self.operation_ns[cell.operation] += cell.ns
             (self.held_up_ns if cell.activity in _HELD_UP else self.own_ns)[cell.instance] += cell.ns
 
     @cached_property

@@ -78,7 +78,8 @@ class Suspect:
             share = whole_percent(self.ns, look.operation_ns[self.operation])
             return f"{quoted(self.operation)} spends {share} of its time"
         threads = grouped(self.cells, lambda cell: cell.instance).values()
-        share = whole_percent(self.ns, sum(look.lifetime_ns(cells[0].process) for cells in threads))
+        whole_ns = sum(look.lifetime_ns(it[0].process) - look.starved_ns[it[0].instance] for it in threads)
+        share = whole_percent(self.ns, max(self.ns, whole_ns))
         if len(threads) > 1:
             return f"{len(threads):,} threads spend {share} of their time"
         thread = look.profile.threads[~self.cells[0].instance]

@@ -10,6 +10,7 @@ from rbsample.profile.figures import duration, whole_percent
 
 _LEAST_OF_WANTED = 0.35  # of the time in which threads wanted a CPU
 _LEAST_OF_PROFILE = 0.15
+_LEFT_OUT = "Other findings leave that wait out."
 _ADVICE = "Raise the container's CPU limit, run fewer workers, or move other programs off the machine."
 
 
@@ -24,7 +25,7 @@ def find(look: Look) -> Iterator[Finding]:
         yield Finding(
             "cpu_starved",
             f"Ruby gets no CPU for {whole_percent(ns, ns + ran_ns)} of the time in which it could run.",
-            [f"Threads waited {duration(ns)} for a CPU, and ran for {duration(ran_ns)}."],
+            [f"Threads waited {duration(ns)} for a CPU, and ran for {duration(ran_ns)}.", _LEFT_OUT],
             _ADVICE,
             Proof(View.THREADS, state="cpu-wait"),
             cost_ns=ns,
