@@ -7,6 +7,7 @@ import itertools
 import os
 import signal
 import time
+from collections import Counter
 from contextlib import ExitStack, suppress
 from statistics import median
 
@@ -19,7 +20,7 @@ from tests.support.agent import Agent
 from tests.support.recording import until
 from tests.support.rubies import LATEST, find_ruby
 
-SETTLING_SECONDS, SECONDS = 45, 120
+SETTLING_SECONDS, SECONDS = 60, 60
 NICE = "nice", "-n", "19"  # or the agent would wait for a CPU behind ten others
 
 
@@ -59,7 +60,7 @@ def crowd():
         figure("300 idle processes: ps", _time_ps(host, 300), "s")
         for name, flags in (("by default", ()), ("at 19 Hz", ("--max-cpu", 100))):
             agent = Agent(host, "--metrics", 0, *flags)
-            core, rate, megabytes = _measure(agent, seconds=60)
+            core, rate, megabytes = _measure(agent)
             agent.stop(signal.SIGTERM)
             figure(f"300 idle processes, {name}: share of a core", core, "%")
             figure(f"300 idle processes, {name}: rate achieved", rate, "Hz")
@@ -92,26 +93,38 @@ def incidents():
             ("slow", "blog", lambda _: host.ask("blog", "/search?compute=4")),
             ("slow", "mail", lambda app: services.enqueue(app, "wait=6")),
             *[("deadlock", None, lambda app: in_a_server(app, "/orders?deadlock"))] * 2,
-            *[("deadlock", None, lambda app: in_a_job(app, "deadlock"))] * 2,
-            *[("died", None, lambda app: in_a_server(app, "/orders?crash=0.5"))] * 2,
+            ("deadlock", None, lambda app: in_a_job(app, "deadlock")),
+            ("died", None, lambda app: in_a_server(app, "/orders?crash=1")),
             *[("died", None, lambda app: in_a_job(app, "crash=2"))] * 2,
             *[("out-of-memory", None, lambda app: in_a_job(app, "hoard=1000", megabytes=300))] * 4,
-            *[("memory", None, lambda app: in_a_server(app, "/export?hoard=", megabytes=200))] * 4,
+            *[("memory", None, lambda app: in_a_server(app, "/export?hoard=", megabytes=200))] * 3,
+            *[("saturated", None, lambda app: in_a_server(app, "/report?wait=1", "-t", "2:2", clients=36))]
+            * 3,
         ]
-        caught = 0
+        caught, expected = 0, Counter()
         for number, (cause, app, plant) in enumerate(plants):
-            known = len(agent.incidents())
-            plant(app := app or f"victim{number}x")
+            expected[cause, app := app or f"victim{number}x"] += 1
+            plant(app)
             with suppress(AssertionError):
-                agent.until(lambda: len(agent.incidents()) > known)  # noqa: B023
-            new = [(each["cause"], each["service"].rpartition("-")[0]) for each in agent.incidents()[known:]]
-            caught += new == [(cause, app)]
-            if new != [(cause, app)]:
-                print(f"planted {cause} in {app}, and got {new}")
+                agent.until(lambda: _causes(agent)[cause, app] >= expected[cause, app])  # noqa: B023
+                caught += 1
+        # A job that fills its cgroup slowly enough is rightly reported before it is killed, too.
+        others = (
+            _causes(agent)
+            - expected
+            - Counter(("memory", app) for cause, app in expected if cause == "out-of-memory")
+        )
         figure(
             f"of {len(plants)} planted incidents, caught with the right cause", caught, at_least=len(plants)
         )
-        figure("other incidents", len(agent.incidents()) - caught, at_most=0)
+        figure("other incidents", others.total(), at_most=0)
+        for what, wrong in (("missed", expected - _causes(agent)), ("other", others)):
+            for cause, app in wrong:
+                print(f"{what}: {cause} in {app}")
+
+
+def _causes(agent):
+    return Counter((each["cause"], each["service"].rpartition("-")[0]) for each in agent.incidents())
 
 
 def soak():
@@ -149,12 +162,12 @@ def _time_ps(host, expected=PROCESSES):
     return time.monotonic() - began
 
 
-def _measure(agent, seconds=SECONDS):
+def _measure(agent):
     """Its share of a core, its rate and its peak memory, with those of its workers, scraped every 15 s."""
     process, megabytes = agent.guest.outside, 0
     time.sleep(SETTLING_SECONDS)
     began, cpu, ticks = time.monotonic(), sum(process.cpu_times()[:4]), agent.metrics()["agent_ticks_total"]
-    for second in range(seconds):
+    for second in range(SECONDS):
         time.sleep(1)
         with suppress(psutil.Error):
             megabytes = max(

@@ -1,12 +1,13 @@
 """What watches a recording as it is made: incidents and metrics."""
 
 import argparse
+import os
 import time
 from functools import partial
 
 import psutil
 
-from rbsample.cli.messages import say, warn
+from rbsample.cli.messages import explain, say, warn
 from rbsample.cli.session import Session
 from rbsample.operations.details import Details
 from rbsample.output.incidents.watcher import Watcher
@@ -33,6 +34,7 @@ class Monitoring:
         assert plan.incidents
         self._plan, self._session, self._recorder, self._totals = plan, session, recorder, totals
         self._present = Present()
+        self._failures: set[type] = set()
         details = Details(not args.no_operations, False, args.show_secrets)
         snapshot = partial(snapshot_process, force_version=args.force_version, tags=args.tag, details=details)
         self._watcher = Watcher(plan.incidents, args.slow, snapshot, not args.no_source, say, warn)
@@ -44,10 +46,17 @@ class Monitoring:
             say(f"Serving metrics at {self._metrics.url}")
 
     def add(self, batch: Batch) -> None:
-        self._present.add(batch)
-        noticed = self._watcher.add(batch, self._present, self._recorder.raw.descriptor)
-        if self._metrics:
-            self._metrics.add(batch, self._present, noticed)
+        try:
+            self._present.add(batch)
+            noticed = self._watcher.add(batch, self._present, self._recorder.raw.descriptor)
+            if self._metrics:
+                self._metrics.add(batch, self._present, noticed)
+        except Exception as error:  # the recording matters more
+            if os.environ.get("RBSAMPLE_DEBUG"):
+                raise
+            if type(error) not in self._failures:
+                self._failures.add(type(error))
+                warn(f"incidents and metrics may be incomplete: {explain(error)}")
 
     def close(self) -> None:
         self._watcher.close()

@@ -26,6 +26,14 @@ class Budget:
         self._debt = self._lasting_debt = 0.0  # in seconds of CPU
         self._readings: deque[float] = deque(maxlen=_READINGS)  # shares, at this rate
 
+    def is_exhausted(self) -> bool:
+        """Whether even the lowest rate costs far too much. If so, it starts to measure again."""
+        readings = self._readings
+        is_over = len(readings) >= _LEAST_READINGS and median(readings) * _NOT_URGENT[0] > self._share
+        if is_exhausted := is_over and self.rate <= LEAST_RATE:
+            readings.clear()
+        return is_exhausted
+
     def update(self, seconds: float, cpu_seconds: float) -> bool:
         """Takes our clocks after a batch. Gives whether `rate` has changed."""
         (before, cpu_before), self._last, share = self._last, (seconds, cpu_seconds), self._share

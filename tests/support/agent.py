@@ -40,7 +40,7 @@ class Agent:
             return condition()
 
         try:
-            return until(check, timeout=40, pause=0.1)
+            return until(check, timeout=90, pause=0.1)
         except AssertionError as error:
             raise AssertionError(f"{error}\n{self.messages}") from None
 

@@ -54,7 +54,12 @@ class Host:
     def start(self, *command, app="", cgroups=(), **options):
         """In the folder of an `app`."""
         (folder := self.folder / app).mkdir(parents=True, exist_ok=True)
-        options["env"] = {**os.environ, "PYTHONPATH": str(ROOT), **options.get("env", {})}
+        options["env"] = {
+            **os.environ,
+            "PYTHONPATH": str(ROOT),
+            "RBSAMPLE_DEBUG": "1",
+            **options.get("env", {}),
+        }
         launch = ["sh", "-c", _LAUNCH, "sh", " ".join(map(str, cgroups)), folder]
         self._guests = [each for each in self._guests if each.process.poll() is None or each.end()]
         self._guests.append(Guest([*self.enter, *launch, *command], **options))

@@ -48,7 +48,7 @@ class Finder:
         self._booting: dict[int, tuple[LiveProcess, Attacher]] = {}
         self._seen_at: dict[int, float] = {}  # when each Ruby was first seen, or last left out
         self._resting: set[int] = set()  # which are not tried for now
-        self._released: deque[int] = deque()
+        self._released: deque[tuple[int, AttachError | None]] = deque()
         self._looks = 0
         self._stopping = threading.Event()
 
@@ -69,8 +69,12 @@ class Finder:
         if not self.selector.searches:
             return
         while self._released:
-            self._forget(pid := self._released.popleft())
-            self._scanner.doubt(pid)
+            pid, refusal = self._released.popleft()
+            if refusal:
+                self._leave_out(pid, refusal)
+            else:
+                self._forget(pid)
+                self._scanner.doubt(pid)
         rubies, now = self._scanner.scan(), time.monotonic()
         for pid in self._seen_at.keys() - rubies:
             self._forget(pid)
@@ -95,9 +99,9 @@ class Finder:
         for pid, (_, attacher) in list(self._booting.items()):
             self._leave_out(pid, attacher.refusal or AttachError(f"Process {pid} is still starting."))
 
-    def release(self, pid: int) -> None:
-        """Safe on any thread."""
-        self._released.append(pid)
+    def release(self, pid: int, refusal: AttachError | None = None) -> None:
+        """With a `refusal`, it is left out for a while. Safe on any thread."""
+        self._released.append((pid, refusal))
 
     def start(self) -> None:
         if self.selector.searches and not self._stopping.is_set():

@@ -3,6 +3,7 @@
 import time
 from collections import Counter, defaultdict
 from contextlib import closing, suppress
+from itertools import islice
 
 import psutil
 
@@ -11,7 +12,7 @@ from rbsample.privacy.command_line import shown_command
 from rbsample.profile.analysis.servers import combined
 from rbsample.profile.frames import Kind
 from rbsample.profile.gc import UNKNOWN
-from rbsample.profile.model import Profile
+from rbsample.profile.model import TICKS, Profile
 from rbsample.profile.samples import RUNNING, STATE_MASK, State
 from rbsample.profile.servers import Load
 from rbsample.profile.snapshot import Snapshot
@@ -28,14 +29,13 @@ from rbsample.target.proc.limits import NEAR_LIMIT, limiting_group, memory_folde
 from rbsample.target.proc.tasks import process_cpu_ns
 from rbsample.target.process import LiveProcess
 
-WATCH_SECONDS = 0.4
-
 _RATE = 99
+_LEAST_TICKS, _MOST_BATCHES = 5, 4  # on a crowded machine, the first half second may pass with none
 
 Servers = defaultdict[tuple[str, int | str], list[tuple[RubyStatus, Load]]]  # by their socket, or service
 
 
-def survey(selector: Selector, seconds: float = WATCH_SECONDS) -> Survey:
+def survey(selector: Selector) -> Survey:
     with closing(Finder(selector)) as finder:
         finder.open_pids(lambda _: None)
         finder.look_once()
@@ -46,7 +46,7 @@ def survey(selector: Selector, seconds: float = WATCH_SECONDS) -> Survey:
                 if vm and (status := _status_of(process, vm, servers)).command:  # or else it has ended
                     rubies.append(status)
         if rubies:
-            _watch(finder, {each.pid: each for each in rubies}, seconds)
+            _watch(finder, {each.pid: each for each in rubies})
     for members in servers.values():
         load = combined([each for _, each in members])
         for ruby, own in members:
@@ -103,13 +103,15 @@ def _add_threads(status: RubyStatus, snapshot: Snapshot) -> None:
         status.trouble.append("stopped")
 
 
-def _watch(finder: Finder, rubies: dict[int, RubyStatus], seconds: float) -> None:
+def _watch(finder: Finder, rubies: dict[int, RubyStatus]) -> None:
     profile = Profile()
     began_ns, cpu_ns = time.monotonic_ns(), {pid: process_cpu_ns(pid) for pid in rubies}
-    options = SamplerOptions(rate=_RATE, duration=seconds, operations=False)
+    options = SamplerOptions(rate=_RATE, operations=False)
     with suppress(NoRubySeen), Sampler(finder, options) as sampler:
-        for batch in sampler:
+        for batch in islice(sampler, _MOST_BATCHES):
             profile.add(batch)
+            if profile.counters[TICKS] >= _LEAST_TICKS:
+                break
     elapsed_ns = time.monotonic_ns() - began_ns
     for pid, ruby in rubies.items():
         if used_ns := process_cpu_ns(pid):

@@ -60,6 +60,7 @@ class TrackedProcess:
         self.found_ns = found_ns
         self._options = options
         self._identity: Identity | None = None
+        self.refusal: AttachError | None = None  # why it is no longer sampled, though it runs on
         self.is_match = False  # the finder will bring it again if it becomes another Ruby
         self.vm: Vm | None = None
         self.key = 0  # of Profile.processes; each Ruby that it runs has its own
@@ -149,7 +150,7 @@ class ProcessTree:
             if member.is_match and not self._options.native:  # C stacks may have yet to be unwound
                 member.process.close_files()
             if self.finder:
-                self.finder.release(member.process.pid)
+                self.finder.release(member.process.pid, member.refusal)
         if self.finder:
             self._add_found(self.finder, now_ns)
         if self._options.subprocesses:
@@ -162,6 +163,16 @@ class ProcessTree:
         for member in self.members:
             if member.vm is None:
                 self._try_attach(member, now_ns)
+
+    def shed(self) -> None:
+        """Leaves out a match that has most of all the threads, so that the others can be sampled."""
+        counts = {member: len(member.process.task_ids()) for member in self.attached()}
+        largest = max(counts, key=counts.__getitem__, default=None)
+        if largest and largest.is_match and counts[largest] > sum(counts.values()) - counts[largest] > 0:
+            largest.refusal = AttachError(
+                f"Process {largest.process.pid} has {counts[largest]:,} threads, which cost more than --max-cpu allows."
+            )
+            self.detach(largest.key)
 
     def close(self) -> None:
         for member in self.members:

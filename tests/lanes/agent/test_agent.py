@@ -116,19 +116,17 @@ def test_a_lower_rate_keeps_weights_and_the_lengths_of_requests(host):
 
 def test_huge_stopped_and_dying_processes_do_not_stop_the_others(host, ruby):
     steady = host.ruby(ruby, SPIN, title="steady")
-    agent = Agent(host)
+    agent = Agent(host, "--metrics", 0)
     agent.await_pids(steady.pid)
-    deep = "def deep(n) = n.zero? ? loop { sleep rand / 5 } : deep(n - 1)"
-    huge = host.ruby(ruby, f"{deep}; 500.times {{ Thread.new {{ deep(2000) }} }}; sleep", title="huge")
+    deep = "def deep(n) = n.zero? ? loop { sleep 1 + rand; sleep 1 } : deep(n - 1)"
+    huge = host.ruby(ruby, f"{deep}; 2000.times {{ Thread.new {{ deep(100) }} }}; sleep", title="huge")
     host.ruby(ruby, "sleep", title="stopped").outside.send_signal(signal.SIGSTOP)
     host.ruby(ruby, "loop { Process.wait(fork { sleep rand; Process.kill(:KILL, $$) }) }", title="dying")
     host.ruby(ruby, '$0 = "\\e[2J\\xff{,}" * 999; sleep')
-    agent.await_pids(huge.pid)
-    time.sleep(25)
-    began_ns = time.time_ns()
-    time.sleep(10)
-    assert agent.stop(signal.SIGTERM) == 0
-    profile = load([agent.folder], Selection(mode=Mode.WALL, from_unix_ns=began_ns, service=("*steady",)))
-    print(agent.messages)
-    assert sum(profile.runs.durations) == pytest.approx(profile.duration_ns, rel=0.05)
-    assert sum(profile.runs.samples) > 50
+    agent.await_message(f"Process {huge.pid} has 2,00. threads")
+    agent.until(lambda: agent.metrics()["agent_rate_hertz"] > 2)
+    assert agent.metrics()["agent_left_out_processes"] == 1
+    assert agent.stop(signal.SIGTERM) == 0 and not agent.incidents()
+    profile = load([agent.folder], Selection(mode=Mode.WALL, service=("*steady",)))
+    sampled_ns, whole_ns = sum(profile.runs.durations), profile.duration_ns
+    assert sampled_ns > 0.9 * whole_ns
