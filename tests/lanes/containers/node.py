@@ -78,8 +78,9 @@ def running_node(folder: Path):
         start(
             f"kube-apiserver --etcd-servers http://127.0.0.1:2379 --advertise-address {ADDRESS}"
             " --token-auth-file tokens.csv --service-account-issuer test --service-account-key-file key.pem"
-            " --service-account-signing-key-file key.pem --service-cluster-ip-range 10.96.0.0/24 --cert-dir pki"
-            " --kubelet-preferred-address-types InternalIP --watch-cache=false"  # etcd 3.4 can't feed it
+            " --service-account-signing-key-file key.pem --service-cluster-ip-range 10.96.0.0/24"
+            " --kubelet-preferred-address-types InternalIP --cert-dir pki"
+            " --watch-cache=false"  # etcd 3.4 can't feed it
         )
         wait_for("kubectl get --raw /readyz")
         for name in IMAGES:
