@@ -170,7 +170,8 @@ class ProcessTree:
         largest = max(counts, key=counts.__getitem__, default=None)
         if largest and largest.is_match and counts[largest] > sum(counts.values()) - counts[largest] > 0:
             largest.refusal = AttachError(
-                f"Process {largest.process.pid} has {counts[largest]:,} threads, which cost more than --max-cpu allows."
+                f"Process {largest.process.pid} has {counts[largest]:,} threads, "
+                "which cost more than --max-cpu allows."
             )
             self.detach(largest.key)
 
