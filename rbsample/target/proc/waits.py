@@ -4,6 +4,8 @@ import os
 import socket
 import struct
 import time
+from array import array
+from binascii import hexlify
 from contextlib import suppress
 from ipaddress import IPv6Address, ip_address
 
@@ -11,7 +13,7 @@ from rbsample.privacy.paths import Knows, folded
 from rbsample.profile.operations import UNKNOWN_WAIT
 from rbsample.profile.text import escape_control_chars
 from rbsample.target.memory import BadMemory, Memory
-from rbsample.target.proc import procfs
+from rbsample.target.proc import procfs, sock_diag
 
 # The numbers of the system calls, by what their arguments name.
 _NUMBERS = {
@@ -46,12 +48,6 @@ _LISTENING, _CONNECTING = b"0A", b"02"
 _TABLE_SHARE = 0.02  # of our time, that may go into the kernel's tables of sockets, which take ms to read
 _TABLE_BURST_SECONDS = 0.2
 
-# linux/unix_diag.h
-_NETLINK_SOCK_DIAG, _SOCK_DIAG_BY_FAMILY = 4, 20
-_DIAG_REQUEST = struct.Struct("=IHH8xB3xiIIq")
-_DIAG_REPLY_SIZE = 32
-_SHOW_NAME_AND_PEER, _DIAG_NAME, _DIAG_PEER = 5, 0, 2
-
 
 class Waits:
     """Reads /proc and the arguments of the call. It never opens or duplicates a descriptor of the target."""
@@ -65,6 +61,7 @@ class Waits:
         """
         self._knows = knows
         self.was_vague = False  # the last answer lacks a peer for want of time, so ask again later
+        self._is_in_reach = sock_diag.is_in_reach(pid)
         self._folder = f"/proc/{pid}"
         self._memory = memory
         self._is_sampling = is_sampling
@@ -117,7 +114,7 @@ class Waits:
         inode = link[len("socket:[") : -1].encode()
         for table in ("tcp", "tcp6") if link.startswith("socket:") else ():
             if _row(self._tables.get(table, b""), inode) is None:
-                self._tables[table] = procfs.read(f"{self._folder}/net/{table}")
+                self._tables[table] = self._read_table(table)
             if row := _row(self._tables[table], inode):
                 return int(row[1][-4:], 16)
         return None
@@ -164,7 +161,7 @@ class Waits:
             if self._is_sampling and began < self._paid_until - _TABLE_BURST_SECONDS / _TABLE_SHARE:
                 self.was_vague = True
                 return ""
-            self._tables[table] = procfs.read(f"{self._folder}/net/{table}")
+            self._tables[table] = self._read_table(table)
             self._paid_until = max(self._paid_until, began) + (time.monotonic() - began) / _TABLE_SHARE
             row = _row(self._tables[table], inode)
         if row is None:
@@ -181,14 +178,23 @@ class Waits:
                 return f"client {host}"  # whose port is new each time
         return _endpoint(remote)
 
+    def _read_table(self, table: str) -> bytes:
+        """That of /proc takes many times as long, but serves any network namespace."""
+        if self._is_in_reach and table.startswith("tcp"):
+            family, size = (socket.AF_INET6, 16) if table == "tcp6" else (socket.AF_INET, 4)
+            with suppress(OSError):
+                if found := sock_diag.tcp_sockets(family):
+                    return b"".join(_as_in_proc(it, size) for it in found)
+        return procfs.read(f"{self._folder}/net/{table}")
+
     def _unix_path(self, inode: int) -> str:
         """Only sock_diag tells a client's peer, and only within our own network namespace."""
-        if procfs.read_link(f"{self._folder}/ns/net") == procfs.read_link("/proc/self/ns/net"):
-            with suppress(OSError, struct.error):
-                found = _unix_attributes(inode)
-                if _DIAG_NAME not in found and _DIAG_PEER in found:
-                    found = _unix_attributes(int.from_bytes(found[_DIAG_PEER], "little"))
-                name = found.get(_DIAG_NAME, b"").rstrip(b"\0").replace(b"\0", b"@")
+        if self._is_in_reach:
+            with suppress(OSError):
+                found = sock_diag.unix_attributes(inode)
+                if sock_diag.UNIX_NAME not in found and sock_diag.UNIX_PEER in found:
+                    found = sock_diag.unix_attributes(int.from_bytes(found[sock_diag.UNIX_PEER], "little"))
+                name = found.get(sock_diag.UNIX_NAME, b"").rstrip(b"\0").replace(b"\0", b"@")
                 return escape_control_chars(os.fsdecode(name))
         return ""
 
@@ -203,26 +209,19 @@ def _row(table: bytes, inode: bytes) -> list[bytes] | None:
     return None
 
 
+def _as_in_proc(found: sock_diag.TcpSocket, address_size: int) -> bytes:
+    ends = []
+    for port_at, at in ((0, 4), (2, 20)):
+        words = array("I", found.id[at : at + address_size])
+        ends.append(
+            b"%08X" * len(words) % tuple(words) + b":" + hexlify(found.id[port_at : port_at + 2]).upper()
+        )
+    return b"0: %s %s %02X - - - - - %d \n" % (ends[0], ends[1], found.state, found.inode)
+
+
 def _endpoint(text: bytes) -> str:
     """The kernel prints an address as 32-bit words in the machine's order."""
     words, port = text.decode().split(":")
     address = ip_address(b"".join(bytes.fromhex(words[at : at + 8])[::-1] for at in range(0, len(words), 8)))
     host = (address.ipv4_mapped or f"[{address}]") if isinstance(address, IPv6Address) else address
     return f"{host}:{int(port, 16)}"
-
-
-def _unix_attributes(inode: int) -> dict[int, bytes]:
-    request = _DIAG_REQUEST.pack(
-        _DIAG_REQUEST.size, _SOCK_DIAG_BY_FAMILY, 1, socket.AF_UNIX, -1, inode, _SHOW_NAME_AND_PEER, -1
-    )
-    with socket.socket(
-        socket.AF_NETLINK, socket.SOCK_RAW | socket.SOCK_NONBLOCK, _NETLINK_SOCK_DIAG
-    ) as kernel:
-        kernel.send(request)
-        reply = kernel.recv(4096)
-    found, at = {}, _DIAG_REPLY_SIZE
-    while struct.unpack_from("=H", reply, 4)[0] == _SOCK_DIAG_BY_FAMILY and at < len(reply):
-        size, kind = struct.unpack_from("=HH", reply, at)
-        found[kind] = reply[at + 4 : at + size]
-        at += max(size + 3 & ~3, 4)
-    return found
