@@ -104,7 +104,7 @@ enum { GC_MODE_SHIFT = 6 };
 enum { NODE_GONE = -2, NODE_UNREADABLE = -1, NODE_EMPTY = 0 };
 enum { CODE_FIBER, CODE_CUT, FIRST_CODE };
 enum { CALL_PLAIN, CALL_FORWARDS, CALL_METHOD_MISSING };
-enum { FLAGS_AFTER_RESUMER = 16, FIBER_STATUS = 3, FIBER_RESUMED = 1, FIBER_BLOCKING = 8 };
+enum { FLAGS_AFTER_RESUMER = 16, FIBER_STATUS = 3, FIBER_RESUMED = 1, FIBER_ENDED = 3, FIBER_BLOCKING = 8 };
 enum { CAPTURED_BY_CORE = -1 };
 enum { STEP_SELF, STEP_LOCAL, STEP_KEY, STEP_VARIABLE, STEP_CLASS };
 enum { COPY_ADDRESS = STEP_CLASS + 1, COPY_TEXT, COPY_PAIRS, COPY_NAME, COPY_IS_SET };
@@ -308,9 +308,9 @@ typedef struct {
     u64 allocated, charged;
     Buffer slots; // of Thread *, by stack
     bool has_scheduler, was_busy;
-    u64 pool, newest_allocation, context_pointer, fibers_cpu_ns;
-    size_t glances, unglanced, compared,
-        uncompared; // where each round of the slots is, and how many are left
+    u64 pool, newest_allocation, stack_size, context_pointer, fibers_cpu_ns;
+    size_t glances, compared, swept; // where each round of the slots is
+    size_t unglanced, uncompared;    // and how many are left since the process last ran
 } Process;
 
 typedef struct {
@@ -385,7 +385,7 @@ enum { TASK_FILES = 251, MAX_REASONS = 32 };
 // clang-format off
 #define BUFFERS(X) \
     X(processes, 4096, Process *) X(frames, 8 * MAX_DEPTH, ControlFrame) X(scratch, 24 << 20, char) \
-    X(spans, MAX_THREADS + FEW_SPANS, Span) X(links, MAX_THREADS, Span) X(pairs, MAX_PAIRS, Pair) \
+    X(spans, MAX_THREADS + FEW_SPANS, Span) X(links, MAX_THREADS, Span) X(live, MAX_THREADS, Thread *) X(pairs, MAX_PAIRS, Pair) \
     X(displaced, 2 << 20, char) X(reply, 1 << 20, char) X(watched, 64, Call) X(watches, 4096, Watch) \
     X(codes, 100000, Code) X(nodes, 2000000, Node) X(new_codes, 32 << 20, char) X(new_texts, 32 << 20, char) \
     X(clues, 1 << 16, char) X(ticks, 4096, Slots) X(records, 1 << 20, Record) X(record_bytes, 256 << 20, char)
@@ -505,7 +505,6 @@ typedef enum {
     KNOWN_CALL_KIND,
     KNOWN_TID,
     KNOWN_DOUBTS,
-    KNOWN_TRACK,
 } Known;
 
 static inline u64 key_of(const Process *process, Known kind, u64 key) {

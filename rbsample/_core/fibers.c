@@ -1,8 +1,10 @@
 // The parked fibers of a scheduler. Each keeps its last sample as an idle thread does.
 #include "core.h"
 
-#define GLANCES 256 // slots of which one word is compared at a tick
-#define COMPARED(count) ((size_t)((count) > GLANCES ? 16 : 64)) // and of which all is
+#define MANY_FIBERS 256 // past these, a tick looks at only a quarter as much
+#define GLANCES 1024    // slots of which one word is compared at a tick
+#define COMPARED 64     // fibers of which all is
+#define SWEPT 8         // and the same of any slots, since that word may not tell of a new fiber
 #define ATTEMPTS 3
 #define MAX_CHAIN 8
 #define IDLE_TICKS 100 // the kernel may charge nothing for a short run
@@ -12,13 +14,15 @@ static Thread *find_fiber(Core *core, Process *process, Thread *slot, u64 *conte
     const Offsets *at = &process->at;
     u64 words[2] = {0};
     slot->idle.hash = slot->idle.size = slot->idle.count = 0;
-    slot->glance = slot->stack - process->context_pointer;
+    slot->glance = slot->stack + process->stack_size - 2 * at->frame_size + at->frame_pc;
+    read_bytes(core, process, slot->glance, WORD, &slot->glanced);
     core->trace = &slot->idle;
-    bool is_live = read_bytes(core, process, slot->glance, WORD, context) && is_pointer(*context) &&
+    bool is_live = read_bytes(core, process, slot->stack - process->context_pointer, WORD, context) &&
+                   is_pointer(*context) &&
                    read_bytes(core, process, *context + at->context_stack, WORD, words) &&
-                   words[0] == slot->stack;
+                   words[0] == slot->stack &&
+                   read_bytes(core, process, flags_span(process, *context).address, WORD, words);
     core->trace = NULL;
-    slot->glanced = *context;
     if (!is_live || !is_task(core, process, *context) ||
         !read_bytes(core, process, *context + at->context_thread, WORD, words)) {
         return NULL;
@@ -136,11 +140,12 @@ static void sample_slot(Core *core, Process *process, Thread *slot) {
     add_record(core, process, slot, &record);
 }
 
-// A fiber that has run is nearly always at another depth, and a new one has another context. One word tells.
-static void glance(Core *core, Process *process) {
+// A fiber that has run is nearly always at another depth. A new one is at another place in its first frame
+// than the last one ended. So one word tells. Returns how many slots it has looked at.
+static size_t glance(Core *core, Process *process, size_t limit) {
     Thread **slots = ITEMS(process->slots, Thread *);
     size_t count = COUNT(process->slots, Thread *);
-    size_t most = MIN(count, GLANCES);
+    size_t most = MIN(count, limit);
     Span spans[GLANCES] = {0};
     u64 words[GLANCES];
     for (size_t index = 0; index < most; index++) {
@@ -152,6 +157,34 @@ static void glance(Core *core, Process *process) {
         Thread *slot = slots[process->glances++ % count];
         slot->is_due |= index == read || words[index] != slot->glanced;
     }
+    return MIN(read + 1, most);
+}
+
+// Compares the next few of a round. Returns how many.
+static size_t compare_next(Core *core, Process *process, const Buffer *slots, size_t *next, size_t most) {
+    size_t count = COUNT(*slots, Thread *);
+    size_t first = *next < count && count > most ? *next : 0;
+    size_t end = MIN(first + most, count);
+    for (*next = first; *next < end && !process->is_gone;) {
+        *next = compare_idle(core, process, ITEMS(*slots, Thread *), *next, end);
+    }
+    return end - first;
+}
+
+// The cost of a tick is bounded, so among very many fibers a change is seen a little late.
+static void wake_changed_slots(Core *core, Process *process) {
+    core->live.size = 0;
+    for (size_t index = 0; index < COUNT(process->slots, Thread *); index++) {
+        const Thread *slot = ITEMS(process->slots, Thread *)[index];
+        buffer_append(&core->live, (const void *)&slot, slot->is_known ? sizeof(Thread *) : 0);
+    }
+    size_t live = COUNT(core->live, Thread *);
+    size_t thrift = live > MANY_FIBERS ? 4 : 1;
+    process->unglanced -=
+        process->unglanced ? MIN(process->unglanced, glance(core, process, GLANCES / thrift)) : 0;
+    size_t compared = compare_next(core, process, &core->live, &process->compared, COMPARED / thrift);
+    process->uncompared = MIN(process->uncompared, live) - MIN(MIN(process->uncompared, live), compared);
+    compare_next(core, process, &process->slots, &process->swept, SWEPT);
 }
 
 // Python names the stacks whose fibers have become ready, or have ceased to be.
@@ -166,7 +199,7 @@ static void wake_ready(Core *core, Process *process) {
     }
 }
 
-// After its threads. The cost of a tick is bounded, so among very many fibers a change is seen a little late.
+// After its threads.
 void sample_fibers(Core *core, Process *process) {
     const Thread *scheduling = NULL;
     core->spans.size = 0; // the addresses of the threads that are away from their loops
@@ -193,17 +226,9 @@ void sample_fibers(Core *core, Process *process) {
     process->fibers_cpu_ns = cpu_ns;
     process->was_busy = is_busy;
     process->has_scheduler = scheduling != NULL;
-    if (process->unglanced && count > COMPARED(count)) {
-        glance(core, process);
-        process->unglanced -= MIN(process->unglanced, GLANCES);
+    if (process->unglanced || process->uncompared) {
+        wake_changed_slots(core, process);
     }
-    size_t first = process->compared < count ? process->compared : 0;
-    size_t end = process->uncompared ? MIN(first + COMPARED(count), count) : first;
-    for (process->compared = first; process->compared < end && !process->is_gone;) {
-        process->compared =
-            compare_idle(core, process, ITEMS(process->slots, Thread *), process->compared, end);
-    }
-    process->uncompared -= MIN(process->uncompared, end - first);
     for (size_t index = 0; index < count && !process->is_gone && !core->has_failed; index++) {
         Thread *slot = ITEMS(process->slots, Thread *)[index];
         if (slot->is_due || (!scheduling && slot->is_known)) {

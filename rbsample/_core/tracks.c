@@ -69,7 +69,7 @@ Thread *slot_at(const Process *process, u64 stack, size_t count) {
     return found ? *found : NULL;
 }
 
-// The pool only grows. Python's reply has where it is, what it began with, three offsets, and the stacks.
+// The pool only grows. Python's reply has where it is, what it began with, its Geometry, and the stacks.
 void list_slots(Core *core, Process *process, const Thread *thread) {
     u64 newest = 0;
     if (process->pool == ABSENT ||
@@ -80,7 +80,7 @@ void list_slots(Core *core, Process *process, const Thread *thread) {
     process->pool = ask(core, process, (Question){.method = "fiber_stacks", 1, {thread->address}});
     const u64 *reply = ITEMS(core->reply, u64);
     size_t known = COUNT(process->slots, Thread *);
-    for (size_t index = 4; index < COUNT(core->reply, u64); index++) {
+    for (size_t index = 5; index < COUNT(core->reply, u64); index++) {
         if (!reply[index] || slot_at(process, reply[index], known)) {
             continue;
         }
@@ -89,17 +89,19 @@ void list_slots(Core *core, Process *process, const Thread *thread) {
             free(slot);
             break;
         }
-        *slot = (Thread){.stack = reply[index],
+        *slot = (Thread){.key = ++core->last_thread_key,
+                         .stack = reply[index],
                          .track = reply[index],
                          .node = NODE_GONE,
                          .is_due = true,
                          .calls = BUFFER(MAX_CALLS, Call)};
     }
-    if (COUNT(core->reply, u64) > 4 && process->slots.size) {
+    if (COUNT(core->reply, u64) > 5 && process->slots.size) {
         process->newest_allocation = reply[0];
-        process->context_pointer = reply[1];
-        process->fiber_context = reply[2];
-        process->fiber_resumer = reply[3];
+        process->stack_size = reply[1];
+        process->context_pointer = reply[2];
+        process->fiber_context = reply[3];
+        process->fiber_resumer = reply[4];
         qsort(process->slots.data, COUNT(process->slots, Thread *), sizeof(Thread *), by_stack);
     }
 }
@@ -109,6 +111,7 @@ Span flags_span(const Process *process, u64 context) {
 }
 
 // Not a blocking fiber, nor one that begins in C, as an Enumerator's does. Those count with their resumers.
+// Nor one that has ended, which may keep its stack until the GC runs.
 bool is_task(Core *core, Process *process, u64 context) {
     const Offsets *at = &process->at;
     u64 words[3];
@@ -116,19 +119,16 @@ bool is_task(Core *core, Process *process, u64 context) {
                     {context + at->context_stack, WORD},
                     {context + at->context_stack_words, WORD}};
     return read_spans(core, process, spans, 3, words) && !(words[0] & FIBER_BLOCKING) &&
+           (words[0] & FIBER_STATUS) != FIBER_ENDED &&
            read_bytes(core, process, words[1] + words[2] * WORD - 2 * at->frame_size + at->frame_pc, WORD,
                       words) &&
            words[0];
 }
 
-// A stack has one key for each thread that has fibers on it, so that keys don't pile up as fibers do.
 void assign_slot(Core *core, Process *process, Thread *slot, const Thread *thread, u64 context) {
-    u64 identity = pair(pair(thread->address, thread->identity), slot->stack);
+    u64 identity = pair(thread->address, thread->identity);
     if (identity != slot->identity) {
         record_end(core, process, slot);
-        const u64 *known = recall(core, process, KNOWN_TRACK, identity);
-        slot->key = known ? (i64)*known : ++core->last_thread_key;
-        *remember(core, process, KNOWN_TRACK, identity, FOREVER) = (u64)slot->key;
         slot->identity = identity;
     }
     for (size_t index = 0; context != slot->context && index < COUNT(slot->calls, Call); index++) {

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from rbsample.operations.waiting import wait_in_ruby
 from rbsample.profile.frames import Frame
-from rbsample.profile.operations import POOL
+from rbsample.profile.operations import ASYNC_TASK, POOL
 from rbsample.ruby.locals import ControlFrame, Locals, Scope
 from rbsample.ruby.objects.basic import is_pointer, read_words, signed
 from rbsample.ruby.objects.numbers import float_if_any
@@ -30,7 +30,7 @@ INNER_FRAMES = 12  # those that may be the scheduler's; core.h has this too
 _HOOKS = ("#block", "#kernel_sleep", "#process_wait")
 _IO_HOOKS = ("#io_wait", "#io_read", "#io_write")
 _ASYNC_WAITS = {
-    "Async::Task#wait": "task",
+    "Async::Task#wait": ASYNC_TASK,
     "Async::Queue#dequeue": "Queue",
     "Async::Semaphore#wait": "Semaphore",
     "Async::Condition#wait": "Condition",
@@ -206,8 +206,13 @@ class FiberWaits:
         variables = values.variables.of(timer)
         if "@offset" not in variables:
             return self._seconds(variables.get("@time", 0))
-        clock = values.variables.of(values.variable(variables.get("@group", 0), "@interval"))
-        return self._seconds(variables["@offset"]) + self._seconds(clock.get("@current", 0))
+        clock = values.variable(variables.get("@group", 0), "@interval")
+        if values.objects.is_a(clock, "RUBY_T_DATA"):  # of hitimes, in nanoseconds
+            return (
+                self._seconds(variables["@offset"])
+                + self._vm.memory.word(values.objects.wrapped(clock)) / 1e9
+            )
+        return self._seconds(variables["@offset"]) + self._seconds(values.variable(clock, "@current"))
 
     def _seconds(self, value: int) -> float:
         seconds = float_if_any(self._vm.objects, value)

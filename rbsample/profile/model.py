@@ -57,7 +57,7 @@ class Thread(NamedTuple):
     tid: int = 0  # the OS thread that last ran it, 0 where unknown
     name: str = ""
     ractor: int = 1
-    # From 1 for a fiber of that thread's scheduler, and for those that later have its stack; else 0.
+    # From 1 for a lane, which the fibers of that thread's scheduler have in turn. 0 for the thread itself.
     fiber: int = 0
 
 

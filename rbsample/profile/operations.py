@@ -17,6 +17,7 @@ SAMPLED_TAGS = (QUERY_TAG, CALL_TAG, TRANSACTION_TAG, WAITS_ON_TAG)
 UNKNOWN_WAIT = "(unknown without CAP_DAC_READ_SEARCH)"
 # Those values of `waits_on` that have a holder.
 MUTEX, POOL, THREAD = "Mutex", "connection pool", "thread"
+ASYNC_TASK = "task"
 REQUIRE, AUTOLOAD, INTERLOCK = "require", "autoload", "interlock"
 
 # Kinds. Readers accept any other word too.

@@ -20,7 +20,7 @@ from rbsample.ruby.threads.reader import Listed, Reading, ThreadReader
 from rbsample.ruby.threads.tags import advice
 from rbsample.ruby.vm import Vm
 from rbsample.sampling.fiber_reader import FiberReader, Track
-from rbsample.sampling.source import GONE, KnownThread, Sample, Settings, Source, Ticked, leaves_of
+from rbsample.sampling.source import KnownThread, Sample, Settings, Source, Ticked, leaves_of
 from rbsample.target.memory import BadMemory, TargetGone
 from rbsample.target.proc.children import newest_pid
 from rbsample.target.proc.tasks import Tasks
@@ -53,7 +53,6 @@ class _Process:
     is_unlisted: bool = False
     listed: list[Listed] = field(default_factory=list)
     threads: dict[tuple[int, int], _Thread] = field(default_factory=dict)  # by address and Track.stack
-    fiber_keys: dict[tuple[int, int, int], int] = field(default_factory=dict)  # by those and identity
 
 
 class _Elsewhere:
@@ -181,28 +180,22 @@ class PlainSource(Source):
             if known and (not reading or reading.identity in (0, known.identity)):
                 process.threads[place] = before.pop(place)
             elif reading:
-                process.threads[place] = _Thread(self._new_key(process, track, reading), reading.identity)
+                process.threads[place] = _Thread(next(self._numbers), reading.identity)
             if reading:
                 yield self._sample(process, listing[track.thread], process.threads[place], track, reading)
         self.notes |= dict.fromkeys(process.fibers.caveats.values())
         for thread in before.values():
-            del self.threads[thread.key]
-            yield Sample(thread.key, process.key, GONE), []
-
-    def _new_key(self, process: _Process, track: Track, reading: Reading) -> int:
-        """The fibers that have one stack in turn share a key, so that keys don't pile up as fibers do."""
-        key = next(self._numbers)
-        return process.fiber_keys.setdefault((*track[:2], reading.identity), key) if track.stack else key
+            yield self.forget(process.key, thread.key), []
 
     def _sample(
         self, process: _Process, listed: Listed, thread: _Thread, track: Track, reading: Reading
     ) -> tuple[Sample, list[Frame]]:
         vm, settings, is_parked = process.vm, self.settings, track.waits_on is not None
         flags = self._with_cpu_wait(vm, thread, reading)
-        description = self._describe(
-            process, listed, thread, reading, self.fiber_number(process.key, track.stack)
-        )
-        sample = Sample(thread.key, process.key, 0, flags, description=description)
+        lanes = self.lanes[process.key]
+        fiber = lanes.enter(thread.key, listed.address) if track.stack else 0
+        description = self._describe(process, listed, key := lanes.key_of(thread.key), reading, fiber)
+        sample = Sample(key, process.key, 0, flags, description=description)
         if reading.frames is None:
             return sample, [UNREADABLE]
         frames = [each.frame for each in shown_frames(reading.frames)]
@@ -241,14 +234,14 @@ class PlainSource(Source):
         return sample, [*(frames or [NO_FRAMES]), *leaves_of(flags)]
 
     def _describe(
-        self, process: _Process, listed: Listed, thread: _Thread, reading: Reading, fiber: int
+        self, process: _Process, listed: Listed, key: int, reading: Reading, fiber: int
     ) -> Thread | None:
-        known = self.threads.get(thread.key)
+        known = self.threads.get(key)
         description = known.description if known else Thread(process.key)
         with suppress(BadMemory):
             name, ractor = process.vm.thread_name(listed.address), process.reader.ractor_of(listed)
             description = Thread(process.key, reading.tid or description.tid, name, ractor, fiber)
-        self.threads[thread.key] = KnownThread(listed.address, description)
+        self.threads[key] = KnownThread(listed.address, description)
         return None if known and known.description == description else description
 
     def _with_cpu_wait(self, vm: Vm, thread: _Thread, reading: Reading) -> int:

@@ -1,7 +1,7 @@
 """Where ticks come from: the compiled core, or a loop around the plain reader."""
 
 from abc import ABC, abstractmethod
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import TYPE_CHECKING, NamedTuple
@@ -15,6 +15,7 @@ from rbsample.profile.samples import CPU_WAIT, GC_MODE_SHIFT, IN_GC
 from rbsample.profile.stacks import Stacks
 from rbsample.ruby.gc import GC_LEAVES
 from rbsample.ruby.vm import Vm
+from rbsample.sampling.lanes import Lanes
 
 if TYPE_CHECKING:
     from rbsample.native.mixed_sample import MixedSample
@@ -80,7 +81,7 @@ class Source(ABC):
         self.notes: dict[str, None] = {}  # what the user should know, each once
         self.ended: list[int] = []  # processes that have exited, shut their VM down or become another program
         self._refreshed = 0
-        self._fiber_numbers: dict[int, dict[int, int]] = {}
+        self.lanes: defaultdict[int, Lanes] = defaultdict(Lanes)  # by process
 
     @abstractmethod
     def add_process(self, key: int, vm: Vm, allocation_counters: Sequence[int] = ()) -> None:
@@ -91,7 +92,7 @@ class Source(ABC):
         keys = [thread for thread, known in self.threads.items() if known.description.process == key]
         for thread in keys:
             del self.threads[thread]
-        self._fiber_numbers.pop(key, None)
+        self.lanes.pop(key, None)
         if self.settings.native:
             self.settings.native.remove_process(key)
         return keys
@@ -125,10 +126,12 @@ class Source(ABC):
         """After `take`: from now on, slots have another length and count from another start."""
         self.settings = self.settings._replace(period_ns=period_ns, start_ns=start_ns)
 
-    def fiber_number(self, process: int, stack: int) -> int:
-        """For the fibers that have this VM stack. 0 stands for a thread's own, in place of both."""
-        numbers = self._fiber_numbers.setdefault(process, {0: 0})
-        return numbers.setdefault(stack, len(numbers))
+    def forget(self, process: int, key: int) -> Sample:
+        """Of a thread or a fiber that has gone, by the key that the source gave it."""
+        lanes = self.lanes[process]
+        known = self.threads.pop(thread := lanes.key_of(key), None)
+        lanes.leave(key, known.address if known else 0)
+        return Sample(thread, process, GONE)
 
     def wake(self, thread: KnownThread) -> None:  # noqa: B027
         """Has a thread read at the next tick, even if it is idle."""

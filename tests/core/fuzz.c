@@ -26,7 +26,7 @@ typedef struct {
 
 typedef struct {
     Offsets offsets;
-    u64 fiber_answer;
+    u64 fiber_answer, pool[38]; // the answer about a pool of 32 stacks
     Watch watch;
     Buffer pages, words; // `words` has the address of each word that is read while nothing is damaged
 } Image;
@@ -176,6 +176,10 @@ static u64 answer(Core *core, Process *process, const Question *question) {
     if (strcmp(method, "step") == 0 || strcmp(method, "pairs") == 0) {
         assert(buffer_append(&core->reply, place, sizeof place));
     }
+    if (strcmp(method, "fiber_stacks") == 0 || strcmp(method, "ready_fibers") == 0) {
+        assert(buffer_append(&core->reply, run.image->pool + 1, sizeof run.image->pool - WORD));
+        return run.image->pool[0];
+    }
     return strcmp(method, "host_tid") == 0        ? (run.flags & CAPTURES ? INT32_MAX - first % 64 : 0)
            : strcmp(method, "fiber_offsets") == 0 ? run.image->fiber_answer
            : strcmp(method, "watch") == 0         ? answer_with_watch(core)
@@ -286,6 +290,7 @@ static void take_ticks(void) {
 static void load_image(Image *image, FILE *file) {
     Page page;
     assert(fread(&image->offsets, sizeof(Offsets), 1, file) && fread(&image->fiber_answer, WORD, 1, file));
+    assert(fread(image->pool, sizeof image->pool, 1, file));
     assert(fread(&image->watch, sizeof(Watch), 1, file) && cache_reset(&run.noted, 1 << 20));
     image->pages = BUFFER(10000, Page);
     image->words = BUFFER(1 << 20, u64);

@@ -33,8 +33,21 @@ class App; def call(env) sleep end end
 env = (1..9).map { |n| ["key#{n}", n] }.to_h.merge("REQUEST_METHOD" => "GET", "PATH_INFO" => "/cart")
 asleep(named("request") { App.new.call(env) })
 """
+SCHEDULED = f"""
+{(ROOT / "tests" / "ruby" / "threads" / "scheduler.rb").read_text()}
+class App; def call(env) Enumerator.new {{ sleep }}.next end end
+Fiber.set_scheduler(Least.new)
+$kept = Array.new(3) {{ Fiber.schedule {{ sleep }} }}
+$kept << Fiber.schedule {{ App.new.call("REQUEST_METHOD" => "GET") }}
+Fiber.schedule {{ Fiber.blocking {{ puts "ready" }}; spin }}
+"""
+POOL_WORDS = 38  # the answer about a pool of 32 stacks
 HEADER = ROOT / "rbsample" / "_core" / "core.h"
-SCENES = [*((name, scene) for name in ERAS for scene in (REQUEST + SCENE, BUSY)), ("3.4.8", DEEP)]
+SCENES = [
+    *((name, scene) for name in ERAS for scene in (REQUEST + SCENE, BUSY)),
+    ("3.4.8", SCHEDULED),
+    ("3.4.8", DEEP),
+]
 
 
 def names_in(macro):
@@ -44,7 +57,7 @@ def names_in(macro):
 
 
 def image_of(process):
-    """The Offsets, the answer about fibers, a Watch, and then each page that a tick reads, after its address.
+    """The Offsets, the answers about fibers, a Watch, and each page that a tick reads, after its address.
 
     With no thread ids, the core takes the owner of the GVL to be running on another CPU.
     """
@@ -63,6 +76,7 @@ def image_of(process):
     vm = Vm(process, findings)
     with (
         overheard("fiber_offsets"),
+        overheard("fiber_stacks"),
         overheard("watch"),
         closing(Latest(vm, recognisers=Recognisers())) as reader,
     ):
@@ -75,8 +89,10 @@ def image_of(process):
         *(getattr(offsets, name) & ADDRESS_MASK for name in names_in("OFFSETS")),
         answers.get("fiber_offsets", 0),
     ]
+    pool, reply = answers.get("fiber_stacks") or (0, b"")
+    stacks = (array("Q", [pool]).tobytes() + reply).ljust(8 * POOL_WORDS, b"\0")
     pages = (array("Q", [address]).tobytes() + page for address, page in sorted(memory.pages.items()))
-    return array("Q", numbers).tobytes() + watch + b"".join(pages)
+    return array("Q", numbers).tobytes() + stacks + watch + b"".join(pages)
 
 
 def main(folder):

@@ -10,7 +10,7 @@ from rbsample.formats.exchange.json_stream import Verbatim, write_json
 from rbsample.formats.registry import FormatOptions
 from rbsample.formats.wording import title_of
 from rbsample.profile.analysis.memory import gc_series
-from rbsample.profile.analysis.names import display_name, line_of, method_of, place
+from rbsample.profile.analysis.names import display_name, fiber_suffix, line_of, method_of, place
 from rbsample.profile.analysis.operations.tagging import SpanIndex
 from rbsample.profile.analysis.origins import origin_of
 from rbsample.profile.analysis.runs import by_thread
@@ -56,9 +56,8 @@ def _events(profile: Profile, options: FormatOptions) -> Iterator[Verbatim]:
     for key, indexes in by_thread(profile.runs).items():
         thread = profile.threads[key]
         pid, tid = pids[thread.process], tids[key]
-        yield _json(
-            ph="M", name="thread_name", pid=pid, tid=tid, args={"name": thread.name or f"thread {tid}"}
-        )
+        name = (thread.name or f"thread {tid}") + fiber_suffix(thread)
+        yield _json(ph="M", name="thread_name", pid=pid, tid=tid, args={"name": name})
         for each in _slices(profile, indexes, numbers, instances, options.mode):
             times = f'"ts":{each.start_us},"dur":{each.end_us - each.start_us}'
             yield Verbatim(f'{{"ph":"X","pid":{pid},"tid":{tid},{times},{fields[each.what]}')

@@ -11,7 +11,7 @@ from rbsample.formats.registry import FormatOptions
 from rbsample.formats.viewer.palette import LABELS
 from rbsample.formats.wording import is_weighted, title_of
 from rbsample.profile.analysis.memory import RESIDENT, Series, gc_series
-from rbsample.profile.analysis.names import display_name, file_of
+from rbsample.profile.analysis.names import display_name, fiber_suffix, file_of
 from rbsample.profile.analysis.origins import Origin, origin_of
 from rbsample.profile.analysis.runs import by_thread
 from rbsample.profile.analysis.servers import load_series
@@ -214,10 +214,11 @@ def _tracks(
             markers += (_Marker(name, {"type": "figure", "value": value}, ns, None) for ns, value in series)
         thread = profile.threads[key]
         process = profile.processes[thread.process]
-        tid = f"{thread.tid}#{key}" if thread.tid in tids else thread.tid  # the profiler needs them unique
+        is_taken = thread.fiber or thread.tid in tids  # the profiler needs them unique
+        tid = f"{thread.tid}#{key}" if is_taken else thread.tid
         tids.add(tid)
         yield {
-            "name": thread.name or f"thread {tid}",
+            "name": (thread.name or f"thread {tid}") + fiber_suffix(thread),
             "isMainThread": tid == process.pid,
             "pid": str(process.pid),
             "tid": tid,

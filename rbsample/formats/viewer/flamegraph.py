@@ -24,7 +24,7 @@ from rbsample.formats.wording import (
     subject_of,
 )
 from rbsample.profile.analysis.calltree import Node
-from rbsample.profile.analysis.names import line_of, method_of
+from rbsample.profile.analysis.names import line_of, method_of, threads_and_fibers
 from rbsample.profile.analysis.rewriting.allocations import ESTIMATED_ALLOCATIONS
 from rbsample.profile.analysis.weights import Weights
 from rbsample.profile.frames import UNREADABLE
@@ -92,9 +92,11 @@ def _facts(profile: Profile, samples: int, options: FormatOptions) -> list[str]:
     threads = set(profile.runs.threads)
     processes = [profile.processes[key] for key in {profile.threads[thread].process for thread in threads}]
     versions = ruby_versions(processes)
+    thread_count, fiber_count = threads_and_fibers(profile, threads)
     facts += [
         "" if _is_of_allocations(profile) else f"{options.mode.value} mode",
-        counted(len(threads), "thread") if len(threads) > 1 else "",
+        counted(thread_count, "thread") if thread_count > 1 else "",
+        counted(fiber_count, "fiber") if fiber_count else "",
         counted(len(processes), "process", "processes") if len(processes) > 1 else "",
         f"Ruby {versions}" if versions else "",
         start_time(profile),

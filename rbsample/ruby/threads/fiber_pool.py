@@ -18,7 +18,7 @@ from rbsample.target.memory import WORD, BadMemory
 
 MAX_STACKS = 50_000
 # A fiber's flags are this far past its resumer. core.h has these too.
-FLAGS_AFTER_RESUMER, STATUS_MASK, RESUMED, BLOCKING = 2 * WORD, 3, 1, 8
+FLAGS_AFTER_RESUMER, STATUS_MASK, RESUMED, ENDED, BLOCKING = 2 * WORD, 3, 1, 3, 8
 
 _PAGES = (1 << 12, 1 << 14, 1 << 16)
 _FIRST_FRAMES = 2048  # bytes of a machine stack, within which that pointer lies
@@ -122,10 +122,12 @@ class FiberPool:
         return self._vm.objects.wrapped(value) + self.geometry.context
 
     def _is_task(self, context: int) -> bool:
-        """Not a blocking fiber, nor one that begins in C, as an Enumerator's does."""
-        at, word = self._at, self._memory.word
+        """Not a blocking fiber, nor one that begins in C, as an Enumerator's does. Nor one that has ended."""
+        at, word, flags = self._at, self._memory.word, self.flags_of(context)
+        if flags & BLOCKING or flags & STATUS_MASK == ENDED:  # which may keep its stack until the GC runs
+            return False
         end = word(context + at.context_stack) + word(context + at.context_stack_words) * WORD
-        return not self.flags_of(context) & BLOCKING and word(end - 2 * at.frame_size + at.frame_pc) != 0
+        return word(end - 2 * at.frame_size + at.frame_pc) != 0
 
     def _has_stack(self, context: int, stack: int) -> bool:
         data = is_pointer(context) and self._memory.try_read(context + self._at.context_stack, WORD)

@@ -140,7 +140,7 @@ class Delegate:
             if caveat := self._fibers.caveat(thread):
                 self._source.notes[caveat] = None
             if pool.geometry:
-                return pool.address, array("Q", (newest, *pool.geometry[1:], *stacks)).tobytes()
+                return pool.address, array("Q", (newest, *pool.geometry, *stacks)).tobytes()
         return ABSENT if pool.is_lost else 0
 
     def ready_fibers(self, _: int, __: int, busy_threads: bytes) -> Answer:

@@ -24,7 +24,7 @@ from rbsample.ruby.vm import Vm
 from rbsample.sampling.compiled.codes import Codes
 from rbsample.sampling.compiled.delegate import Delegate
 from rbsample.sampling.compiled.watches import Watches
-from rbsample.sampling.source import GONE, KnownThread, Sample, Settings, Source, Ticked, leaves_of
+from rbsample.sampling.source import KnownThread, Sample, Settings, Source, Ticked, leaves_of
 from rbsample.target.live_memory import LiveMemory
 from rbsample.target.process import LiveProcess
 
@@ -170,8 +170,8 @@ class CompiledSource(Source):
     def _decode(self, record: Record) -> Sample:
         _, process, thread, node, flags, tags, wait, _, allocated, description, calls, native = record
         if node == NODE_GONE:
-            self.threads.pop(thread, None)
-            return Sample(thread, process, GONE)
+            return self.forget(process, thread)
+        described = self._describe(record) if description else None
         mixed = self._mixed(record) if native else None
         stack = 0 if mixed else self._stack(node, flags)
         waits_on = self._answers[wait] if wait else ""
@@ -180,13 +180,13 @@ class CompiledSource(Source):
         if labels := self._answers[tags] if tags else None:
             self.notes |= dict.fromkeys(advice(labels))
         return Sample(
-            thread,
+            self.lanes[process].key_of(thread),
             process,
             stack,
             flags,
             waits_on,
             allocated,
-            self._describe(record) if description else None,
+            described,
             labels,
             self.watches.calls(self._vms[process], self.codes, calls) if calls else None,
             mixed,
@@ -211,10 +211,11 @@ class CompiledSource(Source):
     def _describe(self, record: Record) -> Thread:
         numbers, *copies = record.description
         tid, ractor, address, stack = _DESCRIPTION.unpack(numbers)
-        delegate, fiber = self._delegates[record.process], self.fiber_number(record.process, stack)
+        delegate, lanes = self._delegates[record.process], self.lanes[record.process]
+        fiber = lanes.enter(record.thread, address) if stack else 0
         name = "main" if address == delegate.main_thread else ""
         if copies and len(copies[0]) >= TEXT_HEADER.size:
             name = delegate.vm.iseqs.text(copies[0])
         description = Thread(record.process, tid, name, ractor & MAX_RACTOR, fiber)
-        self.threads[record.thread] = KnownThread(address, description)
+        self.threads[lanes.key_of(record.thread)] = KnownThread(address, description)
         return description

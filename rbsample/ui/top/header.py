@@ -4,6 +4,7 @@ import re
 
 from rbsample.formats.advice import cpu_wait_share, waits_much_for_cpu
 from rbsample.formats.wording import duration, has_times, is_too_late, ruby_versions, size
+from rbsample.profile.analysis.names import threads_and_fibers
 from rbsample.profile.analysis.selection import Selection
 from rbsample.profile.analysis.servers import server_totals
 from rbsample.profile.gc import UNKNOWN, gc_intervals
@@ -59,7 +60,10 @@ def _health(figures: Figures) -> Line:
     line += _fact("samples", f"{figures.table.total_samples:,}")
     threads = {key.thread for key in figures.all_times}
     processes = {profile.threads[thread].process for thread in threads}
-    line += _fact("threads", f"{len(threads):,}")
+    thread_count, fiber_count = threads_and_fibers(profile, threads)
+    line += _fact("threads", f"{thread_count:,}")
+    if fiber_count:
+        line += _fact("fibers", f"{fiber_count:,}")
     if len(processes) > 1:
         line += _fact("procs", f"{len(processes):,}")
     return _flush_left(line)
