@@ -30,6 +30,7 @@ class Recogniser(ABC):
     improves = ""  # the family of a call around this one, whose description it can improve
     overrules = False  # it does so even if that is final
     yields_to_inner = False  # an operation that runs inside this one takes its place for that time
+    ends_its_process = False  # which may then exit with any code
     yields_to_outer = False  # it sets its tag only if no call around it has
 
     # Read at every tick: while these stay the same, so does the instance. The first must lead somewhere.

@@ -11,6 +11,7 @@ from rbsample.ruby.paths import SELF
 class Resque(ByName):
     kind = JOB
     methods = ("Resque::Job#perform",)
+    ends_its_process = True  # by `exit!`, whose code is 1
     details: ClassVar[Paths] = {"class": SELF.variable("@payload").key("class").text()}
 
     def describe(self, copies: Copies) -> Description | None:
