@@ -11,17 +11,19 @@ from rbsample.errors import RbsampleError
 if TYPE_CHECKING:
     from rbsample.api.live import Sampler, attach, snapshot
     from rbsample.api.recording import Recording, load
-    from rbsample.api.values import Frame, Operation, Process, Sample, Thread
+    from rbsample.api.values import Frame, GvlWait, Operation, Process, Sample, Server, Thread
 
 __version__ = "0.1.0"
 __all__ = [
     "Frame",
+    "GvlWait",
     "Operation",
     "Process",
     "RbsampleError",
     "Recording",
     "Sample",
     "Sampler",
+    "Server",
     "Thread",
     "attach",
     "load",

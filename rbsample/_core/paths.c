@@ -131,7 +131,9 @@ static bool take_step(Core *core, Process *process, const ControlFrame *frame, c
         return *step->name ? find_key(core, process, from, step, value)
                            : find_item(core, process, from, step->operand, value);
     case STEP_VARIABLE:
-        return find_variable(core, process, from, step, value);
+        // With no name, it is the struct that the object wraps, whose pointer is at that offset.
+        return *step->name ? find_variable(core, process, from, step, value)
+                           : !from || read_bytes(core, process, from + step->operand, WORD, value);
     case STEP_CLASS:
         return find_class(core, process, from, step, value);
     case COPY_TEXT:

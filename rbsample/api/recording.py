@@ -7,9 +7,11 @@ from functools import cache, lru_cache
 
 from rbsample.api.values import (
     Frame,
+    GvlWait,
     Operation,
     Process,
     Sample,
+    Server,
     Thread,
     public_frame,
     public_operation,
@@ -19,7 +21,9 @@ from rbsample.errors import UsageError
 from rbsample.formats.registry import DEFAULT_FORMAT, FormatOptions, format_named, format_of_path
 from rbsample.output.files import replacing
 from rbsample.output.sources import FilesOf, RecordedFiles, add_sources
+from rbsample.profile.analysis.operations.gvl import NOBODY, GvlHolders
 from rbsample.profile.analysis.selection import Selection, select
+from rbsample.profile.analysis.servers import server_totals
 from rbsample.profile.io import loading
 from rbsample.profile.model import LATE, UNREADABLE_SAMPLES, Profile
 from rbsample.profile.modes import ALLOCATIONS, Mode
@@ -63,6 +67,31 @@ class Recording:
         """Each request, job, test and task that was seen, in the order in which they began."""
         operations = (public_operation(self._profile, key) for key in self._profile.operations)
         return sorted(operations, key=lambda operation: operation.start)
+
+    def servers(self) -> list[Server]:
+        """The fullest first."""
+        profile, gvl = self._profile, GvlHolders(self._profile)
+        return [
+            Server(
+                name=each.name,
+                pids=tuple(sorted(profile.processes[key].pid for key in each.processes)),
+                capacity=each.capacity,
+                utilisation=each.utilisation,
+                gvl_held=gvl.held_share(each.processes),
+                queued=each.queued,
+                backlog=each.backlog,
+                queue_seconds=None if each.wait_ns is None else each.wait_ns / 1e9,
+            )
+            for each in server_totals(profile)
+        ]
+
+    def gvl_waits(self, operation: int | str | None = None) -> list[GvlWait]:
+        """The longest first: of all threads, or of the operations that have this id or name."""
+        selection = Selection(Mode.WALL, operation=() if operation is None else (str(operation),))
+        return [
+            GvlWait(holder="" if holder == NOBODY else holder.name, line=holder.line, duration=ns / 1e9)
+            for holder, ns in GvlHolders(select(self._profile, selection)).of().most_common()
+        ]
 
     def processes(self) -> list[Process]:
         return list(map(public_process, self._profile.processes.values()))

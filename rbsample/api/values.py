@@ -76,6 +76,29 @@ class Process:
     end: float | None  # at which it was gone; None if it outlived the recording
 
 
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Server:
+    """How full a server was, over all of its processes. A figure is None where it is not known."""
+
+    name: str  # "Puma", "Unicorn" or "Sidekiq"
+    pids: tuple[int, ...]
+    capacity: int  # its threads or workers
+    utilisation: float  # the mean share of those that were busy, from 0 to 1
+    gvl_held: float | None  # the share of the time for which the GVL was held, from 0 to 1
+    queued: float | None  # the mean length of its own queue
+    backlog: float | None  # and of its listening socket's
+    queue_seconds: float | None  # the mean time that a request or job spent in queues
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class GvlWait:
+    """The time for which threads waited for the GVL while one line held it."""
+
+    holder: str  # the name of its operation, or else of its thread; "" while the GVL changed hands
+    line: str  # the app's innermost, as `--blame` words it
+    duration: float
+
+
 def public_operation(profile: model.Profile, key: int) -> Operation:
     operation = profile.operations[key]
     return Operation(

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from rbsample.operations.clients.lookups import NAME_LOOKUP, Connecting
+from rbsample.operations.links import AWAITS, SERVES
 from rbsample.operations.recogniser import Call, Copies, Description, Recogniser
 from rbsample.profile.operations import CALL_TAG, QUERY_TAG, SAMPLED_TAGS, UNKNOWN_WAIT, WAITS_ON_TAG
 
@@ -20,6 +21,7 @@ class Instance:
 class Activity:
     def __init__(self) -> None:
         self.operation: Instance | None = None
+        self.awaits = self.serves = ""  # as links.py names them
         self._tags: dict[str, Description] = {}
         self._connecting: Description | None = None  # a lookup, if its thread does not yet wait on the peer
         self.instances: dict[int, Instance] = {}  # by the number of each call, those of parked fibers too
@@ -64,6 +66,7 @@ class Activity:
     def _choose(self, on_stack: list[Instance]) -> None:
         """The innermost of each tag. The outermost operation, so that a test's request is part of it."""
         self.operation, self._tags, self._connecting = None, {}, None
+        self.awaits = self.serves = ""
         for instance in on_stack:
             recogniser = instance.recogniser
             if instance.description is None:
@@ -73,6 +76,10 @@ class Activity:
             elif recogniser.kind in SAMPLED_TAGS:
                 if not (recogniser.yields_to_outer and recogniser.kind in self._tags):
                     self._tags[recogniser.kind] = instance.description
+            elif recogniser.kind == AWAITS:
+                self.awaits = instance.description.name
+            elif recogniser.kind == SERVES:
+                self.serves = instance.description.name
             elif self.operation is None or self.operation.recogniser.yields_to_inner:
                 self.operation = instance
 

@@ -8,6 +8,7 @@ from rbsample.operations.activity import Activity
 from rbsample.operations.ages import Ages
 from rbsample.operations.clients.connections import connections
 from rbsample.operations.finder import Finder, Found, Recognisers
+from rbsample.operations.handovers import Handovers
 from rbsample.operations.holders import holders
 from rbsample.operations.recogniser import Call
 from rbsample.operations.waiting import wait_in_ruby
@@ -58,6 +59,7 @@ def add_details(
         _add_waits(vm, finder, pairs)
         for (thread, _), activity in zip(pairs, activities, strict=True):
             _add_call(finder, thread, activity)
+        _hand_on([thread for thread, _ in pairs], activities)
 
 
 def _add_operation(
@@ -85,6 +87,16 @@ def _add_call(finder: Finder, thread: ThreadSnapshot, activity: Activity) -> Non
         thread.call = tags[CALL_TAG].name
     if WAITS_ON_TAG in tags:
         thread.waits_on = tags[WAITS_ON_TAG].name
+
+
+def _hand_on(threads: Sequence[ThreadSnapshot], activities: Sequence[Activity]) -> None:
+    """A thread shows the operation that waits for its work."""
+    handovers = Handovers()
+    for index, (thread, activity) in enumerate(zip(threads, activities, strict=True)):
+        handovers.see(index, 0, thread.address, activity, is_waiting=True)
+    for owner, *workers in handovers.chains():
+        for worker in workers:
+            threads[worker].operation = threads[owner].operation
 
 
 def _add_waits(vm: Vm, finder: Finder, pairs: list[tuple[ThreadSnapshot, Sequence[ControlFrame]]]) -> None:

@@ -4,9 +4,11 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache, partial
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 from rbsample.operations.clients import clients
 from rbsample.operations.frameworks import recognisers
+from rbsample.operations.links import links
 from rbsample.operations.recogniser import Copies, Paths, Recogniser
 from rbsample.operations.requests import names_of
 from rbsample.operations.vocabulary import Vocabulary
@@ -16,6 +18,7 @@ from rbsample.profile.operations import REQUEST
 from rbsample.ruby.locals import ControlFrame, Locals, Scope
 from rbsample.ruby.paths import Kind, Step, follow
 from rbsample.ruby.vm import Vm
+from rbsample.target.elf.binary import Binary
 from rbsample.target.memory import BadMemory
 from rbsample.target.proc.waits import Waits
 from rbsample.target.process import LiveProcess
@@ -31,8 +34,18 @@ class Recognisers:
         self.vocabulary = vocabulary = Vocabulary()
         self.knows = None if show_secrets else vocabulary.knows
         namer = partial(names_of, knows=vocabulary.knows, show_secrets=show_secrets)
-        self.all = *recognisers(namer), *clients(vocabulary.knows)
+        self.all = *recognisers(namer), *clients(vocabulary.knows), *links()
         self.clues = tuple({clue for each in self.all for clue in each.clues})
+        self._families: WeakKeyDictionary[Binary, Recognisers] = WeakKeyDictionary()
+        self._is_taken = False
+
+    def of_family(self, vm: Vm) -> "Recognisers":
+        """Each program has its own words, which its forks share."""
+        binary = vm.findings.binary
+        if binary is not None and binary not in self._families:
+            self._families[binary] = Recognisers(show_secrets=self.knows is None) if self._is_taken else self
+            self._is_taken = True
+        return self if binary is None else self._families[binary]
 
 
 class Watched(NamedTuple):
@@ -52,7 +65,7 @@ class Found(NamedTuple):
 class Finder:
     def __init__(self, vm: Vm, recognisers: Recognisers, is_sampling: bool = False) -> None:
         self._target = target = vm.target
-        self._recognisers = recognisers
+        self._recognisers = recognisers = recognisers.of_family(vm)
         self.values = vm.values
         self.locals = Locals(vm.objects, vm.ids)
         is_live = isinstance(target, LiveProcess)

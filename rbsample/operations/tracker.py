@@ -5,8 +5,10 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from rbsample.operations.activity import Activity, Instance
+from rbsample.operations.handovers import WAITS_FOR_THREADS, Handovers
 from rbsample.operations.recogniser import Call, Description
-from rbsample.profile.operations import WAITS_ON_TAG, OperationLog, is_cut_off
+from rbsample.profile.operations import TASK, WAITS_ON_TAG, OperationLog, is_cut_off
+from rbsample.profile.samples import BLOCKED, GVL_WAIT
 
 OTHER_PATHS = "(other paths)"
 
@@ -29,6 +31,10 @@ class Tracker:
         self.log = OperationLog()
         self.paths_left_out = 0
         self._activities: defaultdict[int, Activity] = defaultdict(Activity)  # by thread
+        self._handovers = Handovers()
+        self._places: dict[int, tuple[int, int]] = {}  # by thread: its process and its address
+        self._handed_on: dict[int, tuple[int, int]] = {}  # by the thread that works: the owner, and the key
+        self._is_settled = True
         self._provisional_names: set[str] = set()
         self._chosen_names: defaultdict[str, set[str]] = defaultdict(set)  # by their fallback
 
@@ -57,6 +63,37 @@ class Tracker:
             log.switch(thread, current.key, moment.sampled_from_ns)
         self._rename(current)
 
+    def add_thread(self, thread: int, process: int, address: int) -> None:
+        self._places[thread] = process, address
+        self._see_links(thread, is_waiting=self._handovers.is_waiting(thread))
+
+    def see_state(self, thread: int, state: int, wait: str, has_new_calls: bool) -> None:
+        """A thread that has been woken, but has no GVL yet, is still behind the one that it waited for."""
+        activity = self._activities.get(thread)
+        if activity and (activity.awaits or has_new_calls):
+            self._see_links(thread, state == GVL_WAIT or (state == BLOCKED and wait in WAITS_FOR_THREADS))
+
+    def settle(self, at_ns: int) -> None:
+        """After each tick. While an operation waits for another thread, that one's samples are its own."""
+        if self._is_settled:
+            return
+        self._is_settled, before, self._handed_on = True, self._handed_on, {}
+        for owner, *_, worker in self._handovers.chains():
+            if operation := self._activities[owner].operation:
+                self._handed_on[worker] = owner, operation.key
+        for worker, (owner, _) in before.items() - self._handed_on.items():
+            for thread in (owner, worker):
+                own = (activity := self._activities.get(thread)) and activity.operation
+                self.log.switch(thread, own.key if own else None, at_ns)
+        for worker, (owner, key) in self._handed_on.items() - before.items():
+            self.log.switch(owner, None, at_ns)
+            self.log.switch(worker, key, at_ns)
+
+    def _see_links(self, thread: int, is_waiting: bool) -> None:
+        if place := self._places.get(thread):
+            self._handovers.see(thread, *place, self._activities[thread], is_waiting)
+            self._is_settled = False
+
     def tags_of(self, thread: int, wait: str, is_blocked: bool) -> dict[str, str]:
         activity = self._activities.get(thread)
         found = activity.tags(wait, is_blocked) if activity else {}
@@ -68,6 +105,8 @@ class Tracker:
     def add_allocations(self, thread: int, objects: int) -> None:
         if (activity := self._activities.get(thread)) and activity.operation:
             self.log.add_allocations(activity.operation.key, objects)
+        elif thread in self._handed_on:
+            self.log.add_allocations(self._handed_on[thread][1], objects)
 
     def end_thread(self, thread: int, at_ns: int) -> None:
         for instance in self._take_instances([thread]):
@@ -75,10 +114,17 @@ class Tracker:
 
     def end_process(self, threads: Iterable[int], at_ns: int, exit_code: int | None) -> None:
         for instance in self._take_instances(threads):
-            self._end(instance, at_ns, is_cut_off(instance.recogniser.kind, exit_code))
+            kind = TASK if instance.recogniser.ends_its_process else instance.recogniser.kind
+            self._end(instance, at_ns, is_cut_off(kind, exit_code))
+        self.settle(at_ns)
 
     def _take_instances(self, threads: Iterable[int]) -> list[Instance]:
-        activities = (self._activities.pop(thread, None) for thread in threads)
+        activities = []
+        for thread in threads:
+            activities.append(self._activities.pop(thread, None))
+            self._places.pop(thread, None)
+            self._handovers.forget(thread)
+        self._is_settled = False
         return [instance for each in activities if each for instance in each.instances.values()]
 
     def _end(self, instance: Instance, at_ns: int, cut_off: bool = False) -> None:

@@ -26,9 +26,10 @@ class Kind(IntEnum):
     NAME = 8
     IS_SET = 9
     RAW_TEXT = 10
-    # The core takes these for a kind of LOCAL and a kind of KEY.
+    # The core takes these for a kind of LOCAL, of KEY and of VARIABLE.
     ARGUMENT = 11
     ITEM = 12
+    WRAPPED = 13
 
 
 class Step(NamedTuple):
@@ -59,6 +60,10 @@ class Path(NamedTuple):
 
     def variable(self, name: str) -> "Path":
         return self._then(Kind.VARIABLE, name)
+
+    def wrapped(self) -> "Path":
+        """The C struct of an object that is known to have one, such as a Thread."""
+        return self._then(Kind.WRAPPED)
 
     def its_class(self) -> "Path":
         return self._then(Kind.CLASS)
@@ -115,6 +120,8 @@ def take_step(values: Values, step: Step, value: int) -> Any:
             return items[step.position] if step.position < len(items) else 0
         case Kind.VARIABLE:
             return values.variable(value, step.name)
+        case Kind.WRAPPED:
+            return values.objects.wrapped(value)
         case Kind.CLASS:
             return values.variables.class_of(value) if is_pointer(value) else 0
         case Kind.TEXT:

@@ -31,6 +31,7 @@ from rbsample.ruby.heap.statistics import gc_reading, resident_bytes
 from rbsample.ruby.vm import Vm
 from rbsample.sampling.budget import Budget
 from rbsample.sampling.collector import Collector, Seen, Tick
+from rbsample.sampling.loads import Loads
 from rbsample.sampling.options import SamplerOptions
 from rbsample.sampling.processes.tree import NEVER, ProcessTree, TrackedProcess
 from rbsample.sampling.resting import Resting
@@ -109,6 +110,7 @@ class Loop:
         self._resources.callback(self.tree.close)
         self._descriptions: dict[int, Process] = {}
         self._objspaces: dict[int, Objspace] = {}
+        self._loads = Loads()
         self._noted: set[str] = set()
         self._tags: dict[int, Labels] = {}  # by thread
         self._first_ticks: dict[int, int] = {}  # by process
@@ -196,7 +198,14 @@ class Loop:
             if amount:
                 self._to_collector(partial(Collector.count, what=what, amount=amount))
         gc, operations = self._gc_readings(), self._tracker.log.take(self._origin_ns, self._reached_ns)
-        self._to_collector(lambda collector: self._emit(collector.take_batch(gc, operations)))
+        servers = self._loads.read(
+            self._header.start_unix_ns,
+            max(self._reached_ns - self._origin_ns, 0),
+            self._descriptions,
+            self.source.threads.values(),
+            operations[0].values(),
+        )
+        self._to_collector(lambda collector: self._emit(collector.take_batch(gc, operations, servers)))
         if self._pipeline:
             self._pipeline.submit()
 
@@ -231,11 +240,13 @@ class Loop:
             self._objspaces[member.key] = Objspace(vm)
         objspace = self._objspaces.get(member.key)
         self.source.add_process(member.key, vm, objspace.allocation_counters() if objspace else ())
+        if self._options.operations:
+            self._loads.add_process(member.key, vm)
         self._describe(member)
 
     def _remove_process(self, member: TrackedProcess) -> None:
         threads, exit_code = self.source.remove_process(member.key), member.process.exit_code()
-        self._tracker.end_process(threads, self._reached_ns, exit_code)
+        self._tracker.end_process(threads, self._reached_ns, 0 if member.refusal else exit_code)
         self._first_ticks.pop(member.key, None)
         for thread in threads:
             self._tags.pop(thread, None)
@@ -245,6 +256,7 @@ class Loop:
             ended = known._replace(end_ns=end_ns, exit_code=exit_code)
             self._to_collector(partial(Collector.describe_process, key=member.key, process=ended))
         self._objspaces.pop(member.key, None)
+        self._loads.remove_process(member.key)
 
     def _describe(self, member: TrackedProcess) -> None:
         key, start_ns = member.key, max(0, member.attached_ns - self._origin_ns)
@@ -270,11 +282,16 @@ class Loop:
         self._reached_ns, self._seen_ns = tick.end_ns, self._slots_from_ns + (first_slot + 1) * period_ns
         self._ticks += 1
         if not self._pipeline:
-            self._collector.tick(tick, [self._see(it, moment) for it in samples])
+            self._collector.tick(tick, self._see_all(samples, moment))
             return
         samples, frames_of = list(samples), self.source.stacks.frames_of
         stacks = [it.mixed or (None if it.stack == GONE else frames_of(it.stack)) for it in samples]
-        self._pipeline.add_tick(tick, [self._see(it, moment) for it in samples], stacks)
+        self._pipeline.add_tick(tick, self._see_all(samples, moment), stacks)
+
+    def _see_all(self, samples: Iterable[Sample], moment: Moment) -> list[Seen]:
+        seen = [self._see(sample, moment) for sample in samples]
+        self._tracker.settle(moment.sampled_from_ns)
+        return seen
 
     def _see(self, sample: Sample, moment: Moment) -> Seen:
         """Follows the thread's operations, and labels it. A tag of the app's wins over one of ours."""
@@ -287,6 +304,9 @@ class Loop:
             self._first_ticks.setdefault(sample.process, self._ticks)
         if sample.calls is not None:
             tracker.update(thread, sample.calls, moment, self._first_ticks[sample.process] == self._ticks)
+        if sample.description and (known := self.source.threads.get(thread)):
+            tracker.add_thread(thread, sample.process, 0 if sample.description.fiber else known.address)
+        tracker.see_state(thread, sample.flags & STATE_MASK, sample.wait, sample.calls is not None)
         if sample.allocated:
             tracker.add_allocations(thread, sample.allocated)
         if sample.tags is not None:
@@ -340,6 +360,8 @@ class Loop:
             self.source.end_period()
         if self._budget and self._budget.update(*_clocks()):
             self._set_rate(self._budget.rate)
+        elif self._budget and self._budget.is_exhausted():
+            self.tree.shed()
 
     def _worth_reading(self, resting: Resting) -> Iterable[TrackedProcess]:
         members = self.tree.attached()

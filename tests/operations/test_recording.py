@@ -223,7 +223,7 @@ def test_rspec(tmp_path, stack):
 WAITS = {
     "sleep": "sleep 0.05",
     "Queue": "queue = Queue.new; Thread.new { sleep 0.05; queue << 1 }; queue.pop",
-    "thread": "Thread.new { sleep 0.05 }.join",
+    "ConditionVariable": "Thread.new { ConditionVariable.new.wait(Mutex.new.lock, 0.05) }.join",
     "pipe": "IO.select([$reader], nil, nil, 0.05)",
 }
 

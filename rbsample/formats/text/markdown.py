@@ -9,6 +9,7 @@ from rbsample.formats.advice import warnings_of
 from rbsample.formats.registry import FormatOptions
 from rbsample.formats.text.dependencies import ranking_table
 from rbsample.formats.text.markup import code, section, table
+from rbsample.formats.text.waits import held_by, server_sentences
 from rbsample.formats.wording import (
     CUT_OFF,
     counted,
@@ -29,12 +30,14 @@ from rbsample.profile.analysis.memory_growth import find_memory_growth
 from rbsample.profile.analysis.names import name_and_place
 from rbsample.profile.analysis.operations.activity import Activities, Activity
 from rbsample.profile.analysis.operations.dependencies import dependencies
+from rbsample.profile.analysis.operations.gvl import by_name
 from rbsample.profile.analysis.operations.spec_files import by_spec_file
-from rbsample.profile.analysis.operations.totals import OperationAnalysis
+from rbsample.profile.analysis.operations.totals import Costs, Instance, OperationAnalysis
 from rbsample.profile.analysis.origins import Origin, origin_of
 from rbsample.profile.analysis.rewriting.allocations import ESTIMATED_ALLOCATIONS
 from rbsample.profile.analysis.rewriting.blame import Charges
 from rbsample.profile.analysis.runs import kept
+from rbsample.profile.analysis.servers import server_totals
 from rbsample.profile.analysis.tables import Table
 from rbsample.profile.analysis.weights import Weights
 from rbsample.profile.gc import UNKNOWN, GcInterval, gc_intervals
@@ -69,7 +72,9 @@ class _Report:
     def lines(self) -> list[str]:
         above = [
             *self._heading(),
-            *section("Where the time went", [*self._activities(), *self._dependencies()]),
+            *section(
+                "Where the time went", [*self._activities(), *self._dependencies(), *self._waited_behind()]
+            ),
             *(section("Operations", self._slowest()) or section("Costliest methods", self._methods())),
         ]
         below = [*section("Memory", self._memory()), *section("Warnings", self._warnings())]
@@ -133,6 +138,14 @@ class _Report:
         rows = ranking_table(ranked, _WAITS, self._whole_ns)
         return ["", *rows] if rows else []
 
+    def _waited_behind(self) -> list[str]:
+        """The fullest server, and the longest holder of the GVL."""
+        gvl = self._operations.gvl
+        items = [" ".join(server_sentences(each, gvl, code)) for each in server_totals(self._profile)[:1]]
+        for holder, ns in by_name(gvl.of())[: self._shows_time]:
+            items.append(f"{duration(ns)} waiting for the GVL, {held_by(holder, code)}.")
+        return ["", *(f"- {item}" for item in items)] if items else []
+
     def _spec_files(self) -> list[str]:
         files = by_spec_file(self._operations.instances)[:_FILES]
         rows = [[code(each.name), f"{each.seen:,}", duration(each.total_ns)] for each in files]
@@ -158,7 +171,7 @@ class _Report:
                     name,
                     length_of(operation),
                     _costliest(costs.lines),
-                    _costliest(costs.queries + costs.calls + costs.waits),
+                    self._longest_wait(instance, costs),
                 ]
             )
         return [
@@ -173,6 +186,13 @@ class _Report:
             "",
             "Operations are sampled, so short ones are often missed.",
         ]
+
+    def _longest_wait(self, instance: Instance, costs: Costs) -> str:
+        outside = costs.queries + costs.calls + costs.waits
+        for holder, ns in by_name(self._operations.gvl.of(instance.runs))[:1]:
+            if ns > max(outside.values(), default=0):
+                return f"the GVL, {held_by(holder, code)} ({duration(ns)})"
+        return _costliest(outside)
 
     def _methods(self) -> list[str]:
         rows = [

@@ -7,6 +7,7 @@ from typing import BinaryIO
 
 from rbsample.formats.registry import FormatOptions
 from rbsample.formats.text.dependencies import LONGEST_QUERY, ranking_lines
+from rbsample.formats.text.waits import held_by, server_sentences
 from rbsample.formats.wording import (
     CUT_OFF,
     CUT_OFF_MEANS,
@@ -21,12 +22,15 @@ from rbsample.formats.wording import (
 )
 from rbsample.profile.analysis.operations.activity import Activity
 from rbsample.profile.analysis.operations.dependencies import dependencies
+from rbsample.profile.analysis.operations.gvl import by_name
 from rbsample.profile.analysis.operations.spec_files import by_spec_file
 from rbsample.profile.analysis.operations.totals import Instance, OperationAnalysis, OperationTotals
+from rbsample.profile.analysis.servers import server_totals
 from rbsample.profile.model import Profile
 from rbsample.profile.operations import CALL_TAG, QUERY_TAG
 
 _NAMES, _FILES, _WAITS, _INSTANCES = 30, 10, 10, 10  # listed unless --rows says otherwise
+_HOLDERS, _SERVERS = 5, 10
 _HEADINGS = {
     Activity.RUBY: "Ruby",
     Activity.DATABASE: "DB",
@@ -49,6 +53,8 @@ def write(profile: Profile, out: BinaryIO, options: FormatOptions) -> None:
 def _lines(profile: Profile, options: FormatOptions) -> Iterator[str]:
     analysis = OperationAnalysis(profile)
     yield title_of(profile, options)
+    for server in server_totals(profile)[:_SERVERS]:
+        yield from server_sentences(server, analysis.gvl)
     ranked = dependencies(profile)
     if not analysis.instances:
         yield from _NONE_SEEN
@@ -63,6 +69,7 @@ def _lines(profile: Profile, options: FormatOptions) -> Iterator[str]:
         yield from (*_by_name(files, options.rows or _FILES, "spec file", "more file"), "")
     if any(each.tag for each in ranked):
         yield from (*ranking_lines(ranked, options.rows or _WAITS), "")
+    yield from _gvl_holders(analysis, options.rows or _HOLDERS)
     yield f"{'id':>7} {'start':>10} {'duration':>9}  slowest instances"
     slowest = analysis.slowest(options.rows or _INSTANCES)
     for instance in slowest:
@@ -104,6 +111,15 @@ def _by_name(names: list[OperationTotals], rows: int, heading: str, more: str) -
         yield f"{seen:7,} {total:>10}  in {counted(len(rest), more)}; --rows shows them"
 
 
+def _gvl_holders(analysis: OperationAnalysis, rows: int) -> Iterator[str]:
+    waits = analysis.gvl.of(index for instance in analysis.instances for index in instance.runs)
+    if holders := by_name(waits)[:rows]:
+        yield f"{'share':>7} {'total':>10}  of operations' waits for the GVL"
+        for holder, ns in holders:
+            yield f"{whole_percent(ns, waits.total()):>7} {duration(ns):>10}  {held_by(holder)}"
+        yield ""
+
+
 def _instance(profile: Profile, analysis: OperationAnalysis, instance: Instance) -> Iterator[str]:
     operation, costs = instance.operation, analysis.costs([instance])
     words = [operation.label, operation.detail if operation.detail != operation.name else ""]
@@ -117,6 +133,8 @@ def _instance(profile: Profile, analysis: OperationAnalysis, instance: Instance)
     yield from _costliest("query", costs.queries)
     yield from _costliest("call", costs.calls)
     yield from _costliest("waits on", costs.waits)
+    for holder, ns in by_name(analysis.gvl.of(instance.runs))[:1]:
+        yield f"{duration(ns):>28}  waiting for the GVL, {held_by(holder)}"
     if operation.allocated:
         yield f"{'':30}allocated about {operation.allocated:,} objects"
 

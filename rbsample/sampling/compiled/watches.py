@@ -78,6 +78,8 @@ def _packed(vm: Vm, watched: Watched, step: Step, origin: int) -> bytes:
         return STEP.pack(Kind.LOCAL, 0, step.position | step.callers << 8 | below_ep << 16, b"")
     if step.kind is Kind.ITEM:
         return STEP.pack(Kind.KEY, origin, step.position | constants["RARRAY_EMBED_LEN_MASK"] << 32, b"")
+    if step.kind is Kind.WRAPPED:
+        return STEP.pack(Kind.VARIABLE, origin, vm.layout.offset("data.pointer"), b"")
     if step.kind is not Kind.LOCAL:
         kind = Kind.TEXT if step.kind is Kind.RAW_TEXT else step.kind
         return STEP.pack(kind, origin, step.limit, step.name.encode())

@@ -9,7 +9,7 @@ from rbsample.formats.wording import length_of
 from rbsample.profile.analysis.names import process_name, thread_names
 from rbsample.profile.model import Profile
 from rbsample.profile.operations import CALL_TAG, QUERY_TAG, TRANSACTION_TAG, WAITS_ON_TAG
-from rbsample.profile.samples import State, is_idle, state_of
+from rbsample.profile.samples import Run, State, is_idle, state_of
 from rbsample.ui.columns import SHARE_WIDTH
 from rbsample.ui.paint import Line, cut_end
 from rbsample.ui.top.figures import Figures
@@ -98,8 +98,19 @@ def what_it_does(figures: Figures, seen: LastSeen, with_length: bool = True) -> 
     state = state_of(run.status).value
     named = tags.get(QUERY_TAG) or tags.get(CALL_TAG) or tags.get(WAITS_ON_TAG)
     words.append(named or ("" if is_idle(run.status) else state))
+    words += _gvl_holder(figures, run) if state_of(run.status) is State.GVL_WAIT else []
     words += ["in a transaction"] * (TRANSACTION_TAG in tags)
     return "  ".join(filter(None, (*words, figures.charges.of(run.stack).text)))
+
+
+def _gvl_holder(figures: Figures, waiter: Run) -> list[str]:
+    threads = figures.profile.threads
+    gvl = threads[waiter.thread].process, threads[waiter.thread].ractor
+    for run, operation in figures.last_seen.values():
+        thread = threads[run.thread]
+        if state_of(run.status) is State.RUNNING and (thread.process, thread.ractor) == gvl:
+            return [f"behind {operation.label if operation else f'thread {thread.name or thread.tid}'}"]
+    return []
 
 
 def _shares(times: Counter[State]) -> Line:

@@ -9,7 +9,7 @@ def lines(profile, *selection, **options):
 
 def test_names_then_the_slowest_instances():
     found = lines(server())
-    assert found[1:22] == [
+    assert found[1:25] == [
         "4 operations seen in 2 s",
         "",
         "seen total median longest Ruby DB I/O GVL GC operation",
@@ -22,6 +22,9 @@ def test_names_then_the_slowest_instances():
         "ExportJob; app/models/order.rb:16, in net/http",
         f"25.0% 300 ms {QUERY}",
         "orders#index; app/models/order.rb:12, in ActiveRecord",
+        "",
+        "share total of operations' waits for the GVL",
+        "100% 100 ms held by ExportJob at app/models/order.rb:15",
         "",
         "id start duration slowest instances",
         "4 0.80 s 1 s ExportJob jid b4a577 at 22:13:20 UTC",

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from statistics import median
 
 from rbsample.profile.analysis.operations.activity import Activities, Activity
+from rbsample.profile.analysis.operations.gvl import GvlHolders
 from rbsample.profile.analysis.operations.tagging import SpanIndex
 from rbsample.profile.analysis.rewriting.blame import Charges
 from rbsample.profile.frames import WAITING_FOR_CPU
@@ -85,6 +86,7 @@ class OperationAnalysis:
     def __init__(self, profile: Profile) -> None:
         self._profile = profile
         self._charges = Charges(profile.stacks)
+        self.gvl = GvlHolders(profile)
         runs, found = profile.runs, {}
         keys, activities = SpanIndex(profile.spans).instances(runs), Activities(profile).of(runs)
         for index, (key, activity, ns) in enumerate(zip(keys, activities, runs.durations, strict=True)):

@@ -1,0 +1,55 @@
+"""Which thread does the work of an operation whose own thread only waits for that. It reads no process."""
+
+from collections.abc import Iterator
+
+from rbsample.operations.activity import Activity
+from rbsample.profile.operations import MUTEX, THREAD
+
+WAITS_FOR_THREADS = frozenset({THREAD, MUTEX, "Queue", "ConditionVariable"})
+
+_LONGEST_CHAIN = 16
+
+_Link = tuple[int, str]  # a process, and the address of an object in it
+
+
+class Handovers:
+    def __init__(self) -> None:
+        self._awaits: dict[int, _Link] = {}  # by thread
+        self._serves: dict[int, tuple[_Link, ...]] = {}
+        self._servers: dict[_Link, int] = {}
+        self._owners: set[int] = set()  # the threads that have an operation of their own
+
+    def see(self, thread: int, process: int, address: int, activity: Activity, is_waiting: bool) -> None:
+        """`address` is of its rb_thread_t, or 0 for a fiber."""
+        self.forget(thread)
+        if activity.awaits and is_waiting:
+            self._awaits[thread] = process, activity.awaits
+        if activity.operation:
+            self._owners.add(thread)
+        else:
+            names = filter(None, (address and str(address), activity.serves))
+            self._serves[thread] = tuple((process, str(name)) for name in names)
+            self._servers.update(dict.fromkeys(self._serves[thread], thread))
+
+    def is_waiting(self, thread: int) -> bool:
+        return thread in self._awaits
+
+    def forget(self, thread: int) -> None:
+        self._awaits.pop(thread, None)
+        self._owners.discard(thread)
+        for link in self._serves.pop(thread, ()):
+            if self._servers.get(link) == thread:
+                del self._servers[link]
+
+    def chains(self) -> Iterator[list[int]]:
+        """Each thread with an operation that it has handed on, and then those that it waits for in turn."""
+        taken: set[int] = set()
+        for owner in sorted(self._owners.intersection(self._awaits)):
+            chain = [owner]
+            while len(chain) < _LONGEST_CHAIN and (link := self._awaits.get(chain[-1])):
+                if (worker := self._servers.get(link)) is None or worker in taken:
+                    break
+                taken.add(worker)
+                chain.append(worker)
+            if len(chain) > 1:
+                yield chain

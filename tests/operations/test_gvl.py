@@ -1,0 +1,59 @@
+"""A wait for the GVL is its holder's doing, and no part of a query's time."""
+
+import re
+
+import pytest
+
+import rbsample
+from tests.support.recording import Recording
+from tests.support.scripts import PRELUDE
+from tests.support.stacks import SYSTEM, Stack
+from tests.support.tools import rbsample as run
+
+APP = """require "sqlite3"
+DB = SQLite3::Database.new(":memory:")
+DB.create_function("slow", 0) { |call| sleep 0.05; call.result = 1 }
+def now() = Process.clock_gettime(Process::CLOCK_MONOTONIC)
+class App
+  def call(env)
+    return DB.execute("SELECT slow()") if env["PATH_INFO"] == "/victim"
+    finish = now + 0.5; nil while now < finish
+  end
+end
+def get(path) = App.new.call({ "REQUEST_METHOD" => "GET", "PATH_INFO" => path })
+puts "ready"
+$stdin.gets
+victim = Thread.new { began = now; get("/victim"); now - began }
+asleep(victim)
+Thread.current.priority = 3 # for a time slice of 800 ms
+Thread.pass
+get("/spike")
+ready victim.value
+"""
+
+
+def test_a_query_behind_a_busy_request(start, tmp_path):
+    (app := tmp_path / "app.rb").write_text(APP)
+    (prelude := tmp_path / "prelude.rb").write_text(PRELUDE)
+    program = start(*Stack(SYSTEM).command("ruby", "-r", prelude, app))
+    assert program.line() == "ready"
+    raw = tmp_path / "out.raw"
+    recorder = Recording(start, tmp_path, "-p", program.pid)
+    recorder.await_samples("<main>")
+    program.tell("")
+    took = float(program.line())
+    assert recorder.stop() == 0
+
+    recording = rbsample.load(raw)
+    in_query = sum(it.duration for it in recording.samples("wall") if it.thread.query)
+    waits = recording.gvl_waits("GET /victim")
+    behind = sum(it.duration for it in waits if it.holder == "GET /spike")
+    assert in_query == pytest.approx(0.05, abs=0.04)
+    assert behind == pytest.approx(took - 0.05, abs=0.06) and took > 0.12
+
+    # A filter leaves the holder's samples out, and it is named all the same.
+    for flags in ((), ("--where", "operation=GET /victim", "--from", 0.01)):
+        text = run("report", "-i", raw, "-f", "operations", "-o", "-", *flags).stdout
+        assert re.search(r"ms  waiting for the GVL, held by GET /spike at \S*app.rb:[48]", text)
+    markdown = run("report", "-i", raw, "-f", "markdown", "-o", "-").stdout
+    assert "ms waiting for the GVL, held by `GET /spike` at " in markdown
