@@ -1,10 +1,12 @@
 // The parked fibers of a scheduler. Each keeps its last sample as an idle thread does.
 #include "core.h"
 
-#define MANY_FIBERS 256 // past these, a tick looks at only a quarter as much
-#define GLANCES 1024    // slots of which one word is compared at a tick
-#define COMPARED 64     // fibers of which all is
-#define SWEPT 8         // and the same of any slots, since that word may not tell of a new fiber
+// Past each of these counts of fibers, a tick looks at less than the next three say.
+#define MANY_FIBERS 128
+#define VERY_MANY_FIBERS 512
+#define GLANCES 1024 // slots of which one word is compared at a tick
+#define COMPARED 64  // fibers of which all is
+#define SWEPT 8      // and the same of any slots, since that word may not tell of a new fiber
 #define ATTEMPTS 3
 #define MAX_CHAIN 8
 #define IDLE_TICKS 100 // the kernel may charge nothing for a short run
@@ -179,12 +181,12 @@ static void wake_changed_slots(Core *core, Process *process) {
         buffer_append(&core->live, (const void *)&slot, slot->is_known ? sizeof(Thread *) : 0);
     }
     size_t live = COUNT(core->live, Thread *);
-    size_t thrift = live > MANY_FIBERS ? 4 : 1;
+    size_t thrift = live > VERY_MANY_FIBERS ? 8 : live > MANY_FIBERS ? 2 : 1;
     process->unglanced -=
         process->unglanced ? MIN(process->unglanced, glance(core, process, GLANCES / thrift)) : 0;
     size_t compared = compare_next(core, process, &core->live, &process->compared, COMPARED / thrift);
     process->uncompared = MIN(process->uncompared, live) - MIN(MIN(process->uncompared, live), compared);
-    compare_next(core, process, &process->slots, &process->swept, SWEPT);
+    compare_next(core, process, &process->slots, &process->swept, SWEPT / thrift);
 }
 
 // Python names the stacks whose fibers have become ready, or have ceased to be.

@@ -46,6 +46,7 @@ _WITH_TIMER = frozenset(
 _READABLE = 1 << 1  # IO::READABLE, as a bit of a Fixnum
 _SELECTOR_WORDS = 5  # the two ends of io-event's queue are among the first of its struct
 _SOCKETS_PER_TICK = 8
+_VERY_MANY_FIBERS = 512  # past which one socket is asked
 _MAX_SCOPES = 1000
 
 
@@ -113,7 +114,8 @@ class FiberWaits:
         if now >= self._soonest:
             suspects.update(context for context, deadline in self._deadlines.items() if deadline <= now)
             self._soonest = min((it for it in self._deadlines.values() if it > now), default=inf)
-        for context in list(islice(self._sockets, _SOCKETS_PER_TICK)) if busy_threads else ():
+        most = _SOCKETS_PER_TICK if len(self._stacks) <= _VERY_MANY_FIBERS else 1
+        for context in list(islice(self._sockets, most)) if busy_threads else ():
             self._sockets[context] = self._sockets.pop(context)
             suspects.add(context)
         changed = [it for it in suspects if it in self._stacks and self._is_ready(it) != (it in self._ready)]
