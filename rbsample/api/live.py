@@ -106,7 +106,7 @@ def attach(
 def snapshot(
     pid: int, *, force_version: str | None = None, operations: bool = True, show_secrets: bool = False
 ) -> list[Thread]:
-    """What each thread of process `pid` is doing now. The main thread is first."""
+    """What each thread of process `pid` is doing now: the main thread first, and parked fibers last."""
     taken = snapshot_process(pid, force_version, details=Details(operations, show_secrets=show_secrets))
     deadlocked = {number for cycle in taken.deadlocks() for number in cycle}
     return [
@@ -114,6 +114,7 @@ def snapshot(
             pid=pid,
             tid=thread.tid,
             name=thread.name,
+            fiber=thread.number if thread.fiber_of else 0,
             state=thread.state_name,
             frames=tuple(map(public_frame, reversed(thread.frames))),
             operation=thread.operation.name if thread.operation else "",
@@ -126,5 +127,5 @@ def snapshot(
             waits_for=tuple(number - 1 for number in thread.waits_for),
             deadlocked=thread.number in deadlocked,
         )
-        for thread in taken.threads
+        for thread in taken.threads_and_fibers
     ]

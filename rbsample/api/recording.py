@@ -142,6 +142,7 @@ def samples_of(profile: Profile, runs: Runs, mode: Mode) -> Iterator[Sample]:
                     pid=profile.processes[thread.process].pid,
                     tid=thread.tid,
                     name=thread.name,
+                    fiber=thread.fiber,
                     state=state_of(run.status).value,
                     frames=frames_of(run.stack),
                     operation=tags.get(OPERATION_TAG, ""),

@@ -23,6 +23,7 @@ class Thread:
     pid: int
     tid: int  # of its OS thread, 0 where unknown
     name: str  # "" if it has none
+    fiber: int = 0  # a number, if this is a fiber of that thread's scheduler
     state: str  # "running", "native", "gvl-wait" or "blocked"; in a snapshot also "stopped"
     frames: tuple[Frame, ...]  # innermost first, as in a Ruby backtrace
     operation: str = ""  # the name of its request, job or test

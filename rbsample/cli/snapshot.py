@@ -19,7 +19,7 @@ examples:
   rbsample snapshot --match sidekiq          every Sidekiq
   rbsample snapshot -p 1234 -d 5             which threads do not move in five seconds
   rbsample snapshot -p 1234 --locals         with each frame's variables
-  rbsample snapshot -p 1234 --fibers --json  with parked fibers, for a program to read
+  rbsample snapshot -p 1234 --json           for a program to read
   rbsample snapshot --core core.1234         the same from a core dump
 """
 
@@ -54,7 +54,7 @@ def add_parser(subparsers: "argparse._SubParsersAction[argparse.ArgumentParser]"
     add("--locals", action="store_true", help="show each frame's arguments, local variables and self")
     add("--json", action="store_true", help="print JSON")
     add("-c", "--on-cpu", action="store_true", help="only threads that are on a CPU")
-    add("--fibers", action="store_true", help="also parked fibers, found by scanning the heap")
+    add("--fibers", action="store_true", help="also parked fibers that no scheduler has; scans the heap")
     add_stack_options(parser.add_argument)
     parser.set_defaults(run=run)
 

@@ -12,7 +12,16 @@ from rbsample.profile.analysis.names import display_name, name_and_place, place
 from rbsample.profile.analysis.origins import Origin, origin_of, source_of
 from rbsample.profile.frames import Frame, Kind
 from rbsample.profile.gc import UNKNOWN
-from rbsample.profile.operations import AUTOLOAD, INTERLOCK, POOL, REQUEST, REQUIRE, THREAD, UNKNOWN_WAIT
+from rbsample.profile.operations import (
+    ASYNC_TASK,
+    AUTOLOAD,
+    INTERLOCK,
+    POOL,
+    REQUEST,
+    REQUIRE,
+    THREAD,
+    UNKNOWN_WAIT,
+)
 from rbsample.profile.servers import Load
 from rbsample.profile.snapshot import CurrentOperation, FrameValues, Snapshot, ThreadSnapshot
 
@@ -53,6 +62,12 @@ class View(NamedTuple):
     def threads_of(self, snapshot: Snapshot) -> list[ThreadSnapshot]:
         return [it for it in snapshot.threads if self._is_named(it) and (it.is_on_cpu or not self.on_cpu)]
 
+    def fibers_of(self, snapshot: Snapshot) -> list[ThreadSnapshot]:
+        """Those of the threads that are shown."""
+        shown = {thread.number for thread in self.threads_of(snapshot)}
+        fibers = [] if self.on_cpu else snapshot.fibers
+        return [it for it in fibers if it.fiber_of in shown]
+
     def rows_of(self, frames: Sequence[Frame], values: dict[int, FrameValues]) -> list[_Row]:
         """Innermost first, as in a backtrace."""
         rows = [(frame, values.get(at)) for at, frame in enumerate(frames)][::-1]
@@ -87,7 +102,9 @@ def _process_json(snapshot: Snapshot, view: View) -> dict[str, object]:
         "exiting": snapshot.is_exiting,
         "server": snapshot.load and _load_json(snapshot.load),
         "threads": [_thread_json(thread, view) for thread in view.threads_of(snapshot)],
+        "fibers": [{"thread": it.fiber_of} | _thread_json(it, view) for it in view.fibers_of(snapshot)],
         "deadlocks": snapshot.deadlocks(),
+        "notes": snapshot.notes,
     }
 
 
@@ -141,31 +158,34 @@ def _frame_json(frame: Frame, values: FrameValues | None) -> dict[str, object]:
 
 
 def _lines(snapshot: Snapshot, view: View) -> Iterator[str]:
-    threads, shown = {thread.number: thread for thread in snapshot.threads}, view.threads_of(snapshot)
+    threads, shown = {it.number: it for it in snapshot.threads_and_fibers}, view.threads_of(snapshot)
     yield _heading(snapshot, len(shown))
+    yield from (f"Note: {note}" for note in snapshot.notes)
     if snapshot.load:
         yield _load(snapshot.load)
-    waiters = Counter(holder for it in threads.values() for holder in it.waits_for if it.waits_on != THREAD)
-    alike: dict[tuple[str, str, str, tuple[str, ...]], list[ThreadSnapshot]] = defaultdict(list)
-    idle: dict[str, list[ThreadSnapshot]] = defaultdict(list)
-    for thread in shown:
+    held_up = (it for it in threads.values() if it.waits_on not in (THREAD, ASYNC_TASK))
+    waiters = Counter(holder for it in held_up for holder in it.waits_for)
+    alike: dict[tuple[int | None, str, str, str, tuple[str, ...]], list[ThreadSnapshot]] = defaultdict(list)
+    idle: dict[tuple[str, str], list[ThreadSnapshot]] = defaultdict(list)
+    for thread in (*shown, *view.fibers_of(snapshot)):
         if not (view.threads or waiters[thread.number]) and (where := _idle_place(thread)):
-            idle[where].append(thread)
+            idle[_noun(thread), where].append(thread)
             continue
         condition = _condition(snapshot, thread, threads, waiters[thread.number])
         stack = tuple(_stack(view.rows_of(thread.frames, thread.values)))
-        alike[condition, thread.query, thread.call, stack].append(thread)
-    for (condition, query, call, stack), group in alike.items():
-        yield from ("", f"{_title(group)}: {condition}", *_operations(group))
+        alike[thread.fiber_of, condition, thread.query, thread.call, stack].append(thread)
+    for (_, condition, query, call, stack), group in alike.items():
+        yield from ("", f"{_title(group, threads)}: {condition}", *_operations(group))
         yield from [f"  > query {query}"] * bool(query)
         yield from [f"  > call {call}"] * bool(call)
         yield from _connections(group)
         yield from stack
     yield from [""] * bool(idle)
-    for where, group in idle.items():
-        yield f"{counted(len(group), 'idle thread')} ({_names(group)}): {where}"
+    for (noun, where), group in idle.items():
+        yield f"{counted(len(group), f'idle {noun}')} ({_names(group)}): {where}"
     for thread in shown:
-        for frames, times in Counter(map(tuple, thread.parked_fibers)).most_common():
+        listed = Counter(tuple(it.frames) for it in snapshot.fibers if it.fiber_of == thread.number)
+        for frames, times in (Counter(map(tuple, thread.parked_fibers)) - listed).most_common():
             yield from ("", f"{counted(times, 'parked fiber')} of thread {_name(thread)}")
             yield from _stack(view.rows_of(frames, {}))
     for cycle in snapshot.deadlocks():
@@ -174,12 +194,13 @@ def _lines(snapshot: Snapshot, view: View) -> Iterator[str]:
             places = (place(frame, short=False) for frame in reversed(threads[waiter].frames) if frame.path)
             at = next((f" at {text}" for text in places if not text.startswith("<internal:")), "")
             wait = _waiting(threads[waiter], threads).removeprefix("waiting")
-            yield f"  thread {_name(threads[waiter])} waits{at}{wait}"
+            yield f"  {_called([threads[waiter]])} waits{at}{wait}"
 
 
 def _heading(snapshot: Snapshot, shown: int) -> str:
     total = len(snapshot.threads)
     parts = [f"Ruby {snapshot.ruby_version}", f"{shown} of " * (shown < total) + counted(total, "thread")]
+    parts += [counted(len(snapshot.fibers), "parked fiber")] * bool(snapshot.fibers)
     parts += ["stopped by a signal or a debugger"] * snapshot.is_stopped + ["exiting"] * snapshot.is_exiting
     return f"Process {snapshot.pid} ({snapshot.command}): {', '.join(parts)}"
 
@@ -192,8 +213,20 @@ def _load(load: Load) -> str:
     return f"{load.server}: {', '.join(parts)}"
 
 
+def _noun(thread: ThreadSnapshot) -> str:
+    return "fiber" if thread.fiber_of else "thread"
+
+
+def _called(group: list[ThreadSnapshot]) -> str:
+    """Each of them, such as `threads 2, 3 and fiber 5`."""
+    kinds = ((noun, list(some)) for noun, some in groupby(group, _noun))
+    return " and ".join(
+        f"{noun}{'s' * (len(some) > 1)} {', '.join(map(_name, some))}" for noun, some in kinds
+    )
+
+
 def _name(thread: ThreadSnapshot) -> str:
-    return f'{thread.number} "{thread.name}"' if thread.name else str(thread.number)
+    return f'{thread.number} "{thread.name}"' if thread.name and not thread.fiber_of else str(thread.number)
 
 
 def _names(group: list[ThreadSnapshot]) -> str:
@@ -201,7 +234,10 @@ def _names(group: list[ThreadSnapshot]) -> str:
     return ", ".join(map(_name, group[:_MAX_NAMED])) + more
 
 
-def _title(group: list[ThreadSnapshot]) -> str:
+def _title(group: list[ThreadSnapshot], threads: dict[int, ThreadSnapshot]) -> str:
+    if thread := group[0].fiber_of:
+        fibers = f"{len(group):,} fibers ({_names(group)})" if len(group) > 1 else f"Fiber {_names(group)}"
+        return f"{fibers} of thread {_name(threads[thread])}"
     if len(group) == 1:
         return f"Thread {_name(group[0])}" + (f" (tid {group[0].tid})" if group[0].tid else "")
     return f"{len(group)} threads ({_names(group)})"
@@ -209,10 +245,18 @@ def _title(group: list[ThreadSnapshot]) -> str:
 
 def _operations(group: list[ThreadSnapshot]) -> Iterator[str]:
     busy = [(thread.number, thread.operation) for thread in group if thread.operation]
-    for number, operation in busy[:_MAX_LISTED]:
-        yield f"  > {f'thread {number}: ' * (len(group) > 1)}{_operation(operation)}"
-    if len(busy) > _MAX_LISTED:
-        yield f"  > and {len(busy) - _MAX_LISTED} more, which --json lists"
+    labelled = [(f"{_noun(group[0])} {number}: " * (len(group) > 1), operation) for number, operation in busy]
+    if group[0].fiber_of and len(busy) > _MAX_NAMED:  # there may be thousands
+        by_name = defaultdict(list)
+        for _, operation in sorted(busy, key=lambda it: -(it[1].seconds or 0)):
+            by_name[operation.name].append(operation)
+        labelled = [(f"{counted(len(its), 'fiber')}, the oldest: ", its[0]) for its in by_name.values()]
+        labelled = [
+            (label if it.seconds else label.replace(", the oldest", ""), it) for label, it in labelled
+        ]
+    yield from (f"  > {label}{_operation(operation)}" for label, operation in labelled[:_MAX_LISTED])
+    if len(labelled) > _MAX_LISTED:
+        yield f"  > and {len(labelled) - _MAX_LISTED} more, which --json lists"
 
 
 def _connections(group: list[ThreadSnapshot]) -> Iterator[str]:
@@ -223,7 +267,7 @@ def _connections(group: list[ThreadSnapshot]) -> Iterator[str]:
                 in_transaction
             )
             if facts:
-                yield f"  > {f'thread {thread.number}: ' * (len(group) > 1)}{', '.join(facts)}"
+                yield f"  > {f'{_noun(thread)} {thread.number}: ' * (len(group) > 1)}{', '.join(facts)}"
 
 
 def _operation(operation: CurrentOperation) -> str:
@@ -264,7 +308,9 @@ def _condition(
     if holder := snapshot.gvl_holder(thread):
         name = holder.operation and holder.operation.name
         parts.append(f"held by thread {_name(holder)}" + (f" ({name})" if name else ""))
-    if waiters:  # which also keeps it from being folded in among threads that are in nobody's way
+    if waiters and thread.fiber_of:
+        parts.append(f"holding up {counted(waiters, 'other')}")
+    elif waiters:  # which also keeps it from being folded in among threads that are in nobody's way
         parts.append(f"holding up {counted(waiters, 'thread')}")
     if thread.has_moved is False:
         woke = thread.wakeups and thread.state_name == "blocked"
@@ -282,18 +328,18 @@ def _waiting(thread: ThreadSnapshot, threads: dict[int, ThreadSnapshot]) -> str:
         )
     if thread.waits_for_mutex and thread.waits_on != POOL:
         owner = threads.get(thread.mutex_owner or 0)
-        return "waiting for a Mutex" + (f" held by thread {_name(owner)}" if owner else "")
+        return "waiting for a Mutex" + (f" held by {_called([owner])}" if owner else "")
     what, holders = thread.waits_on, [threads[number] for number in thread.holders]
     if what in ("", "sleep"):  # which the innermost frame says
         return ""
     if what == UNKNOWN_WAIT:
         return f"its wait is {what.strip('()')}"
+    if what == ASYNC_TASK:  # naming it would keep parents from being folded together
+        return "waiting for a task to end"
     if what == THREAD:
         return f"waiting for thread {_names(holders)} to end" if holders else "waiting for a thread to end"
     text = f"waiting on {'a ' * (what in _WITH_ARTICLE)}{what}"
-    return text + f" held by thread{'s' * (len(holders) > 1)} {', '.join(map(_name, holders))}" * bool(
-        holders
-    )
+    return text + f" held by {_called(holders)}" * bool(holders)
 
 
 def _without_libraries(rows: list[_Row]) -> Iterator[_Row]:

@@ -100,9 +100,9 @@ def _hand_on(threads: Sequence[ThreadSnapshot], activities: Sequence[Activity]) 
 
 
 def _add_waits(vm: Vm, finder: Finder, pairs: list[tuple[ThreadSnapshot, Sequence[ControlFrame]]]) -> None:
-    numbers = {thread.address: thread.number for thread, _ in pairs}
+    numbers = {thread.address: thread.number for thread, _ in pairs if not thread.fiber_of}
     for thread, frames in pairs:
-        if thread.state is not State.BLOCKED or not frames:
+        if thread.state is not State.BLOCKED or not frames or thread.fiber_of:  # whose wait is known
             continue
         with suppress(BadMemory):
             thread.waits_on = (

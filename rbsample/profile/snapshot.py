@@ -35,7 +35,9 @@ class FrameValues(NamedTuple):
 
 @dataclass
 class ThreadSnapshot:
-    number: int  # from 1, which is the main thread
+    """Of a thread, or of a parked fiber of its scheduler."""
+
+    number: int  # from 1, which is the main thread. The fibers follow the last thread
     tid: int
     name: str
     ractor: int
@@ -56,7 +58,8 @@ class ThreadSnapshot:
     values: dict[int, FrameValues] = field(default_factory=dict)  # by index in `frames`
     has_moved: bool | None = None  # None if it was not watched
     wakeups: int | None = None  # how often its OS thread was put on a CPU while it was watched
-    address: int = 0  # of its rb_thread_t
+    address: int = 0  # of its rb_thread_t or rb_fiber_t
+    fiber_of: int | None = None  # the number of a fiber's thread
     position: object = None  # equal in two snapshots of a thread that has made no progress
 
     @property
@@ -79,8 +82,17 @@ class Snapshot:
     is_exiting: bool = False
     watched_seconds: float = 0
     load: Load | None = None  # of the server that it runs
+    fibers: list[ThreadSnapshot] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def threads_and_fibers(self) -> list[ThreadSnapshot]:
+        return [*self.threads, *self.fibers]
 
     def gvl_holder(self, waiter: ThreadSnapshot) -> ThreadSnapshot | None:
+        """A fiber that is ready waits for whatever is on its thread."""
+        if waiter.fiber_of and waiter.state is State.GVL_WAIT:
+            return self.threads[waiter.fiber_of - 1]
         running = (it for it in self.threads if it.state is State.RUNNING and it.ractor == waiter.ractor)
         return next(running, None) if waiter.state is State.GVL_WAIT else None
 
@@ -102,7 +114,7 @@ class Snapshot:
 
     def _stuck(self) -> dict[int, ThreadSnapshot]:
         """Those that are left once all that can go on have. A pool needs only one of its holders to."""
-        stuck = {it.number: it for it in self.threads if it.waits_for}
+        stuck = {it.number: it for it in self.threads_and_fibers if it.waits_for}
         needed = {number: 1 if it.waits_on == POOL else len(it.waits_for) for number, it in stuck.items()}
         waiters = defaultdict(list)
         for thread in stuck.values():

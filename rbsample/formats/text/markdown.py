@@ -27,7 +27,7 @@ from rbsample.formats.wording import (
 )
 from rbsample.profile.analysis.calltree import CallTree, Node
 from rbsample.profile.analysis.memory_growth import find_memory_growth
-from rbsample.profile.analysis.names import name_and_place
+from rbsample.profile.analysis.names import name_and_place, threads_and_fibers
 from rbsample.profile.analysis.operations.activity import Activities, Activity
 from rbsample.profile.analysis.operations.dependencies import dependencies
 from rbsample.profile.analysis.operations.gvl import by_name
@@ -98,8 +98,9 @@ class _Report:
         facts = [counted(self._weights.total_samples[0], "sample")]
         if has_times(profile):
             facts[0] += f" in {duration(profile.duration_ns)} at {rate_of(profile)}"
+            threads, fibers = threads_and_fibers(profile, profile.threads)
             facts += [
-                counted(len(profile.threads), "thread"),
+                counted(threads, "thread") + f" with {counted(fibers, 'fiber')}" * bool(fibers),
                 counted(len(profile.processes), "process", "processes"),
             ]
         if versions := ruby_versions(profile.processes.values()):

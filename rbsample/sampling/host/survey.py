@@ -93,7 +93,7 @@ def _add_threads(status: RubyStatus, snapshot: Snapshot) -> None:
     threads = snapshot.threads
     status.threads = len(threads)
     status.busy_threads = sum(bool(it.operation) or it.state is not State.BLOCKED for it in threads)
-    operations = [it.operation for it in threads if it.operation]
+    operations = [it.operation for it in snapshot.threads_and_fibers if it.operation]
     status.operation = max(operations, key=lambda it: it.seconds or 0, default=None)
     if snapshot.deadlocks():
         status.trouble.append("deadlocked")

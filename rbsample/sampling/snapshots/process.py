@@ -1,8 +1,9 @@
 """Takes a snapshot of a process or a core file."""
 
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from contextlib import closing, suppress
+from functools import partial
 
 from rbsample.errors import AttachError
 from rbsample.operations.details import USUAL_DETAILS, Details, add_details
@@ -13,13 +14,12 @@ from rbsample.profile.samples import ON_CPU, State, state_of
 from rbsample.profile.servers import Load
 from rbsample.profile.snapshot import Snapshot, ThreadSnapshot
 from rbsample.ruby.attach.discovery import Progress, attach
-from rbsample.ruby.stack.names import RawFrame, shown_frames
-from rbsample.ruby.stack.reader import StackReader
-from rbsample.ruby.threads.fiber_scan import find_fibers
+from rbsample.ruby.stack.names import shown_frames
 from rbsample.ruby.threads.locks import mutex_owner
-from rbsample.ruby.threads.reader import Listed, Reading, ThreadReader
+from rbsample.ruby.threads.reader import Reading, ThreadReader
 from rbsample.ruby.vm import Vm
 from rbsample.sampling.processes.attaching import attach_patiently
+from rbsample.sampling.snapshots.fibers import Found, add_holders, add_parked_fibers, scheduled_fibers
 from rbsample.sampling.source import leaves_of
 from rbsample.target.memory import WORD, BadMemory, TargetGone
 from rbsample.target.proc.tasks import Tasks
@@ -59,15 +59,20 @@ def snapshot_vm(
         with closing(Tasks()) as tasks:
             reader = ThreadReader(vm, tasks)
             found = _read_threads(vm, reader, tags)
-        threads, stacks = [thread for thread, _ in found], [stack for _, stack in found]
+        threads = [thread for thread, _ in found]
+        parked, notes = scheduled_fibers(vm, reader, found, partial(_describe, vm, reader, tags), details)
         if native or native_all:
             from rbsample.sampling.snapshots.native import add_native_frames
 
             add_native_frames(vm, threads, native_all, progress)
-        add_details(vm, threads, stacks, details)
+        stacks = [reading.frames or [] for _, reading in (*found, *parked)]
+        add_details(vm, [each for each, _ in (*found, *parked)], stacks, details)
+        add_holders(vm, threads, parked)
         is_exiting = vm.is_exiting()
         if fibers:
-            _add_parked_fibers(vm, reader.stacks, stacks, {thread.address: thread for thread in threads})
+            add_parked_fibers(
+                vm, reader.stacks, stacks[: len(threads)], {thread.address: thread for thread in threads}
+            )
     except TargetGone:
         raise AttachError(
             f"Process {target.pid} ended, or became another program, while it was read."
@@ -79,7 +84,9 @@ def snapshot_vm(
         thread.is_stopped = is_stopped and thread.state in (State.RUNNING, State.NATIVE)
     command = shown_command(target.command_line(), details.show_secrets)
     load = _load_of(vm, threads, command) if details.operations else None
-    return Snapshot(target.pid, command, vm.findings.version, threads, is_stopped, is_exiting, load=load)
+    snapshot = Snapshot(target.pid, command, vm.findings.version, threads, is_stopped, is_exiting, load=load)
+    snapshot.fibers, snapshot.notes = [fiber for fiber, _ in parked], notes
+    return snapshot
 
 
 def snapshot_core(
@@ -107,9 +114,7 @@ def _load_of(vm: Vm, threads: Sequence[ThreadSnapshot], command: str) -> Load | 
     return None
 
 
-def _read_threads(
-    vm: Vm, reader: ThreadReader, tags: Sequence[str]
-) -> list[tuple[ThreadSnapshot, list[RawFrame]]]:
+def _read_threads(vm: Vm, reader: ThreadReader, tags: Sequence[str]) -> list[Found]:
     """The main thread comes first. The running ones are read first, since only they can't wait."""
     for _ in range(_LISTINGS):
         if not vm.is_current():
@@ -122,7 +127,11 @@ def _read_threads(
         found = {}
         for listed in sorted(listing, key=lambda it: not it.is_owner):
             if reading := reader.read(listed, _ATTEMPTS if time.monotonic() < give_up else 0):
-                found[listed.address] = _describe(vm, reader, listed, reading, tags), reading.frames or []
+                name, ractor = "", 1
+                with suppress(BadMemory):
+                    name, ractor = vm.thread_name(listed.address), reader.ractor_of(listed)
+                found[listed.address] = _describe(vm, reader, tags, name, ractor, reading), reading
+                found[listed.address][0].address = listed.address
         if found or vm.is_exiting():
             addresses = [it.address for it in listing if it.address in found]
             numbers = {
@@ -137,14 +146,11 @@ def _read_threads(
 
 
 def _describe(
-    vm: Vm, reader: ThreadReader, listed: Listed, reading: Reading, tags: Sequence[str]
+    vm: Vm, reader: ThreadReader, tags: Sequence[str], name: str, ractor: int, reading: Reading
 ) -> ThreadSnapshot:
     frames: list[Frame] = (
         [UNREADABLE] if reading.frames is None else [it.frame for it in shown_frames(reading.frames)]
     )
-    name, ractor = "", 1
-    with suppress(BadMemory):
-        name, ractor = vm.thread_name(listed.address), reader.ractor_of(listed)
     return ThreadSnapshot(
         number=0,
         tid=reading.tid,
@@ -154,7 +160,6 @@ def _describe(
         is_on_cpu=bool(reading.flags & ON_CPU),
         frames=[*(frames or [NO_FRAMES]), *leaves_of(reading.flags)],
         labels=vm.read_tags(tags, reader.stores_of(reading), reading.gc_state)[0] if tags else (),
-        address=listed.address,
     )
 
 
@@ -164,20 +169,3 @@ def _awaited_mutex(vm: Vm, thread: int) -> int:
     return int.from_bytes(
         vm.memory.try_read(thread + vm.layout.offset("thread.awaited_mutex"), WORD) or b"", "little"
     )
-
-
-def _add_parked_fibers(
-    vm: Vm, reader: StackReader, stacks: Collection[list[RawFrame]], threads: dict[int, ThreadSnapshot]
-) -> None:
-    shown = set()
-    for context in {frame.ec for stack in stacks for frame in stack}:
-        with suppress(BadMemory):  # before 2.5 a running fiber has two contexts, so its stack tells it
-            shown.add(reader.copy(context).base)
-    for thread, context in find_fibers(vm, list(threads)):
-        try:
-            is_shown = reader.copy(context).base in shown
-            frames = [] if is_shown else [it.frame for it in shown_frames(reader.read(context))]
-        except BadMemory:
-            frames = [UNREADABLE]
-        if frames:  # one that was never resumed has none
-            threads[thread].parked_fibers.append(frames)

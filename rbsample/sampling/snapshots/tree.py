@@ -67,7 +67,7 @@ class _Watch:
 
     def look(self) -> None:
         with suppress(AttachError):
-            threads = snapshot_vm(self.vm).threads
+            threads = snapshot_vm(self.vm).threads_and_fibers
             if self._still is None:
                 self._still = {thread.address: thread.position for thread in threads}
                 self._runs = {thread.tid: self._times_run(thread.tid) for thread in threads}
@@ -79,8 +79,9 @@ class _Watch:
         if self._still is None:
             return
         snapshot.watched_seconds = seconds
-        for thread in snapshot.threads:
+        for thread in snapshot.threads_and_fibers:
             thread.has_moved = thread.address not in self._still
+        for thread in snapshot.threads:
             before, now = self._runs.get(thread.tid), self._times_run(thread.tid)
             thread.wakeups = None if before is None or now is None else now - before
 
