@@ -14,7 +14,7 @@ WANTED = {
         [f"ChatChannel#{it}" for it in ("subscribed", "speak", "speak", "unsubscribed")],
     ),
     "grpc": ("request", ["/shop.Cart/Add", "/shop.Cart/List"]),
-    "stand-ins": ("job", ["Archive", "ImageWorker", "OrdersConsumer", "OrdersConsumer"]),
+    "stand-ins": ("job", ["ImageWorker", "OrdersConsumer", "OrdersConsumer", "Archive"]),
 }
 
 
@@ -23,6 +23,7 @@ def test_names(later_stack, library, tmp_path):
     profile = record_command(tmp_path, *later_stack.command("ruby", APPS / "others.rb", library))
     kind, names = WANTED[library]
     assert [(it.kind, it.name) for it in slow_ones(profile)] == [(kind, name) for name in names]
+    assert not any(it.cut_off for it in slow_ones(profile))
     assert_holds_no_secret(tmp_path / "run.raw")
 
 

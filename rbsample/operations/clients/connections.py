@@ -12,7 +12,7 @@ from rbsample.ruby.objects.basic import Objects, is_pointer, read_words
 from rbsample.target.memory import WORD, BadMemory
 
 _NET = struct.Struct("<8x4Qi")  # with which a MYSQL begins: a buffer, its end, two places in it, and a socket
-_MYSQL2_WORDS = 8
+_MYSQL2_WORDS = 12  # of its struct, among which each release has the MYSQL in another place
 _INT = struct.Struct("<i")
 
 

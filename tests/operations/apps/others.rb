@@ -102,9 +102,10 @@ when "stand-ins" # for libraries that Debian lacks, with the methods and variabl
   end
   ImageWorker = Class.new
   OrdersConsumer = Class.new(Karafka::BaseConsumer)
-  Resque::Job.new("Archive").perform
   Shoryuken::Processor.new.process(ImageWorker)
   consumer = OrdersConsumer.new
   [["planted"], ["planted"]].each { |batch| consumer.messages = batch; consumer.on_consume }
+  Process.wait(fork { sleep 0.5; Resque::Job.new("Archive").perform; exit! })
 end
+sleep 0.1 # so that the last one is seen to end
 exit!(true)
