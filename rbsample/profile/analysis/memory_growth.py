@@ -8,6 +8,8 @@ fills a buffer starts out with more, since it writes memory far faster than Ruby
 import re
 from bisect import bisect_right
 from collections import defaultdict
+from collections.abc import Sequence
+from itertools import chain
 from typing import NamedTuple
 
 from rbsample.profile.analysis.names import place
@@ -57,15 +59,19 @@ class _Work(NamedTuple):
     speed: int
 
 
-_Amounts = defaultdict[_Work, float]
+_Times = dict[int, int]  # by the number of a work
 
 
 def find_memory_growth(profile: Profile) -> MemoryGrowth:
-    by_process = gc_intervals(profile.gc)
-    times, intervals = _times(profile, by_process), [each for found in by_process.values() for each in found]
-    resident, malloc = (_shared(list(map(rise, intervals)), times) for rise in (_resident_rise, _malloc_rise))
-    totals = round(sum(resident.values())), round(sum(malloc.values()))
-    return MemoryGrowth(*totals, _ranked(resident, malloc, "operation"), _ranked(resident, malloc, "line"))
+    if not (by_process := gc_intervals(profile.gc)):
+        return MemoryGrowth(0, 0, [], [])
+    (works, times), intervals = _times(profile, by_process), list(chain(*by_process.values()))
+    resident, malloc = (
+        _shared(list(map(rise, intervals)), works, times) for rise in (_resident_rise, _malloc_rise)
+    )
+    operations = _ranked([work.operation for work in works], resident, malloc)
+    lines = _ranked([work.line for work in works], resident, malloc)
+    return MemoryGrowth(round(sum(resident)), round(sum(malloc)), operations, lines)
 
 
 def _resident_rise(interval: GcInterval) -> int:
@@ -81,22 +87,27 @@ def _malloc_rise(interval: GcInterval) -> int:
     return after if interval.minor_collections or interval.major_collections else max(after - before, 0)
 
 
-def _times(profile: Profile, by_process: dict[int, list[GcInterval]]) -> list[_Amounts]:
-    """How long each work ran, in each interval of each process."""
-    times = {process: [_Amounts(float) for _ in found] for process, found in by_process.items()}
-    ends = {process: [each.after.time_ns for each in found] for process, found in by_process.items()}
-    charges, known = Charges(profile.stacks), dict[tuple[int, int], _Work]()
+def _times(profile: Profile, by_process: dict[int, list[GcInterval]]) -> tuple[list[_Work], list[_Times]]:
+    """Every work, of which the first is none; and how long each ran in each interval of each process."""
+    times: dict[int, list[_Times]] = {
+        key: [defaultdict(int) for _ in found] for key, found in by_process.items()
+    }
+    ends = {key: [each.after.time_ns for each in found] for key, found in by_process.items()}
+    charges, numbers = Charges(profile.stacks), {_Work(UNSEEN, UNSEEN, 1): 0}
+    known: dict[tuple[int, int], int] = {}
     for start, duration, _, thread, stack, status, labels in zip(*profile.runs.columns, strict=True):
         if status & STATE_MASK > NATIVE or (process := profile.threads[thread].process) not in ends:
             continue
         if not (work := known.get((stack, labels))):
-            work = known[stack, labels] = _work(profile, charges, stack, labels)
+            work = known[stack, labels] = numbers.setdefault(
+                _work(profile, charges, stack, labels), len(numbers)
+            )
         intervals, at = by_process[process], bisect_right(ends[process], start)
         while at < len(intervals) and (since := intervals[at].before.time_ns) < start + duration:
             if (ns := min(start + duration, ends[process][at]) - max(start, since)) > 0:
                 times[process][at][work] += ns
             at += 1
-    return [each for found in times.values() for each in found]
+    return list(numbers), list(chain(*times.values()))
 
 
 def _work(profile: Profile, charges: Charges, stack: int, labels: int) -> _Work:
@@ -109,33 +120,37 @@ def _work(profile: Profile, charges: Charges, stack: int, labels: int) -> _Work:
     return _Work(operation, line, _BUFFER_SPEED if _FILLS_BUFFER.match(top.name) else 1)
 
 
-def _shared(rises: list[int], times: list[_Amounts]) -> _Amounts:
+def _shared(rises: list[int], works: list[_Work], times: list[_Times]) -> list[float]:
     """Fits a rate to each work by expectation and maximisation, and shares each rise by rate times time."""
-    totals, shares = _Amounts(float), _Amounts(float)
+    totals, shares = [0] * len(works), [0.0] * len(works)
     for ran in times:
         for work, ns in ran.items():
             totals[work] += ns
-    usual = sum(rises) / (sum(work.speed * ns for work, ns in totals.items()) or 1)
-    rates = {work: float(work.speed) for work in totals}
-    for _ in range(_ROUNDS if any(rises) else 0):
-        shares.clear()
-        for rise, ran in zip(rises, times, strict=True):
-            if rise and not ran:
-                shares[_Work(UNSEEN, UNSEEN, 1)] += rise
-            elif rise:
-                scale = rise / sum([rates[work] * ns for work, ns in ran.items()])
-                for work, ns in ran.items():
-                    shares[work] += scale * rates[work] * ns
-        for work, ns in totals.items():
-            rates[work] = (shares[work] + usual * work.speed * _PRIOR_NS) / (ns + _PRIOR_NS)
+    usual = sum(rises) / (sum(work.speed * ns for work, ns in zip(works, totals, strict=True)) or 1)
+    rates = firsts = [usual * work.speed for work in works]
+    rising = [(rise, ran or {0: 1}) for rise, ran in zip(rises, times, strict=True) if rise]
+    for _ in range(_ROUNDS):
+        shares = [0.0] * len(works)
+        for rise, ran in rising:
+            scale = rise / sum([rates[work] * ns for work, ns in ran.items()])
+            for work, ns in ran.items():
+                shares[work] += scale * rates[work] * ns
+        rates = [
+            (share + first * _PRIOR_NS) / (ns + _PRIOR_NS)
+            for share, first, ns in zip(shares, firsts, totals, strict=True)
+        ]
     return shares
 
 
-def _ranked(resident: _Amounts, malloc: _Amounts, part: str) -> list[Grower]:
-    """By the greater of the two figures."""
+def _ranked(names: Sequence[str], resident: list[float], malloc: list[float]) -> list[Grower]:
+    """By resident memory if that rose much, since in a long recording all garbage adds to malloc's rises."""
     sums: defaultdict[str, list[float]] = defaultdict(lambda: [0, 0])
-    for column, shares in enumerate((resident, malloc)):
-        for work, size in shares.items():
-            sums[getattr(work, part)][column] += size
-    rows = (Grower(name, round(first), round(second)) for name, (first, second) in sums.items())
-    return sorted((row for row in rows if any(row[1:])), key=lambda row: (-max(row[1:]), row.name))
+    for name, first, second in zip(names, resident, malloc, strict=True):
+        sums[name][0] += first
+        sums[name][1] += second
+    rows = [Grower(name, round(first), round(second)) for name, (first, second) in sorted(sums.items())]
+    is_by_malloc = sum(resident) < _TELLING_BYTES <= sum(malloc)
+    return sorted(
+        (row for row in rows if row.resident_bytes or row.malloc_bytes),
+        key=lambda row: -(row.malloc_bytes if is_by_malloc else row.resident_bytes),
+    )
