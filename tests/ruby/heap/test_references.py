@@ -43,7 +43,7 @@ def test_they_are_those_of_dump_all(start, every_ruby, tmp_path):
             certain -= {int(each, 16) for root in theirs for each in dump[root].get("references", [])}
         own_class = {int(entry.get("class", "0"), 16), address}
         compared[entry["type"]] += 1
-        invented += [(entry, dump[each]) for each in certain & dump.keys() - theirs - own_class]
+        invented += [(entry, dump[each]) for each in certain - theirs - own_class if each in dump]
         missed += [entry] * bool(entry["type"] in FULLY_READ and theirs - every - own_class)
     assert not invented
     assert not missed
