@@ -110,7 +110,10 @@ class Loop:
         self._resources.callback(self.tree.close)
         self._descriptions: dict[int, Process] = {}
         self._objspaces: dict[int, Objspace] = {}
-        self._loads = Loads()
+        servers = Resting()
+        self._loads = Loads(
+            (lambda: [it.key for it in self._worth_reading(servers)]) if options.max_cpu else None
+        )
         self._noted: set[str] = set()
         self._tags: dict[int, Labels] = {}  # by thread
         self._first_ticks: dict[int, int] = {}  # by process
@@ -202,7 +205,7 @@ class Loop:
             self._header.start_unix_ns,
             max(self._reached_ns - self._origin_ns, 0),
             self._descriptions,
-            self.source.threads.values(),
+            self.source.threads,
             operations[0].values(),
         )
         self._to_collector(lambda collector: self._emit(collector.take_batch(gc, operations, servers)))

@@ -20,10 +20,11 @@ def test_it_lists_servers_as_a_tree_with_their_work_and_trouble(host, ruby):
     )
     full.line()
     spinner = host.ruby(ruby, SPIN, title="import.rb hunter2", app="tools")
+    crowded = host.puma("api", "-t", "1:1")
     host.start("sleep", 100)
-    with host.request("shop", "/orders?deadlock"):
+    with host.request("shop", "/orders?deadlock"), host.request("api", "/?wait=99"), host.request("api", "/"):
         rubies = until(
-            lambda: (found := host.ps()) and "deadlocked" in str(found) and len(found) == 5 and found
+            lambda: (found := host.ps()) and "deadlocked" in str(found) and len(found) == 6 and found
         )
         table = host.rbsample("ps").stdout
 
@@ -41,6 +42,12 @@ def test_it_lists_servers_as_a_tree_with_their_work_and_trouble(host, ruby):
     (jailed,) = (each for each in rubies.values() if each["container"])
     assert (jailed["container"], jailed["trouble"]) == (CONTAINER[:12], ["near its memory limit"])
     assert 175 << 20 < jailed["private_bytes"] < jailed["memory_limit_bytes"] == 200 << 20
+    assert [rubies[crowded.pid][key] for key in ("busy_threads", "threads", "queued", "trouble")] == [
+        1,
+        1,
+        1,
+        ["saturated"],
+    ]
     busy = rubies[spinner.pid]
     assert (busy["role"], busy["app"], busy["ruby_version"]) == ("import", "tools", ruby.version)
     assert busy["gvl_share"] > 0.9 and busy["cpu"] > jailed["cpu"] == jailed["gvl_share"] == 0

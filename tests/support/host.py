@@ -5,6 +5,7 @@ Import the fixture `host` to use it.
 
 import json
 import os
+import signal
 import socket
 import subprocess
 import time
@@ -134,6 +135,7 @@ class Host:
     def close(self):
         self._init.kill()  # and with it, all in the namespace
         for each in (*self._guests, self._unshare):
+            each.process.send_signal(signal.SIGCONT)  # nsenter stops when its command does
             each.process.wait()
             each.end()
         for folder in reversed(self._cgroups):

@@ -6,7 +6,7 @@ import socket
 import subprocess
 import time
 import urllib.request
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from statistics import mean
 
@@ -124,9 +124,23 @@ def test_huge_stopped_and_dying_processes_do_not_stop_the_others(host, ruby):
     host.ruby(ruby, "loop { Process.wait(fork { sleep rand; Process.kill(:KILL, $$) }) }", title="dying")
     host.ruby(ruby, '$0 = "\\e[2J\\xff{,}" * 999; sleep')
     agent.await_message(f"Process {huge.pid} has 2,00. threads")
-    agent.until(lambda: agent.metrics()["agent_rate_hertz"] > 2)
+    agent.until(lambda: first_header(str(agent.periods()[-1])).period_ns < 10**9)
     assert agent.metrics()["agent_left_out_processes"] == 1
     assert agent.stop(signal.SIGTERM) == 0 and not agent.incidents()
     profile = load([agent.folder], Selection(mode=Mode.WALL, service=("*steady",)))
     sampled_ns, whole_ns = sum(profile.runs.durations), profile.duration_ns
     assert sampled_ns > 0.9 * whole_ns
+
+
+def test_a_server_that_stays_full_is_an_incident_and_shows_its_queue(host):
+    server = host.puma("shop", "-t", "2:2")
+    agent = Agent(host, "--metrics", 0)
+    agent.await_pids(server.pid)
+    with ExitStack() as clients:
+        for _ in range(60):
+            clients.enter_context(host.request("shop", "/orders?wait=1"))
+        incident = agent.await_incident(server.pid)
+        figures = agent.metrics()
+    assert incident["cause"] == "saturated" and "2 of 2 are busy" in incident["summary"]
+    assert figures["busy_threads shop-puma"] == figures["server_threads shop-puma"] == 2
+    assert 10 < figures["queued_requests shop-puma"] < 50
