@@ -64,7 +64,7 @@ static int by_stack(const void *one, const void *other) {
 Thread *slot_at(const Process *process, u64 stack, size_t count) {
     const Thread *key = &(Thread){.stack = stack};
     Thread **found =
-        count ? (Thread **)bsearch((const void *)&key, process->slots.data, count, sizeof key, by_stack)
+        count ? (Thread **)bsearch((const void *)&key, process->slots.data, count, sizeof(Thread *), by_stack)
               : NULL;
     return found ? *found : NULL;
 }

@@ -16,6 +16,7 @@ from rbsample.profile.operations import (
     ASYNC_TASK,
     AUTOLOAD,
     INTERLOCK,
+    OWN_FIBERS,
     POOL,
     REQUEST,
     REQUIRE,
@@ -334,6 +335,8 @@ def _waiting(thread: ThreadSnapshot, threads: dict[int, ThreadSnapshot]) -> str:
         return ""
     if what == UNKNOWN_WAIT:
         return f"its wait is {what.strip('()')}"
+    if what == OWN_FIBERS:
+        return "the thread's own, which has given way"
     if what == ASYNC_TASK:  # naming it would keep parents from being folded together
         return "waiting for a task to end"
     if what == THREAD:

@@ -24,7 +24,6 @@ from rbsample.target.proc.unread import Unread
 from rbsample.target.proc.waits import Waits
 from rbsample.target.process import LiveProcess
 
-OWN_FIBERS = "its fibers"  # what a thread waits on while one of them runs
 INNER_FRAMES = 12  # those that may be the scheduler's; core.h has this too
 
 _HOOKS = ("#block", "#kernel_sleep", "#process_wait")
@@ -43,8 +42,13 @@ _GIVING_WAY = frozenset(
 _WITH_TIMER = frozenset(
     ("Async::Scheduler#block", "Async::Scheduler#io_wait", "Async::Reactor#block", "Async::Reactor#sleep")
 )
+_OUT_OF_REACH = (
+    "rbsample is outside the process's network namespace, so a parked fiber whose socket has input counts as "
+    "blocked until it runs."
+)
 _READABLE = 1 << 1  # IO::READABLE, as a bit of a Fixnum
-_SELECTOR_WORDS = 5  # the two ends of io-event's queue are among the first of its struct
+_TAIL_FROM = 3 * WORD  # of io-event's queue, in its selector: this word or the next, by version
+_QUEUE_SECONDS = 0.5  # for which a scheduler's address is taken to mean the same one
 _SOCKETS_PER_TICK = 8
 _VERY_MANY_FIBERS = 512  # past which one socket is asked
 _MAX_SCOPES = 1000
@@ -84,6 +88,8 @@ class FiberWaits:
         self._queued: set[int] = set()
         self._ready: set[int] = set()
         self._soonest = inf  # of the deadlines that have not been seen to pass
+        self._queues: dict[int, tuple[int, int]] = {}  # by scheduler: its reactor, or its selector's struct
+        self._queues_until = 0.0
         self._busy: Sequence[int] = ()
 
     def caveat(self, thread: int) -> str:
@@ -92,7 +98,7 @@ class FiberWaits:
         with suppress(BadMemory):
             name = self._vm.values.class_name(scheduler)
             if not self.pool.is_lost and (not scheduler or self._is_async(scheduler)):
-                return ""
+                return _OUT_OF_REACH if self._unread and not self._unread.is_in_reach else ""
         subject = f"The fiber scheduler {name}".rstrip()
         if self.pool.is_lost:
             return f"{subject} can't be followed in this build of Ruby, so its parked fibers are missing."
@@ -107,6 +113,8 @@ class FiberWaits:
         `busy_threads` are those that do not wait in their scheduler's loop. On any other, none is ready.
         """
         self._busy, self._queued = busy_threads, set()
+        if time.monotonic() > self._queues_until:
+            self._queues, self._queues_until = {}, time.monotonic() + _QUEUE_SECONDS
         for thread in busy_threads if self.pool.geometry else ():
             with suppress(BadMemory):
                 self._queued.update(self._ready_queue(self.pool.scheduler_of(thread)))
@@ -223,15 +231,22 @@ class FiberWaits:
     def _ready_queue(self, scheduler: int) -> list[int]:
         """The contexts of the fibers that another has woken, as by a push to their Queue."""
         values, objects = self._vm.values, self._vm.objects
-        variables = values.variables.of(scheduler)
+        if scheduler not in self._queues:
+            variables = values.variables.of(scheduler)
+            is_in_c = objects.is_a(selector := variables.get("@selector", 0), "RUBY_T_DATA")
+            self._queues[scheduler] = (
+                variables.get("@reactor", 0),
+                objects.wrapped(selector) if is_in_c else 0,
+            )
+        reactor, selector = self._queues[scheduler]
         fibers: list[int] = []
-        if reactor := variables.get("@reactor"):  # Async 1
+        if reactor:  # Async 1
             lists = values.variables.of(reactor)
             for name in ("@ready", "@unblocked"):
                 fibers += objects.array_items(lists.get(name, 0), MAX_STACKS)
-        elif objects.is_a(selector := variables.get("@selector", 0), "RUBY_T_DATA"):
-            words = read_words(objects.memory, objects.wrapped(selector), _SELECTOR_WORDS)
-            fibers = next(filter(None, map(self._linked_fibers, reversed(words))), [])
+        elif selector:
+            words = filter(is_pointer, reversed(read_words(objects.memory, selector + _TAIL_FROM, 2)))
+            fibers = next(filter(None, map(self._linked_fibers, words)), [])
         return [self.pool.context_of(it) for it in fibers if objects.is_a(it, "RUBY_T_DATA")]
 
     def _linked_fibers(self, node: int) -> list[int]:

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from rbsample.operations.activity import Activity
-from rbsample.profile.operations import MUTEX, THREAD
+from rbsample.profile.operations import ASYNC_TASK, MUTEX, THREAD
 
-WAITS_FOR_THREADS = frozenset({THREAD, MUTEX, "Queue", "ConditionVariable"})
+WAITS_FOR_THREADS = frozenset({THREAD, ASYNC_TASK, MUTEX, "Queue", "ConditionVariable"})
 
 _LONGEST_CHAIN = 16
 
@@ -30,6 +30,15 @@ class Handovers:
             names = filter(None, (address and str(address), activity.serves))
             self._serves[thread] = tuple((process, str(name)) for name in names)
             self._servers.update(dict.fromkeys(self._serves[thread], thread))
+
+    def see_turn(self, thread: int, process: int, address: int, is_fiber: bool) -> None:
+        """After `see`, of a fiber that is on the thread at that address, or of that thread."""
+        link = process, f"the fiber on {address}"
+        if not is_fiber:
+            self._awaits[thread] = link
+        elif thread not in self._owners:
+            self._serves[thread] += (link,)
+            self._servers[link] = thread
 
     def is_waiting(self, thread: int) -> bool:
         return thread in self._awaits

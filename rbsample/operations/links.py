@@ -48,5 +48,15 @@ class _AsyncQuery(_Link):
     methods = ("ActiveRecord::FutureResult#execute_or_skip",)
 
 
+class _AwaitsTask(_Link):
+    kind = AWAITS
+    methods = ("Async::Task#wait",)
+
+
+class _Task(_Link):
+    kind = SERVES
+    methods = ("block in Async::Task#schedule", "block in Async::Task#make_fiber")  # Async 2 and 1
+
+
 def links() -> tuple[Recogniser, ...]:
-    return _Join(), _AwaitsResult(), _LiveBody(), _LiveAction(), _AsyncQuery()
+    return _Join(), _AwaitsResult(), _LiveBody(), _LiveAction(), _AsyncQuery(), _AwaitsTask(), _Task()

@@ -7,8 +7,8 @@ from typing import NamedTuple
 from rbsample.operations.activity import Activity, Instance
 from rbsample.operations.handovers import WAITS_FOR_THREADS, Handovers
 from rbsample.operations.recogniser import Call, Description
-from rbsample.profile.operations import TASK, WAITS_ON_TAG, OperationLog, is_cut_off
-from rbsample.profile.samples import BLOCKED, GVL_WAIT
+from rbsample.profile.operations import OWN_FIBERS, TASK, WAITS_ON_TAG, OperationLog, is_cut_off
+from rbsample.profile.samples import BLOCKED, GVL_WAIT, NATIVE
 
 OTHER_PATHS = "(other paths)"
 
@@ -32,7 +32,8 @@ class Tracker:
         self.paths_left_out = 0
         self._activities: defaultdict[int, Activity] = defaultdict(Activity)  # by thread
         self._handovers = Handovers()
-        self._places: dict[int, tuple[int, int]] = {}  # by thread: its process and its address
+        self._places: dict[int, tuple[int, int, bool]] = {}  # by thread: as `add_thread` has it
+        self._in_turn: set[int] = set()  # the fibers that are on threads, and those threads
         self._handed_on: dict[int, tuple[int, int]] = {}  # by the thread that works: the owner, and the key
         self._is_settled = True
         self._provisional_names: set[str] = set()
@@ -63,14 +64,19 @@ class Tracker:
             log.switch(thread, current.key, moment.sampled_from_ns)
         self._rename(current)
 
-    def add_thread(self, thread: int, process: int, address: int) -> None:
-        self._places[thread] = process, address
+    def add_thread(self, thread: int, process: int, address: int, is_fiber: bool = False) -> None:
+        """A fiber has the address of its thread."""
+        self._places[thread] = process, address, is_fiber
         self._see_links(thread, is_waiting=self._handovers.is_waiting(thread))
 
     def see_state(self, thread: int, state: int, wait: str, has_new_calls: bool) -> None:
         """A thread that has been woken, but has no GVL yet, is still behind the one that it waited for."""
         activity = self._activities.get(thread)
-        if activity and (activity.awaits or has_new_calls):
+        is_fiber = thread in self._places and self._places[thread][2]
+        has_turn = state <= NATIVE if is_fiber else wait == OWN_FIBERS
+        if is_turn_new := has_turn != (thread in self._in_turn):
+            self._in_turn ^= {thread}
+        if is_turn_new or (activity and (activity.awaits or has_new_calls)):
             self._see_links(thread, state == GVL_WAIT or (state == BLOCKED and wait in WAITS_FOR_THREADS))
 
     def settle(self, at_ns: int) -> None:
@@ -91,7 +97,12 @@ class Tracker:
 
     def _see_links(self, thread: int, is_waiting: bool) -> None:
         if place := self._places.get(thread):
-            self._handovers.see(thread, *place, self._activities[thread], is_waiting)
+            process, address, is_fiber = place
+            self._handovers.see(
+                thread, process, 0 if is_fiber else address, self._activities[thread], is_waiting
+            )
+            if thread in self._in_turn:
+                self._handovers.see_turn(thread, *place)
             self._is_settled = False
 
     def tags_of(self, thread: int, wait: str, is_blocked: bool) -> dict[str, str]:
@@ -123,6 +134,7 @@ class Tracker:
         for thread in threads:
             activities.append(self._activities.pop(thread, None))
             self._places.pop(thread, None)
+            self._in_turn.discard(thread)
             self._handovers.forget(thread)
         self._is_settled = False
         return [instance for each in activities if each for instance in each.instances.values()]

@@ -18,6 +18,7 @@ UNKNOWN_WAIT = "(unknown without CAP_DAC_READ_SEARCH)"
 # Those values of `waits_on` that have a holder.
 MUTEX, POOL, THREAD = "Mutex", "connection pool", "thread"
 ASYNC_TASK = "task"
+OWN_FIBERS = "its fibers"  # what a thread waits on while one of its scheduler's runs
 REQUIRE, AUTOLOAD, INTERLOCK = "require", "autoload", "interlock"
 
 # Kinds. Readers accept any other word too.

@@ -5,7 +5,8 @@ from contextlib import suppress
 from itertools import dropwhile
 from typing import NamedTuple
 
-from rbsample.operations.fiber_waits import OWN_FIBERS, FiberWaits, parking_of
+from rbsample.operations.fiber_waits import FiberWaits, parking_of
+from rbsample.profile.operations import OWN_FIBERS
 from rbsample.profile.samples import BLOCKED, GVL_WAIT
 from rbsample.ruby.stack.names import shown_frames
 from rbsample.ruby.threads.fiber_pool import RESUMED, STATUS_MASK, Scheduled

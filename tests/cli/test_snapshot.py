@@ -62,6 +62,8 @@ def test_json(hung, ruby):
         "tags": {"job": "left"},
         "operation": None,
         "query": None,
+        "call": None,
+        "connections": [],
         "waits_on": "Mutex",
         "holders": [],
         "moved": None,

@@ -87,6 +87,21 @@ def test_a_ready_fiber_waits_behind_the_one_that_runs(app, either_core):
     assert all(end <= start + 1e-6 for (_, end), (start, _) in pairwise(running))
 
 
+def test_a_request_has_the_work_of_the_task_that_it_waits_for(app, backend):
+    backend.delay = 0.5
+    own, samples = record(app, "handed_on")
+    times = seconds_by(samples, lambda it: (it.operation, it.waits_on))
+    assert 0.7 * backend.delay < times["GET /parent", backend.peer] < 1.1 * own["/parent"]
+    assert times["GET /parent", "task"] < 0.3 * backend.delay
+
+
+def test_a_request_has_the_work_of_a_scheduler_within_it(app):
+    own, samples = record(app, "within")
+    times = seconds_by(samples, lambda it: (it.operation, it.state))
+    assert 0.35 < times["GET /sync", "running"] < 1.1 * own["/sync"]
+    assert times["GET /sync", "blocked"] < 0.15
+
+
 def test_a_snapshot_lists_hung_requests(app, backend):
     backend.delay = 1000
     app.tell("hang")

@@ -7,8 +7,9 @@ from functools import cached_property
 from itertools import chain
 from typing import TYPE_CHECKING
 
-from rbsample.operations.fiber_waits import OWN_FIBERS, FiberWaits
+from rbsample.operations.fiber_waits import FiberWaits
 from rbsample.operations.finder import Finder
+from rbsample.profile.operations import OWN_FIBERS
 from rbsample.ruby.gc import STATE_SIZE
 from rbsample.ruby.objects.variables import ABSENT
 from rbsample.ruby.paths import Kind, Step, take_step

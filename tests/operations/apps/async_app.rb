@@ -50,6 +50,8 @@ def hang(task)
   sleep 1000
 end
 
+def handed_on(task) = get("/parent") { task.async { Mysql2::Client.new.query("SELECT 1") }.wait }
+
 def lock(task)
   mutexes = [Mutex.new, Mutex.new]
   [mutexes, mutexes.reverse].each { |one, other| task.async { one.synchronize { sleep 0.01; other.lock } } }
@@ -62,6 +64,7 @@ $stdout.sync = true
 puts "ready"
 while (scene = $stdin.gets)
   $seconds = Hash.new(0)
-  Async { |task| send(scene.chomp, task) }
+  get("/sync") { Async { |task| task.async { spin(now + 0.5) } } } if scene == "within\n"
+  Async { |task| send(scene.chomp, task) } unless scene == "within\n"
   puts JSON.generate($seconds)
 end

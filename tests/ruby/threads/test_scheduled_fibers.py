@@ -76,6 +76,18 @@ def test_one_of_many_is_seen_to_move_at_the_next_tick(start, every_ruby):
 
 
 @on_rubies(LATEST)
+def test_an_enumerator_that_waits_counts_with_its_resumer(start, every_ruby, either_core):
+    program = obedient(start, every_ruby)
+    line = (
+        "class Least; def kernel_sleep(*) = $loop.transfer end; $loop = Fiber.current;"
+        "def rows() Enumerator.new { nap }.next end; $kept << Fiber.new { rows }.tap(&:transfer)"
+    )
+    with latest(program.pid, recognisers=Recognisers()) as reader:
+        assert after(program, line, reader) == {("nap", "sleep"): 1}
+        assert any({"Object#rows", "Object#nap"} <= {it.name for it in frames} for frames in reader.tick())
+
+
+@on_rubies(LATEST)
 def test_the_fibers_of_each_thread(start, every_ruby, either_core):
     program = obedient(start, every_ruby)
     other = "asleep(named('other') { Fiber.set_scheduler(Least.new); park(:pop, 2); sleep })"
