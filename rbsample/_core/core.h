@@ -309,6 +309,7 @@ typedef struct {
     Buffer slots; // of Thread *, by stack
     bool has_scheduler, was_busy;
     u64 pool, newest_allocation, stack_size, context_pointer, fibers_cpu_ns;
+    size_t thrift;
     size_t glances, compared, swept; // where each round of the slots is
     size_t unglanced, uncompared;    // and how many are left since the process last ran
 } Process;

@@ -1,9 +1,10 @@
 // The parked fibers of a scheduler. Each keeps its last sample as an idle thread does.
 #include "core.h"
 
-// Past each of these counts of fibers, a tick looks at less than the next three say.
+// Past each of these counts of fibers, a tick looks at less: `thrift` divides the three amounts below.
 #define MANY_FIBERS 128
 #define VERY_MANY_FIBERS 512
+#define MOST_THRIFT 8
 #define GLANCES 1024 // slots of which one word is compared at a tick
 #define COMPARED 64  // fibers of which all is
 #define SWEPT 8      // and the same of any slots, since that word may not tell of a new fiber
@@ -181,7 +182,7 @@ static void wake_changed_slots(Core *core, Process *process) {
         buffer_append(&core->live, (const void *)&slot, slot->is_known ? sizeof(Thread *) : 0);
     }
     size_t live = COUNT(core->live, Thread *);
-    size_t thrift = live > VERY_MANY_FIBERS ? 8 : live > MANY_FIBERS ? 2 : 1;
+    size_t thrift = process->thrift = live > VERY_MANY_FIBERS ? MOST_THRIFT : live > MANY_FIBERS ? 2 : 1;
     process->unglanced -=
         process->unglanced ? MIN(process->unglanced, glance(core, process, GLANCES / thrift)) : 0;
     size_t compared = compare_next(core, process, &core->live, &process->compared, COMPARED / thrift);
@@ -213,7 +214,8 @@ void sample_fibers(Core *core, Process *process) {
         }
     }
     bool is_busy = core->spans.size;
-    if (process->slots.size && (is_busy || process->was_busy)) {
+    bool has_turn = process->thrift < MOST_THRIFT || core->tick % 2;
+    if (process->slots.size && (is_busy ? has_turn : process->was_busy)) {
         wake_ready(core, process);
     }
     if (scheduling) {

@@ -4,6 +4,7 @@ import os
 import socket
 import time
 from contextlib import suppress
+from functools import cached_property
 
 from rbsample.target.proc import procfs, sock_diag
 
@@ -31,18 +32,22 @@ class Unread:
                 family = next((it for it, ids in self._ids.items() if inode in ids), 0)
                 protocol = b"" if family else os.getxattr(path, "system.sockprotoname").rstrip(b"\0")
                 if protocol.startswith(b"UNIX"):
-                    return any(sock_diag.unix_attributes(inode).get(sock_diag.UNIX_QUEUES, b"")[:4])
+                    return any(self._kernel.unix_attributes(inode).get(sock_diag.UNIX_QUEUES, b"")[:4])
                 if family := family or _FAMILIES.get(protocol, 0):
                     return any(it.unread for it in self._sockets(family, inode) if it.inode == inode)
         return False
 
+    @cached_property
+    def _kernel(self) -> sock_diag.SockDiag:
+        return sock_diag.SockDiag()
+
     def _sockets(self, family: int, inode: int) -> list[sock_diag.TcpSocket]:
         if known := self._ids.get(family, {}).get(inode):
-            return sock_diag.tcp_sockets(family, known)
+            return self._kernel.tcp_sockets(family, known)
         now, began = time.monotonic(), time.thread_time()
         if now < self._paid_until - _LISTING_BURST_SECONDS / _LISTING_SHARE:
             return []
-        found = sock_diag.tcp_sockets(family)
+        found = self._kernel.tcp_sockets(family)
         self._ids[family] = {it.inode: it.id for it in found}
         self._paid_until = max(self._paid_until, now) + (time.thread_time() - began) / _LISTING_SHARE
         return found

@@ -183,7 +183,7 @@ class Waits:
         if self._is_in_reach and table.startswith("tcp"):
             family, size = (socket.AF_INET6, 16) if table == "tcp6" else (socket.AF_INET, 4)
             with suppress(OSError):
-                if found := sock_diag.tcp_sockets(family):
+                if found := sock_diag.SockDiag().tcp_sockets(family):
                     return b"".join(_as_in_proc(it, size) for it in found)
         return procfs.read(f"{self._folder}/net/{table}")
 
@@ -191,9 +191,11 @@ class Waits:
         """Only sock_diag tells a client's peer, and only within our own network namespace."""
         if self._is_in_reach:
             with suppress(OSError):
-                found = sock_diag.unix_attributes(inode)
+                found = sock_diag.SockDiag().unix_attributes(inode)
                 if sock_diag.UNIX_NAME not in found and sock_diag.UNIX_PEER in found:
-                    found = sock_diag.unix_attributes(int.from_bytes(found[sock_diag.UNIX_PEER], "little"))
+                    found = sock_diag.SockDiag().unix_attributes(
+                        int.from_bytes(found[sock_diag.UNIX_PEER], "little")
+                    )
                 name = found.get(sock_diag.UNIX_NAME, b"").rstrip(b"\0").replace(b"\0", b"@")
                 return escape_control_chars(os.fsdecode(name))
         return ""
