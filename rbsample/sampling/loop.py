@@ -308,7 +308,7 @@ class Loop:
         if sample.calls is not None:
             tracker.update(thread, sample.calls, moment, self._first_ticks[sample.process] == self._ticks)
         if sample.description and (known := self.source.threads.get(thread)):
-            tracker.add_thread(thread, sample.process, 0 if sample.description.fiber else known.address)
+            tracker.add_thread(thread, sample.process, known.address, bool(sample.description.fiber))
         tracker.see_state(thread, sample.flags & STATE_MASK, sample.wait, sample.calls is not None)
         if sample.allocated:
             tracker.add_allocations(thread, sample.allocated)
