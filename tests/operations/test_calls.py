@@ -5,9 +5,11 @@ from collections import Counter
 
 import rbsample as api
 from rbsample.profile.io.loading import load
+from rbsample.profile.model import TICKS
 from tests.operations.support import APPS, PLANTED, debian, free_port, snapshot, threads_once
 from tests.operations.test_recording import assert_holds_no_secret, record_command, seconds_by
 from tests.support.scripts import ERAS, on_rubies, script
+from tests.support.terminal import terminal  # noqa: F401
 from tests.support.tools import rbsample
 
 
@@ -17,9 +19,12 @@ def named(threads, key):
 
 def recorded(pid, raw, key="call"):
     """By the name of each thread, the tag's value that it had for longest."""
-    done = rbsample("record", "-p", pid, "-d", 0.3, "--raw-file", raw, "-f", raw.with_suffix(".svg"))
-    assert done.returncode == 0, done.stderr
-    profile, times = load([raw]), Counter()
+    for seconds in (0.3, 1, 3):  # a busy machine may leave the first with hardly a tick
+        done = rbsample("record", "-p", pid, "-d", seconds, "--raw-file", raw, "-f", raw.with_suffix(".svg"))
+        assert done.returncode == 0, done.stderr
+        profile, times = load([raw]), Counter()
+        if profile.counters[TICKS] >= 15:
+            break
     for run in profile.runs:
         times[profile.threads[run.thread].name, dict(profile.labels[run.labels]).get(key)] += run.duration_ns
     longest = dict(pair for pair, _ in reversed(times.most_common()))
@@ -72,6 +77,7 @@ ready
 """
 
 
+@on_rubies(*ERAS, "3.3.6")
 def test_child_processes(start, every_ruby, tmp_path):
     programs = {"system": "cat", "environment": "head", "splat": "cat", "backticks": "tail", "popen": "cat"}
     programs |= {"open3": "sort", "pair": "cat", "expanded": ""}
@@ -136,6 +142,18 @@ def test_a_flood_of_hosts_is_bounded_and_crowds_out_no_internal_one(ruby, tmp_pa
     assert len(calls) == 102
     assert {"HTTP GET (other hosts)", "HTTP GET billing.internal"} < calls
     assert PLANTED not in repr(calls)
+
+
+def test_top_shows_the_call(terminal, start, ruby):  # noqa: F811
+    source = """
+    class App; def call(env) system("cat", "-", "planted") end end
+    asleep(Thread.new { App.new.call("REQUEST_METHOD" => "GET", "PATH_INFO" => "/") })
+    ready
+    """
+    terminal.run("top", "-p", script(start, ruby, source).pid)
+    terminal.expect("GET /|Kernel#system")
+    terminal.press("e")
+    terminal.expect("child process cat")
 
 
 RANKED = """

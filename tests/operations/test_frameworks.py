@@ -2,6 +2,7 @@
 
 import pytest
 
+from rbsample.profile.io.loading import load
 from tests.operations.support import APPS
 from tests.operations.test_recording import assert_holds_no_secret, record_command, slow_ones
 from tests.support.tools import rbsample
@@ -20,7 +21,10 @@ WANTED = {
 
 @pytest.mark.parametrize("library", WANTED)
 def test_names(later_stack, library, tmp_path):
-    profile = record_command(tmp_path, *later_stack.command("ruby", APPS / "others.rb", library))
+    command = later_stack.command("ruby", APPS / "others.rb", library)
+    done = rbsample("record", "--raw-file", "run.raw", "-f", "run.svg", "--", *command, cwd=tmp_path)
+    assert done.returncode == (library == "stand-ins"), done.stderr
+    profile = load([tmp_path / "run.raw"])
     kind, names = WANTED[library]
     assert [(it.kind, it.name) for it in slow_ones(profile)] == [(kind, name) for name in names]
     assert not any(it.cut_off for it in slow_ones(profile))

@@ -105,7 +105,8 @@ when "stand-ins" # for libraries that Debian lacks, with the methods and variabl
   Shoryuken::Processor.new.process(ImageWorker)
   consumer = OrdersConsumer.new
   [["planted"], ["planted"]].each { |batch| consumer.messages = batch; consumer.on_consume }
-  Process.wait(fork { sleep 0.5; Resque::Job.new("Archive").perform; exit! })
+  Resque::Job.new("Archive").perform
+  exit! # with 1, as the child that runs a job of Resque does
 end
 sleep 0.1 # so that the last one is seen to end
 exit!(true)
