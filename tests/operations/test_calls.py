@@ -85,6 +85,18 @@ def test_child_processes(start, every_ruby, tmp_path):
     assert_calls(script(start, every_ruby, CHILDREN, cwd=tmp_path).pid, wanted, tmp_path)
 
 
+@on_rubies("3.3.6", "4.0.6")
+def test_an_argument_that_yjit_has_pushed(start, every_ruby, tmp_path):
+    source = """
+    def run(program, file) system(program, file) end
+    3.times { run("true", "planted") }
+    asleep(named("compiled") { run("cat", "-") })
+    ready
+    """
+    program = script(start, every_ruby, source, "--yjit", "--yjit-call-threshold=1")
+    assert_calls(program.pid, {"compiled": "child process cat"}, tmp_path)
+
+
 # The resolver is a socket of the program's own that never answers, in a network of its own.
 LOOKUPS = """
 require "rbconfig"

@@ -8,7 +8,7 @@ import rbsample as api
 from tests.operations.support import PLANTED, snapshot, threads_once
 from tests.operations.test_calls import named, recorded
 
-# Each thread asks PostgreSQL or its socket for its port, and then waits: in a query, or with a transaction open.
+# Each thread asks PostgreSQL or its socket for its port, and then waits in a query or a transaction.
 PRELUDE = """
 require "json"
 require "socket"
