@@ -39,6 +39,11 @@ void buffer_free(Buffer *buffer) {
 
 // `capacity` is a power of two. If there is no memory, the cache stays as it was.
 bool cache_reset(Cache *cache, size_t capacity) {
+    if (cache->keys &&
+        capacity == cache->capacity) { // malloc would keep the old tables resident beside the new
+        memset(cache->keys, 0, capacity * WORD);
+        return true;
+    }
     Cache empty = {calloc(capacity, WORD), calloc(capacity, sizeof(Entry)), capacity};
     bool is_allocated = empty.keys && empty.entries;
     cache_free(is_allocated ? cache : &empty);
