@@ -45,6 +45,8 @@ class Activity:
                 description = recogniser.describe(copies) if copies and not outer else None
                 instance = self.instances[number] = Instance(recogniser, description)
             on_stack.append(instance)
+        if ended and (later := next((it for it in on_stack if it.recogniser.resumes and not it.key), None)):
+            ended = [each for each in ended if not _resume(later, each)]
         self._choose(on_stack)
         return ended
 
@@ -82,6 +84,16 @@ class Activity:
                 self.serves = instance.description.name
             elif self.operation is None or self.operation.recogniser.yields_to_inner:
                 self.operation = instance
+
+
+def _resume(later: Instance, earlier: Instance) -> bool:
+    """Makes `later` the same instance as `earlier`, if they are of one request."""
+    old, new = earlier.description, later.description
+    if not (old and new and old.request and new.request and old.request.stamp == new.request.stamp):
+        return False
+    later.key, later.start_ns, later.is_improved = earlier.key, earlier.start_ns, True
+    later.description = old if old.is_final else new
+    return True
 
 
 def _improve(instance: Instance, recogniser: Recogniser, copies: Copies | None) -> None:

@@ -29,6 +29,7 @@ class Recogniser(ABC):
     family = ""  # of nested calls of one family, only the outermost counts
     improves = ""  # the family of a call around this one, whose description it can improve
     overrules = False  # it does so even if that is final
+    resumes = False  # it goes on with the request of a call that has just ended, if that was seen
     yields_to_inner = False  # an operation that runs inside this one takes its place for that time
     ends_its_process = False  # which may then exit with any code
     yields_to_outer = False  # it sets its tag only if no call around it has

@@ -17,6 +17,7 @@ from rbsample.operations.frameworks.rspec import AfterContext, BeforeContext, RS
 from rbsample.operations.frameworks.shoryuken import Shoryuken
 from rbsample.operations.frameworks.sidekiq import Sidekiq
 from rbsample.operations.frameworks.sinatra import Sinatra
+from rbsample.operations.frameworks.streams import PumaStream, UnicornStream
 from rbsample.operations.recogniser import Recogniser
 from rbsample.operations.requests import Namer
 
@@ -24,7 +25,8 @@ from rbsample.operations.requests import Namer
 def recognisers(namer: Namer) -> tuple[Recogniser, ...]:
     """The first that watches a method gets its calls."""
     routers = Rails(namer), Sinatra(namer), Grape(namer), Hanami(namer)
-    requests = Rack(namer), GraphQL(), Grpc(), CableAction(), CableSubscription(), CableUnsubscription()
+    rack = Rack(namer), PumaStream(namer), UnicornStream(namer)
+    requests = GraphQL(), Grpc(), CableAction(), CableSubscription(), CableUnsubscription()
     jobs = Sidekiq(), ActiveJob(), DelayedJob(), Resque(), Shoryuken(), Karafka()
     tests = RSpec(), BeforeContext(), AfterContext(), SuiteHooks(), Minitest()
-    return *routers, *requests, *jobs, *tests, Rake()
+    return *routers, *rack, *requests, *jobs, *tests, Rake()

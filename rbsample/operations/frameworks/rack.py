@@ -24,7 +24,7 @@ def request_of(copies: Copies) -> Request | None:
 
 class Rack(Recogniser):
     kind = REQUEST
-    clues = ("call", ".ru")
+    clues: tuple[str, ...] = ("call", ".ru")
     family = RACK
     identity: ClassVar[Paths] = {
         "is_request": ENV.key("REQUEST_METHOD").is_set(),  # Faraday's middleware has a call(env) too
