@@ -59,7 +59,7 @@ def add_details(
         _add_waits(vm, finder, pairs)
         for (thread, _), activity in zip(pairs, activities, strict=True):
             _add_call(finder, thread, activity)
-        _hand_on([thread for thread, _ in pairs], activities)
+        _hand_on(Ages(vm, finder.locals), pairs, activities)
 
 
 def _add_operation(
@@ -89,14 +89,20 @@ def _add_call(finder: Finder, thread: ThreadSnapshot, activity: Activity) -> Non
         thread.waits_on = tags[WAITS_ON_TAG].name
 
 
-def _hand_on(threads: Sequence[ThreadSnapshot], activities: Sequence[Activity]) -> None:
+def _hand_on(
+    ages: Ages, pairs: list[tuple[ThreadSnapshot, Sequence[ControlFrame]]], activities: Sequence[Activity]
+) -> None:
     """A thread shows the operation that waits for its work."""
     handovers = Handovers()
-    for index, (thread, activity) in enumerate(zip(threads, activities, strict=True)):
+    for index, ((thread, _), activity) in enumerate(zip(pairs, activities, strict=True)):
         handovers.see(index, 0, thread.address, activity, is_waiting=True)
-    for owner, *workers in handovers.chains():
-        for worker in workers:
-            threads[worker].operation = threads[owner].operation
+    for chain in handovers.chains():
+        (owner, _), (_, frames) = pairs[chain[0]], pairs[chain[1]]
+        operation = owner.operation
+        if operation and operation.seconds is None:  # a stream has left its middleware, but not its action
+            operation = operation._replace(seconds=ages.seconds(operation.kind, frames))
+        for index in chain:
+            pairs[index][0].operation = operation
 
 
 def _add_waits(vm: Vm, finder: Finder, pairs: list[tuple[ThreadSnapshot, Sequence[ControlFrame]]]) -> None:

@@ -54,6 +54,6 @@ def test_a_query_behind_a_busy_request(start, tmp_path):
     # A filter leaves the holder's samples out, and it is named all the same.
     for flags in ((), ("--where", "operation=GET /victim", "--from", 0.01)):
         text = run("report", "-i", raw, "-f", "operations", "-o", "-", *flags).stdout
-        assert re.search(r"ms  waiting for the GVL, held by GET /spike at \S*app.rb:[48]", text)
+        assert re.search(r"ms  waiting for the GVL, held by GET /spike, longest at \S*app.rb:[48]", text)
     markdown = run("report", "-i", raw, "-f", "markdown", "-o", "-").stdout
-    assert "ms waiting for the GVL, held by `GET /spike` at " in markdown
+    assert "ms waiting for the GVL, held by `GET /spike`, longest at " in markdown

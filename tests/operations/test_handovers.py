@@ -43,6 +43,7 @@ def test_rails(every_stack, postgres, tmp_path):
     with running(tmp_path, command, port, env=env) as server:
         fetch(server, "/" + names[-1].partition("#")[2])
         with rbsample.attach(server.pid) as sampler:
+            next(sampler.samples("wall"))  # the first tick, which is slow, is over
             for name in names:
                 fetch(server, "/" + name.partition("#")[2])
             sampler.stop()
@@ -62,6 +63,7 @@ def test_rails(every_stack, postgres, tmp_path):
         waited = seconds_of(recording, "pages#later", lambda it: it.query == "SELECT pg_sleep(?)")
         assert waited == pytest.approx(0.3, abs=0.1)
 
+    assert all(0 < it["operation"]["seconds"] < 30 for it in threads if it["operation"])
     details = Counter(it["operation"]["detail"] for it in threads if it["operation"])
     assert list(details.values()) == [2, 2]
     assert {it["operation"]["name"] for it in threads if it["operation"]} == {"live#events"}

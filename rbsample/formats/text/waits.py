@@ -25,7 +25,7 @@ def held_by(holder: Holder, quote: Quote = str) -> str:
     """To follow "waiting for the GVL,"."""
     if holder == NOBODY:
         return "while it passed from one thread to the next"
-    return f"held by {quote(holder.name)} at {quote(holder.line)}"
+    return f"held by {quote(holder.name)}, longest at {quote(holder.line)}"
 
 
 def _queue(server: ServerTotals) -> list[str]:

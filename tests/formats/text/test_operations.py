@@ -24,7 +24,7 @@ def test_names_then_the_slowest_instances():
         "orders#index; app/models/order.rb:12, in ActiveRecord",
         "",
         "share total of operations' waits for the GVL",
-        "100% 100 ms held by ExportJob at app/models/order.rb:15",
+        "100% 100 ms held by ExportJob, longest at app/models/order.rb:15",
         "",
         "id start duration slowest instances",
         "4 0.80 s 1 s ExportJob jid b4a577 at 22:13:20 UTC",

@@ -8,7 +8,7 @@ class Shop < Rails::Application
   config.eager_load = false
   config.cache_classes = true
   config.secret_key_base = "0" * 64
-  config.logger = Logger.new(nil)
+  config.logger = Logger.new(File.open(File::NULL, "w"))
   config.middleware.delete Rack::ETag
   config.active_record.async_query_executor = :global_thread_pool if Rails::VERSION::MAJOR >= 7
 end
