@@ -162,7 +162,7 @@ def as_batch(profile):
     stacks = profile.stacks
     tables = stacks.frames, stacks.parents[1:], stacks.leaves[1:], profile.labels[1:]
     rest = profile.processes, profile.threads, profile.runs, profile.counters, profile.notes
-    optional = {name: getattr(profile, name) for name in ("gc", "operations", "spans")}
+    optional = {name: getattr(profile, name) for name in ("gc", "servers", "operations", "spans")}
     return Batch(profile.header, profile.duration_ns, *tables, *rest, **optional)
 
 
