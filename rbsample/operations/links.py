@@ -28,7 +28,13 @@ class _Join(_Link):
 
 class _AwaitsResult(_Link):
     kind = AWAITS
-    methods = ("ActionDispatch::Response#await_commit", "ActiveRecord::FutureResult#execute_or_wait")
+    methods = ("ActiveRecord::FutureResult#execute_or_wait",)
+
+
+class _LiveRequest(_Link):
+    kind = AWAITS
+    methods = ("ActionController::Live#process",)
+    details: ClassVar[Paths] = {"link": SELF.variable("@_response").address()}
 
 
 class _LiveBody(_Link):
@@ -59,4 +65,13 @@ class _Task(_Link):
 
 
 def links() -> tuple[Recogniser, ...]:
-    return _Join(), _AwaitsResult(), _LiveBody(), _LiveAction(), _AsyncQuery(), _AwaitsTask(), _Task()
+    return (
+        _Join(),
+        _AwaitsResult(),
+        _LiveRequest(),
+        _LiveBody(),
+        _LiveAction(),
+        _AsyncQuery(),
+        _AwaitsTask(),
+        _Task(),
+    )

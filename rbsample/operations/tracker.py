@@ -76,7 +76,8 @@ class Tracker:
         has_turn = state <= NATIVE if is_fiber else wait == OWN_FIBERS
         if is_turn_new := has_turn != (thread in self._in_turn):
             self._in_turn ^= {thread}
-        if is_turn_new or (activity and (activity.awaits or has_new_calls)):
+        is_linked = has_new_calls and activity and (activity.serves or thread in self._handovers.linked)
+        if is_turn_new or (activity and activity.awaits) or is_linked:
             self._see_links(thread, state == GVL_WAIT or (state == BLOCKED and wait in WAITS_FOR_THREADS))
 
     def settle(self, at_ns: int) -> None:
@@ -91,9 +92,10 @@ class Tracker:
             for thread in (owner, worker):
                 own = (activity := self._activities.get(thread)) and activity.operation
                 self.log.switch(thread, own.key if own else None, at_ns)
-        for worker, (owner, key) in self._handed_on.items() - before.items():
-            self.log.switch(owner, None, at_ns)
-            self.log.switch(worker, key, at_ns)
+        for worker, (owner, key) in self._handed_on.items():
+            self.log.switch(owner, None, at_ns)  # also if it has just gone on with another call
+            if before.get(worker) != (owner, key):
+                self.log.switch(worker, key, at_ns)
 
     def _see_links(self, thread: int, is_waiting: bool) -> None:
         if place := self._places.get(thread):

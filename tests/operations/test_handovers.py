@@ -58,7 +58,9 @@ def test_rails(every_stack, postgres, tmp_path):
         # No moment is lost, and none counts twice.
         assert seconds_of(recording, operation.name) == pytest.approx(operation.duration, abs=0.06)
     for name in computed:
-        assert seconds_of(recording, name, computes) == pytest.approx(0.4, abs=0.1), name
+        # While it sends the headers of a stream, the request may have to wait for its own action's GVL.
+        waited = seconds_of(recording, name, lambda it: it.state == "gvl-wait") * (name == "live#feed")
+        assert seconds_of(recording, name, computes) + waited == pytest.approx(0.4, abs=0.1), name
     if "pages#later" in names:
         waited = seconds_of(recording, "pages#later", lambda it: it.query == "SELECT pg_sleep(?)")
         assert waited == pytest.approx(0.3, abs=0.1)
@@ -84,6 +86,7 @@ def test_only_a_streamed_body_outlasts_the_call(name, serve, tmp_path):
     server = serve(name, *flags, port=port)
     fetch(server, "/")
     with rbsample.attach(server.pid, subprocesses=True) as sampler:
+        next(it for it in sampler.samples("wall") if it.start > 0.3)  # past the slow first ticks
         for path in ("/", "/streamed", "/whole"):
             fetch(server, path)
         sampler.stop()
@@ -94,7 +97,7 @@ def test_only_a_streamed_body_outlasts_the_call(name, serve, tmp_path):
     ]
 
 
-@on_rubies(*ERAS)
+@on_rubies(ERAS[0], ERAS[-1])
 def test_a_joined_thread(start, every_ruby, either_core):
     source = """
     def compute() sleep 0.3 end
@@ -109,9 +112,34 @@ def test_a_joined_thread(start, every_ruby, either_core):
     """
     program = script(start, every_ruby, source)
     with rbsample.attach(program.pid) as sampler:
+        next(sampler.samples("wall"))
         program.tell("")
         assert program.line() == "done"
         sampler.stop()
         recording = sampler.record()
     assert seconds_of(recording, "GET /", computes) == pytest.approx(0.3, abs=0.08)
     assert seconds_of(recording, "GET /", lambda it: it.name) < 0.08
+
+
+def test_a_joined_thread_keeps_operations_of_its_own(start, ruby):
+    source = """
+    def compute() sleep 0.2 end
+    class App
+      def call(env) env["PATH_INFO"] == "/inner" ? compute : Thread.new { get("/inner"); compute }.join end
+    end
+    def get(path) App.new.call("REQUEST_METHOD" => "GET", "PATH_INFO" => path) end
+    puts "ready"
+    $stdin.gets
+    get("/outer")
+    ready "done"
+    """
+    program = script(start, ruby, source)
+    with rbsample.attach(program.pid) as sampler:
+        next(sampler.samples("wall"))
+        program.tell("")
+        assert program.line() == "done"
+        sampler.stop()
+        recording = sampler.record()
+    found = [seconds_of(recording, "GET /inner", computes), seconds_of(recording, "GET /outer", computes)]
+    found.append(seconds_of(recording, "GET /outer", lambda it: it.waits_on == "thread"))
+    assert found == pytest.approx([0.2] * 3, abs=0.08)

@@ -103,8 +103,8 @@ def test_sidekiqs_jobs_say_how_long_they_were_queued(every_stack, tmp_path):
         running(tmp_path, redis, port),
         running(tmp_path, sidekiq, env={"REDIS_URL": f"redis://127.0.0.1:{port}"}) as process,
     ):
-        wait_for(log.exists)
-        with rbsample.attach(process.pid, duration=2.5) as sampler:
+        wait_for(lambda: log.exists() and len(log.read_text().split()) > 6)  # the first six waited less
+        with rbsample.attach(process.pid, duration=3) as sampler:
             recording = sampler.record()
     (server,) = recording.servers()
     assert (server.name, server.capacity, server.backlog) == ("Sidekiq", 2, None)
