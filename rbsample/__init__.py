@@ -11,10 +11,11 @@ from rbsample.errors import RbsampleError
 if TYPE_CHECKING:
     from rbsample.api.live import Sampler, attach, snapshot
     from rbsample.api.recording import Recording, load
-    from rbsample.api.values import Frame, GvlWait, Operation, Process, Sample, Server, Thread
+    from rbsample.api.values import Finding, Frame, GvlWait, Operation, Process, Sample, Server, Thread
 
 __version__ = "0.1.0"
 __all__ = [
+    "Finding",
     "Frame",
     "GvlWait",
     "Operation",

@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import cache, lru_cache
 
 from rbsample.api.values import (
+    Finding,
     Frame,
     GvlWait,
     Operation,
@@ -13,11 +14,13 @@ from rbsample.api.values import (
     Sample,
     Server,
     Thread,
+    public_finding,
     public_frame,
     public_operation,
     public_process,
 )
 from rbsample.errors import UsageError
+from rbsample.findings.explanation import explain
 from rbsample.formats.registry import DEFAULT_FORMAT, FormatOptions, format_named, format_of_path
 from rbsample.output.files import replacing
 from rbsample.output.sources import FilesOf, RecordedFiles, add_sources
@@ -62,6 +65,10 @@ class Recording:
     def samples(self, mode: str = "active") -> Iterator[Sample]:
         """Those that count in `mode`: "active", "wall", "cpu" or "gvl". Each thread's are in time order."""
         return samples_of(self._profile, self._profile.runs, mode_named(mode))
+
+    def findings(self) -> list[Finding]:
+        """What is wrong, the costliest first."""
+        return list(map(public_finding, explain(self._profile).findings))
 
     def operations(self) -> list[Operation]:
         """Each request, job, test and task that was seen, in the order in which they began."""

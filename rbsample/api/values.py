@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from rbsample.findings import finding
 from rbsample.profile import frames, model
 
 
@@ -98,6 +99,35 @@ class GvlWait:
     holder: str  # the name of its operation, or else of its thread; "" while the GVL changed hands
     line: str  # the app's innermost, as `--blame` words it
     duration: float
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Finding:
+    """One thing that is wrong, as `rbsample explain` tells it."""
+
+    kind: str
+    summary: str
+    operation: str | None
+    line: str | None  # the app's own, as "path:line"
+    evidence: tuple[str, ...]
+    advice: str
+    seconds: float | None  # its cost, in either time
+    bytes: int | None  # or memory
+    details: Mapping[str, str | int]  # what only its kind has, such as "query" or "holder"
+
+
+def public_finding(found: finding.Finding) -> Finding:
+    return Finding(
+        kind=found.kind,
+        summary=finding.plain(found.summary),
+        operation=found.operation or None,
+        line=found.line or None,
+        evidence=tuple(map(finding.plain, found.evidence)),
+        advice=found.advice,
+        seconds=None if found.cost_bytes else found.cost_ns / 1e9,
+        bytes=found.cost_bytes or None,
+        details=found.details,
+    )
 
 
 def public_operation(profile: model.Profile, key: int) -> Operation:

@@ -77,6 +77,8 @@ def explain(profile: Profile, snapshots: Sequence[Snapshot] = ()) -> Explanation
         return Explanation(
             Verdict.UNKNOWN, "These samples have no times, so nothing can be said of their cost."
         )
+    if profile.unfiltered:
+        return Explanation(Verdict.UNKNOWN, "The samples were filtered, so their shares would mislead.")
     look = Look(profile, snapshots)
     findings = sorted((each for rule in _RULES for each in rule.find(look)), key=lambda it: _rank(look, it))
     findings = [each for at, each in enumerate(findings) if not _is_repetition(each, findings, at)]
@@ -108,8 +110,9 @@ def _is_repetition(finding: Finding, findings: Sequence[Finding], at: int) -> bo
         it.kind in _EXPLAINED_BY.get(finding.kind, ()) and it.operation == finding.operation for it in on_line
     ):
         return True
-    # Code that holds the GVL and the waits for it are two sides of one thing.
-    is_told = bool(finding.line) and any(each.line == finding.line for each in findings[:at])
-    return is_told and (
-        finding.kind == "gvl_contention" or (finding.kind == "hot_code" and not finding.operation)
-    )
+    # Code that holds the GVL and the waits for it are two sides of one thing. The waits say more where
+    # they are another operation's.
+    if finding.kind == "hot_code" and not finding.operation:
+        return any(each.kind == "gvl_contention" for each in on_line)
+    earlier = (each for each in findings[:at] if each.line == finding.line and each.operation)
+    return finding.kind == "gvl_contention" and any(each.operation == finding.operation for each in earlier)

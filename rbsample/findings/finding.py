@@ -44,6 +44,7 @@ class Proof(NamedTuple):
     instance: int = 0  # key of Profile.operations
     state: str = ""  # of SAMPLE_STATES
     pid: int = 0
+    wait: str = ""  # a query, a call, or a holder of the GVL
 
 
 @dataclass

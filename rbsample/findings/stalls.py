@@ -27,7 +27,6 @@ class Stall(NamedTuple):
     text: str
     start_ns: int
     ns: int
-    is_throughout: bool  # it hardly moved in the whole profile
 
     @property
     def is_on_lock(self) -> bool:
@@ -72,4 +71,4 @@ def stalls_of(profile: Profile, instances: Sequence[int]) -> Iterator[Stall]:
         if not is_over:
             is_pool = (WAITS_ON_TAG, POOL) in profile.labels[labels]
             wait = waited_for(profile.labels[labels], Activity.POOL if is_pool else Activity.IO)
-            yield Stall(thread, process, *last, *wait, start_ns, ns, is_throughout)
+            yield Stall(thread, process, *last, *wait, start_ns, ns)

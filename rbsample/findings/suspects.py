@@ -101,7 +101,10 @@ class Suspect:
         if all(cell.activity is Activity.RUBY for cell in self.cells):
             proof = Proof(View.LINES, self.operation)
         else:
-            proof = Proof(View.OPERATIONS if self.operation else View.WAITS, self.operation)
+            wait = commonest(
+                (it for it in self.cells if it.activity is not Activity.RUBY), lambda it: it.text
+            )[0]
+            proof = Proof(View.OPERATIONS if self.operation else View.WAITS, self.operation, wait=wait)
         summary, cost_ns = f"{self.spends()} {doing}.", self.ns + self._waits_behind()
         evidence = [*filter(None, evidence), self.amount()]
         return Finding(

@@ -21,6 +21,7 @@ class FormatOptions(NamedTuple):
     rows: int | None = None  # the most that a table lists; None for the format's own choice
     by_total: bool = False  # a summary is sorted by total time, not self time
     source: bool = True  # lines of source are shown, in the formats that can
+    findings: bool = True  # Markdown begins with them
     recording: tuple[str, ...] = ()  # the paths that a suggested command should read, where they are known
     snapshots: "tuple[Snapshot, ...]" = ()  # of the processes at the profile's end, for the findings
 

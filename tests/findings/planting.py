@@ -48,7 +48,7 @@ def _web(kind, action, clients=1, pause=0.1, **options):
     return Cause(kind, f"troubles#{action}", ((f"/{action}", pause),) * clients, **options)
 
 
-def _job(kind, name, pause=0.5):
+def _job(kind, name, pause=0.1):
     return Cause(kind, f"{name.title()}Job", ((f"/jobs/{name}", pause),), on_sidekiq=True)
 
 
@@ -56,7 +56,7 @@ CAUSES = {
     "n_plus_one": Cause("n_plus_one", "orders#index", (("/orders", 0.1),)),
     "slow_query": _web("slow_query", "revenue"),
     "slow_call": _web("slow_call", "charge"),
-    "hot_code": _web("hot_code", "search"),
+    "hot_code": _web("hot_code", "search", clients=4),
     "gvl_contention": Cause("gvl_contention", None, (("/warm", 600),), spoils_worker=True),
     "lock_contention": _web("lock_contention", "rates", clients=4, pause=0),
     "pool_exhausted": _web("pool_exhausted", "label", clients=4, pause=0),
@@ -124,9 +124,12 @@ class Shop(ExitStack):
     @cached_property
     def sidekiq(self):
         pid = self._run([debian("sidekiq"), "-c", 4, "-r", APP / "config/environment.rb"], env=self.env).pid
-        redis = [debian("redis-cli"), "-u", self.env["REDIS_URL"]]
-        wait_for(lambda: int(subprocess.check_output([*redis, "get", "stat:processed"]).strip() or 0))
+        self._await_jobs()
         return pid
+
+    def _await_jobs(self):
+        keys = [debian("redis-cli"), "-u", self.env["REDIS_URL"], "keys", "open:*"]
+        wait_for(lambda: not subprocess.check_output(keys).strip(), 200)
 
     def explain(self, names, seconds, *flags, on_sidekiq=False):
         """The JSON of `rbsample explain`, with those causes planted among healthy requests and jobs."""
@@ -135,6 +138,8 @@ class Shop(ExitStack):
         with self.planted(causes):
             done = rbsample("explain", "-p", pid, "-d", seconds, "--json", *flags, timeout=120)
         assert done.returncode == 0, done.stderr
+        if pid != self.puma:
+            self._await_jobs()
         return json.loads(done.stdout)
 
     @contextmanager
@@ -191,3 +196,8 @@ class Shop(ExitStack):
             return connection.getresponse().status
         finally:
             connection.close()
+
+
+def beyond_the_machine(findings):
+    """On a busy machine `cpu_starved` is true, whatever was planted."""
+    return [each for each in findings if each["kind"] != "cpu_starved"]

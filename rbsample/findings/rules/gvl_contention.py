@@ -42,8 +42,8 @@ def find(look: Look) -> Iterator[Finding]:
     victim, ns = max(victims.items(), key=lambda pair: (pair[0] not in ("", holder.name), pair[1]))
     share = whole_percent(ns, look.operation_ns[victim])
     subject = f"{quoted(victim)} spends {share} of its" if victim else f"Threads spend {share} of their busy"
-    mostly = "mostly" if 2 * held_ns > holders.total() else "most often"
-    place = _PLACE.fullmatch(holder.line)
+    has_most = 2 * held_ns > holders.total()
+    mostly, place = ("mostly", _PLACE.fullmatch(holder.line)) if has_most else ("most often", None)
     yield Finding(
         "gvl_contention",
         f"{subject} time waiting for the GVL, which is {mostly} held by {quoted(holder.name)}.",
@@ -52,7 +52,7 @@ def find(look: Look) -> Iterator[Finding]:
             f"{whole_percent(held_ns, holders.total())} of it for that holder."
         ],
         _ADVICE,
-        Proof(View.WAITS),
+        Proof(View.WAITS, wait=holder.name),
         victim,
         place[1] if place else "",
         cost_ns,

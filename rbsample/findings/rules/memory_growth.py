@@ -7,7 +7,8 @@ from itertools import pairwise
 
 from rbsample.findings.finding import Finding, Proof, View, quoted
 from rbsample.findings.look import Look
-from rbsample.profile.analysis.memory_growth import NO_OPERATION, UNSEEN, Grower, find_memory_growth
+from rbsample.findings.suspects import line_of
+from rbsample.profile.analysis.memory_growth import Grower, find_memory_growth
 from rbsample.profile.figures import duration, size, whole_percent
 from rbsample.profile.gc import UNKNOWN, GcReading, readings_between
 
@@ -15,6 +16,7 @@ _LEAST_STEADY_BYTES, _LEAST_SUDDEN_BYTES = 20 << 20, 150 << 20
 _LEAST_SHARE = 0.1  # of its size at the start
 _PARTS = 3  # in each of which a steady rise must go on, by
 _LEAST_OF_RISE = 0.15
+_LEAST_OF_OPERATION, _LEAST_OF_LINE = 0.3, 0.15
 _ADVICE = (
     "Look for a cache or a list that only grows. `rbsample heap --watch 60` names what holds the memory."
 )
@@ -32,19 +34,21 @@ def find(look: Look) -> Iterator[Finding]:
     readings = max(growing, key=_rise)
     first, last, is_steady = readings[0], readings[-1], _is_steady(readings)
     growth = find_memory_growth(replace(look.profile, gc=[it for each in growing for it in each]))
-    (operation, _), (line, share) = (
-        _leader(it, growth.resident_bytes) for it in (growth.operations, growth.lines)
-    )
+    names = {cell.operation for cell in look.work}
+    operation, _ = _leader(growth.operations, names, _LEAST_OF_OPERATION * growth.resident_bytes)
+    # The framework's code runs in step with the app's, and so gets a share of whatever that does.
+    lines = {line_of(cell.charge) for cell in look.work if cell.operation == operation}
+    line, line_bytes = _leader(growth.lines, lines, _LEAST_OF_LINE * growth.resident_bytes)
     summary = (
         f"Process {look.pid_of(first.process)} grew by {size(_rise(readings))} in "
         f"{duration(last.time_ns - first.time_ns)}{' and kept growing' * is_steady}"
     )
-    summary += f", mostly in {quoted(operation)}." if operation else "."
+    summary += f", most of all in {quoted(operation)}." if operation else "."
     evidence = [f"Resident memory went from {size(first.resident_bytes)} to {size(last.resident_bytes)}."]
     if len(growing) > 1:
         evidence[0] += f" In all, {len(growing):,} processes grew."
-    line = line if line.rpartition(":")[2].isdigit() else ""
     if line:
+        share = whole_percent(line_bytes, growth.resident_bytes)
         evidence.append(f"By estimate, {share} of the rise came from this line.")
     advice, proof = _ADVICE if is_steady else _SUDDEN_ADVICE, Proof(View.MEMORY, operation)
     cost_bytes = sum(map(_rise, growing))
@@ -70,9 +74,10 @@ def _is_steady(readings: list[GcReading]) -> bool:
     return all(after - before >= _LEAST_OF_RISE * rise for before, after in pairwise(floors))
 
 
-def _leader(growers: list[Grower], whole: int) -> tuple[str, str]:
-    """The name and the share of one that has most of the rise, if there is one."""
-    most = max(growers, key=lambda each: each.resident_bytes, default=None)
-    if not most or 2 * most.resident_bytes < whole or most.name in (NO_OPERATION, UNSEEN):
-        return "", ""
-    return most.name, whole_percent(most.resident_bytes, whole)
+def _leader(growers: list[Grower], among: set[str], least_bytes: float) -> tuple[str, int]:
+    sizes = [
+        (it.name, it.resident_bytes)
+        for it in growers
+        if it.name in among and it.resident_bytes >= least_bytes
+    ]
+    return max(sizes, key=lambda pair: pair[1], default=("", 0))

@@ -32,13 +32,13 @@ def _finding(look: Look, server: ServerTotals, queue: float) -> Finding:
     is_threaded = server.capacity > len(server.processes) or server.name != "Unicorn"
     size = counted(server.capacity, "thread" if is_threaded else "worker")
     waiting = f"on average {queue:.1f} requests wait" if queue else "jobs wait"
-    evidence = []
+    evidence, busiest = [], ""
     if server.wait_ns:
         bound = "at most" if server.wait_is_limit else "about"
         evidence.append(f"Each waits {bound} {duration(server.wait_ns)} before it is begun.")
     if cells:
-        operation, ns = commonest(cells, lambda cell: cell.operation)
-        evidence.append(f"{quoted(operation)} takes {ns / time_of(cells):.0%} of the busy time.")
+        busiest, ns = commonest(cells, lambda cell: cell.operation)
+        evidence.append(f"{quoted(busiest)} takes {ns / time_of(cells):.0%} of the busy time.")
     held = look.gvl.held_share(server.processes) or 0
     threads, workers = _supported(server, queue, held if is_threaded else _GVL_TO_AIM_FOR)
     evidence.append(f"The GVL is held {held:.0%} of the time.")
@@ -53,9 +53,8 @@ def _finding(look: Look, server: ServerTotals, queue: float) -> Finding:
     cost_ns = round(queue * max(map(look.lifetime_ns, server.processes))) or time_of(cells) // 2
     summary = f"{name} is full: with {size} it is {server.utilisation:.0%} busy, and {waiting} in a queue."
     details: dict[str, str | int] = {"threads": threads, "workers": workers}
-    return Finding(
-        "saturated", summary, evidence, advice, Proof(View.WAITS), cost_ns=cost_ns, details=details
-    )
+    proof = Proof(View.OPERATIONS, busiest)
+    return Finding("saturated", summary, evidence, advice, proof, cost_ns=cost_ns, details=details)
 
 
 def _life_ns(look: Look, server: ServerTotals) -> int:

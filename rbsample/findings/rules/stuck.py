@@ -36,7 +36,7 @@ def find(look: Look) -> Iterator[Finding]:
             operation,
             line,
             sum(each.ns for each in stalls),
-            is_outage=longest.is_throughout,
+            is_outage=2 * longest.ns >= look.profile.duration_ns,
         )
 
 

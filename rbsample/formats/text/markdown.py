@@ -5,9 +5,11 @@ from dataclasses import replace
 from heapq import nlargest
 from typing import BinaryIO
 
+from rbsample.findings.explanation import Verdict, explain
 from rbsample.formats.advice import warnings_of
 from rbsample.formats.registry import FormatOptions
 from rbsample.formats.text.dependencies import ranking_table
+from rbsample.formats.text.findings import findings_markdown
 from rbsample.formats.text.markup import code, section, table
 from rbsample.formats.text.waits import held_by, server_sentences
 from rbsample.formats.wording import (
@@ -60,6 +62,7 @@ class _Report:
     def __init__(self, profile: Profile, options: FormatOptions) -> None:
         self._options = options
         self._operations = OperationAnalysis(profile)
+        self._explanation = explain(profile, options.snapshots) if options.findings else None
         self._growth = find_memory_growth(profile)
         mask, self._what_counts = _counted(profile, options.mode)
         self._profile = replace(profile, runs=kept(profile.runs, mask))
@@ -72,6 +75,7 @@ class _Report:
     def lines(self) -> list[str]:
         above = [
             *self._heading(),
+            *section("Findings", self._findings()),
             *section(
                 "Where the time went", [*self._activities(), *self._dependencies(), *self._waited_behind()]
             ),
@@ -86,6 +90,12 @@ class _Report:
             *section("Hottest call path", self._hottest_path(min(_STEPS, room - room // 2))),
             *below,
         ]
+
+    def _findings(self) -> list[str]:
+        explanation = self._explanation
+        if not explanation or explanation.verdict is Verdict.UNKNOWN or not self._has_states():
+            return []
+        return findings_markdown(explanation, self._options)
 
     def _amount(self, ns: int) -> list[str]:
         """A share, and the time or samples that it stands for."""

@@ -29,7 +29,8 @@ _VIEWER = (
     "flame/listing",
     "flame/viewer",
 )
-_PAGE = ("profile", "totals", "trees", "table", "panes", "operations", "tracks", "timeline", "main")
+_PANES = ("trees", "table", "panes", "costs", "operations", "waits")
+_PAGE = ("profile", "totals", *_PANES, "findings", "tracks", "timeline", "main")
 
 SVG = Bundle((*_VIEWER, "flame/standalone"), ("flame/viewer", "flame/standalone"))
 REPORT = Bundle((*_VIEWER, *(f"report/{name}" for name in _PAGE)), ("flame/viewer", "report/style"))

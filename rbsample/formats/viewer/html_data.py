@@ -8,17 +8,27 @@ import sys
 import zlib
 from array import array
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache
 from itertools import compress
 from typing import Any
 
-from rbsample.formats.advice import warnings_of
+from rbsample.findings.explanation import Explanation, Verdict, explain
+from rbsample.findings.finding import Finding, pieces
+from rbsample.formats.advice import cpu_wait_warning, warnings_of
 from rbsample.formats.registry import FormatOptions
+from rbsample.formats.viewer.html_waits import deaths_of, servers_of, waits_of
 from rbsample.formats.viewer.palette import LEGEND, colour_of, is_prominent, legend_entry
 from rbsample.formats.wording import duration, has_timeline, has_times, ruby_versions, start_time, subject_of
-from rbsample.profile.analysis.names import display_name, method_of, place, process_name, thread_names
+from rbsample.profile.analysis.names import (
+    display_name,
+    method_of,
+    place,
+    process_name,
+    thread_names,
+    threads_and_fibers,
+)
 from rbsample.profile.analysis.operations.activity import Activities, Activity
 from rbsample.profile.analysis.operations.tagging import SpanIndex
 from rbsample.profile.analysis.rewriting.allocations import ESTIMATED_ALLOCATIONS
@@ -36,6 +46,7 @@ _IDLE_SHARE = 0.01  # of the busiest thread's work
 _FINEST_UNIT_NS = 1000
 _LARGEST = 0xFFFF_FFFF
 _NONE = -1
+_VERDICTS = {Verdict.NOTHING: "nothing stands out", Verdict.TOO_SHORT: "too short to tell"}
 
 Json = dict[str, Any]
 
@@ -50,7 +61,16 @@ def pack(profile: Profile, options: FormatOptions) -> bytes:
     tracks = {key: track for track, key in enumerate(threads)}
     # An estimate of allocations keeps only the samples of the GC's sweeping, whose times would mislead.
     is_of_time = ESTIMATED_ALLOCATIONS not in profile.stacks.frames
-    operations = _Operations(profile if is_of_time else replace(profile, spans=[]), tracks, unit_ns)
+    activities = Activities(profile).of(runs)
+    operations = _Operations(
+        profile if is_of_time else replace(profile, spans=[]), activities, tracks, unit_ns
+    )
+    # Most other profilers' files don't say whether a thread ran or waited.
+    has_states = is_of_time and bool(profile.counters[TICKS] or profile.operations)
+    waits, wait_rows = waits_of(profile, activities if has_states else [])
+    explanation = explain(profile, options.snapshots) if has_states else None
+    findings = explanation.findings if explanation else ()
+    processes = {profile.threads[thread].process for thread in threads}
     forest = _Forest()
     columns = {
         ("runs", "stack"): forest.add(profile),
@@ -64,17 +84,15 @@ def pack(profile: Profile, options: FormatOptions) -> bytes:
         ("runs", "state"): _states(profile),
         ("runs", "labels"): runs.labels,
         **operations.columns,
+        **{("waitRows", name): column for name, column in wait_rows.items()},
         ("stacks", "parent"): forest.parents,
         ("stacks", "frame"): forest.leaves,
     }
     tables = {
         "title": subject_of(profile, options),
         "filters": options.filters,
-        "facts": [(name, value) for name, value in _facts(profile, threads) if value],
-        "notes": [
-            *profile.notes,
-            *warnings_of(profile, sum(compress(runs.samples, options.mode.mask(runs)))),
-        ],
+        "facts": [(name, value) for name, value in _facts(profile, threads, explanation) if value],
+        "notes": _notes(profile, options, findings),
         "timed": is_of_time and has_times(profile),
         "hasTimeline": is_of_time and has_timeline(profile),
         "hasModes": is_of_time,
@@ -86,7 +104,11 @@ def pack(profile: Profile, options: FormatOptions) -> bytes:
         "activities": [activity.value for activity in Activity],
         "operations": operations.names,
         "details": operations.details,
-        "memory": _memory(profile, threads, unit_ns),
+        "findings": list(map(_finding, findings)),
+        "waits": waits,
+        "memory": _memory(profile, processes, unit_ns),
+        "servers": servers_of(profile, processes, unit_ns),
+        "deaths": deaths_of(profile, processes, unit_ns),
         "threads": _threads(profile, threads, idle),
         "tags": _tags(profile),
         **_code(forest.frames, profile.sources),
@@ -125,7 +147,9 @@ def _states(profile: Profile) -> "array[int]":
 class _Operations:
     """The instances that have samples, numbered from 1, with their spans and their names."""
 
-    def __init__(self, profile: Profile, tracks: dict[int, int], unit_ns: int) -> None:
+    def __init__(
+        self, profile: Profile, of_runs: list[Activity], tracks: dict[int, int], unit_ns: int
+    ) -> None:
         self.names: list[Json] = []
         self.details: list[str] = []
         self.columns: dict[tuple[str, str], array[int]] = {}
@@ -143,7 +167,7 @@ class _Operations:
         self.details = [each.detail for each in instances]
         columns: dict[tuple[str, str], Iterable[int]] = {
             ("runs", "instance"): (numbers.get(key, 0) for key in key_of_run),
-            ("runs", "activity"): map(activities.__getitem__, Activities(profile).of(profile.runs)),
+            ("runs", "activity"): map(activities.__getitem__, of_runs),
             ("instances", "key"): keys,
             ("instances", "operation"): (names[each.label] for each in instances),
             ("instances", "start"): (each.start_ns // unit_ns for each in instances),
@@ -276,9 +300,8 @@ def _tags(profile: Profile) -> list[Json]:
     return [{"key": key, "value": value, "labels": holders[key, value]} for key, value in sorted(holders)]
 
 
-def _memory(profile: Profile, threads: list[int], unit_ns: int) -> list[Json]:
+def _memory(profile: Profile, processes: set[int], unit_ns: int) -> list[Json]:
     """The GC's figures of each process that has a track: a row for each interval, as it stood at the end."""
-    processes = {profile.threads[thread].process for thread in threads}
     found = []
     for process, intervals in gc_intervals(each for each in profile.gc if each.process in processes).items():
         rows = [
@@ -305,7 +328,25 @@ def _known(figure: int) -> int | None:
     return None if figure == UNKNOWN else figure
 
 
-def _facts(profile: Profile, threads: list[int]) -> Iterator[tuple[str, str]]:
+def _notes(profile: Profile, options: FormatOptions, findings: Sequence[Finding]) -> list[str]:
+    warnings = warnings_of(profile, sum(compress(profile.runs.samples, options.mode.mask(profile.runs))))
+    told = [cpu_wait_warning(profile) for each in findings if each.kind == "cpu_starved"]
+    return [*profile.notes, *(each for each in warnings if each not in told)]
+
+
+def _finding(finding: Finding) -> Json:
+    return {
+        "summary": pieces(finding.summary),
+        "line": finding.line,
+        "evidence": list(map(pieces, finding.evidence)),
+        "advice": finding.advice,
+        "proof": {**finding.proof._asdict(), "view": finding.proof.view.value},
+    }
+
+
+def _facts(
+    profile: Profile, threads: list[int], explanation: Explanation | None
+) -> Iterator[tuple[str, str]]:
     processes = [profile.processes[key] for key in {profile.threads[thread].process for thread in threads}]
     yield "Ruby", ruby_versions(processes)
     if not has_times(profile):
@@ -314,13 +355,16 @@ def _facts(profile: Profile, threads: list[int]) -> Iterator[tuple[str, str]]:
     yield "Length", duration(profile.duration_ns)
     yield "Rate", _rate(profile)
     yield "Processes", f"{len(processes):,}"
-    yield "Threads", f"{len(threads):,}"
+    for name, count in zip(("Threads", "Fibers"), threads_and_fibers(profile, threads), strict=True):
+        yield name, f"{count:,}" if count else ""
     if profile.counters[TICKS]:
         yield "Late ticks", f"{profile.counters[LATE]:,}"
         yield "Unreadable", f"{profile.counters[UNREADABLE_SAMPLES]:,}"
     waits = _waits_for_cpu(profile)
     if wait_ns := sum(compress(profile.runs.durations, waits)):
         yield "Waiting for a CPU", duration(wait_ns)
+    if explanation:
+        yield "Findings", _VERDICTS.get(explanation.verdict, "")
 
 
 def _rate(profile: Profile) -> str:

@@ -8,8 +8,10 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+from rbsample.findings.explanation import explain
 from rbsample.formats.registry import FORMATS, FormatOptions
 from rbsample.formats.snapshot import View, snapshot_json, snapshot_text
+from rbsample.formats.text.findings import findings_json, findings_markdown
 from rbsample.formats.text.markup import code, section, table
 from rbsample.formats.wording import length_of
 from rbsample.output.files import replacing
@@ -73,16 +75,22 @@ def write_incident(incident: Incident, periods: Sequence[int], folder: Path, wit
         if not (profile.sources or incident.process.container):  # it has gone, but its files are still here
             add_sources(profile, RecordedFiles())
     works = _works(incident, profile)
-    options = FormatOptions(title=headline(incident), mode=Mode.BUSY, source=with_source)
+    snapshots = (incident.snapshot,) if incident.snapshot else ()
+    options = FormatOptions(
+        headline(incident), Mode.BUSY, source=with_source, recording=(RECORDING,), snapshots=snapshots
+    )
+    explanation = explain(profile, snapshots)
+    findings = findings_markdown(explanation, options) if explanation.findings else []
     with replacing(folder / MARKDOWN, private=True) as out:
-        out.writelines(f"{line}\n".encode() for line in (*_account(incident, works), ""))
-        FORMATS["markdown"].write(profile, out, options._replace(title=""))
+        out.writelines(f"{line}\n".encode() for line in (*_account(incident, works, findings), ""))
+        FORMATS["markdown"].write(profile, out, options._replace(title="", findings=False))
         out.writelines(f"{line}\n".encode() for line in _snapshot(incident))
     with replacing(folder / HTML, private=True) as out:
         profile.notes.insert(0, incident.facts)
         FORMATS["html"].write(profile, out, options)
     with replacing(folder / SUMMARY, private=True) as out:
-        out.write(json.dumps(_summary(incident, works), indent=2).encode() + b"\n")
+        summary = {**_summary(incident, works), "findings": findings_json(explanation, options)}
+        out.write(json.dumps(summary, indent=2).encode() + b"\n")
     if incident.snapshot:
         with replacing(folder / SNAPSHOT, private=True) as out:
             out.write(snapshot_json(incident.snapshot).encode())
@@ -110,7 +118,7 @@ def _works(incident: Incident, profile: Profile) -> list[_Work]:
     return works
 
 
-def _account(incident: Incident, works: list[_Work]) -> list[str]:
+def _account(incident: Incident, works: list[_Work], findings: list[str]) -> list[str]:
     process = incident.process
     places = [
         f"{name} {code(value)}"
@@ -131,6 +139,7 @@ def _account(incident: Incident, works: list[_Work]) -> list[str]:
         f"- Noticed at {clock_time(incident.at_ns)}, local time.",
         f"- Process: {', '.join([code(process.command) or str(process.pid), *places])}.",
         *([f"- There is no snapshot: {code(incident.no_snapshot, 300)}"] if incident.no_snapshot else []),
+        *section("Findings", findings),
         *section("What it was working on", table(headings, "<<><<", rows) if rows else []),
         *section(
             "Its last stack, innermost first", [f"    {name_and_place(it)}" for it in stack[:_MAX_FRAMES]]

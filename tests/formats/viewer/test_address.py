@@ -20,7 +20,7 @@ _SCREEN = """() => {
     const place = cell => [cell.parentNode.style.top, cell.style.left, cell.style.width, cell.className];
     return {
         controls: shown("select, input, .bar button, .caption, #matched, #status, #axis, #empty").map(state),
-        tables: shown("th, tr, aside h2, aside p").map(state),
+        tables: shown("th, tr, aside h2, aside p, #findings button, #findings p").map(state),
         boxes: shown(".cell").map(cell => [...place(cell), cell.textContent].join()).sort(),
         theme: getComputedStyle(document.getElementById("page")).backgroundColor,
     };
@@ -43,6 +43,7 @@ _COUNT_HISTORY = """() => {
 _CLICKABLE = [
     *(".cell", ".cell", ".fold", "#tabs button", "#tabs button", "tr[tabindex]", "tr[tabindex]", "th button"),
     *("select", "[type=checkbox]", ".chip", ".bar button:not(.keys)", "aside button", "#theme"),
+    "#findings button",
 ]
 _SEARCHES = ["", "", "order", "Layer", "sleep|pop", "order.rb:12", "#1", QUERY, "nothing"]
 _KEYS = ["Backspace", "-", "n", "N", "Escape", "ArrowDown"]

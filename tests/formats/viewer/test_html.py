@@ -665,7 +665,9 @@ def test_a_rails_recording(page, rails_report):
     assert "app/controllers/naps_controller.rb:7, in Kernel#sleep" in [
         row[2] for row in report.rows("#blamed")
     ]
-    assert re.fullmatch(r"process \d+: \d+ MiB", report.tooltip(report.track(0.5, RESIDENT))[1])
+    assert re.fullmatch(r"process \d+: \d of 5", report.tooltip(report.track(0.5, 5))[1])
+    below_the_server = RESIDENT + 2 * 17
+    assert re.fullmatch(r"process \d+: \d+ MiB", report.tooltip(report.track(0.5, below_the_server))[1])
     report.click(".draw")
     report.search("NapsController")
     report.press("Enter")

@@ -5,7 +5,7 @@ const MENUS = ["mode", "state", "tag"];
 const INSTANCE_MENUS = MENUS.map((name) => `instance-${name}`);
 const CHOICES = [...MENUS, ...INSTANCE_MENUS, "threads", "range", "frames", "operation", "instance"];
 const ROW_PICKS = ["method", "line", "match", "inverted-match"];
-const PAGE_KEYS = [["1 to 5", "go to a tab"], ["a, b", "switch App only or Blame"], ["t", "go to the timeline"], ...SEARCH_KEYS];
+const PAGE_KEYS = [["1 to 6", "go to a tab"], ["a, b", "switch App only or Blame"], ["t", "go to the timeline"], ...SEARCH_KEYS];
 
 class Report {
   constructor(profile) {
@@ -23,7 +23,10 @@ class Report {
       lines: new LinesPane(profile, byId("lines"), byId("line-detail"), address, "line"),
     };
     if (profile.instances.length) this.panes.operations = new OperationsPane(profile, address, selectInstance);
-    else byId("tabs").lastElementChild.remove();
+    if (profile.waits.length) this.panes.waits = new WaitsPane(profile, address);
+    for (const tab of [...byId("tabs").children]) if (!this.panes[tab.dataset.tab]) tab.remove();
+    const hiding = [...CHOICES, ...ROW_PICKS, "tab", "name", "wait", "search", "window", "zoom", "timeline"];
+    this.findings = new FindingsList(profile, address, Object.fromEntries(hiding.map((name) => [name, ""])));
     this.fillHeader();
     this.fillMenus();
     this.listen();
@@ -156,6 +159,7 @@ class Report {
   show() {
     const focused = document.activeElement;
     this.showTheme();
+    this.findings.show();
     this.showView();
     const isLost = (each) => each === document.body || !each.checkVisibility({ checkVisibilityCSS: true });
     if (focused === document.body || !isLost(document.activeElement)) return;
@@ -177,7 +181,8 @@ class Report {
 
     const tab = Object.hasOwn(panes, address.get("tab")) ? address.get("tab") : "flame";
     if (panes[tab] !== this.pane) hideTooltip();
-    this.pane = totals.whole || tab === "operations" ? panes[tab] : null;
+    const ignoresMode = tab === "operations" || tab === "waits";
+    this.pane = totals.whole || ignoresMode ? panes[tab] : null;
     for (const each of byId("tabs").children) {
       each.ariaSelected = String(each.dataset.tab === tab);
       each.tabIndex = each.dataset.tab === tab ? 0 : -1;
@@ -185,7 +190,7 @@ class Report {
     for (const name in panes) byId(`${name}-pane`).classList.toggle("shown", panes[name] === this.pane);
     byId("empty").hidden = Boolean(this.pane);
     this.timeline?.show(this.choice);
-    if (tab === "operations") this.pane.show(this.choice, query);
+    if (ignoresMode) this.pane.show(this.choice, query);
     else this.pane?.show(totals, this.matches);
     this.search.show(this.pane?.matchedShare);
   }

@@ -1,11 +1,10 @@
 // The Operations tab: requests, jobs and tests by name, the instances of one name, and where their time went.
 
-const COSTS_SHOWN = 5;
-
 // By the words of profile/analysis/operations/activity.py.
 const ACTIVITY_COLOURS = {
   Ruby: "var(--running)",
   database: "var(--database)",
+  "pool wait": "var(--pool)",
   "other I/O": "var(--waiting)",
   "GVL wait": "var(--gvl-wait)",
   GC: "var(--gc)",
@@ -159,61 +158,40 @@ class OperationsPane {
   }
 
   // The likely causes come first, since a small window shows little more.
-  describe(name, draw, facts, row, { lines, queries, waits }) {
-    const [wait] = [...queries, ...waits].sort((a, b) => b.time - a.time);
+  describe(name, draw, facts, row, { lines, queries, calls, waits, holders }) {
+    const [wait] = [...queries, ...calls, ...waits].sort((a, b) => b.time - a.time);
     const activities = this.activitiesOf(row).map(([text, time]) => ({ text, time, colour: ACTIVITY_COLOURS[text] }));
     const [most] = activities.toSorted((a, b) => b.time - a.time);
-    const list = (title, id, entries) =>
-      entries.length ? [title && element("h3", {}, title), this.costTable(id, entries, row.total)] : [];
+    const list = (title, id, entries) => costList(this.profile, title, id, entries, row.total);
+    const holder = most.text === "GVL wait" && holders[0] && { ...holders[0], text: `GVL held by ${holders[0].text}` };
     return [
       element("div", { className: "heading" }, element("h2", {}, name), draw),
-      ...list("", "costliest", [HOLD_UPS.includes(most.text) && most, lines[0], wait].filter(Boolean)),
+      ...list("", "costliest", [HOLD_UPS.includes(most.text) && most, holder, lines[0], wait].filter(Boolean)),
       ...facts.map((fact) => element("p", {}, fact)),
       ...list("Spent in", "activities", activities),
       ...list("The app's lines", "blamed", lines),
       ...list("Queries", "queries", queries),
+      ...list("Calls", "calls", calls),
       ...list("Waited on", "waits", waits),
+      ...list("The GVL was held by", "holders", holders),
     ];
   }
 
   // Lists of {text, time, open} for the instances of `numbers`. `only` makes the other tabs show the same samples.
   costs(choice, numbers, only) {
-    const { runs, stacks, methods, tagsOfLabels } = this.profile;
-    const [byStack, byLabels, lines, queries, waits] = Array.from({ length: 5 }, () => new Map());
-    const add = (costs, key, time, fields) => {
-      if (!costs.has(key)) costs.set(key, { text: key, time: 0, ...fields });
-      costs.get(key).time += time;
-    };
-    eachChosenRun(this.profile, choice, (run, time) => {
-      // Waiting for a CPU is the fault of no line or query.
-      if (!numbers.has(runs.instance[run]) || STATES[runs.state[run]].name === "cpu-wait") return;
-      add(byStack, runs.blameStack[run], time);
-      add(byLabels, runs.labels[run], time);
+    const { profile } = this;
+    const { runs } = profile;
+    const [byStack, query, call, waits_on, GVL] = Array.from({ length: 5 }, () => new Map());
+    eachChosenRun(profile, choice, (run, time) => {
+      // Waiting for a CPU is the fault of no line.
+      if (numbers.has(runs.instance[run]) && STATES[runs.state[run]].name !== "cpu-wait") addCost(byStack, runs.blameStack[run], time);
     });
-    for (const [top, { time }] of byStack) {
-      const isMarked = methods[stacks.method[top]]?.kind === "marker" && stacks.parent[top] !== ROOT;
-      const stack = isMarked ? stacks.parent[top] : top;
-      const line = stacks.line[stack];
-      const open = line !== NONE && (() => this.address.set({ tab: "lines", line, search: "", ...only }));
-      add(lines, methods[stacks.method[stack]]?.name ?? "", time, { open });
-    }
-    for (const [labels, { time }] of byLabels) {
-      const [query, wait] = ["query", "waits_on"].map((key) => tagsOfLabels[labels]?.find((tag) => tag.key === key));
-      if (query ?? wait) add(query ? queries : waits, (query ?? wait).value, time);
-    }
-    const costliest = (costs) => [...costs.values()].sort((a, b) => b.time - a.time).slice(0, COSTS_SHOWN);
-    return { lines: costliest(lines), queries: costliest(queries), waits: costliest(waits) };
-  }
-
-  costTable(id, entries, whole) {
-    const rows = entries.map((entry) => {
-      const { text, time, colour, open } = entry;
-      const name = textColumn("", "name", () => shortened(text), colour && (() => colour)).cell(entry);
-      name.append(element(open ? "button" : "div", open ? { className: "link", title: "Show the source", onclick: open } : {}, ...name.childNodes));
-      const amount = element("td", { className: "number" }, secondsOf(this.profile, time));
-      return element("tr", { title: text }, meterCell(formatShare(time, whole), time / whole), amount, name);
+    const byKind = { query, call, waits_on, GVL };
+    eachChosenWait(profile, choice, ({ kind, text, line }, run, time) => {
+      if (kind && numbers.has(runs.instance[run])) addCost(byKind[kind], line ? `${text} at ${line}` : text, time);
     });
-    return element("table", { id }, element("tbody", {}, ...rows));
+    const [queries, calls, waits, holders] = Object.values(byKind).map(costliestOf);
+    return { lines: costliestOf(linesOfStacks(profile, this.address, byStack, only)), queries, calls, waits, holders };
   }
 }
 

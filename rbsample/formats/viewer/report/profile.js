@@ -20,6 +20,7 @@ async function loadProfile(base64) {
   indexStacks(profile);
   indexRuns(profile);
   indexOperations(profile);
+  indexWaits(profile);
   return profile;
 }
 
@@ -82,6 +83,16 @@ function indexOperations(profile) {
     if (last?.instance === instance && last.end === start) last.end = end;
     else threads[thread].spans.push({ instance, start, end });
   });
+}
+
+// Those that differ only in the line of the GVL's holder get one id.
+function indexWaits({ waits }) {
+  const ids = new Map();
+  for (const wait of waits) {
+    const name = `${wait.kind}=${wait.text}`;
+    if (!ids.has(name)) ids.set(name, ids.size);
+    wait.id = ids.get(name);
+  }
 }
 
 // All that a search may match.

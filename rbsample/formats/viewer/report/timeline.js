@@ -27,7 +27,7 @@ class Timeline {
   constructor(profile, address, selectInstance) {
     Object.assign(this, { profile, address, selectInstance });
     this.threadTracks = profile.threads.map((_, index) => new ThreadTrack(profile, index));
-    this.tracks = [...FigureTrack.all(profile), ...this.threadTracks];
+    this.tracks = [...(profile.deaths.length ? [new DeathTrack(profile)] : []), ...FigureTrack.all(profile), ...this.threadTracks];
     this.height = 0;
     for (const track of this.tracks) [track.top, this.height] = [this.height, this.height + track.height];
     this.earlierWindows = [];

@@ -1,4 +1,4 @@
-// The tracks of the timeline: the GC's figures, and each thread's operations and states.
+// The tracks of the timeline: processes that died, the servers' and the GC's figures, and each thread's operations and states.
 //
 // A track has a `name` and a `height`, draws itself, and describes a point in time. `scale` is the timeline,
 // which maps times to pixels.
@@ -137,6 +137,12 @@ const formatBytes = (bytes) => (bytes >= 2 ** 30 ? `${(bytes / 2 ** 30).toFixed(
 
 // A level is drawn between its least and its most, so that slow growth shows. A rate is drawn from zero.
 const FIGURES = [
+  { table: "servers", field: "busy", name: "busy threads", format: formatCount, colour: "database", more: (row) => ` of ${row.capacity}` },
+  {
+    table: "servers", field: "queue", name: "queued requests", format: formatCount, colour: "gvl-wait",
+    more: (row) => (row.backlog ? `, ${formatCount(row.backlog)} of them at the listening socket` : ""),
+  },
+  { table: "servers", field: "waited", name: "jobs' wait in queue", format: (seconds) => (seconds ? formatSeconds(seconds) : "0"), colour: "gvl-wait" },
   { field: "resident", name: "resident memory", format: formatBytes, colour: "native", isLevel: true },
   {
     field: "live", name: "live objects", format: formatRoughly, colour: "waiting", isLevel: true,
@@ -156,13 +162,13 @@ class FigureTrack {
   height = FIGURE_HEIGHT;
 
   static all(profile) {
-    const isKnown = (field) => profile.memory.some(({ rows }) => rows.some((row) => row[field] !== null));
-    const known = FIGURES.filter(({ field, insteadOf }) => isKnown(field) && !(insteadOf && isKnown(insteadOf)));
+    const isKnown = (field, table = "memory") => profile[table].some(({ rows }) => rows.some((row) => row[field] !== null));
+    const known = FIGURES.filter(({ table, field, insteadOf }) => isKnown(field, table) && !(insteadOf && isKnown(insteadOf)));
     return known.map((figure) => new FigureTrack(profile, figure));
   }
 
   constructor(profile, figure) {
-    Object.assign(this, { profile, figure, name: figure.name });
+    Object.assign(this, { profile, figure, name: figure.name, all: profile[figure.table ?? "memory"] });
   }
 
   // A line for each process, or for those of the chosen threads.
@@ -170,7 +176,7 @@ class FigureTrack {
     const { field, format, colour, isLevel } = this.figure;
     const [from, to] = scale.window;
     const pids = new Set(Array.from(threads, (thread) => this.profile.threads[thread].pid));
-    this.processes = this.profile.memory.filter(({ pid }) => !pids.size || pids.has(pid));
+    this.processes = this.all.filter(({ pid }) => !pids.size || pids.has(pid));
     const series = this.processes.map(({ rows }) => rows.filter((row) => row.to > from && row.from < to && row[field] !== null));
     const values = series.flat().map((row) => row[field]);
     const most = values.reduce((a, b) => Math.max(a, b), 0);
@@ -211,7 +217,7 @@ class FigureTrack {
 
   describe(time, scale) {
     const { field, format, more } = this.figure;
-    const readings = (this.processes ?? this.profile.memory).flatMap(({ pid, rows }) => {
+    const readings = (this.processes ?? this.all).flatMap(({ pid, rows }) => {
       const row = rows.find(({ from, to }) => from <= time && time < to);
       return row && row[field] !== null ? [{ pid, row }] : [];
     });
@@ -219,5 +225,41 @@ class FigureTrack {
     const lines = readings.map(({ pid, row }) => `process ${pid}: ${format(row[field])}${more?.(row) ?? ""}`);
     if (lines.length > PROCESSES_IN_TOOLTIP) lines.splice(PROCESSES_IN_TOOLTIP, Infinity, `and ${lines.length - PROCESSES_IN_TOOLTIP} more`);
     return lines.length ? [`${this.name} at ${scale.clock(time)}`, ...lines] : null;
+  }
+}
+
+const DEATH_REACH = 3; // times the slack of the pointer
+
+class DeathTrack {
+  height = FIGURE_HEIGHT;
+  name = "processes that died";
+
+  constructor({ deaths }) {
+    this.deaths = deaths;
+  }
+
+  draw(context, scale) {
+    const [from, to] = scale.window;
+    const shown = this.deaths.filter(({ time }) => from <= time && time <= to);
+    const [middle, count] = [this.top + this.height / 2, formatCount(shown.length)];
+    context.fillStyle = scale.colours.panel;
+    context.fillRect(NAME_WIDTH, this.top, scale.trackWidth, this.height - 2);
+    context.fillStyle = scale.colours.gc;
+    context.fillText(this.name, 3, middle);
+    context.fillText(count, NAME_WIDTH - 8 - count.length * scale.letterWidth, middle);
+    for (const { time } of shown) context.fillRect(Math.min(scale.xOf(time), scale.xOf(to) - 3) - 1, this.top, 4, this.height - 2);
+  }
+
+  describeName() {
+    return [this.name, "Those that failed, were killed, or ended with work in hand."];
+  }
+
+  describe(time, scale) {
+    const near = this.deaths.filter((death) => Math.abs(death.time - time) <= DEATH_REACH * scale.slack);
+    const lines = near.slice(0, PROCESSES_IN_TOOLTIP).flatMap(({ pid, how, time, cutOff }) => [
+      `process ${pid} ${how} at ${scale.clock(time)}`,
+      cutOff.length > 0 && `It cut off ${shortened([...new Set(cutOff)].join(", "))}`,
+    ]);
+    return lines.length ? lines : null;
   }
 }

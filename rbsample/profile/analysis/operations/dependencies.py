@@ -8,7 +8,7 @@ from rbsample.profile.analysis.rewriting.blame import Charges
 from rbsample.profile.model import Labels, Profile
 from rbsample.profile.operations import CALL_TAG, OPERATION_TAG, QUERY_TAG, TRANSACTION_TAG, WAITS_ON_TAG
 
-_WAITS = (Activity.DATABASE, Activity.IO, Activity.POOL)
+WAITS = (Activity.DATABASE, Activity.IO, Activity.POOL)
 
 
 @dataclass
@@ -40,7 +40,7 @@ def dependencies(profile: Profile) -> list[Dependency]:
     for labels, stack, activity, ns in zip(
         runs.labels, runs.stacks, Activities(profile).of(runs), runs.durations, strict=True
     ):
-        if activity in _WAITS:
+        if activity in WAITS:
             times[labels, stack, activity] += ns
     charges = Charges(profile.stacks)
     found: dict[tuple[str, str], Dependency] = {}

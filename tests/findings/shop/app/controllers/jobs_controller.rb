@@ -1,5 +1,8 @@
 class JobsController < ApplicationController
+  # One of a kind at a time, or a slow machine would build up a queue that nobody planted.
   def create
-    render plain: "#{params[:name]}_job".camelize.constantize.perform_async
+    job = "#{params[:name]}_job".camelize.constantize
+    job.perform_async if CACHE.with { |redis| redis.setnx("open:#{job}", 1) }
+    head :ok
   end
 end

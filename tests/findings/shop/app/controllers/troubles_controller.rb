@@ -42,6 +42,4 @@ class TroublesController < ApplicationController
   def warm
     @@warmer = Thread.new { loop { 100_000.times { |n| n * n } } } # cause: gvl_contention
   end
-
-  def cool = @@warmer.kill
 end
