@@ -5,7 +5,8 @@ from statistics import median
 
 LEAST_RATE = 1.0  # Hz
 
-_MARGIN = 0.93
+_MARGIN = 0.97
+_WARMING_SECONDS = 10  # in which all code is new; that cost comes once, and is no debt
 _READINGS, _LEAST_READINGS, _SMOOTHED_READINGS = 30, 8, 60  # batches
 _LARGEST_RISE = 3
 _MOST_DEBT_SECONDS, _MOST_CREDIT_SECONDS, _REPAYMENT_SECONDS = 30, 10, 100
@@ -23,6 +24,7 @@ class Budget:
         self.rate = self._most = rate
         self._share = share * _MARGIN
         self._last = seconds, cpu_seconds
+        self._warm_at = seconds + _WARMING_SECONDS
         self._debt = self._lasting_debt = 0.0  # in seconds of CPU
         self._readings: deque[float] = deque(maxlen=_READINGS)  # shares, at this rate
 
@@ -38,7 +40,8 @@ class Budget:
         """Takes our clocks after a batch. Gives whether `rate` has changed."""
         (before, cpu_before), self._last, share = self._last, (seconds, cpu_seconds), self._share
         debt = self._debt + cpu_seconds - cpu_before - share * (seconds - before)
-        self._debt = min(max(debt, -share * _MOST_CREDIT_SECONDS), share * _MOST_DEBT_SECONDS)
+        if seconds > self._warm_at:
+            self._debt = min(max(debt, -share * _MOST_CREDIT_SECONDS), share * _MOST_DEBT_SECONDS)
         self._lasting_debt += (max(self._debt, 0) - self._lasting_debt) / _SMOOTHED_READINGS
         self._readings.append((cpu_seconds - cpu_before) / (seconds - before))
         if (count := len(self._readings)) < _LEAST_READINGS:

@@ -53,7 +53,7 @@ _BIRTHS_WHILE_FORKING_NS, _BIRTHS_NS = 2_000_000, 20_000_000  # between looks at
 _LONGEST_GAP_NS = 1_000_000_000
 _USUAL_SPACINGS = 2.5  # a tick that comes later than so many of these counts for no operation
 _BUSY_SHARE = 20  # a gap is of our own making if we computed for a twentieth of it
-_DESCRIBE_EVERY = 4  # batches
+_DESCRIBE_EVERY, _THRIFTY_REFRESH_EVERY = 4, 10  # batches
 _WORTH_A_NOTE = 100  # ticks or reads; and they must be a fifth of all
 _MAX_NOTES = 100
 _CLOCK_STEP_NS = 1_000_000_000
@@ -357,7 +357,8 @@ class Loop:
         for member in self._worth_reading(self._titles) if self._batches % _DESCRIBE_EVERY == 1 else ():
             self._describe(member)
         self.hand_on()
-        self.source.refresh()
+        if not self._budget or self._options.tags or self._batches % _THRIFTY_REFRESH_EVERY == 0:
+            self.source.refresh()
         if self._has_rotated:
             self._has_rotated = False
             self.source.end_period()
