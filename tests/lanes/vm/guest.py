@@ -20,6 +20,7 @@ PATIENCE = 600  # seconds; emulation is slow
 SPIN = (
     """ruby --disable-gems -e 'def spin() i = 0; i += 1 while true end; $stdout.syswrite "ready\\n"; spin'"""
 )
+_YJIT = CACHE / "vm" / "yjit"
 _EMULATED = {
     "aarch64": ("-M virt -cpu max,pauth-impdef=on,sve=off,sme=off", "ttyAMA0"),
     "x86_64": ("-M q35 -cpu max", "ttyS0"),
@@ -117,6 +118,8 @@ class Guest:
             return "ruby --disable-gems"
         if self.machine != "aarch64":
             pytest.skip("the rest of the suite has YJIT for this processor")
+        if not _YJIT.exists():
+            missing("the library of ci/yjit-ruby")
         folders = "/usr/lib/ruby/3.3.0:/usr/lib/aarch64-linux-gnu/ruby/3.3.0"
         ruby = f"env LD_LIBRARY_PATH=/work/yjit RUBYLIB={folders} ruby --disable-gems --yjit-call-threshold=1"
         assert self.run(f"{ruby} -e 'print RubyVM::YJIT.enabled?'") == "true"
@@ -159,8 +162,8 @@ def _initial_files(root, machine, folder):
     for path in (*Path(__file__).parent.glob("*.rb"), *ROOT.glob("deploy/*.service")):
         shutil.copy(path, ours / "work")
     _build_extension(root, machine, ours / "work")
-    if machine == "aarch64":
-        shutil.copytree(CACHE / "vm/yjit", ours / "work/yjit")
+    if machine == "aarch64" and _YJIT.exists():
+        shutil.copytree(_YJIT, ours / "work/yjit")
     (ours / "work").chmod(0o1777)
     ours.chmod(0o755)
     pruned = " ".join(f"-path './{name}' -prune -o" for name in _LEFT_OUT)
