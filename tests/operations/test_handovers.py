@@ -2,6 +2,7 @@
 
 import json
 import socket
+import time
 from collections import Counter
 
 import pytest
@@ -43,7 +44,10 @@ def test_rails(every_stack, postgres, tmp_path):
     with running(tmp_path, command, port, env=env) as server:
         fetch(server, "/" + names[-1].partition("#")[2])
         with rbsample.attach(server.pid) as sampler:
-            next(sampler.samples("wall"))  # the first tick, which is slow, is over
+            began = time.monotonic()
+            fetch(server, "/export")  # the tick that first meets Rails' code is slow
+            warm = time.monotonic() - began
+            next(it for it in sampler.samples("wall") if it.start > warm + 0.1)
             for name in names:
                 fetch(server, "/" + name.partition("#")[2])
             sampler.stop()
