@@ -49,7 +49,7 @@ _RULES = (
 _EXPLAINED_BY = {
     "slow_query": {"n_plus_one"},
     "slow_call": {"n_plus_one", "lock_contention", "pool_exhausted"},
-    "hot_code": {"n_plus_one"},
+    "hot_code": {"n_plus_one", "stuck"},
 }
 _SHORTEST_NS = 2 * 10**9
 _FEWEST_TICKS = 100

@@ -35,6 +35,7 @@ class Cell:
     activity: Activity
     tag: str  # with `text`, what it waited for
     text: str
+    labels: int
     ns: int = 0
     samples: int = 0
     stretches: int = 0  # how often the instance came to `text` from something else
@@ -116,10 +117,13 @@ class Look:
             if is_blocked and not (key or is_boot or self._is_work(process, run.stack, tag, text)):
                 continue
             is_stalled = run.start_ns >= stalled_from.get(run.thread, run.start_ns + 1)
-            if (cell := cells.get(identity := (instance, run.stack, activity, text, is_stalled))) is None:
+            if (
+                cell := cells.get(identity := (instance, run.stack, activity, run.labels, is_stalled))
+            ) is None:
                 name = profile.operations[key].label if key else ""
                 what = Activity.IO if activity is Activity.IDLE else activity
-                cell = Cell(name, instance, process, run.stack, self.charges.of(run.stack), what, tag, text)
+                charge = self.charges.of(run.stack)
+                cell = Cell(name, instance, process, run.stack, charge, what, tag, text, run.labels)
                 self.work.append(cells.setdefault(identity, cell))
                 if not is_stalled:
                     (self.boot if is_boot else self.cells).append(cell)

@@ -12,8 +12,8 @@ from rbsample.profile.operations import AUTOLOAD, INTERLOCK, MUTEX, POOL, REQUIR
 from rbsample.profile.samples import BLOCKED, STATE_MASK
 
 LOCKS = (MUTEX, REQUIRE, AUTOLOAD, INTERLOCK)
+LONG_NS = 5 * 10**9
 
-_LONG_NS = 5 * 10**9
 _LONG_IF_THROUGHOUT_NS = 2 * 10**9
 _NEARLY_ALL = 0.9
 
@@ -59,7 +59,7 @@ def stalls_of(profile: Profile, instances: Sequence[int]) -> Iterator[Stall]:
         ns = end_ns - start_ns
         is_throughout = ns >= _NEARLY_ALL * profile.duration_ns
         if not last or blocked_ns < max(
-            _NEARLY_ALL * ns, _LONG_IF_THROUGHOUT_NS if is_throughout else _LONG_NS
+            _NEARLY_ALL * ns, _LONG_IF_THROUGHOUT_NS if is_throughout else LONG_NS
         ):
             continue
         operation = profile.operations.get(last[0])

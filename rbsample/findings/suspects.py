@@ -48,7 +48,7 @@ def line_of(charge: Charge) -> str:
 
 def is_much(look: Look, ns: float, samples: float) -> bool:
     """Whether a cost is more than chance, and enough of the whole to be worth a user's time."""
-    least_ns = min(_LEAST_OF_WORK * look.busy_ns, _LEAST_OF_PROFILE * look.profile.duration_ns)
+    least_ns = min(_LEAST_OF_WORK * look.operation_ns.total(), _LEAST_OF_PROFILE * look.profile.duration_ns)
     return samples >= _FEWEST_SAMPLES and ns >= least_ns
 
 

@@ -176,6 +176,19 @@ def test_only_work_that_still_waits_is_stuck():
         assert found(add(threads(1), [SCRIPT, TOTAL, HTTP], 600, 0, BLOCKED, call=call)) == kinds
 
 
+def test_a_request_that_computes_without_end_is_stuck_and_a_job_is_not():
+    for kind, wanted in (("request", "stuck"), ("job", "hot_code")):
+        profile = requests(threads(1), 1, ([TOTAL], 600), unfinished=True, kind=kind)
+        assert found(profile) == [(wanted, "orders#index", AT_TOTAL)]
+
+
+def test_a_call_says_that_a_transaction_was_open():
+    profile = requests(
+        threads(1), 10, ([HTTP], 30, BLOCKED, {"call": "HTTP GET bank", "transaction": "open"})
+    )
+    assert "transaction was open" in words(profile)
+
+
 def test_a_deadlock_is_probable_from_samples_and_a_snapshot_settles_it():
     profile, stacks = threads(2), [[LOCK, TOTAL, LOCK], [LOCK, TOTAL._replace(line=20), LOCK]]
     for thread, frames in enumerate(stacks):

@@ -7,7 +7,7 @@ from dataclasses import replace
 from rbsample.findings.finding import Finding, quoted
 from rbsample.findings.look import Cell, Look
 from rbsample.findings.stacks import is_iterator
-from rbsample.findings.suspects import MS, Suspect, commonest, line_of, suspects
+from rbsample.findings.suspects import MS, Suspect, commonest, grouped, line_of, suspects, time_of
 from rbsample.profile.analysis.names import method_of, place
 from rbsample.profile.analysis.operations.activity import Activity
 from rbsample.profile.figures import whole_percent
@@ -20,18 +20,25 @@ _ADVICE = "Do less there: cache the result, use a better algorithm, or work on f
 def find(look: Look) -> Iterator[Finding]:
     cells = [cell for cell in look.cells if cell.activity is Activity.RUBY]
     focused = list(suspects(look, (cell for cell in cells if cell.charge.line), _method, _LEAST_NS))
-    for suspect in focused:
-        doing = f"computing in {quoted(_method(suspect.cells[0])[0])}"
-        yield suspect.finding("hot_code", doing, [_callee(suspect)], _ADVICE)
+    yield from map(_in_one_method, focused)
     explained = {suspect.operation for suspect in focused}
-    spread = (cell for cell in cells if cell.operation not in explained)
-    for suspect in suspects(look, spread, lambda _: None, _LEAST_NS):
-        line, ns = _common_line(suspect)
-        beneath = f"{whole_percent(ns, suspect.ns)} of that is in what this line calls." if line else ""
-        finding = suspect.finding(
-            "hot_code", "computing, in many places", [beneath or _callee(suspect)], _ADVICE
-        )
-        yield replace(finding, line=place(line) if line else "")
+    rest = (cell for cell in cells if cell.operation not in explained)
+    for suspect in suspects(look, rest, lambda _: None, _LEAST_NS):
+        costliest = max(grouped(suspect.cells, _method).values(), key=time_of)
+        is_focused = costliest[0].charge.line and 2 * time_of(costliest) > suspect.ns
+        yield _in_one_method(Suspect(look, costliest)) if is_focused else _spread_out(suspect)
+
+
+def _in_one_method(suspect: Suspect) -> Finding:
+    doing = f"computing in {quoted(_method(suspect.cells[0])[0])}"
+    return suspect.finding("hot_code", doing, [_callee(suspect)], _ADVICE)
+
+
+def _spread_out(suspect: Suspect) -> Finding:
+    line, ns = _common_line(suspect)
+    beneath = f"{whole_percent(ns, suspect.ns)} of that is in what this line calls." if line else ""
+    finding = suspect.finding("hot_code", "computing, in many places", [beneath or _callee(suspect)], _ADVICE)
+    return replace(finding, line=place(line) if line else "")
 
 
 def _method(cell: Cell) -> tuple[str, str]:

@@ -10,10 +10,11 @@ from rbsample.profile.analysis.names import place
 from rbsample.profile.analysis.operations.activity import Activity
 from rbsample.profile.operations import CALL_TAG, QUERY_TAG
 
-_LEAST_NS = 30 * MS
+_LEAST_NS = 20 * MS
 _FEWEST_SIGHTINGS = 5
 _REPEATS_IN_LOOP, _REPEATS = 1.5, 4  # seen in an instance, on average
 _BRIEF_NS = 100 * MS
+_AROUND_A_WRITE = ("BEGIN", "COMMIT", "SAVEPOINT", "RELEASE SAVEPOINT")
 _OWN = (Activity.RUBY, Activity.DATABASE, Activity.IO)
 _READ_ADVICE = "Load the records together before the loop, with includes or preload, or ask once for all ids."
 _WRITE_ADVICE = "Write the rows together, with insert_all, upsert_all or update_all."
@@ -36,6 +37,7 @@ def _is_sent(cell: Cell) -> bool:
 def _repetition(look: Look, suspect: Suspect) -> Finding | None:
     if not (sent := list(filter(_is_sent, suspect.cells))):
         return None
+    sent = [cell for cell in sent if not cell.text.startswith(_AROUND_A_WRITE)] or sent
     (tag, text), ns = commonest(sent, lambda cell: (cell.tag, cell.text))
     instances, line = {cell.instance for cell in suspect.cells}, suspect.cells[0].charge.line
     seen = [
@@ -64,7 +66,7 @@ def _repetition(look: Look, suspect: Suspect) -> Finding | None:
         where += (
             f" One {look.profile.operations[seen[0].instance].kind} sent it at least {max(repeats):,} times."
         )
-    is_write = text.lstrip().upper().startswith(("INSERT", "UPDATE", "DELETE"))
+    is_write = text.lstrip().upper().startswith(("INSERT", "UPDATE", "DELETE", *_AROUND_A_WRITE))
     advice = _CALL_ADVICE if tag == CALL_TAG else _WRITE_ADVICE if is_write else _READ_ADVICE
     doing = f"repeating one {tag}: probably an N+1"
     return suspect.finding("n_plus_one", doing, [quoted(text), where.strip()], advice, **{tag: text})

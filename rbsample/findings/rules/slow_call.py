@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from rbsample.findings.finding import Finding, quoted
 from rbsample.findings.look import Cell, Look
 from rbsample.findings.stalls import LOCKS
-from rbsample.findings.suspects import MS, commonest, line_of, suspects
+from rbsample.findings.suspects import MS, commonest, line_of, suspects, time_of
 from rbsample.profile.analysis.operations.activity import Activity
-from rbsample.profile.operations import CALL_TAG, THREAD, UNKNOWN_WAIT
+from rbsample.profile.operations import CALL_TAG, THREAD, TRANSACTION_TAG, UNKNOWN_WAIT
 
 _LEAST_NS = 100 * MS
 _ADVICE = "Cache the answer, make the call in the background, or give it a shorter timeout."
@@ -26,15 +26,17 @@ def find(look: Look) -> Iterator[Finding]:
     cells = filter(_is_call, look.cells)
     for suspect in suspects(look, cells, lambda cell: line_of(cell.charge), _LEAST_NS):
         text = commonest(suspect.cells, lambda cell: cell.text)[0]
+        held = (cell for cell in suspect.cells if TRANSACTION_TAG in dict(look.profile.labels[cell.labels]))
+        evidence = ["A database transaction was open meanwhile."] * (2 * time_of(held) > suspect.ns)
         if text in _IN_RUBY:
             doing, advice = _IN_RUBY[text]
-            yield suspect.finding("slow_call", doing, [], advice, call=text)
+            yield suspect.finding("slow_call", doing, evidence, advice, call=text)
             continue
         if text in ("", UNKNOWN_WAIT):
             text = look.profile.stacks.frames_of(commonest(suspect.cells, lambda cell: cell.stack)[0])[
                 -1
             ].name
-        yield suspect.finding("slow_call", f"waiting for {quoted(text)}", [], _ADVICE, call=text)
+        yield suspect.finding("slow_call", f"waiting for {quoted(text)}", evidence, _ADVICE, call=text)
 
 
 def _is_call(cell: Cell) -> bool:

@@ -5,17 +5,54 @@ from collections.abc import Iterator, Sequence
 
 from rbsample.findings.finding import Finding, Proof, View, quoted
 from rbsample.findings.look import Look
-from rbsample.findings.stalls import Stall
-from rbsample.findings.suspects import line_of
+from rbsample.findings.stalls import LONG_NS, Stall
+from rbsample.findings.suspects import commonest, grouped, line_of
+from rbsample.profile.analysis.operations.activity import Activity
 from rbsample.profile.figures import counted, duration
-from rbsample.profile.operations import QUERY_TAG, UNKNOWN_WAIT
+from rbsample.profile.operations import QUERY_TAG, REQUEST, UNKNOWN_WAIT
 
+_NEARLY_ALL = 0.9
+_LOOP_ADVICE = "Look for a loop with no way out, or a regular expression that backtracks."
 _ADVICE = "Give that wait a timeout, and find out why the other side does not answer."
 _QUERY_ADVICE = "Ask the database what the query waits for, which is often a lock. Set a statement timeout."
 _SLEEP_ADVICE = "Shorten the sleep, or schedule the rest of the work for later."
 
 
 def find(look: Look) -> Iterator[Finding]:
+    yield from _waiting(look)
+    yield from _looping(look)
+
+
+def _looping(look: Look) -> Iterator[Finding]:
+    """A job may well compute for long, but a request that does so in one file will hardly end."""
+    operations = look.profile.operations
+    running = (cell for cell in look.cells if cell.operation and cell.activity is Activity.RUBY)
+    endless = defaultdict(list)
+    for key, cells in grouped(running, lambda cell: cell.instance).items():
+        it, (_, ns) = (
+            operations[key],
+            commonest(cells, lambda cell: cell.charge.line and cell.charge.line.path),
+        )
+        is_long = it.kind == REQUEST and it.unfinished and it.duration_ns >= LONG_NS
+        if is_long and ns >= _NEARLY_ALL * look.own_ns[key]:
+            endless[it.label, commonest(cells, lambda cell: line_of(cell.charge))[0]].append(key)
+    for (name, line), keys in endless.items():
+        key = max(keys, key=lambda key: operations[key].duration_ns)
+        ns = operations[key].duration_ns
+        yield Finding(
+            "stuck",
+            f"{quoted(name)} is probably stuck in a loop: it has computed for {duration(ns)} without ending.",
+            [f"{counted(len(keys), 'such request')} went on when last seen."],
+            _LOOP_ADVICE,
+            Proof(View.THREADS, name, key),
+            name,
+            line,
+            sum(operations[each].duration_ns for each in keys),
+            is_outage=2 * ns >= look.profile.duration_ns,
+        )
+
+
+def _waiting(look: Look) -> Iterator[Finding]:
     groups = defaultdict(list)
     for stall in look.stalls:
         if not stall.is_on_lock:
