@@ -77,6 +77,10 @@ def explain(profile: Profile, snapshots: Sequence[Snapshot] = ()) -> Explanation
         return Explanation(
             Verdict.UNKNOWN, "These samples have no times, so nothing can be said of their cost."
         )
+    if profile.runs and not (profile.counters[TICKS] or profile.operations):
+        return Explanation(
+            Verdict.UNKNOWN, "Another profiler's samples don't say who waited for what. Use `report`."
+        )
     if profile.unfiltered:
         return Explanation(Verdict.UNKNOWN, "The samples were filtered, so their shares would mislead.")
     look = Look(profile, snapshots)

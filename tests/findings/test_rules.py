@@ -76,6 +76,7 @@ def test_quick_requests_and_an_idle_process_have_nothing_that_stands_out():
 def test_a_short_look_and_samples_without_times_say_so():
     profile = requests(threads(1), 1, query([TOTAL], 15))
     assert explain(tagged(profile)).verdict is Verdict.TOO_SHORT
+    assert explain(add(threads(1), [SCRIPT, SLEEP], 900)).verdict is Verdict.UNKNOWN
     profile.counters[UNTIMED] = 1
     assert explain(tagged(profile)).verdict is Verdict.UNKNOWN
 
@@ -240,6 +241,8 @@ def test_growth_must_be_steady_or_large(sizes, is_found):
 def test_a_boot_is_a_require_that_ends_and_is_not_a_launcher_s():
     booted = add(add(threads(1), [SCRIPT, REQUIRE, TOTAL], 250), [SCRIPT, SLEEP], 50, 0, BLOCKED)
     assert found(booted) == [("slow_boot", "", AT_TOTAL)]
+    loading = add(threads(1), [SCRIPT, REQUIRE, FIND._replace(name="<top (required)>")], 250)
+    assert "100% at lib/import.rb:3, loading activerecord" in words(add(loading, [SCRIPT], 1))
     assert found(add(threads(1), [SCRIPT, REQUIRE, TOTAL], 300)) == [("hot_code", "", AT_TOTAL)]
     launched = add(add(threads(1), [MAIN, REQUIRE, TOTAL], 250), [MAIN], 1)
     assert found(launched) == [("hot_code", "", AT_TOTAL)]

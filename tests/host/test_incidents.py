@@ -8,7 +8,7 @@ from rbsample.profile.io.loading import load
 from tests.support.agent import Agent
 from tests.support.host import APP
 from tests.support.recording import until
-from tests.support.tools import RBSAMPLE
+from tests.support.tools import RBSAMPLE, rbsample
 
 
 def line_of(text):
@@ -67,6 +67,10 @@ def test_each_kind_of_trouble_is_saved_with_its_cause(host):
     assert "killed by SIGKILL" in reports["crashing"] and "Work.crash" in reports["crashing"]
     assert "of 150 MiB" in reports["full"]
     assert json.loads((found["locked"]["folder"] / "snapshot.json").read_text())["deadlocks"]
+    assert found["locked"]["findings"][0]["kind"] == "deadlock"
+    assert "is deadlocked: " in reports["locked"].partition("## Findings")[2].partition("\n## ")[0]
+    explained = rbsample("explain", "-i", agent.folder, "--service", "locked-puma", "--json")
+    assert json.loads(explained.stdout)["seconds"] > 1, explained.stderr
     for app, each in found.items():
         assert [it.pid for it in load([each["folder"]]).processes.values()] == [servers[app].pid]
         assert (each["folder"] / "report.html").read_text().startswith("<!DOCTYPE html>")

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from rbsample.findings.finding import Finding, Proof, View, quoted
-from rbsample.findings.look import Look
+from rbsample.findings.look import Cell, Look
 from rbsample.findings.rules.gvl_contention import is_collecting
-from rbsample.findings.suspects import commonest, is_much, line_of, time_of
+from rbsample.findings.suspects import commonest, grouped, is_much, line_of, time_of
 from rbsample.profile.analysis.operations.activity import Activity
 from rbsample.profile.figures import counted, duration, whole_percent
 from rbsample.profile.gc import UNKNOWN, gc_intervals
@@ -16,18 +16,15 @@ _ADVICE = "Allocate less there: reuse strings and buffers, and load fewer record
 
 
 def find(look: Look) -> Iterator[Finding]:
-    cells = [cell for cell in look.cells if cell.activity is Activity.GC]
-    ns, processes = time_of(cells), {cell.process for cell in cells}
-    running_ns = ns + time_of(
-        it for it in look.cells if it.activity is Activity.RUBY and it.process in processes
-    )
-    waits_ns = sum(ns for each in look.gvl_waits.values() for it, ns in each.items() if is_collecting(it))
-    if (
-        not is_much(look, ns, sum(cell.samples for cell in cells))
-        or ns < _LEAST_OF_RUNNING * running_ns
-        or ns < _LEAST_OF_LIFE * sum(map(look.lifetime_ns, processes))
-    ):
+    running = (cell for cell in look.cells if cell.activity in (Activity.RUBY, Activity.GC))
+    pressed = {
+        key: it for key, it in grouped(running, lambda cell: cell.process).items() if _is_pressed(look, it)
+    }
+    cells = [cell for each in pressed.values() for cell in each if cell.activity is Activity.GC]
+    ns, running_ns, processes = time_of(cells), sum(map(time_of, pressed.values())), set(pressed)
+    if not is_much(look, ns, sum(cell.samples for cell in cells)):
         return
+    waits_ns = sum(ns for each in look.gvl_waits.values() for it, ns in each.items() if is_collecting(it))
     (operation, line), most_ns = commonest(cells, lambda cell: (cell.operation, line_of(cell.charge)))
     summary = f"The garbage collector takes {whole_percent(ns, running_ns)} of the time in which Ruby runs"
     evidence = [f"{duration(ns)} in GC{_counts(look, processes)}."]
@@ -41,6 +38,14 @@ def find(look: Look) -> Iterator[Finding]:
     advice = "The code asks for these collections itself. Leave that to Ruby." if is_forced else _ADVICE
     proof = Proof(View.LINES, state="gc") if is_forced else Proof(View.ALLOCATIONS)
     yield Finding("gc_pressure", summary, evidence, advice, proof, operation, line, ns + waits_ns)
+
+
+def _is_pressed(look: Look, running: list[Cell]) -> bool:
+    """Each process is judged alone, since others of the machine would dilute it."""
+    ns = time_of(cell for cell in running if cell.activity is Activity.GC)
+    return ns >= max(
+        _LEAST_OF_RUNNING * time_of(running), _LEAST_OF_LIFE * look.lifetime_ns(running[0].process)
+    )
 
 
 def _counts(look: Look, processes: set[int]) -> str:

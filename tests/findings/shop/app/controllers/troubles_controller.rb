@@ -7,7 +7,7 @@ class TroublesController < ApplicationController
 
   def revenue = Order.revenue
   def charge = Gateway.charge
-  def search = Product.search(4_000_000)
+  def search = Product.search(6_000_000)
 
   def rates
     RATES.synchronize { sleep 0.06 } # cause: lock_contention

@@ -1,5 +1,5 @@
 class ReindexJob
   include Sidekiq::Worker
 
-  def perform = Product.search(4_000_000)
+  def perform = Product.search(6_000_000)
 end
