@@ -5,7 +5,7 @@ from statistics import median
 
 LEAST_RATE = 1.0  # Hz
 
-_MARGIN = 0.97
+_MARGIN = 0.95
 _WARMING_SECONDS = 10  # in which all code is new; that cost comes once, and is no debt
 _READINGS, _LEAST_READINGS, _SMOOTHED_READINGS = 30, 8, 60  # batches
 _LARGEST_RISE = 3
