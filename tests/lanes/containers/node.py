@@ -39,7 +39,6 @@ KUBELET = {
     "authentication": {"anonymous": {"enabled": True}, "webhook": {"enabled": False}},
     "authorization": {"mode": "AlwaysAllow"},
     "containerRuntimeEndpoint": f"unix://{SOCKET}",
-    "cgroupsPerQOS": False,
     "enforceNodeAllocatable": [],
     "evictionHard": {"memory.available": "1Mi"},
     "failSwapOn": False,

@@ -59,7 +59,7 @@ def test_each_capability_that_the_docs_name_is_needed_and_enough(image):
     census = json.loads(shell(f"{NEIGHBOUR} {cure} --cap-add=DAC_READ_SEARCH rbsample heap -p 1 --json"))
     assert {each["name"]: each["count"] for each in census["classes"]}["Order"] == 1234
 
-    native = "rbsample record -p 1 -s -d 3 --native -o collapsed -f -"
+    native = "rbsample record -p 1 -s -d 3 --native-all -o collapsed -f -"
     said = attempt(f"{NEIGHBOUR} {cure} {native}").stderr
     cures = re.findall(r"(?:podman: |Add it \(Docker: )(--cap-add \w+)", said)
     assert sorted(cures) == ["--cap-add DAC_READ_SEARCH", "--cap-add SYS_ADMIN"]

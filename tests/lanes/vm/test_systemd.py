@@ -13,6 +13,13 @@ def hoard(kept) = loop { kept << "x" * 1_000_000; sleep 0.05 }
 sleep 5
 hoard([])
 """
+GROWING_REQUEST = """
+require "rack"
+def hoard(kept) = loop { kept << "x" * 1_000_000; sleep 0.05 }
+class Shop; def call(env) = hoard([]); end
+sleep 0.5 until File.exist?("/work/grow")
+Shop.new.call(Rack::MockRequest.env_for("/export"))
+"""
 SERVER = """
 $stdout.sync = true
 %w[HUP USR2].each { |name| trap(name) { puts name } }
@@ -116,8 +123,8 @@ def test_the_agents_unit_as_its_own_comment_installs_it(guest, unit):
     guest.run(re.search(r"^# +(cp .*)", (ROOT / "deploy/rbsample.service").read_text(), re.M)[1])
     try:
         guest.run("test -L /etc/systemd/system/multi-user.target.wants/rbsample.service")
-        guest.write("growing.rb", GROWING.replace("sleep 5", "sleep 0.5 until File.exist?('/work/grow')"))
-        pid = unit("ruby --disable-gems growing.rb", "User=app", "MemoryMax=100M")
+        guest.write("growing.rb", GROWING_REQUEST)
+        pid = unit("ruby growing.rb", "User=app", "MemoryMax=100M")
         guest.until("rbsample report -i /var/lib/rbsample -f collapsed | grep growing.rb")
         (listed,) = json.loads(guest.rbsample("ps --unit shop --json"))
         assert (listed["pid"], listed["unit"]) == (pid, "shop.service")
