@@ -12,7 +12,7 @@ from rbsample.profile.frames import WAITING_FOR_CPU
 from rbsample.profile.operations import MUTEX
 
 _LEAST_NS = 20 * MS
-_LEAST_OF_HOLDING = 0.15
+_LEAST_OF_HOLDING = 0.2
 _ADVICE = "Hold the lock for less: move I/O and slow work out of it, or use a lock for each key."
 _LOADING_ADVICE = "Load that code at boot, as with config.eager_load."
 

@@ -3,8 +3,6 @@ class TroublesController < ApplicationController
   PRINTERS = ConnectionPool.new(size: 1, timeout: 60) { Object.new }
   SEEN = []
 
-  after_action { response.status = 200 }
-
   def revenue = Order.revenue
   def charge = Gateway.charge
   def search = Product.search(6_000_000)
@@ -42,4 +40,8 @@ class TroublesController < ApplicationController
   def warm
     @@warmer = Thread.new { loop { 100_000.times { |n| n * n } } } # cause: gvl_contention
   end
+
+  private
+
+  def default_render = head(:ok)
 end
