@@ -233,8 +233,9 @@ class Memory:
     def _death(self, key: int, process: Process, present: Present) -> Iterator[Incident]:
         code, folder = process.exit_code, self._folders.get(key)
         cut_off = {key: each for key, each in present.under_way(key).items() if each.cut_off}
-        has_killed = self._kills[-1] > self._kills[0] and (not folder or oom_kills_in(folder) != 0)
-        if has_killed and (code == -SIGKILL or (code is None and cut_off)):
+        own_kills = oom_kills_in(folder) if folder else None
+        has_killed = self._kills[-1] > self._kills[0] and own_kills != 0
+        if has_killed and (code == -SIGKILL or (code is None and (cut_off or own_kills))):
             limit = f" Its cgroup's limit is {size(self._groups[key].limit)}." if key in self._groups else ""
             facts = f"The kernel killed it for want of memory. It was last seen{self._with_size(key)}.{limit}"
             yield self._incident(Cause.OUT_OF_MEMORY, key, facts, cut_off, present)
