@@ -40,7 +40,7 @@ def test_scope_1(guest):
 def test_scope_2(guest):
     guest.run("sysctl kernel.yama.ptrace_scope=2")
     pid, _ = guest.start(SPIN, "app")
-    assert "ptrace_scope is 2).\n  Run rbsample with sudo." in refusal(guest, pid, "app")
+    assert "ptrace_scope is 2).\nRun rbsample with sudo." in refusal(guest, pid, "app")
     assert reads(guest, pid, "app", "sudo")
     without = guest.attempt(f"setpriv --bounding-set=-sys_ptrace rbsample snapshot -p {pid}")
     assert "--cap-add=SYS_PTRACE" in without.err
