@@ -128,8 +128,10 @@ class Shop(ExitStack):
         return pid
 
     def _await_jobs(self):
-        keys = [debian("redis-cli"), "-u", self.env["REDIS_URL"], "keys", "open:*"]
-        wait_for(lambda: not subprocess.check_output(keys).strip(), 200)
+        wait_for(lambda: not self._redis("keys", "open:*"), 200)
+
+    def _redis(self, *command):
+        return subprocess.check_output([debian("redis-cli"), "-u", self.env["REDIS_URL"], *command]).strip()
 
     def explain(self, names, seconds, *flags, on_sidekiq=False):
         """The JSON of `rbsample explain`, with those causes planted among healthy requests and jobs."""
@@ -161,6 +163,7 @@ class Shop(ExitStack):
                 for client in clients:
                     client.join()
         if is_spoilt:
+            self._redis("del", "open:ReceiptJob")  # the worker may have died before it queued that job
             self._warm_up()
 
     def _crowd_out(self, rivals):
