@@ -43,13 +43,19 @@ def find(look: Look) -> Iterator[Finding]:
         f"Process {look.pid_of(first.process)} grew by {size(_rise(readings))} in "
         f"{duration(last.time_ns - first.time_ns)}{' and kept growing' * is_steady}"
     )
-    summary += f", most of all in {quoted(operation)}." if operation else "."
+    summary += f", by estimate most in {quoted(operation)}." if operation else "."
     evidence = [f"Resident memory went from {size(first.resident_bytes)} to {size(last.resident_bytes)}."]
     if len(growing) > 1:
         evidence[0] += f" In all, {len(growing):,} processes grew."
     if line:
         share = whole_percent(line_bytes, growth.resident_bytes)
         evidence.append(f"By estimate, {share} of the rise came from this line.")
+        # Two operations that run all the time can't be told apart by when memory rose.
+        others = {line_of(cell.charge) for cell in look.work} - {line}
+        rival, rival_bytes = _leader(growth.lines, others, _LEAST_OF_LINE * growth.resident_bytes)
+        if rival:
+            share = whole_percent(rival_bytes, growth.resident_bytes)
+            evidence.append(f"It may as well be {quoted(rival)}, which has {share}.")
     advice, proof = _ADVICE if is_steady else _SUDDEN_ADVICE, Proof(View.MEMORY, operation)
     cost_bytes = sum(map(_rise, growing))
     yield Finding("memory_growth", summary, evidence, advice, proof, operation, line, cost_bytes=cost_bytes)
