@@ -135,8 +135,7 @@ def check_target(args: argparse.Namespace) -> None:
     if not has_target(args):
         raise UsageError(
             "nothing to sample",
-            "Give -p PID, --match REGEX, or a command to run: -- ruby script.rb\n"
-            "`rbsample ps` lists the Rubies.",
+            "Give -p PID (`rbsample ps` lists them), --match REGEX, or a command to run: -- ruby script.rb",
         )
     if has_selector(args) and args.command:
         raise UsageError(

@@ -35,7 +35,7 @@ def test_cycles_through_join_require_and_autoload(start, every_ruby, tmp_path):
     stuck(named("sms") { Sms })
     stuck(named("late") { Sms })
     GATE << true
-    Thread.pass while mail.backtrace[0].include?("pop")
+    Thread.pass while mail.backtrace[0].end_with?("pop'")
     stuck(mail)
     lock = Mutex.new
     asleep(named("parent") { lock.lock; asleep(child = named("child") { lock.lock }); child.join })

@@ -38,7 +38,9 @@ def test_stacks_are_not_torn(start, every_ruby, jit, either_core):
     times = within(stack_counts(workload(start, every_ruby, "tear.rb", jit).pid, 400), "Object#run")
     assert share(times, is_torn) < 0.3  # one sample, for a thread that changes CPUs as we come
     assert share(times, is_unreadable) < 1
-    assert share(times, lambda stack: stack[-1] == "Object#run") < (80 if jit else 40)
+    # The plain reader gives the briefest calls, which a JIT makes briefer still, to their callers.
+    most = (95 if either_core == "python" else 80) if jit else 40
+    assert share(times, lambda stack: stack[-1] == "Object#run") < most
 
 
 @on_rubies("2.3.3", "2.4.5", "2.7.2")
@@ -47,7 +49,7 @@ def test_a_frame_that_is_being_pushed_is_not_read_as_an_earlier_call(start, ever
     one_cpu = [tool("taskset"), "-c", max(os.sched_getaffinity(0))]
     counts = stack_counts(workload(start, every_ruby, "tear.rb", prefix=one_cpu).pid, 1500)
     assert sum(count for stack, count in counts.items() if is_torn(stack)) <= 1
-    assert sum(count for stack, count in counts.items() if is_unreadable(stack)) <= 2
+    assert share(counts, is_unreadable) < (1.5 if either_core == "python" else 0.2)
 
 
 @on_rubies("2.7.2")

@@ -66,7 +66,7 @@ def test_filters_shape_the_output_and_leave_the_recording_whole(target):
 
 
 def test_an_empty_profile_is_pointed_out(target):
-    done = rbsample("record", "-p", target.pid, "-d", 0.2, "--focus", "no_such_method")
+    done = rbsample("record", "-p", target.pid, "-d", 1, "--focus", "no_such_method")
     assert done.returncode == 0
     assert "no sample passes" in done.stderr
 

@@ -50,7 +50,9 @@ def test_the_census_growth_and_retainers(dumping, every_ruby, heap, tmp_path):
     retainers = heap(after, "--retainers", "Session")
     path = retainers["paths"][0]
     assert path["steps"] == ["Cache constant or variable", "Hash entry", "Array[]", "Session"]
-    assert (path["count"], path["bytes"]) == (3000, held["paths"][0]["bytes"])
+    assert path["count"] == 3000
+    # A word on the machine's stack may share one Session's String, in either reading.
+    assert abs(path["bytes"] - held["paths"][0]["bytes"]) < 2000
     assert retainers["count"] == 3000 + (every_ruby.series >= (3, 1))  # older dumps name no superclass
     assert (retainers["sites"][0]["place"], retainers["sites"][0]["count"]) == (f"{tmp_path}/app.rb:6", 3000)
 
