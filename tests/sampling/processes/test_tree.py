@@ -120,7 +120,8 @@ def test_workers_that_fork_for_each_job(start, ruby, seconds, least_share):
         true_ns = float(program.line()) * 1e9
         until(lambda: any("Object#ready" in stack for stack in stack_times(profile, lambda _: True)))
     seen_ns = sum(ns for stack, ns in stack_times(profile, lambda _: True).items() if "Object#job" in stack)
-    assert least_share < seen_ns / true_ns < 1.15
+    # A fork's first sample also stands for the few milliseconds in which it started and we attached.
+    assert least_share < seen_ns / true_ns < 1.05 + 0.003 / seconds
 
 
 def test_forks_that_end_unseen_are_counted(start, ruby):
