@@ -1,4 +1,6 @@
-"""Every test here that takes `page` runs in Chromium and in Firefox."""
+"""Every test here that takes `page` runs in Chromium, or under `ci/test --firefox` in Firefox."""
+
+import os
 
 import pytest
 
@@ -7,7 +9,7 @@ from tests.support.browser import launched, watched_page
 from tests.support.profiles import render
 
 
-@pytest.fixture(scope="module", params=["chromium", "firefox"])
+@pytest.fixture(scope="module", params=[os.environ.get("RBSAMPLE_TEST_BROWSER", "chromium")])
 def window(request):
     """One for a whole module, since Firefox takes a second to open each."""
     with launched(request.param) as browser:
