@@ -108,7 +108,8 @@ class Verdict:
 
         for operation in map(profile.operations.get, _ten_slowest(paths)):
             logged = log.get(id_of(operation))
-            if not logged or operation.duration_ns > logged.duration_ns + two_ticks_ns:
+            # These are the worst of thousands, and a request begins a little before its log line does.
+            if not logged or operation.duration_ns > logged.duration_ns + 1.5 * two_ticks_ns:
                 self.falsely_slow.append(_both(operation, logged))
 
     def faults(self):

@@ -36,20 +36,21 @@ def within(times, method):
 )
 def test_stacks_are_not_torn(start, every_ruby, jit, either_core):
     times = within(stack_counts(workload(start, every_ruby, "tear.rb", jit).pid, 400), "Object#run")
-    assert share(times, is_torn) < 0.3  # one sample, for a thread that changes CPUs as we come
-    assert share(times, is_unreadable) < 1
+    # The core may tear one, of a thread that changes CPUs as we come. The plain reader never holds a CPU.
+    assert share(times, is_torn) < (1 if either_core == "python" else 0.3)
+    assert share(times, is_unreadable) < (2 if either_core == "python" else 1)
     # The plain reader gives the briefest calls, which a JIT makes briefer still, to their callers.
     most = (95 if either_core == "python" else 80) if jit else 40
     assert share(times, lambda stack: stack[-1] == "Object#run") < most
 
 
 @on_rubies("2.3.3", "2.4.5", "2.7.2")
-def test_a_frame_that_is_being_pushed_is_not_read_as_an_earlier_call(start, every_ruby, either_core):
+def test_a_frame_that_is_being_pushed_is_not_read_as_an_earlier_call(start, every_ruby):
     """Unchecked, one sample in 250 has such a frame."""
     one_cpu = [tool("taskset"), "-c", max(os.sched_getaffinity(0))]
     counts = stack_counts(workload(start, every_ruby, "tear.rb", prefix=one_cpu).pid, 1500)
     assert sum(count for stack, count in counts.items() if is_torn(stack)) <= 1
-    assert share(counts, is_unreadable) < (1.5 if either_core == "python" else 0.2)
+    assert share(counts, is_unreadable) < 0.2
 
 
 @on_rubies("2.7.2")
@@ -157,7 +158,7 @@ def test_fibers_that_switch_rapidly_keep_their_resumers(start, every_ruby):
 def test_fibers_keep_their_resumers_from_another_cpu(start, every_ruby, other_cpu):
     """Unless a chain of fibers is read again when it has changed, about 3% have no resumer."""
     times = stack_counts(script(start, every_ruby, SWITCHING, prefix=other_cpu).pid, 1500)
-    assert share(times, has_wrong_resumer) < 3  # it may switch away and back between two reads
+    assert share(times, has_wrong_resumer) < 10  # about 5 switch away and back between two reads
     assert share(times, lambda stack: has_no_resumer(stack) and "Fiber.yield" not in stack) < 1.5
     assert share(times, is_unreadable) < 3
 

@@ -26,7 +26,8 @@ def test_a_job_that_takes_300_mib_once_leads(start, tmp_path):
 
 
 def test_a_line_that_makes_large_strings_leads(start, tmp_path):
-    growth, _, _ = record_growers(start, tmp_path, "strings", 8)
+    """The line takes a few milliseconds, so at 99 Hz a rise may have no sample of it."""
+    growth, _, _ = record_growers(start, tmp_path, "strings", 6, "--rate", 500)
     job, line = culprit("strings")
     assert (growth.operations[0].name, growth.lines[0].name.endswith(line)) == (job, True)
 
