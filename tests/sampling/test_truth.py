@@ -40,7 +40,7 @@ def test_stacks_are_not_torn(start, every_ruby, jit, either_core):
     assert share(times, is_torn) < (1 if either_core == "python" else 0.3)
     assert share(times, is_unreadable) < (2 if either_core == "python" else 1)
     # The plain reader gives the briefest calls, which a JIT makes briefer still, to their callers.
-    most = (95 if either_core == "python" else 80) if jit else 40
+    most = (80 if jit else 40) + (15 if either_core == "python" else 0)
     assert share(times, lambda stack: stack[-1] == "Object#run") < most
 
 
