@@ -22,11 +22,11 @@ def culprit(kind):
     return job, f"growers.rb:{number}"
 
 
-def record_growers(start, folder, kind, seconds, *flags):
+def record_growers(start, folder, kind, seconds):
     """Gives the growth, the true bytes and the recording's path."""
     program = start(find_ruby(DEBIAN).path, GROWERS, kind, seconds)
     program.line()
-    recording = Recording(start, folder, "-p", program.pid, *flags)
+    recording = Recording(start, folder, "-p", program.pid)
     recording.await_samples("<main>")
     program.tell()
     truth = int(program.line(seconds + 60))

@@ -28,7 +28,7 @@ _FILLS_BUFFER = re.compile(
     r"|(IO|File|StringIO|Random|Zlib(::\w+)?)[#.](bin|sys)?(read\w*|write|u?random|bytes|inflate|gunzip)$"
 )
 _BUFFER_SPEED = 500  # times that of other code: ten gigabytes a second, against tens of megabytes
-_ROUNDS = 12
+_ROUNDS = 4  # more would fit the chance in a short recording's few readings
 _TELLING_BYTES = 16 << 20
 _PRIOR_NS = 100_000_000  # for so long, each line is taken to have grown at the rate that it starts with
 

@@ -26,8 +26,7 @@ def test_a_job_that_takes_300_mib_once_leads(start, tmp_path):
 
 
 def test_a_line_that_makes_large_strings_leads(start, tmp_path):
-    """The line takes a few milliseconds, so at 99 Hz a rise may have no sample of it."""
-    growth, _, _ = record_growers(start, tmp_path, "strings", 6, "--rate", 500)
+    growth, _, _ = record_growers(start, tmp_path, "strings", 14)
     job, line = culprit("strings")
     assert (growth.operations[0].name, growth.lines[0].name.endswith(line)) == (job, True)
 
