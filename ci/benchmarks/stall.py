@@ -115,9 +115,9 @@ def lost_time(program):
 
 
 def growing_tables():
-    """Code that never repeats makes the core's tables double, up to their limit."""
+    """Code that never repeats fills the core's tables, again and again."""
     options = SamplerOptions(rate=1000, duration=GROWING_SECONDS)
     with workload("churn.rb") as program, Sampler(program.pid, options) as sampler:
         for _ in sampler:
             pass
-    figure("while the tables grow: the longest hold", sampler.cost.longest_hold_ns / 1e6, "ms", at_most=1)
+    figure("while the tables fill: the longest hold", sampler.cost.longest_hold_ns / 1e6, "ms", at_most=1)
