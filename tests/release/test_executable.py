@@ -181,7 +181,7 @@ def test_a_standard_stream_may_be_closed(closing, ruby, tmp_path):
         "--",
         ruby.path,
         "-e",
-        "def nap() sleep 0.3 end; nap",
+        "def nap() sleep 1.5 end; nap",
     )
     run("sh", "-c", f'"$@" {closing}', "sh", Root(tmp_path).folder / "rbsample", *words)
     assert samples_in(tmp_path / "nap.collapsed", "Object#nap")
