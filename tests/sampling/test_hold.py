@@ -54,6 +54,7 @@ def quarters(program):
         yield tuple(map(int, program.line().split()))
 
 
+@pytest.mark.alone
 @pytest.mark.parametrize(("depth", "idle_threads"), [(3500, 0), (20, 1000)])
 def test_no_hold_lasts_a_millisecond(start, ruby, tmp_path, depth, idle_threads):
     require_root()
