@@ -77,6 +77,7 @@ def add_parser(subparsers: Any) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from rbsample.cli.recording import Recording
+    from rbsample.cli.watchdog import start_watchdog
     from rbsample.formats.registry import DEFAULT_FORMAT, FormatOptions
     from rbsample.output.plan import Plan
     from rbsample.output.pyroscope import Pyroscope, check_label_name
@@ -106,4 +107,5 @@ def run(args: argparse.Namespace) -> int:
     plan = Plan(rendering, None, ring, None, rotate, server, incidents=ring.folder / INCIDENTS)
     service = escape_control_chars(args.service or "")
     options = {"names_services": True, "service": service, "max_cpu": args.max_cpu / 100, "stand_ins": False}
+    start_watchdog()
     return Recording(args, plan, options, args.metrics).run()

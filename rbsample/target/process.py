@@ -26,6 +26,7 @@ from rbsample.target.proc import exits, permissions, procfs
 from rbsample.target.proc.children import children_of
 from rbsample.target.proc.maps import Mapping, parse_maps, populated_spans, split_deleted
 from rbsample.target.proc.permissions import CAP_DAC_OVERRIDE, CAP_DAC_READ_SEARCH, Credentials
+from rbsample.target.proc.shunned import is_shunned
 
 _SYS_PIDFD_OPEN = 434  # on every processor; some builds of Python lack os.pidfd_open
 _KTHREADD = 2
@@ -39,6 +40,8 @@ class LiveProcess(Target):
 
     def __init__(self, pid: int) -> None:
         require_procfs()
+        if is_shunned(pid):
+            raise AttachError(f"Process {pid} is left out, since reading it has blocked.")
         self.pid = pid
         self.memory = LiveMemory(pid)
         self._folder = f"/proc/{pid}"

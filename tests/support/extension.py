@@ -32,7 +32,7 @@ def build_extension(ruby, folder):
     """Leaves ext.so and libfp.so in `folder`, and returns the options that make `ruby` load them."""
     gcc = tool("gcc")
     tool("g++")
-    includes = _include_options(ruby.path)
+    includes = include_options(ruby.path)
     pointers = [FIXTURES / "frame_pointers.c", "-o", folder / "libfp.so"]
     subprocess.run([gcc, *_SHARED, *_NO_TABLES, *pointers], check=True)
     sources = [FIXTURES / "ext.c", FIXTURES / "cxx.cc", "-o", folder / "ext.so"]
@@ -42,7 +42,7 @@ def build_extension(ruby, folder):
 
 
 @cache
-def _include_options(ruby):
+def include_options(ruby):
     folders = subprocess.run(
         [ruby, "-e", _HEADER_FOLDERS], capture_output=True, text=True
     ).stdout.splitlines()

@@ -4,6 +4,7 @@ import signal
 import threading
 import time
 from collections import deque
+from itertools import filterfalse
 from typing import NamedTuple
 
 from rbsample.errors import AttachError
@@ -13,6 +14,7 @@ from rbsample.sampling.host.scanner import Scanner
 from rbsample.sampling.host.selector import Selector
 from rbsample.sampling.processes.attaching import Attacher, attach_patiently
 from rbsample.target.proc import procfs
+from rbsample.target.proc.shunned import is_shunned
 from rbsample.target.process import LiveProcess
 
 LOOK_SECONDS = 0.5
@@ -54,7 +56,7 @@ class Finder:
 
     def open_pids(self, progress: Progress, with_subprocesses: bool = False) -> None:
         """Raises for any that can't be read."""
-        for pid in self.selector.pids:
+        for pid in filterfalse(is_shunned, self.selector.pids):
             process, vm = LiveProcess(pid), None
             try:
                 vm = attach_patiently(process, self._force_version, progress)

@@ -10,6 +10,7 @@ from rbsample.target.elf.file import MAX_FILE_SIZE, try_elf_file
 from rbsample.target.files import open_regular
 from rbsample.target.proc import procfs
 from rbsample.target.proc.children import newest_pid
+from rbsample.target.proc.shunned import is_shunned
 from rbsample.target.process import require_procfs
 
 _RUBY = re.compile(r"(?:mini)?ruby[\d.]*(?: \(deleted\))?")
@@ -76,6 +77,8 @@ class Scanner:
 
     def _classify(self, pid: int, young_until: float) -> None:
         self._forget(pid)
+        if is_shunned(pid):
+            return
         program = _program_of(pid)
         if self._runs_ruby(pid, program):
             self._rubies.add(pid)

@@ -17,7 +17,9 @@ from rbsample.profile.io.loading import load
 from rbsample.profile.io.periods import first_header
 from rbsample.profile.modes import Mode
 from tests.support.agent import Agent
+from tests.support.extension import include_options
 from tests.support.recording import until
+from tests.support.situations import run
 from tests.support.tools import tool
 
 SPIN = "def spin = loop { 20_000.times {}; sleep 0.002 }; spin"
@@ -130,6 +132,23 @@ def test_huge_stopped_and_dying_processes_do_not_stop_the_others(host, ruby):
     profile = load([agent.folder], Selection(mode=Mode.WALL, service=("*steady",)))
     sampled_ns, whole_ns = sum(profile.runs.durations), profile.duration_ns
     assert sampled_ns > 0.9 * whole_ns
+
+
+def test_a_process_that_blocks_its_readers_does_not_stop_the_others(host, ruby):
+    library, source = host.folder / "withhold.so", Path(__file__).with_name("withhold.c")
+    run(tool("gcc"), "-shared", "-fPIC", *include_options(ruby.path), source, "-o", library)
+    steady = host.ruby(ruby, SPIN, title="steady")
+    earlier = host.ruby(ruby, f"require '{library}'")
+    later = host.ruby(ruby, f"sleep 0.05 until File.exist?('now'); require '{library}'")
+    assert earlier.line() == "withheld"
+    agent = Agent(host)
+    agent.await_pids(steady.pid, later.pid)
+    (host.folder / "now").touch()
+    agent.await_message(f"(?s)process {earlier.pid} has blocked.*process {later.pid} has blocked")
+    since = Selection(mode=Mode.WALL, from_unix_ns=time.time_ns(), service=("*steady",))
+    agent.await_pids(host.ruby(ruby, "sleep").pid)
+    agent.until(lambda: sum(load([agent.folder], since).runs.durations) > 5e9)
+    assert agent.stop(signal.SIGTERM) == 0 and agent.messages.count("has blocked") == 2
 
 
 def test_a_server_that_stays_full_is_an_incident_and_shows_its_queue(host):
