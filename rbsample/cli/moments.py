@@ -24,6 +24,10 @@ def moment(text: str) -> float | Clock:
     with suppress(ValueError):
         seconds = float(text)
         return Clock(_ns(seconds)) if _LEAST_UNIX_SECONDS < seconds < _LAST_UNIX_SECONDS else seconds
+    if (length := values.length_of(text.lower())) is not None:
+        raise ArgumentTypeError(
+            f"{text!r} may count from the start or from now. Give {length:g}, or '{text} ago'"
+        )
     with suppress(ValueError, OverflowError, OSError):
         clock = _clock(text)
         if 0 < clock.unix_ns < _ns(_LAST_UNIX_SECONDS):
@@ -50,7 +54,7 @@ def join_ago(words: list[str]) -> list[str]:
     """So that `--from 10m ago` needs no quotes."""
     end = words.index("--") if "--" in words else len(words)
     strays = {at for at in range(2, end) if words[at] == "ago" and words[at - 2] in ("--from", "--to")}
-    return [word for at, word in enumerate(words) if at not in strays]
+    return [word + " ago" * (at + 1 in strays) for at, word in enumerate(words) if at not in strays]
 
 
 def _ns(seconds: float) -> int:

@@ -19,7 +19,8 @@ START = 1_893_456_000  # of 2030
 
 
 @pytest.mark.parametrize(
-    ("text", "ago"), [("10m ago", 600), ("1h30m ago", 5400), (" 2 Hours  ago", 7200), ("90s", 90), ("now", 0)]
+    ("text", "ago"),
+    [("10m ago", 600), ("1h30m ago", 5400), (" 2 Hours  ago", 7200), ("90s ago", 90), ("now", 0)],
 )
 def test_so_long_ago(text, ago):
     assert moment(text).unix_ns / 1e9 == pytest.approx(time.time() - ago, abs=5)
@@ -44,7 +45,7 @@ def test_a_time_of_day_is_the_last_such_unless_it_ends_a_span():
     [
         *(
             (moment, each)
-            for each in ("", "25:00", "yesterday", "10 parsecs ago", "999999999w ago", "9999-01-01")
+            for each in ("", "25:00", "yesterday", "5s", "10 parsecs ago", "999999999w ago", "9999-01-01")
         ),
         *((values.age, each) for each in ("0", "-1h", "soon")),
         *((values.size, each) for each in ("1K", "1X", "")),

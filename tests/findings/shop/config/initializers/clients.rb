@@ -4,7 +4,7 @@ GATEWAY = URI("http://127.0.0.1:#{ENV.fetch("GATEWAY")}")
 
 class CloseJob
   def call(job, *)
-    yield
+    yield # passes on
   ensure
     CACHE.with { |redis| redis.del("open:#{job.class}") }
   end
