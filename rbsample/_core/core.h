@@ -254,8 +254,9 @@ typedef struct {
 } Call;
 
 typedef struct {
-    u64 run_ns, wait_ns;               // the kernel's totals when they were last read
-    u64 window_run_ns, window_wait_ns; // and when this window of samples began
+    u64 run_ns, wait_ns, turns;         // the kernel's totals when they were last read
+    u64 window_run_ns, window_wait_ns;  // and when this window of samples began
+    u64 blocked_wait_ns, blocked_turns; // and when it was last seen to block
     u64 explained_ns;
     i64 credit_ns; // CPU time that the kernel has charged and no sample has
     // The clock less both totals, which stands still while it runs: now, and when it was last seen to run.
@@ -268,7 +269,7 @@ typedef struct Thread {
     i64 key, tid, node, paid_off_ns;
     int status;
     u64 home, context, identity, pthread, name, listing, sampled_at, queued_at, stores_hash;
-    bool is_due, is_owner, is_queued, is_known, is_described, can_change_unseen, has_wait;
+    bool is_due, is_owner, is_queued, is_known, is_described, can_change_unseen, has_wait, wakes_late;
     Buffer calls;
     Times times;
     // tracks.c explains these. A track is the stack of the fiber that `key` stands for, or 0 for a thread's
@@ -293,14 +294,14 @@ typedef struct {
     int pidfd; // Python's, or 0 if there is none
     void *delegate;
     bool reads_by_callback, is_gone, is_stale, is_quiet, has_calls, has_other_collectors, must_list,
-        must_compare;
+        must_compare, has_late_wakers;
     int cpu, failures; // on which it last ran; and ticks in a row at which its threads could not be listed
     Offsets at;
     bool counts_threads; // then the end of any of them shows in the heads
     u64 layout_hash, checked_at, ractors[2], listing, fiber_context, fiber_resumer, cpu_ns;
     i64 unaccounted_ns;                 // the time that we have slept, less its CPU time
     Buffer homes, threads, due, queued; // of Home; the others of Thread *, and `threads` by address
-    size_t rota, rota_left, uncompared_ticks;
+    size_t rota, rota_left, wakers_rota, uncompared_ticks;
     Buffer places; // of the last stack, which hold in `places_epoch`
     u64 places_epoch, epoch, major_epoch, collections, majors;
     u64 counters[FEW_SPANS / 2]; // the addresses of the words whose sum is how many objects it has allocated
@@ -590,6 +591,7 @@ bool displace_again(Core *core, bool may_wait);
 bool is_displaced(Core *core, Process *process, Thread *thread);
 bool is_contended(Core *core, const Process *process, Thread *thread);
 bool waits_for_cpu(Core *core, const Process *process, Thread *thread);
+bool wakes_late(Core *core, const Process *process, Thread *thread);
 
 // tracks.c
 
@@ -624,6 +626,7 @@ void free_threads(Core *core, Process *process);
 bool may_idle_threads_have_changed(Core *core, Process *process);
 size_t compare_idle(Core *core, Process *process, Thread **threads, size_t first, size_t count);
 void wake_changed(Core *core, Process *process);
+void wake_runnable(Core *core, Process *process);
 
 // fibers.c
 

@@ -11,6 +11,7 @@
 #define UP_TO_DATE_NS 45000
 #define CONTENDED_PERCENT 8 // of the time in which a thread could run; our own holds take up to 5
 #define CREDIT_PERIODS 6
+#define LATE_WAKES_PER_PERIOD 10 // a shorter wait adds little to a call that is seen at two ticks
 
 // A cheaper way than `running_on` to learn that we have just woken in the thread's place: all of the time
 // since the last tick is accounted to it, which the kernel does only when a thread leaves its CPU.
@@ -89,4 +90,17 @@ bool waits_for_cpu(Core *core, const Process *process, Thread *thread) {
     is_on_cpu &= !is_late || times->credit_ns > late->stalled_ns / 2;
     times->credit_ns -= is_on_cpu ? core->settings.period_ns + late->missed_ns : 0;
     return !is_on_cpu;
+}
+
+// Of a thread that has blocked: whether, since it last did, its turns on a CPU were long in coming.
+bool wakes_late(Core *core, const Process *process, Thread *thread) {
+    Times *times = &thread->times;
+    if (!read_times(core, process, thread) || times->turns <= times->blocked_turns) {
+        return thread->wakes_late;
+    }
+    u64 wait_ns = (times->wait_ns - times->blocked_wait_ns) / (times->turns - times->blocked_turns);
+    times->blocked_wait_ns = times->wait_ns;
+    times->blocked_turns = times->turns;
+    bool is_late = wait_ns > (u64)core->settings.period_ns / LATE_WAKES_PER_PERIOD;
+    return is_late || times->contended_windows;
 }

@@ -4,7 +4,8 @@
 #define FEW_THREADS 16 // for more, even the process's CPU clock takes the kernel too long to add up
 #define FEW_DUE 4
 #define MANY_PROCESSES 8
-#define ROTA_PER_TICK 4            // under a capture hook, which sees more of C code; else 1
+#define ROTA_PER_TICK 4 // under a capture hook, which sees more of C code; else 1
+#define WAKERS_PER_TICK 16
 #define COMPARED_BYTES (256 << 10) // in one read
 #define NS_PER_SECOND 1000000000
 
@@ -110,4 +111,18 @@ void wake_changed(Core *core, Process *process) {
         process->uncompared_ticks = 0;
     }
     continue_rota(core, process);
+}
+
+// A thread whose answer has come shows no change until it has a CPU. That wait is not its peer's.
+void wake_runnable(Core *core, Process *process) {
+    size_t count = COUNT(process->threads, Thread *);
+    int asked = 0;
+    for (size_t seen = 0; seen < count && asked < WAKERS_PER_TICK; seen++) {
+        Thread *thread = ITEMS(process->threads, Thread *)[process->wakers_rota++ % count];
+        asked += thread->wakes_late;
+        if (thread->wakes_late && !thread->is_due && running_on(core, process, thread->tid) != NOWHERE) {
+            wake(process, thread);
+        }
+    }
+    process->has_late_wakers = asked > 0;
 }

@@ -97,7 +97,8 @@ bool read_times(Core *core, const Process *process, Thread *thread) {
         times->credit_ns += (i64)(run_ns - times->run_ns);
     }
     times->run_ns = run_ns;
-    times->wait_ns = strtoull(rest, NULL, 10);
+    times->wait_ns = strtoull(rest, &rest, 10);
+    times->turns = strtoull(rest, NULL, 10);
     times->unaccounted_ns = now_ns() - (i64)(run_ns + times->wait_ns);
     return true;
 }

@@ -319,6 +319,10 @@ static void add_details(Core *core, Process *process, Thread *thread, Record *re
         record->wait = (i64)ask(core, process, question);
         thread->idle.count += core->reply.size ? FEW_SPANS : 0; // it may know more at the next tick
     }
+    bool is_working = thread->calls.size || COUNT(process->threads, Thread *) == 1;
+    thread->wakes_late =
+        is_working && is_outside_ruby && thread->status == BLOCKED && wakes_late(core, process, thread);
+    process->has_late_wakers |= thread->wakes_late;
     thread->can_change_unseen = is_outside_ruby || at->gvl_queue == ABSENT || at->frame_jit_return != ABSENT;
 }
 

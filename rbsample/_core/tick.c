@@ -184,6 +184,9 @@ static void finish_process(Core *core, Process *process, bool has_asked_kernel) 
     if (has_asked_kernel || may_idle_threads_have_changed(core, process)) {
         wake_changed(core, process);
     }
+    if (process->has_late_wakers) {
+        wake_runnable(core, process);
+    }
     Thread **due = ITEMS(process->due, Thread *);
     size_t kept = 0;
     for (size_t index = 0; index < COUNT(process->due, Thread *); index++) {
@@ -225,8 +228,8 @@ void take_tick(Core *core) {
             } while (next < count && processes[next]->cpu != NOWHERE);
             // If one thread is all that runs, we sleep on its CPU. That is cheaper for both than coming back.
             Process *only = count == 1 && processes[0]->cpu != NOWHERE ? processes[0] : NULL;
-            if (only && !only->must_list && !only->has_scheduler && is_only_owner_due(core, only) &&
-                !have_queues_changed(only)) {
+            if (only && !only->must_list && !only->has_scheduler && !only->has_late_wakers &&
+                is_only_owner_due(core, only) && !have_queues_changed(only)) {
                 has_asked_kernel = may_idle_threads_have_changed(core, only);
                 core->hold.stays = !has_asked_kernel;
                 finished += !has_asked_kernel;
