@@ -6,10 +6,9 @@ from contextlib import suppress
 import numpy as np
 
 from rbsample.profile.heap import Division, MallocUse
-from rbsample.ruby.heap.objspace import MAX_PAGES, Objspace
-from rbsample.ruby.heap.pages import page_bases
+from rbsample.ruby.heap.objspace import Objspace
+from rbsample.ruby.heap.pages import page_bodies
 from rbsample.ruby.heap.roots import list_threads
-from rbsample.target.bulk import BulkReader
 from rbsample.target.malloc.detection import Malloc, find_malloc
 from rbsample.target.malloc.model import Usage
 from rbsample.target.memory import WORD, BadMemory, Memory
@@ -33,7 +32,7 @@ class AddressSpace:
         memory = memory or vm.memory
         self.malloc = malloc or find_malloc(vm.target)
         self.residency = read_residency(vm.target)
-        self.ruby_pages = _page_bodies(objspace, memory) | self._transient_heap(memory)
+        self.ruby_pages = page_bodies(objspace, memory) | self._transient_heap(memory)
         self.notes: list[str] = []
         self.usage: Usage | None = None
         self.allocator = self.malloc.open(memory, self.residency, self.ruby_pages)
@@ -113,11 +112,3 @@ class AddressSpace:
                     yield each.start, int(ordered[end - 1]) + _PAGE & -_PAGE
             is_guard = each.permissions.startswith("---") and each.end - each.start <= _MAX_GUARD
             guard = each.end if is_guard else 0
-
-
-def _page_bodies(objspace: Objspace, memory: Memory) -> SpanSet:
-    reader, state = BulkReader(memory), objspace.state()
-    pages = np.zeros(state.page_count if 0 < state.page_count <= MAX_PAGES else 0, np.int64)
-    reader.read_into(state.page_list, pages.data.cast("B"))
-    bases = page_bases(objspace, reader, pages)
-    return SpanSet(bases, bases + objspace.page_size * (bases > 0))

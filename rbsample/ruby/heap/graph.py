@@ -25,7 +25,6 @@ from rbsample.ruby.heap.pages import Batch, Walk
 from rbsample.ruby.heap.references import References, keep_pointers
 from rbsample.ruby.heap.replacements import Replacements
 from rbsample.ruby.heap.roots import THE_VM, Roots
-from rbsample.target.spans import SpanSet
 
 _OBJECT_BYTES, _REFERENCE_BYTES = 60, 20  # at the peak, as measured
 _PLAIN_TYPES = ("OBJECT", "ARRAY", "HASH", "STRING", "STRUCT", "MATCH")
@@ -89,7 +88,7 @@ class GraphBuilder:
         if self._walk.has_collected:
             self._threads = list(self._roots.lasting(self._threads, objects))
 
-    def finish(self, owners: Owners | None, pages: SpanSet) -> Graph:
+    def finish(self, owners: Owners | None) -> Graph:
         unsettled = self._unsettled() if self._walk.has_allocated else None
         labels, roots, objects = self._labels, [*self._found, *self._threads], self._objects
         if owners:
@@ -107,7 +106,8 @@ class GraphBuilder:
         graph = self._pruned(link(objects, self._edges, roots, labels, self._contents.classes.names))
         if unsettled is None:
             return graph
-        return Replacements(self._contents, self._references, self._roots, pages).added_to(graph, unsettled)
+        replacements = Replacements(self._contents, self._references, self._roots, self._walk.current_pages)
+        return replacements.added_to(graph, unsettled)
 
     def _unsettled(self) -> Words:
         """The old objects that refer to a young one, or to none that the walk saw."""

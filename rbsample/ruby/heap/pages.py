@@ -12,8 +12,9 @@ from rbsample.profile.heap import PageUse
 from rbsample.ruby.heap.objspace import MAX_PAGES, GcState, HeapUnreadable, Objspace
 from rbsample.ruby.objects.basic import SLOT_SIZE
 from rbsample.target.bulk import MAX_ADDRESS, BulkReader
-from rbsample.target.memory import WORD
+from rbsample.target.memory import WORD, Memory
 from rbsample.target.process import LiveProcess
+from rbsample.target.spans import SpanSet
 
 OnProgress = Callable[[int, int], None]  # pages done, and pages in all
 
@@ -107,7 +108,7 @@ class _Headers(NamedTuple):
     words: Words  # a row for each whole struct
 
 
-def page_bases(objspace: Objspace, reader: BulkReader, pages: Words) -> Words:
+def _page_bases(objspace: Objspace, reader: BulkReader, pages: Words) -> Words:
     """The address of each page's body, from that of its struct. 0 if it can't be told.
 
     From 3.4 an empty page has no first slot, and the word before that field still points to its body.
@@ -116,6 +117,14 @@ def page_bases(objspace: Objspace, reader: BulkReader, pages: Words) -> Words:
     before, starts = reader.rows(pages + objspace.layout.offset("page.start") - WORD, 2).T
     bases = np.where(starts != 0, starts & -size, before * (before % size == 0))
     return bases * ((bases > 0) & (bases < MAX_ADDRESS))
+
+
+def page_bodies(objspace: Objspace, memory: Memory) -> SpanSet:
+    reader, state = BulkReader(memory), objspace.state()
+    pages = np.zeros(state.page_count if 0 < state.page_count <= MAX_PAGES else 0, np.int64)
+    reader.read_into(state.page_list, pages.data.cast("B"))
+    bases = _page_bases(objspace, reader, pages)
+    return SpanSet(bases, bases + objspace.page_size * (bases > 0))
 
 
 class Walk:
@@ -141,7 +150,7 @@ class Walk:
         self._fullness = np.zeros(_FULLNESS_STEPS + 1, np.int64)
         self._live_bytes = self._unread = 0
         self.began, pages = self._list_pages()
-        bases = page_bases(objspace, self._reader, pages)
+        bases = _page_bases(objspace, self._reader, pages)
         order = np.argsort(bases, kind="stable")
         self._pages, self._bases = pages[order], bases[order]
         self._bases[1:][self._bases[1:] == self._bases[:-1]] = 0
@@ -191,6 +200,9 @@ class Walk:
             headers.slots[(headers.slots > 0) & (headers.starts & -size != self._bases[here])] = 0
             yield self._objects(headers, bodies)
         self.require_no_compaction()
+
+    def current_pages(self) -> SpanSet:
+        return page_bodies(self._objspace, self._objspace.vm.memory)
 
     def require_no_compaction(self) -> None:
         self._latest = state = self._objspace.state()

@@ -103,7 +103,7 @@ class Reader:
                 raise self._too_large("Following the pointers in malloc's chunks") from None
             del ownership
             tally.add(owners.charges.classes, owners.charges.sizes, owners.charges.is_old, is_c_memory=True)
-        graph = builder.finish(owners, space.ruby_pages) if builder else None
+        graph = builder.finish(owners) if builder else None
         if graph:
             walk.require_no_compaction()
         return Reading(walk, contents, tally, owners, graph, roots.notes if roots and builder else [])

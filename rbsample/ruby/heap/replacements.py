@@ -4,7 +4,7 @@ The walk read the new holder's slot before it was made, or after it was dropped.
 to no old object are read again, and followed at once.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import chain
 from typing import NamedTuple
 
@@ -32,8 +32,11 @@ class _Edges(NamedTuple):
 
 
 class Replacements:
-    def __init__(self, contents: Contents, references: References, roots: Roots, pages: SpanSet) -> None:
-        self._contents, self._references, self._roots, self._pages = contents, references, roots, pages
+    def __init__(
+        self, contents: Contents, references: References, roots: Roots, list_pages: Callable[[], SpanSet]
+    ) -> None:
+        self._contents, self._references, self._roots = contents, references, roots
+        self._list_pages = list_pages
 
     def added_to(self, graph: Graph, holders: Words) -> Graph:
         """`holders`: the old objects that referred to others than old ones."""
@@ -49,6 +52,7 @@ class Replacements:
             if np.count_nonzero(self._is_missed) < _FEW or misses == _MOST_MISSES:
                 break
             missed = np.count_nonzero(self._is_missed)
+            self._pages = self._list_pages()  # a growing heap puts the replacements in new ones
             for edges in chain(self._from_roots(), self._read(graph.objects.addresses[holders], holders)):
                 self._follow(edges, _DEPTH)
             misses += int(missed - np.count_nonzero(self._is_missed) < _FEW)

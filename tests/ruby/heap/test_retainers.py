@@ -179,9 +179,10 @@ def test_holders_that_only_c_code_knows(start, every_ruby, heap):
     """
     found = counts(heap("-p", script(start, every_ruby, source).pid, "--retainers", "Held"))
     assert sum(found.pop(path) for path in list(found) if path.startswith('thread "mapper" C stack')) == 4
+    found = {path.replace(" -> Ractor (C data)", ""): count for path, count in found.items()}  # until 4.1
     assert found == {
         "FINISHED -> Array[] -> Thread Thread.current[:context] -> Held": 3,
-        "(the VM) -> Ractor (C data) -> TracePoint (C data) -> Proc local kept in capture (-e) -> Held": 1,
+        "(the VM) -> TracePoint (C data) -> Proc local kept in capture (-e) -> Held": 1,
         "(the VM) -> Proc local kept in capture (-e) -> Held": 1,
     }
 
@@ -200,7 +201,8 @@ def test_an_array_that_is_used_as_a_queue_meanwhile(start, every_ruby, heap):
 
 
 @on_rubies("debian", "4.0.6", *since(4, 1))
-def test_holders_that_are_replaced_meanwhile(start, every_ruby, heap):
+@pytest.mark.parametrize("collector", ["GC.enable", "GC.disable"], ids=["in old pages", "in new pages"])
+def test_holders_that_are_replaced_meanwhile(start, every_ruby, heap, collector):
     source = """
     class Item; end
     def items() Array.new(2000) { Item.new } end
@@ -209,10 +211,12 @@ def test_holders_that_are_replaced_meanwhile(start, every_ruby, heap):
       def self.step() @list, @map, $all = @list + [], { a: @map[:a].dup }, $all.dup end
     end
     4.times { GC.start }
+    COLLECTOR
+    Array.new(GC.stat(:heap_free_slots)) { [] }
     puts "ready"
     loop { Store.step; 30.times { "x" * 30 }; sleep 0.002 }
     """
-    pid = script(start, every_ruby, source).pid
+    pid = script(start, every_ruby, source.replace("COLLECTOR", collector)).pid
     for _ in range(3):  # a reader that loses its CPU is outrun, and then says that it found no path
         found = heap("-p", pid, "--retainers", "Item")
         if not found["no_path"]["count"]:
