@@ -83,8 +83,9 @@ bool waits_for_cpu(Core *core, const Process *process, Thread *thread) {
     const Lateness *late = &core->lateness;
     times->credit_ns = MIN(times->credit_ns, 4 * slack + late->missed_ns);
     i64 credit = times->credit_ns - late->missed_ns;
-    bool is_on_cpu =
-        has_run ? credit > -slack : !(is_watched && reading->is_exact) && credit > (is_watched ? slack : 0);
+    // On a slow machine even an exact watch can miss every run, so time that piles up must be spent too.
+    i64 unseen_slack = !is_watched ? 0 : reading->is_exact ? 3 * slack : slack;
+    bool is_on_cpu = credit > (has_run ? -slack : unseen_slack);
     // What has held us up may have kept it from running.
     bool is_late = late->stalled_ns || (core->due_ns >= 0 && now_ns() - core->due_ns > HELD_UP_NS);
     is_on_cpu &= !is_late || times->credit_ns > late->stalled_ns / 2;
