@@ -1,5 +1,6 @@
 """Divides a process's resident memory between Ruby's pages, malloc, stacks, code and files."""
 
+import os
 from collections.abc import Iterator
 from contextlib import suppress
 
@@ -15,7 +16,7 @@ from rbsample.target.memory import WORD, BadMemory, Memory
 from rbsample.target.residency import is_anonymous, read_residency
 from rbsample.target.spans import SpanSet
 
-_PAGE = 4096
+_PAGE = os.sysconf("SC_PAGESIZE")
 _MAX_DATA = 4 << 20
 _TRANSIENT_BLOCK, _TRANSIENT_BLOCKS = 32 << 10, 1024
 _MAX_GUARD, _MAX_STACK = 1 << 16, 1 << 30
