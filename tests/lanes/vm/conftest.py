@@ -2,10 +2,14 @@ import pytest
 
 from tests.lanes.vm.guest import Guest
 
-KERNELS = [("aarch64", "cloud-arm64"), ("aarch64", "arm64-16k"), ("x86_64", "cloud-amd64")]
+# Each has a worker of its own, which runs its tests in order.
+KERNELS = [
+    pytest.param((machine, flavour), id=flavour, marks=pytest.mark.xdist_group(flavour))
+    for machine, flavour in [("aarch64", "cloud-arm64"), ("aarch64", "arm64-16k"), ("x86_64", "cloud-amd64")]
+]
 
 
-@pytest.fixture(scope="session", params=KERNELS, ids=[flavour for _, flavour in KERNELS])
+@pytest.fixture(scope="session", params=KERNELS)
 def booted(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("guest")
     guest = Guest(*request.param, folder)

@@ -71,6 +71,7 @@ class Guest:
         root = CACHE / "vm" / machine
         (kernel,) = list(root.glob(f"boot/vmlinuz-*-{flavour}")) or missing("the guests of ci/vm-roots")
         self.machine, self.flavour = machine, flavour
+        self.page_size = 16384 if "16k" in flavour else 4096
         self._programs = []
         self._numbers = count()
         options, console = _EMULATED[machine]

@@ -13,6 +13,26 @@ from tests.support.extension import WORKLOAD, WORKLOAD_STACK
 
 INLINED = ("hot_middle", "hot_leaf")  # which an emulator may be too slow to look up in time
 WHOLE = tuple(name for name in WORKLOAD_STACK if name not in INLINED)
+THREADS = 9
+# gdb misreads the frame record of code that has no symbol. So past YJIT's code it starts anew, from the
+# registers that the ABI puts there. It reaches the root of the thread only if those are right.
+CLIMB = """
+set backtrace past-main on
+define climb
+  while 1
+    printf "pc %lx\\n", $pc
+    if {in_jit}
+      set $record = (unsigned long *) $x29
+      select-frame 0
+      set $pc = $record[1]
+      set $x29 = $record[0]
+      set $sp = $record + 2
+    else
+      up-silently
+    end
+  end
+end
+"""
 
 
 def run_script(guest, script, engine="interpreter", user="root"):
@@ -29,11 +49,15 @@ def snapshot(guest, pid):
 
 def gdb_places(guest, pid):
     """Each thread's frames, innermost first, as a binary and an offset. JIT code has neither."""
-    settings = "-iex 'set backtrace past-main on' -iex 'set print frame-info location-and-address'"
-    text = guest.run(f"gdb -batch -nx {settings} -p {pid} -ex 'thread apply all bt'")
     rows = [line.split() for line in guest.run(f"cat /proc/{pid}/maps").splitlines()]
-    files = [(*(int(each, 16) for each in row[0].split("-")), row[5]) for row in rows if row[4] != "0"]
+    regions = [(*(int(each, 16) for each in row[0].split("-")), row[1], "".join(row[5:])) for row in rows]
+    files = [(start, end, path) for start, end, _, path in regions if path.startswith("/")]
     bases = {path: start for start, _, path in reversed(files)}
+    jit = [(start, end) for start, end, rights, path in regions if "x" in rights and not path]
+    in_jit = "".join(f" || ($pc >= {start} && $pc < {end})" for start, end in jit)
+    guest.write("climb.gdb", CLIMB.format(in_jit=f"0{in_jit}"))
+    climbs = " ".join(f"-ex 'thread {number + 1}' -ex climb" for number in range(THREADS))
+    text = guest.run(f"gdb -batch -nx -x climb.gdb -p {pid} {climbs} -ex kill")
 
     def place(address):
         return next(
@@ -41,9 +65,10 @@ def gdb_places(guest, pid):
         )
 
     places = {}
-    for tid, trace in re.findall(r"^Thread \d+ .*?(?:LWP|process) (\d+).*\n((?:#.*\n)+)", text, re.M):
-        innermost, *callers = (int(each, 16) for each in re.findall(r"^#\d+ +(0x\w+)", trace, re.M))
-        places[int(tid)] = [place(innermost), *(place(each - 1) for each in callers if each)]
+    for trace in text.split("[Switching to thread")[1:]:
+        innermost, *callers = (int(each, 16) for each in re.findall(r"^pc (\w+)", trace, re.M))
+        tid = int(re.search(r"LWP (\d+)", trace)[1])
+        places[tid] = [place(innermost), *(place(each - 1) for each in callers if each)]
     return places
 
 
@@ -65,7 +90,7 @@ def names_of(frames):
 def test_blocked_threads_equal_gdbs_backtraces(guest, engine):
     pid = run_script(guest, BLOCKED_IN_MANY_WAYS, engine)
     ours, expected = snapshot(guest, pid), gdb_places(guest, pid)
-    assert len(ours) == 9
+    assert len(ours) == THREADS
     for tid, frames in ours.items():
         names = names_of(frames)
         assert not [name for name in names if name.startswith("(native")], names

@@ -1,11 +1,26 @@
 """What the executable reads of Debian's Ruby, against what that Ruby says."""
 
 import json
+import re
 
 import pytest
 
 from tests.lanes.vm.guest import ENGINES, SPIN
 from tests.support.executable import backtraces_in
+
+# Some blocks are in a thread's arena, and some have mappings of their own.
+ALLOCATING = """
+require "fiddle"
+KEPT = Array.new(3) { |n| "x" * (5_000_000 + n) }
+thread = Thread.new { KEPT << Array.new(4000) { "x" * 1000 }; sleep }
+sleep 0.1 until thread.stop?
+GC.start
+GC.disable
+$stderr.reopen("malloc_stats")
+Fiddle::Function.new(Fiddle::Handle::DEFAULT["malloc_stats"], [], Fiddle::TYPE_VOID).call
+$stdout.syswrite "ready\\n"
+sleep
+"""
 
 
 def threads_of(guest, pid, flags=""):
@@ -18,10 +33,7 @@ def threads_of(guest, pid, flags=""):
 def test_the_machine_is_what_it_is_meant_to_be(guest):
     assert "(compiled core)" in guest.rbsample("--version")
     page = guest.run("ruby -retc -e 'print Etc.sysconf(Etc::SC_PAGESIZE)'")
-    assert (guest.run("uname -m").strip(), int(page)) == (
-        guest.machine,
-        16384 if "16k" in guest.flavour else 4096,
-    )
+    assert (guest.run("uname -m").strip(), int(page)) == (guest.machine, guest.page_size)
     assert guest.machine != "aarch64" or "paca" in guest.run("cat /proc/cpuinfo")
 
 
@@ -52,6 +64,18 @@ def test_operations_waits_and_the_heap(guest):
     assert {each["name"]: each["count"] for each in census["classes"]}["Order"] == 12_345
     assert "ORDERS" in guest.rbsample(f"heap -p {pid} --retainers Order")
     assert json.loads(guest.rbsample(f"stat -p {pid} --json"))["gc"]["count"] == collections
+
+
+def test_resident_memory_is_divided_at_any_size_of_page(guest):
+    guest.write("allocating.rb", ALLOCATING)
+    pid, _ = guest.start("ruby --disable-gems allocating.rb")
+    census = json.loads(guest.rbsample(f"heap -p {pid} --quick --json"))
+    in_use = re.search(r"Total.*?in use bytes += +(\d+)", guest.run("cat malloc_stats"), re.S)[1]
+    assert census["malloc"]["in_use_bytes"] == pytest.approx(int(in_use), rel=0.005)
+    parts = census["division"]
+    assert sum(parts.values()) == pytest.approx(census["resident_bytes"], rel=0.01)
+    assert parts["unexplained"] < 0.01 * census["resident_bytes"]
+    assert (parts["mapped_files"] % guest.page_size, parts["stacks"] % guest.page_size) == (0, 0)
 
 
 def test_the_other_commands_run(guest):

@@ -96,13 +96,13 @@ def test_time_over_a_quota_is_not_cpu_time(guest, unit):
     guest.write("spin.sh", f"exec {SPIN}")
     pid = unit("sh spin.sh", "CPUQuota=30%")
     guest.until("grep ready shop.log")
-    guest.rbsample(f"record -p {pid} -d 30 -r 20 -f /dev/null --raw-file shop.raw")
-    totals = {}
+    guest.rbsample(f"record -p {pid} -d 40 -r 25 -f /dev/null --raw-file shop.raw")
+    seconds = {}
     for mode in ("cpu", "wall"):
-        lines = guest.rbsample(f"report -i shop.raw -f collapsed --mode {mode}").splitlines()
-        totals[mode] = sum(int(line.split()[-1]) for line in lines)
-    # A stall of the emulator uses up the quota while no tick can be taken, so it may be well below.
-    assert 0 < totals["cpu"] / totals["wall"] < 0.38
+        report = json.loads(guest.rbsample(f"report -i shop.raw -f speedscope --mode {mode}"))
+        seconds[mode] = sum(each["endValue"] for each in report["profiles"]) / 1e9
+    assert seconds == pytest.approx({"cpu": 0.3 * 40, "wall": 40}, abs=2)
+    assert re.search(r"gets no CPU for [67]\d%.* Object#spin", guest.rbsample("explain -i shop.raw"), re.S)
 
 
 def test_heap_refuses_rather_than_have_its_neighbour_killed(guest, unit):
@@ -116,7 +116,7 @@ def test_heap_refuses_rather_than_have_its_neighbour_killed(guest, unit):
     refused = guest.attempt(f"echo $$ >{group}/cgroup.procs; {heap}")
     assert (refused.status, "--max-memory" in refused.err) == (1, True), refused.err
     assert "oom_kill 0" in guest.run(f"cat {group}/memory.events")
-    assert "KEPT" in guest.run(f"{heap} --max-memory 1G")
+    assert "KEPT" in guest.run(f"{heap} --max-memory 1000")
 
 
 def test_the_agents_unit_as_its_own_comment_installs_it(guest, unit):
@@ -125,12 +125,13 @@ def test_the_agents_unit_as_its_own_comment_installs_it(guest, unit):
         guest.run("test -L /etc/systemd/system/multi-user.target.wants/rbsample.service")
         guest.write("growing.rb", GROWING_REQUEST)
         pid = unit("ruby growing.rb", "User=app", "MemoryMax=100M")
-        guest.until("rbsample report -i /var/lib/rbsample -f collapsed | grep growing.rb")
+        guest.until("rbsample report -i /var/lib/rbsample -f collapsed --mode wall | grep growing.rb")
         (listed,) = json.loads(guest.rbsample("ps --unit shop --json"))
         assert (listed["pid"], listed["unit"]) == (pid, "shop.service")
         guest.run("touch grow")
         assert "Object#hoard" in guest.until("cat /var/lib/rbsample/incidents/*out-of-memory*/report.md")
         assert guest.run("systemctl show --value --property=NRestarts rbsample") == "0\n"
+        assert "unset environment variable" not in guest.run("journalctl -u rbsample")
     finally:
         print(
             guest.attempt("systemctl disable --now rbsample; journalctl -u rbsample; ls /var/lib/rbsample/*")
