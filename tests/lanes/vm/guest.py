@@ -25,6 +25,8 @@ _EMULATED = {
     "aarch64": ("-M virt -cpu max,pauth-impdef=on,sve=off,sme=off", "ttyAMA0"),
     "x86_64": ("-M q35 -cpu max", "ttyS0"),
 }
+# Each instruction takes 4 ns on the guest's clock, so the guest does not notice when the host holds it up.
+_STEADY = "-accel tcg -icount shift=2"
 _LEFT_OUT = (
     *("boot", "var/cache", "usr/include", "usr/lib/modules", "usr/lib/linux-image-*", "usr/lib/python*"),
     *(
@@ -78,7 +80,7 @@ class Guest:
         self._qemu = Program(
             [
                 tool(f"qemu-system-{machine}"),
-                *f"{options} -accel tcg -smp 1 -m 2G -nic none -nodefaults -no-reboot -display none".split(),
+                *f"{options} {_STEADY} -smp 1 -m 2G -nic none -nodefaults -no-reboot -display none".split(),
                 *("-serial", "stdio", "-kernel", kernel, "-append", f"console={console} {_BOOTING}"),
                 *("-initrd", _initial_files(root, machine, folder)),
             ]

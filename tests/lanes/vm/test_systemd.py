@@ -42,7 +42,7 @@ def unit(guest):
         return int(shown(guest, "MainPID"))
 
     yield start
-    guest.attempt("systemctl stop shop; systemctl reset-failed")
+    print(guest.attempt("systemctl stop shop; systemctl reset-failed; journalctl -u shop; dmesg | tail").out)
 
 
 def shown(guest, name):
