@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 #include <sys/auxv.h>
+#include <sys/mman.h>
 
 #define WAYS 4 // places at which one key may be
 #define HASH_LANES 4
@@ -10,8 +11,19 @@
 
 u64 hash_secret;
 
+// Little of a buffer is ever used. malloc would keep the used pages of each that is freed, and put the next
+// one elsewhere, so that a recorder grew with every process that came and went.
+static void *reserve(size_t size) {
+    void *data = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (data == MAP_FAILED) {
+        return NULL;
+    }
+    madvise(data, size, MADV_NOHUGEPAGE);
+    return data;
+}
+
 void *buffer_extend(Buffer *buffer, size_t size) {
-    buffer->data = buffer->data ? buffer->data : malloc(MAX(buffer->capacity, 1));
+    buffer->data = buffer->data ? buffer->data : reserve(buffer->capacity);
     if (!buffer->data || size > buffer->capacity - buffer->size) {
         return NULL;
     }
@@ -33,7 +45,9 @@ bool add_part(Buffer *buffer, const void *data, u64 size) {
 }
 
 void buffer_free(Buffer *buffer) {
-    free(buffer->data);
+    if (buffer->data) {
+        munmap(buffer->data, buffer->capacity);
+    }
     *buffer = (Buffer){.capacity = buffer->capacity};
 }
 

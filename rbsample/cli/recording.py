@@ -1,6 +1,7 @@
 """Runs a recording, for `record` and `agent`: from the sampler's start to the closing lines."""
 
 import argparse
+import gc
 import shlex
 import signal
 import sys
@@ -24,6 +25,7 @@ from rbsample.sampling.processes.command import SIGNAL_STATUS
 from rbsample.sampling.sampler import Ending
 
 _MAX_HELD_BACK = 120  # batches
+_SECONDS_BETWEEN_COLLECTIONS = 30
 
 
 class Recording:
@@ -123,7 +125,8 @@ class Recording:
                 from rbsample.ui.summary import LiveSummary
 
                 summary = stack.enter_context(LiveSummary(sys.stderr, plan.rendering.selection))
-            for batch in session.sampler if self._is_agent else once_ruby_is_seen(session.sampler):
+            batches = session.sampler if self._is_agent else once_ruby_is_seen(session.sampler)
+            for batch in _freeing_ended_processes(batches):
                 recorder.add(batch)
                 if monitoring:
                     monitoring.add(batch)
@@ -175,6 +178,17 @@ def once_ruby_is_seen(batches: Iterable[Batch]) -> Iterator[Batch]:
     while held:
         yield held.pop(0)
     yield from batches
+
+
+def _freeing_ended_processes(batches: Iterable[Batch]) -> Iterator[Batch]:
+    """What we know of a process is old and cyclic, which Python by itself collects only after hours."""
+    has_garbage, due_at = False, time.monotonic() + _SECONDS_BETWEEN_COLLECTIONS
+    for batch in batches:
+        yield batch
+        if has_garbage and time.monotonic() >= due_at:
+            gc.collect()
+            has_garbage, due_at = False, time.monotonic() + _SECONDS_BETWEEN_COLLECTIONS
+        has_garbage |= any(each.end_ns is not None for each in batch.processes.values())
 
 
 def _written_lines(plan: Plan, recorder: Recorder, totals: Totals) -> Iterator[str]:

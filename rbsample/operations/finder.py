@@ -35,6 +35,7 @@ class Recognisers:
         self.knows = None if show_secrets else vocabulary.knows
         namer = partial(names_of, knows=vocabulary.knows, show_secrets=show_secrets)
         self.all = *recognisers(namer), *clients(vocabulary.knows), *links()
+        self.by_type = {type(each): each for each in self.all}
         self.clues = tuple({clue for each in self.all for clue in each.clues})
         self._families: WeakKeyDictionary[Binary, Recognisers] = WeakKeyDictionary()
         self._is_taken = False
@@ -65,7 +66,7 @@ class Found(NamedTuple):
 class Finder:
     def __init__(self, vm: Vm, recognisers: Recognisers, is_sampling: bool = False) -> None:
         self._target = target = vm.target
-        self._recognisers = recognisers = recognisers.of_family(vm)
+        self.recognisers = recognisers = recognisers.of_family(vm)
         self.values = vm.values
         self.locals = Locals(vm.objects, vm.ids)
         is_live = isinstance(target, LiveProcess)
@@ -74,19 +75,17 @@ class Finder:
 
     def learn_file(self, path: str) -> None:
         """Code of this file was on a stack, so its words are the program's own."""
-        self._recognisers.vocabulary.add_code(self._target, path, handles_requests=False)
+        self.recognisers.vocabulary.add_code(self._target, path, handles_requests=False)
 
     def watched(self, frame: Frame, iseq: int) -> Watched | None:
-        clues = self._recognisers.clues
+        clues = self.recognisers.clues
         if not (frame.name.endswith(clues) or frame.path.endswith(clues)):
             return None
         scope: Callable[[], Scope] = cache(partial(self.locals.scope, iseq)) if iseq else lambda: _NO_SCOPE
         with suppress(BadMemory):
-            for recogniser in self._recognisers.all:
+            for recogniser in self.recognisers.all:
                 if recogniser.watches(frame, scope):
-                    self._recognisers.vocabulary.add_code(
-                        self._target, frame.path, recogniser.kind == REQUEST
-                    )
+                    self.recognisers.vocabulary.add_code(self._target, frame.path, recogniser.kind == REQUEST)
                     return Watched(recogniser, scope())
         return None
 

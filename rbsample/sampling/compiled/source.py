@@ -10,6 +10,7 @@ from operator import itemgetter
 from typing import Any, NamedTuple
 
 from rbsample.operations.fiber_waits import Wait, parking_of
+from rbsample.operations.recogniser import Call
 from rbsample.operations.waiting import wait_in_ruby
 from rbsample.profile.frames import NO_FRAMES, UNREADABLE
 from rbsample.profile.model import Thread
@@ -188,9 +189,13 @@ class CompiledSource(Source):
             allocated,
             described,
             labels,
-            self.watches.calls(self._vms[process], self.codes, calls) if calls else None,
+            self._calls(self._delegates[process], calls) if calls else None,
             mixed,
         )
+
+    def _calls(self, delegate: Delegate, parts: Sequence[bytes]) -> list[Call]:
+        assert delegate.finder
+        return self.watches.calls(delegate.vm, delegate.finder.recognisers, self.codes, parts)
 
     def _stack(self, node: int, flags: int) -> int:
         stacks = self.stacks

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 from zlib import crc32
 
-from rbsample.operations.finder import Watched
+from rbsample.operations.finder import Recognisers, Watched
 from rbsample.operations.recogniser import Call, Recogniser
 from rbsample.ruby.objects.basic import signed
 from rbsample.ruby.objects.classes import prefix_of
@@ -27,13 +27,15 @@ _SYMBOL = struct.Struct("<i")  # the number of its text
 
 
 class _Watch(NamedTuple):
-    recogniser: Recogniser
+    kind: type[Recogniser]
     copies: list[tuple[str, Step]]  # in the order in which the core makes them
 
 
 class Watches:
+    """All programs share them, so that their number does not grow as programs come and go."""
+
     def __init__(self) -> None:
-        self._numbers: dict[tuple[Recogniser, bytes], int] = {}
+        self._numbers: dict[tuple[type[Recogniser], bytes], int] = {}
         self._watches: list[_Watch] = []
 
     def add(self, vm: Vm, watched: Watched) -> tuple[int, bytes]:
@@ -54,19 +56,20 @@ class Watches:
         required = places[next(iter(recogniser.identity.values())).steps]
         families = (crc32(name.encode()) for name in (recogniser.family, recogniser.improves))
         data = WATCH.pack(*families, required, *ends) + b"".join(steps).ljust(MAX_STEPS * STEP.size, b"\0")
-        if number := self._numbers.get((recogniser, data)):
+        kind = type(recogniser)
+        if number := self._numbers.get((kind, data)):
             return number, b""
-        self._watches.append(_Watch(recogniser, [(name, step) for _, name, step in sorted(copies)]))
-        return self._numbers.setdefault((recogniser, data), len(self._watches)), data
+        self._watches.append(_Watch(kind, [(name, step) for _, name, step in sorted(copies)]))
+        return self._numbers.setdefault((kind, data), len(self._watches)), data
 
-    def calls(self, vm: Vm, codes: Codes, parts: Sequence[bytes]) -> list[Call]:
+    def calls(self, vm: Vm, recognisers: Recognisers, codes: Codes, parts: Sequence[bytes]) -> list[Call]:
         calls, at = [], 0
         while at < len(parts) and parts[at]:
             number, watch, has_ended, count = LISTING.unpack(parts[at])
-            recogniser, steps = self._watches[watch - 1]
+            kind, steps = self._watches[watch - 1]
             copied = zip(steps, parts[at + 1 : at + 1 + count], strict=False)
             copies = {name: _value(vm, codes, step, part) if part else None for (name, step), part in copied}
-            calls.append(Call(number, recogniser, copies or None, bool(has_ended)))
+            calls.append(Call(number, recognisers.by_type[kind], copies or None, bool(has_ended)))
             at += 1 + count
         return calls
 

@@ -1,10 +1,12 @@
 """--subprocesses."""
 
+import gc
 import signal
 from collections import defaultdict
 
 import pytest
 
+from rbsample.operations.vocabulary import Vocabulary
 from tests.support.rubies import find_ruby
 from tests.support.sampling import sample, sampling, stack_times
 from tests.support.scripts import ERAS, on_rubies, script
@@ -151,3 +153,27 @@ def test_a_fork_that_was_sampled_is_not_counted_as_unseen_when_it_ends(start, ru
         program.tell()
         until(lambda: False, must=False)  # to the last batch, which has the note
     assert profile.notes == []
+
+
+def test_nothing_is_kept_of_the_programs_that_have_ended(start, ruby):
+    source = f"""
+    APP = 'class App; def call(env) = sleep(0.3); end
+           App.new.call({{ "REQUEST_METHOD" => "GET", "PATH_INFO" => "/" }})'
+    puts "ready"
+    gets
+    4.times {{ system("{ruby.path}", "--disable-gems", "-e", APP) }}
+    def done() = ready
+    done
+    """
+
+    def vocabularies():
+        gc.collect()
+        return sum(type(each) is Vocabulary for each in gc.get_objects())
+
+    program = script(start, ruby, source)
+    with sampling(program.pid, subprocesses=True) as (profile, until):
+        until(lambda: profile.runs)
+        before = vocabularies()
+        program.tell()
+        until(lambda: "Object#done" in pids_by_method(profile))
+        assert len(profile.operations) > 2 and vocabularies() <= before + 1
