@@ -19,6 +19,7 @@ _LEAST_OF_INSTANCE = 0.25  # of its own time
 _LEAST_OF_WORK = 0.05  # of the time of all busy threads, unless it is
 _LEAST_OF_PROFILE = 0.1  # of the profile's length
 _LEAST_OF_THREAD = 0.2  # of the life of a process, for what is in no operation
+_MOST_OF_OTHERS = 2  # times its own cost
 
 Key = TypeVar("Key", bound=Hashable)
 
@@ -112,14 +113,17 @@ class Suspect:
         )
 
     def _waits_behind(self) -> int:
-        """While it holds the GVL, the other instances of the same operation wait."""
+        """While it holds the GVL, others wait. Waits that dwarf it are left to `gvl_contention`."""
         if not self.operation:
             return 0
         lines = {cell.charge.text for cell in self.cells if cell.activity is Activity.RUBY}
-        waits = self.look.gvl_waits.get(self.operation, Counter())
-        return sum(
-            ns for holder, ns in waits.items() if holder.name == self.operation and holder.line in lines
-        )
+        behind = {
+            name: sum(ns for it, ns in waits.items() if it.name == self.operation and it.line in lines)
+            for name, waits in self.look.gvl_waits.items()
+        }
+        own_ns, outside_ns = behind.pop(self.operation, 0), behind.pop("", 0)
+        others_ns = sum(behind.values())
+        return own_ns + (others_ns + outside_ns) * (others_ns <= _MOST_OF_OTHERS * (self.ns + own_ns))
 
 
 def suspects(

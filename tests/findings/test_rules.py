@@ -137,6 +137,15 @@ def test_the_gvl_is_charged_to_its_holder_unless_that_has_no_cpu():
     assert found(contended(([], 15), ([WAITING_FOR_CPU], 285))) == [("cpu_starved", "", "")]
 
 
+@pytest.mark.parametrize(("victims", "first"), [(2, "hot_code"), (5, "gvl_contention")])
+def test_hot_code_goes_before_the_waits_that_it_causes_unless_those_dwarf_it(victims, first):
+    profile = requests(threads(1 + victims), 10, ([TOTAL], 30), name="pages#spike")
+    for thread in range(1, 1 + victims):
+        requests(profile, 25, ([], 10, GVL_WAIT, {}), thread=thread)
+    kinds = [kind for kind, _, line in found(profile) if line == AT_TOTAL]
+    assert (kinds[0], sorted(kinds)) == (first, ["gvl_contention", "hot_code"])
+
+
 def test_a_lock_names_what_its_holder_does_unless_that_cannot_run():
     def contended(*holding):
         profile = requests(threads(2), 30, ([LOCK], 10, BLOCKED, {"waits_on": "Mutex"}))

@@ -7,7 +7,7 @@ fills a buffer starts out with more, since it writes memory far faster than Ruby
 
 import re
 from bisect import bisect_right
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from itertools import chain
 from typing import NamedTuple
@@ -29,6 +29,7 @@ _FILLS_BUFFER = re.compile(
 )
 _BUFFER_SPEED = 500  # times that of other code: ten gigabytes a second, against tens of megabytes
 _ROUNDS = 4  # more would fit the chance in a short recording's few readings
+_MOST_UNSEEN = 50
 _TELLING_BYTES = 16 << 20
 _PRIOR_NS = 100_000_000  # for so long, each line is taken to have grown at the rate that it starts with
 
@@ -66,6 +67,7 @@ def find_memory_growth(profile: Profile) -> MemoryGrowth:
     if not (by_process := gc_intervals(profile.gc)):
         return MemoryGrowth(0, 0, [], [])
     (works, times), intervals = _times(profile, by_process), list(chain(*by_process.values()))
+    _add_unseen(works, times, profile.header.period_ns)
     resident, malloc = (
         _shared(list(map(rise, intervals)), works, times) for rise in (_resident_rise, _malloc_rise)
     )
@@ -108,6 +110,16 @@ def _times(profile: Profile, by_process: dict[int, list[GcInterval]]) -> tuple[l
                 times[process][at][work] += ns
             at += 1
     return list(numbers), list(chain(*times.values()))
+
+
+def _add_unseen(works: list[_Work], times: list[_Times], period_ns: int) -> None:
+    """Filling a buffer is brief, so what was seen at it now and then has also done so between the ticks."""
+    totals: Counter[int] = Counter()
+    for ran in times:
+        totals.update({work: min(ns, period_ns) for work, ns in ran.items() if works[work].speed > 1})
+    for work, total_ns in totals.most_common(_MOST_UNSEEN):
+        for ran in times:
+            ran[work] += total_ns // len(times)
 
 
 def _work(profile: Profile, charges: Charges, stack: int, labels: int) -> _Work:

@@ -1,5 +1,6 @@
-"""Every planted cause, alone and in pairs, under load. It prints each run, and then the rates.
+"""Every planted cause, alone and in pairs, under load. It prints each run, and then the rate.
 
+It needs a machine that is doing nothing else, or `cpu_starved` is true whatever was planted.
 RBSAMPLE_EXPLAIN_KEEP names a folder in which to keep the recordings.
 """
 
@@ -9,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.findings.planting import APP, CAUSES, Cause, Shop, beyond_the_machine
+from tests.findings.planting import APP, CAUSES, Cause, Shop
 from tests.operations.support import debian
 from tests.support.tools import rbsample
 
@@ -68,8 +69,8 @@ def test_healthy_runs_have_no_finding(shop):
     for number, name in enumerate(["puma", "sidekiq"] * 2):
         flags = keeping(f"healthy-{number}")
         findings = shop.explain([], SECONDS, *flags, on_sidekiq=name == "sidekiq")["findings"]
-        tell(f"healthy {name}", not beyond_the_machine(findings), findings)
-        strays += beyond_the_machine(findings)
+        tell(f"healthy {name}", not findings, findings)
+        strays += findings
     assert strays == []
 
 
@@ -77,11 +78,8 @@ def test_the_planted_cause_comes_first_with_its_line(shop):
     results = []
 
     def judge(name, causes, findings):
-        is_starved = CAUSES["cpu_starved"] in causes
-        results.append(
-            (lead(causes, findings), lead(causes, findings if is_starved else beyond_the_machine(findings)))
-        )
-        tell(name, results[-1][1], findings)
+        results.append(lead(causes, findings))
+        tell(name, results[-1], findings)
 
     for names in [*((name,) for name in CAUSES), *PAIRS]:
         name = "+".join(names)
@@ -93,6 +91,5 @@ def test_the_planted_cause_comes_first_with_its_line(shop):
     done = rbsample("explain", "--json", *keeping("slow_boot"), *boot, env=env, timeout=300)
     judge("slow_boot", [Cause("slow_boot", None)], json.loads(done.stdout)["findings"])
 
-    strictly, right = map(sum, zip(*results, strict=True))
-    print(f"\nFirst in {strictly} of {len(results)} runs, and in {right} but for an unplanned cpu_starved.")
-    assert right >= LEAST_RATE * len(results)
+    print(f"\nFirst in {sum(results)} of {len(results)} runs.")
+    assert sum(results) >= LEAST_RATE * len(results)

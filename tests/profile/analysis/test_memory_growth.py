@@ -3,7 +3,7 @@
 import pytest
 
 from rbsample.profile.analysis.memory_growth import UNSEEN, find_memory_growth
-from rbsample.profile.frames import Frame
+from rbsample.profile.frames import Frame, Kind
 from rbsample.profile.gc import GcReading
 from rbsample.profile.samples import BLOCKED
 from tests.support.growers import culprit, record_growers
@@ -44,6 +44,16 @@ def test_what_also_runs_while_memory_stands_still_gets_little():
     assert (first.name.endswith("a.rb:2"), second.name, second.resident_bytes) == (True, UNSEEN, 500)
     assert first.resident_bytes == 1000 - third.resident_bytes > 850
     assert b"too little to charge" in render(profile, "memory").replace(b"\n", b" ")
+
+
+def test_a_brief_line_that_fills_buffers_is_charged_where_no_tick_saw_it():
+    profile, (common, brief) = new_profile(), (Frame("work", "/app/a.rb", line) for line in (1, 2))
+    for second in range(12):
+        add(profile, [common], 100 - (is_seen := second % 4 == 0))
+        if is_seen:
+            add(profile, [brief, Frame("String#*", kind=Kind.C_METHOD)], 1)
+    profile.gc += [GcReading(n * 10**9, 0, n * 10**7, 0, 0, 0, 0, 0, 0, 0) for n in range(13)]
+    assert find_memory_growth(profile).lines[0].name.endswith("a.rb:2")
 
 
 def test_a_file_without_readings_says_so():
