@@ -49,7 +49,8 @@ def test_what_also_runs_while_memory_stands_still_gets_little():
 def test_a_brief_line_that_fills_buffers_is_charged_where_no_tick_saw_it():
     profile, (common, brief) = new_profile(), (Frame("work", "/app/a.rb", line) for line in (1, 2))
     for second in range(12):
-        add(profile, [common], 100 - (is_seen := second % 4 == 0))
+        add(profile, [common], 70, status=BLOCKED)
+        add(profile, [common], 30 - (is_seen := second % 4 == 0))
         if is_seen:
             add(profile, [brief, Frame("String#*", kind=Kind.C_METHOD)], 1)
     profile.gc += [GcReading(n * 10**9, 0, n * 10**7, 0, 0, 0, 0, 0, 0, 0) for n in range(13)]
