@@ -55,6 +55,20 @@ def test_a_wait_for_a_cpu_is_not_time_on_one(start, ruby):
     assert on_cpu.total() + profile.counters[CPU_WAIT_NS] == pytest.approx(profile.duration_ns, rel=0.02)
 
 
+def test_cpu_time_adds_up_even_if_we_get_a_cpu_only_when_the_thread_has_lost_it(start, ruby, tmp_path):
+    raw, pinned = tmp_path / "raw", [tool("taskset"), "-c", max(os.sched_getaffinity(0))]
+    idle = [tool("chrt"), "--idle", 0]
+    program = script(start, ruby, STAMPING, prefix=[*idle, *pinned])
+    script(start, ruby, 'puts "ready"; spin', prefix=[*idle, *pinned])
+    flags = ["--silent", "-d", 8, "--raw-file", raw, "-f", tmp_path / "out.svg"]
+    began, before = time.monotonic_ns(), cpu_ns_of(program.pid)
+    assert start(*idle, *RBSAMPLE, "record", "-p", program.pid, *flags).process.wait(60) == 0
+    load_share = (cpu_ns_of(program.pid) - before) / (time.monotonic_ns() - began)
+    profile = load([raw])
+    on_cpu = stack_times(profile, lambda run: run.status & ON_CPU)
+    assert on_cpu.total() == pytest.approx(load_share * profile.duration_ns, rel=0.2)
+
+
 def test_time_in_which_a_throttle_stops_us_both_is_not_time_on_a_cpu(start, ruby, either_core, tmp_path):
     """As it is in one container with the target. Signals stand in for the cgroup, which needs privileges."""
     raw, target = tmp_path / "raw", script(start, ruby, 'puts "ready"; spin').process
