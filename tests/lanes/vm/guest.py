@@ -182,6 +182,7 @@ def _build_extension(root, machine, folder):
     gcc += ["-mbranch-protection=standard"] if machine == "aarch64" else []
     no_tables = ["-fno-omit-frame-pointer", "-fno-asynchronous-unwind-tables", "-fno-unwind-tables"]
     subprocess.run([*gcc, *no_tables, FIXTURES / "frame_pointers.c", "-o", folder / "libfp.so"], check=True)
+    subprocess.run([*gcc, Path(__file__).with_name("variables.c"), "-o", folder / "variables.so"], check=True)
     includes = [f"-I{each}" for each in root.glob("usr/include/**/ruby-*")]
     sources = [FIXTURES / "ext.c", "-Dcxx_spin=labs", "-o", folder / "ext.so"]
     linking = [f"-L{folder}", "-lfp", "-Wl,-rpath,/work"]

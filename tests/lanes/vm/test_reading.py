@@ -11,6 +11,7 @@ from tests.support.executable import backtraces_in
 # Some blocks are in a thread's arena, and some have mappings of their own.
 ALLOCATING = """
 require "fiddle"
+LIBRARY = Fiddle.dlopen("./variables.so")
 KEPT = Array.new(3) { |n| "x" * (5_000_000 + n) }
 thread = Thread.new { KEPT << Array.new(4000) { "x" * 1000 }; sleep }
 sleep 0.1 until thread.stop?
