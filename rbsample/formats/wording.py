@@ -118,6 +118,8 @@ def cut_off_count(number: int) -> str:
 def rate_of(profile: Profile) -> str:
     """The rate asked for, after the one achieved if that fell well short."""
     asked, ticks, late = 1e9 / profile.header.period_ns, profile.counters[TICKS], profile.counters[LATE]
+    if ticks and profile.duration_ns and profile.counters[WEIGHTED]:  # periods of several rates were joined
+        return f"{ticks * 1e9 / profile.duration_ns:.1f} Hz on average"
     if not is_too_late(profile.counters):
         return f"{asked:.5g} Hz"
     return f"{asked * ticks / (ticks + late):.0f} Hz of {asked:.5g}"

@@ -259,7 +259,7 @@ class _Report:
             f"- Process {self._profile.processes[key].pid}: {_memory_of(by_process[key])}." for key in largest
         ]
         growth = self._growth
-        leaders = growth.operations[: bool(self._profile.operations)] + growth.lines[:1]
+        leaders = dict.fromkeys(growth.operations[: bool(self._profile.operations)] + growth.lines[:1])
         if leaders and growth.is_telling:
             shares = (
                 f"{code(name)} ({size(resident)} resident, {size(malloc)} of malloc)"

@@ -20,7 +20,15 @@ from rbsample.formats.advice import cpu_wait_warning, warnings_of
 from rbsample.formats.registry import FormatOptions
 from rbsample.formats.viewer.html_waits import deaths_of, servers_of, waits_of
 from rbsample.formats.viewer.palette import LEGEND, colour_of, is_prominent, legend_entry
-from rbsample.formats.wording import duration, has_timeline, has_times, ruby_versions, start_time, subject_of
+from rbsample.formats.wording import (
+    duration,
+    has_timeline,
+    has_times,
+    rate_of,
+    ruby_versions,
+    start_time,
+    subject_of,
+)
 from rbsample.profile.analysis.names import (
     display_name,
     method_of,
@@ -35,7 +43,7 @@ from rbsample.profile.analysis.rewriting.allocations import ESTIMATED_ALLOCATION
 from rbsample.profile.analysis.selection import EVERYTHING, Selector
 from rbsample.profile.frames import WAITING_FOR_CPU, Frame
 from rbsample.profile.gc import UNKNOWN, gc_intervals
-from rbsample.profile.model import LATE, TICKS, UNREADABLE_SAMPLES, Profile
+from rbsample.profile.model import LATE, TICKS, UNREADABLE_SAMPLES, WEIGHTED, Profile
 from rbsample.profile.modes import SAMPLE_STATES, Mode, sample_state
 from rbsample.profile.samples import ACTIVE, IN_OPERATION, STATUS_LIMIT, Runs, is_idle
 from rbsample.profile.stacks import EMPTY_STACK
@@ -369,5 +377,7 @@ def _facts(
 
 def _rate(profile: Profile) -> str:
     """The rate achieved, and then the one asked for. Other profilers' files tell only the second."""
+    if profile.counters[WEIGHTED]:
+        return rate_of(profile)
     asked, ticks, late = 1e9 / profile.header.period_ns, profile.counters[TICKS], profile.counters[LATE]
     return f"{asked * ticks / (ticks + late):.1f} Hz of {asked:.4g}" if ticks else f"{asked:.4g} Hz"

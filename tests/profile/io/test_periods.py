@@ -5,9 +5,9 @@ from itertools import permutations
 import pytest
 
 from rbsample.profile.io.loading import load
-from rbsample.profile.model import Header
+from rbsample.profile.model import TICKS, Header
 from rbsample.profile.operations import REQUEST, OperationLog
-from tests.support.profiles import INDEX, PERIOD_NS, add, new_profile, save
+from tests.support.profiles import INDEX, PERIOD_NS, add, new_profile, render, save
 
 SECOND_NS = 10**9
 START_NS = 1_700_000_000 * SECOND_NS
@@ -73,3 +73,13 @@ def test_recordings_are_not_joined_to_one_another(tmp_path):
     ours, theirs = periods(tmp_path), periods(tmp_path, "b")
     assert instances([path for pair in zip(ours, theirs, strict=True) for path in pair]) == WHOLE * 2
     assert len(instances([ours[0], theirs[1]])) == 4
+
+
+def test_periods_of_several_rates_give_their_average(tmp_path):
+    for number, rate in enumerate((100, 10)):
+        profile = add(new_profile(), [INDEX], 100)
+        profile.header = Header(START_NS + number * SECOND_NS, SECOND_NS // rate, "a", number)
+        profile.counters[TICKS] = rate
+        save(tmp_path / f"{number}.raw", profile)
+    for name in ("markdown", "flamegraph"):
+        assert b"55.0 Hz on average" in render(load([tmp_path]), name)
