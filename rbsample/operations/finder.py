@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -35,10 +35,13 @@ class Recognisers:
         self.knows = None if show_secrets else vocabulary.knows
         namer = partial(names_of, knows=vocabulary.knows, show_secrets=show_secrets)
         self.all = *recognisers(namer), *clients(vocabulary.knows), *links()
-        self.by_type = {type(each): each for each in self.all}
         self.clues = tuple({clue for each in self.all for clue in each.clues})
         self._families: WeakKeyDictionary[Binary, Recognisers] = WeakKeyDictionary()
         self._is_taken = False
+
+    @cached_property
+    def by_type(self) -> dict[type[Recogniser], Recogniser]:
+        return {type(each): each for each in self.all}
 
     def of_family(self, vm: Vm) -> "Recognisers":
         """Each program has its own words, which its forks share."""
