@@ -81,6 +81,7 @@ class PlainSource(Source):
         super().__init__(settings)
         self._tasks = Tasks()
         self._processes: dict[int, _Process] = {}
+        self._on_cpu: list[_Thread] = []  # at this tick
         self._ticks: list[tuple[int, int, list[tuple[Sample, list[Frame]]]]] = []
         self._counters: Counter[str] = Counter()
         self._numbers = count(1)
@@ -134,6 +135,8 @@ class PlainSource(Source):
                 self.ended.append(process.key)
         overrun = (time.monotonic_ns() - self.settings.start_ns) // self.settings.period_ns - 1
         last = max(self._slot, min(overrun, self._end_slot - 1)) if self._due_ns else self._slot
+        while self._on_cpu:  # their samples also stand for the time that this tick took
+            self._on_cpu.pop().charged_ns += (last - self._slot) * self.settings.period_ns
         self._ticks.append((self._slot, last, found))
         self._slot = self._next_slot = last + 1
         self._due_ns = 0
@@ -258,6 +261,7 @@ class PlainSource(Source):
             max(thread.charged_ns, run_ns - 4 * slack_ns)
             + (self._slot + 1 - self._next_slot) * self.settings.period_ns
         )
+        self._on_cpu.append(thread)
         return reading.flags
 
     def _calls(self, finder: Finder, thread: _Thread, frames: list[RawFrame]) -> list[Call]:

@@ -3,12 +3,14 @@
 import re
 from collections import Counter
 
+import pytest
+
 from rbsample import load
 from tests.support.scripts import on_rubies, script
 from tests.support.tools import WORKLOADS, rbsample
 
 TRUE_SHARES = {"most": 70, "some": 25, "few": 5, "none": 0}
-ENOUGH_SAMPLES = 400  # with which 8 points are three and a half standard errors
+ENOUGH_SAMPLES = 1000  # with which 8 points are five standard errors
 
 
 def record(pid, raw, seconds):
@@ -16,6 +18,7 @@ def record(pid, raw, seconds):
     assert done.returncode == 0, done.stderr
 
 
+@pytest.mark.alone
 @on_rubies("4.0.6")
 def test_the_shares_are_within_eight_points(start, every_ruby, tmp_path):
     program = start(every_ruby.path, "--disable-gems", WORKLOADS / "allocators.rb")
