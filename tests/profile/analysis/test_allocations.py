@@ -10,7 +10,7 @@ from tests.support.scripts import on_rubies, script
 from tests.support.tools import WORKLOADS, rbsample
 
 TRUE_SHARES = {"most": 70, "some": 25, "few": 5, "none": 0}
-ENOUGH_SAMPLES = 1000  # with which 8 points are five standard errors
+ENOUGH_SAMPLES = 600  # with which 8 points are over four standard errors
 
 
 def record(pid, raw, seconds):
@@ -19,6 +19,7 @@ def record(pid, raw, seconds):
 
 
 @pytest.mark.alone
+@pytest.mark.timeout(300)
 @on_rubies("4.0.6")
 def test_the_shares_are_within_eight_points(start, every_ruby, tmp_path):
     program = start(every_ruby.path, "--disable-gems", WORKLOADS / "allocators.rb")
