@@ -146,7 +146,7 @@ def test_a_flood_of_hosts_is_bounded_and_crowds_out_no_internal_one(ruby, tmp_pa
       def transport_request(*) = sleep(0.004)
     end
     400.times { |n| Net::HTTP.get_response(URI("http://plan" + "ted.site#{n}.example/")) }
-    30.times { Net::HTTP.get_response(URI("http://billing.internal/")) }
+    200.times { Net::HTTP.get_response(URI("http://billing.internal/")) }
     """
     command = "--rate", 500, "--", ruby.path, "-W0", "-e", source
     assert rbsample("record", "--raw-file", "x.raw", "-f", "x.svg", *command, cwd=tmp_path).returncode == 0
