@@ -127,8 +127,14 @@ class OperationLog:
         if (current := self._current.get(entry.thread)) and current[0] == key:
             self.switch(entry.thread, None, at_ns)
 
-    def take(self, origin_ns: int, end_ns: int) -> tuple[dict[int, Operation], list[Span]]:
-        """The operations and spans of a batch that reaches `end_ns`, in a profile begun at `origin_ns`."""
+    def take(
+        self, origin_ns: int, end_ns: int, unseen_ns: int = 0
+    ) -> tuple[dict[int, Operation], list[Span]]:
+        """The operations and spans of a batch that reaches `end_ns`, in a profile begun at `origin_ns`.
+
+        Its last `unseen_ns` went on one slow tick, and an instance that was under way may have ended in them.
+        """
+        seen_ns = end_ns - unseen_ns
         for thread, (key, _) in list(self._current.items()):
             self.switch(thread, key, end_ns)
         operations = {
@@ -138,7 +144,7 @@ class OperationLog:
                 it.detail,
                 it.thread,
                 max(0, it.start_ns - origin_ns),
-                max(0, (end_ns if it.end_ns is None else it.end_ns) - origin_ns),
+                max(0, (it.end_ns or (seen_ns if it.start_ns < seen_ns else end_ns)) - origin_ns),
                 it.began_earlier or it.start_ns < origin_ns,
                 it.end_ns is None,
                 it.allocated,

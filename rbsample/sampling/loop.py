@@ -200,7 +200,8 @@ class Loop:
         for what, amount in amounts.items():
             if amount:
                 self._to_collector(partial(Collector.count, what=what, amount=amount))
-        gc, operations = self._gc_readings(), self._tracker.log.take(self._origin_ns, self._reached_ns)
+        gc, unseen_ns = self._gc_readings(), self._reached_ns - self._seen_ns
+        operations = self._tracker.log.take(self._origin_ns, self._reached_ns, unseen_ns)
         servers = self._loads.read(
             self._header.start_unix_ns,
             max(self._reached_ns - self._origin_ns, 0),
@@ -249,7 +250,7 @@ class Loop:
 
     def _remove_process(self, member: TrackedProcess) -> None:
         threads, exit_code = self.source.remove_process(member.key), member.process.exit_code()
-        self._tracker.end_process(threads, self._reached_ns, 0 if member.refusal else exit_code)
+        self._tracker.end_process(threads, self._seen_ns, 0 if member.refusal else exit_code)
         self._first_ticks.pop(member.key, None)
         for thread in threads:
             self._tags.pop(thread, None)
@@ -329,7 +330,6 @@ class Loop:
         if (gap_ns := end_ns - self._reached_ns) > 0:
             self._to_collector(lambda collector: collector.count(LATE, gap_ns // self._period_ns))
             if self._ticks and self._speaks_for(gap_ns):
-                self._reached_ns = end_ns
                 self._to_collector(lambda collector: collector.extend(end_ns))
 
     def _begin_profile(self, origin_ns: int) -> None:

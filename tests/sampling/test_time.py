@@ -55,6 +55,7 @@ def test_a_wait_for_a_cpu_is_not_time_on_one(start, ruby):
     assert on_cpu.total() + profile.counters[CPU_WAIT_NS] == pytest.approx(profile.duration_ns, rel=0.02)
 
 
+@pytest.mark.alone
 def test_cpu_time_adds_up_even_if_we_get_a_cpu_only_when_the_thread_has_lost_it(start, ruby, tmp_path):
     raw, pinned = tmp_path / "raw", [tool("taskset"), "-c", max(os.sched_getaffinity(0))]
     idle = [tool("chrt"), "--idle", 0]

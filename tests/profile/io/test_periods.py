@@ -83,3 +83,10 @@ def test_periods_of_several_rates_give_their_average(tmp_path):
         save(tmp_path / f"{number}.raw", profile)
     for name in ("markdown", "flamegraph"):
         assert b"55.0 Hz on average" in render(load([tmp_path]), name)
+
+
+def test_an_instance_does_not_last_through_a_slow_tick_at_the_end_of_a_batch():
+    log = OperationLog()
+    earlier, later = log.begin(0, 10, "earlier", REQUEST), log.begin(1, 220, "later", REQUEST)
+    operations, _ = log.take(0, 230, unseen_ns=200)
+    assert (operations[earlier].end_ns, operations[later].end_ns) == (30, 230)
