@@ -67,7 +67,6 @@ def find_memory_growth(profile: Profile) -> MemoryGrowth:
     if not (by_process := gc_intervals(profile.gc)):
         return MemoryGrowth(0, 0, [], [])
     (works, times), intervals = _times(profile, by_process), list(chain(*by_process.values()))
-    _add_unseen(works, times, profile.header.period_ns)
     resident, malloc = (
         _shared(list(map(rise, intervals)), works, times) for rise in (_resident_rise, _malloc_rise)
     )
@@ -109,7 +108,10 @@ def _times(profile: Profile, by_process: dict[int, list[GcInterval]]) -> tuple[l
             if (ns := min(start + duration, ends[process][at]) - max(start, since)) > 0:
                 times[process][at][work] += ns
             at += 1
-    return list(numbers), list(chain(*times.values()))
+    works = list(numbers)
+    for of_process in times.values():
+        _add_unseen(works, of_process, profile.header.period_ns)
+    return works, list(chain(*times.values()))
 
 
 def _add_unseen(works: list[_Work], times: list[_Times], period_ns: int) -> None:

@@ -57,5 +57,12 @@ def test_a_brief_line_that_fills_buffers_is_charged_where_no_tick_saw_it():
     assert find_memory_growth(profile).lines[0].name.endswith("a.rb:2")
 
 
+def test_a_rise_is_not_charged_to_a_line_of_another_process():
+    profile = add(new_profile(), [Frame("work", "/app/a.rb", 1), Frame("String#*", kind=Kind.C_METHOD)], 100)
+    for process, rise in ((0, 0), (1, 1000)):
+        profile.gc += [GcReading(n * 10**9, process, n * rise, 0, 0, 0, 0, 0, 0, 0) for n in range(2)]
+    assert [(it.name, it.resident_bytes) for it in find_memory_growth(profile).lines] == [(UNSEEN, 1000)]
+
+
 def test_a_file_without_readings_says_so():
     assert b"no readings of memory" in render(new_profile(), "memory")
